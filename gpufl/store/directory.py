@@ -1,37 +1,35 @@
-"""A capture directory: its manifest and its files."""
+"""A capture: the manifests and files of one or more directories."""
 
 from __future__ import annotations
 
-import json
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
 from gpufl.errors import CaptureFormatError
-from gpufl.record.output import FILE_PATTERN, FORMAT_VERSION, MANIFEST
-from gpufl.store.capture_file import CaptureFile, NewerFormatError, read_file
+from gpufl.record.output import FILE_PATTERN, MANIFEST
+from gpufl.store.capture_file import CaptureFile
+from gpufl.store.file_reader import read_file
+from gpufl.store.folder import COPY_AGAIN, NewerFormatError, NoCaptureError, list_names, shown
+from gpufl.store.manifest import Run, is_manifest, read_manifest
+from gpufl.store.merge import Contents, merge
+from gpufl.store.parts import find_parts
 from gpufl.store.tables import TableBuilder
 
-
-@dataclass
-class Run:
-    """What the launcher saw of one run. An event has "event", "pid" and often "file"."""
-
-    passes: list[str]
-    started: bool
-    exit_status: int | None
-    events: list[dict[str, Any]]
+__all__ = ["Run", "StoredCapture", "read_directories", "read_directory"]
 
 
 @dataclass
 class StoredCapture:
-    command: list[str] | None = None
+    command: list[str] | None = None  # the first manifest's
     runs: list[Run] = field(default_factory=list)
     files: list[CaptureFile] = field(default_factory=list)
-    unreadable: list[str] = field(default_factory=list)  # why, for each file left out
+    unreadable: list[str] = field(default_factory=list)  # a sentence for each thing left out
     _tables: dict[str, pa.Table] = field(default_factory=dict)
 
     @cached_property
@@ -45,58 +43,57 @@ class StoredCapture:
 
 
 def read_directory(path: Path) -> StoredCapture:
-    stored = StoredCapture()
-    try:
-        entries = sorted(entry for entry in path.iterdir() if entry.is_file())
-    except OSError as error:
-        raise CaptureFormatError(
-            f"{path} is not a capture: {error.strerror}. Give the directory that `gpufl launch` "
-            "or gpufl.capture() wrote."
-        ) from None
+    return read_directories([path])
 
-    for entry in entries:
+
+def read_directories(paths: Sequence[Path], launch: str | None = None) -> StoredCapture:
+    """Merges captures. With `launch`, keeps only the manifest and the files of that launch."""
+    if not paths:
+        raise CaptureFormatError("No capture was given. Name at least one directory.")
+    directories: dict[str, Contents] = {}
+    for path in paths:
+        names = list_names(path)
+        if (real := os.path.realpath(path)) not in directories:
+            directories[real] = _read_contents(path, names, launch)
+    manifests, files = merge(list(directories.values()))
+    runs = [run for manifest in manifests for run in manifest.runs]
+    if not runs and not files:
+        raise NoCaptureError(paths[0], f"it has nothing of launch {launch}.")
+
+    # An unreadable file may be another launch's, whose header is only now being written.
+    named = {event.get("file") for run in runs for event in run.events}
+    unreadable = [
+        why
+        for directory in directories.values()
+        for name, why in directory.unreadable.items()
+        if launch is None or not runs or name in named
+    ]
+    unreadable += [loss for file in files for loss in file.damage]
+    return StoredCapture(manifests[0].command if manifests else None, runs, files, unreadable)
+
+
+def _read_contents(path: Path, names: Sequence[str], launch: str | None) -> Contents:
+    contents, parts, is_capture = Contents(), find_parts(names), False
+    for name in sorted(names, key=lambda name: name != MANIFEST):
         try:
-            if entry.name == MANIFEST:
-                _read_manifest(entry, stored)
-            elif entry.match(FILE_PATTERN) and not entry.name.startswith("._"):  # macOS's copies
-                stored.files.append(read_file(entry))
+            if is_manifest(name):
+                manifest = read_manifest(path / name)
+                is_capture |= bool(manifest.runs)
+                if launch in (None, manifest.launch):
+                    contents.manifests.append(manifest)
+            elif fnmatchcase(name, FILE_PATTERN):
+                if file := read_file(path / name, parts.get(name, {}), launch):
+                    contents.files.append(file)
+                is_capture = True
         except NewerFormatError:
             raise
         except CaptureFormatError as error:
-            stored.unreadable.append(str(error))
-    if not stored.runs and not stored.files:
-        cause = " ".join(stored.unreadable) or f"it has no {MANIFEST} and no {FILE_PATTERN} file."
-        raise CaptureFormatError(
-            f"{path} is not a capture: {cause} Give the directory that `gpufl launch` or "
-            "gpufl.capture() wrote."
+            contents.unreadable[name] = str(error)
+    for name in sorted(parts.keys() - set(names)):
+        contents.unreadable[name] = (
+            f"{shown(path / name)} is missing, so its parts cannot be read. {COPY_AGAIN}"
         )
-    # A copy of a file must not count twice. Headers differ by host, pid and start time.
-    copies = sorted(stored.files, key=lambda file: (file.closed, -len(file.name)))
-    distinct = {json.dumps(file.header): file for file in copies}.values()
-    stored.files = sorted(distinct, key=lambda file: (file.header["run"], file.header["pid"]))
-    return stored
-
-
-def _read_manifest(path: Path, stored: StoredCapture) -> None:
-    try:
-        manifest = json.loads(path.read_bytes())
-        if (version := manifest["gpufl_format"]) > FORMAT_VERSION:
-            raise NewerFormatError(path, version)
-        command = manifest["command"] and [str(word) for word in manifest["command"]]
-        runs = [
-            Run(
-                [str(name) for name in run["passes"]],
-                bool(run["started"]),
-                run["exit_status"],
-                [
-                    {**event, "event": event["event"], "pid": event["pid"]}
-                    for event in run["events"]
-                ],
-            )
-            for run in manifest["runs"]
-        ]
-    except NewerFormatError:
-        raise
-    except (OSError, ValueError, TypeError, KeyError, RecursionError):
-        raise CaptureFormatError(f"{path} cannot be read as a gpufl manifest.") from None
-    stored.command, stored.runs = command, runs
+    if not is_capture:
+        absent = f"it has no {MANIFEST} and no {FILE_PATTERN} file."
+        raise NoCaptureError(path, " ".join(list(contents.unreadable.values())[:3]) or absent)
+    return contents

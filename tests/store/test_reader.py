@@ -1,30 +1,14 @@
 import json
 import shutil
 import struct
-import zlib
 
 import pyarrow.compute as pc
 import pytest
+from store.handmade import chunks_of, write
 
 import gpufl
 from gpufl.cli.demo import RECORDED
-from gpufl.store.capture_file import HEADER, NOTE, PREAMBLE, whole_chunks
-from gpufl.store.names import demangle_all
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return shutil.copytree(RECORDED, tmp_path / "capture")
-
-
-def chunks_of(file):
-    return [(table, bytes(data)) for table, data in whole_chunks(memoryview(file.read_bytes()))]
-
-
-def write(file, chunks, version=1):
-    bodies = [struct.pack("<II", table, len(data)) + data for table, data in chunks]
-    sealed = [struct.pack("<I", zlib.crc32(body)) + body for body in bodies]
-    file.write_bytes(b"GPUFLCAP" + struct.pack("<I", version) + b"".join(sealed))
+from gpufl.store.capture_file import HEADER, NOTE, PREAMBLE
 
 
 def test_the_capture_recorded_in_format_1_opens_whole():
@@ -113,9 +97,3 @@ def test_a_huge_chunk_size_is_not_believed(folder):
     file = folder / "run0.gpufl"
     file.write_bytes(file.read_bytes()[: PREAMBLE.size] + struct.pack("<III", 0, 0, 2**32 - 1))
     assert "header cannot be read" in gpufl.open(folder).summary()["warnings"][0]
-
-
-@pytest.mark.skipif(not shutil.which("c++filt"), reason="needs binutils")
-def test_symbols_too_long_for_libstdcxx_are_still_demangled():
-    name = "k" * 2000
-    assert demangle_all([f"_Z2000{name}i".encode(), b"plain"]) == [f"{name}(int)", "plain"]

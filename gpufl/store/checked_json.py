@@ -1,0 +1,97 @@
+"""Parses JSON that may be damaged, and holds it to the rules of schema.py."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from typing import Any
+
+from gpufl.store.schema import Rule
+
+MAX_DEPTH = 16
+_MAX_DIGITS = 20  # of 2**64
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class InvalidError(Exception):
+    """The message is a clause, for the caller to put in a sentence that names the file."""
+
+
+def _integer(text: str) -> int:
+    if len(text) > _MAX_DIGITS:
+        raise InvalidError("a number is out of range")
+    return int(text)
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(value := float(text)):
+        raise InvalidError("a number is not finite")
+    return value
+
+
+_DECODER = json.JSONDecoder(parse_int=_integer, parse_float=_finite, parse_constant=_finite)
+
+
+def parse(data: bytes, *, surrogates: bool = False) -> dict[str, Any]:
+    """An object that can be written back as JSON, whatever its unknown keys hold.
+
+    Arrow refuses lone `surrogates`, but they are how Python keeps an argument that is not UTF-8.
+    """
+    try:
+        value = _DECODER.decode(data.decode("utf-8", "replace"))
+    except (ValueError, RecursionError):
+        raise InvalidError("it is not JSON") from None
+    if not isinstance(value, dict):
+        raise InvalidError("it is not a JSON object")
+    _check_plain(value, MAX_DEPTH, surrogates)
+    return value
+
+
+def _check_plain(value: Any, depth: int, surrogates: bool) -> None:
+    if isinstance(value, dict | list):
+        if not depth:
+            raise InvalidError("it is nested too deeply")
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            _check_plain(item, depth - 1, surrogates)
+    elif isinstance(value, str) and not surrogates and _SURROGATE.search(value):
+        raise InvalidError("a text is not Unicode")
+
+
+def check(value: dict[str, Any], rule: Rule) -> None:
+    if (place := _breach(value, rule)) is not None:
+        raise InvalidError(f"`{place.lstrip('.')}` is missing or invalid")
+
+
+def _breach(value: Any, rule: Rule) -> str | None:
+    """The path to the first value that breaks its rule. It quotes nothing from the file."""
+    if isinstance(rule, tuple):
+        places = [_breach(value, each) for each in rule]
+        return None if None in places else max(places, key=lambda place: len(place or ""))
+    if isinstance(rule, dict):
+        return _breach_in_object(value, rule) if isinstance(value, dict) else ""
+    if isinstance(rule, list):
+        if not isinstance(value, list) or any(len(value) > most for most in rule[1:]):
+            return ""
+        places = [_breach(item, rule[0]) for item in value]
+        return next((place for place in places if place is not None), None)
+    # By exact type, since True is an int.
+    if isinstance(rule, range):
+        return None if type(value) is int and value in rule else ""
+    if isinstance(rule, type):
+        return None if type(value) is rule else ""
+    return None if value == rule else ""
+
+
+def _breach_in_object(value: dict[str, Any], rules: dict[str, Rule]) -> str | None:
+    for key, rule in rules.items():
+        name = key.removesuffix("?")
+        if key == "*":
+            place = _breach(list(value.values()), [rule])
+        elif name in value:
+            place = _breach(value[name], rule)
+        else:
+            place = "" if name == key else None
+        if place is not None:
+            return f".{name}{place}"
+    return None

@@ -1,0 +1,53 @@
+"""The stored fields that this version knows, and their Arrow types."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+
+# Dictionary-encoded: ten million rows share a few hundred names.
+TEXT = pa.dictionary(pa.int32(), pa.string())
+
+
+def typed(text: str = "", wide: str = "", narrow: str = "") -> dict[str, pa.DataType]:
+    # Signed, so that subtracting two times never wraps.
+    kinds = ((text, TEXT), (wide, pa.int64()), (narrow, pa.int32()))
+    return {name: kind for names, kind in kinds for name in names.split()}
+
+
+_PLACE = typed(narrow="device context")
+_WORK = {**typed(wide="start_ns end_ns stream correlation_id graph_id graph_node_id"), **_PLACE}
+_SHAPE = (
+    "grid_x grid_y grid_z block_x block_y block_z cluster_x cluster_y cluster_z registers "
+    "static_shared_bytes dynamic_shared_bytes local_bytes_per_thread"
+)
+FIELDS = {
+    "kernels": {**typed("symbol"), **_WORK, **typed(narrow=_SHAPE)},
+    "memcpys": {**typed("kind source_memory destination_memory", "bytes"), **_WORK},
+    "memsets": {**typed(wide="bytes value"), **_WORK},
+    "pc_samples": {
+        **typed("symbol stall", "cubin_crc pc_offset samples not_issued_samples"),
+        **_PLACE,
+    },
+    "pc_totals": {**typed(wide="total_samples dropped_samples non_user_samples"), **_PLACE},
+    "sass_counts": {**typed("symbol metric", "cubin_crc pc_offset value"), **_PLACE},
+    "sass_launches": typed(
+        "symbol", "launches instrumented_launches instrumented_warps", "in_graph"
+    ),
+}
+
+# A row means nothing without its table's keys, counts and times, so a file must have those. Any
+# other field that it lacks is null. Keys and counts are never null, and counts get summed.
+KEYS = {"symbol", "kind", "stall", "metric", "cubin_crc", "pc_offset", "in_graph"}
+COUNTS = {
+    "bytes",
+    "value",
+    "samples",
+    "not_issued_samples",
+    "total_samples",
+    "dropped_samples",
+    "non_user_samples",
+    "launches",
+    "instrumented_launches",
+    "instrumented_warps",
+}
+TIMES = {"start_ns", "end_ns"}

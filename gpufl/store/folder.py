@@ -1,0 +1,83 @@
+"""Lists and opens the files of a directory that anyone may have filled."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from gpufl.errors import CaptureFormatError
+from gpufl.record.output import FORMAT_VERSION
+
+COPY_AGAIN = "If this is a copy, copy the capture again."
+
+
+def shown(path: Path | str) -> str:
+    """For messages: bytes that are not UTF-8 become escapes, which any stream can encode."""
+    try:
+        return os.fsencode(path).decode("utf-8", "backslashreplace")
+    except UnicodeError:
+        return ascii(str(path))[1:-1]
+
+
+class NewerFormatError(CaptureFormatError):
+    def __init__(self, path: Path, version: int) -> None:
+        super().__init__(
+            f"{shown(path)} has format version {version}, and this gpufl reads up to "
+            f"{FORMAT_VERSION}. Upgrade gpufl."
+        )
+
+
+class VanishedError(CaptureFormatError):
+    """The file was deleted after the directory was listed."""
+
+
+class NoCaptureError(CaptureFormatError):
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(
+            f"{shown(path)} is not a capture: {cause} Give the directory that `gpufl launch` or "
+            "gpufl.capture() wrote."
+        )
+
+
+def list_names(directory: Path) -> list[str]:
+    """All but the subdirectories and macOS's `._` companions."""
+    try:
+        with os.scandir(directory) as entries:
+            names = [entry.name for entry in entries if not entry.is_dir(follow_symlinks=False)]
+    except OSError as error:
+        raise NoCaptureError(directory, f"{error.strerror}.") from None
+    except ValueError:
+        raise NoCaptureError(directory, "no file can have that name.") from None
+    return sorted(name for name in names if not name.startswith("._"))
+
+
+@contextlib.contextmanager
+def open_regular(path: Path) -> Iterator[BinaryIO]:
+    """Raises CaptureFormatError for anything but a regular file within the directory of `path`."""
+    try:
+        target = Path(os.path.realpath(path)) if path.is_symlink() else path
+        if target is not path and not target.is_relative_to(os.path.realpath(path.parent)):
+            raise CaptureFormatError(
+                f"{shown(path)} is a link that leads out of the capture, and was not followed. "
+                "Put the file itself there."
+            )
+        # Before opening, which a device may act on; and again after, in case it was replaced.
+        _require_regular(path, target.lstat())
+        flags = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+        with open(target, "rb", opener=lambda name, usual: os.open(name, usual | flags)) as stream:
+            _require_regular(path, os.fstat(stream.fileno()))
+            yield stream
+    except OSError as error:
+        kind = VanishedError if isinstance(error, FileNotFoundError) else CaptureFormatError
+        raise kind(f"Cannot read {shown(path)}: {error.strerror}.") from None
+    except RecursionError:
+        raise CaptureFormatError(f"Cannot read {shown(path)}: too many links.") from None
+
+
+def _require_regular(path: Path, status: os.stat_result) -> None:
+    if not stat.S_ISREG(status.st_mode):
+        raise CaptureFormatError(f"{shown(path)} is not a regular file. Move it away.")

@@ -1,0 +1,75 @@
+"""A table's rows as its file's header describes them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from gpufl.store.checked_json import InvalidError
+from gpufl.store.columns import COUNTS, FIELDS, KEYS, TEXT, TIMES
+
+Rows = np.ndarray[Any, np.dtype[np.void]]
+
+_FIELD_BYTES = {"u1": 1, "u2": 2, "u4": 4, "u8": 8, "str": 4}
+_MAX_TIME_NS = 2**63 - 1
+_MAX_SUM = 2**62  # Arrow's sums wrap silently
+
+
+@dataclass
+class TableLayout:
+    id: int
+    dtype: np.dtype[np.void]  # of the fields that this version knows
+    string_fields: set[str]
+    zero_is_null: set[str]
+
+    def impossible(self, rows: Rows, strings: int) -> np.ndarray[Any, np.dtype[np.bool_]]:
+        """Marks the rows that name a missing string, or hold a number that cannot be real."""
+        marks = np.zeros(len(rows), np.bool_)
+        for name in self.dtype.names or ():
+            values = rows[name]
+            if name in self.string_fields:
+                marks |= values >= np.uint32(strings)
+            elif name in TIMES:
+                marks |= values > np.uint64(_MAX_TIME_NS)
+            elif name in COUNTS and values.sum(dtype=np.float64) > _MAX_SUM:
+                marks |= values > np.uint64(_MAX_SUM // len(rows))
+        return marks
+
+
+def parse_layouts(tables: dict[str, Any]) -> dict[str, TableLayout]:
+    """`tables` has passed the schema. Raises InvalidError."""
+    if len({table["id"] for table in tables.values()}) < len(tables):
+        raise InvalidError("two tables have one id")
+    return {name: _parse(name, table) for name, table in tables.items()}
+
+
+def _parse(name: str, table: dict[str, Any]) -> TableLayout:
+    known = FIELDS.get(name, {})
+    fields = [
+        each for each in table["fields"] if each["name"] in known and each["type"] in _FIELD_BYTES
+    ]
+    names = [each["name"] for each in fields]
+    strings = {each["name"] for each in fields if each["type"] == "str"}
+    nullable = {each["name"] for each in fields if each.get("zero_is_null")}
+    spans = sorted((each["offset"], each["offset"] + _FIELD_BYTES[each["type"]]) for each in fields)
+    spans.append((table["row_bytes"], table["row_bytes"]))
+
+    if len(set(names)) < len(names) or any(a[1] > b[0] for a, b in pairwise(spans)):
+        raise InvalidError(f"the fields of `{name}` repeat, overlap or overrun the row")
+    if missing := (known.keys() & (KEYS | COUNTS | TIMES)) - set(names):
+        raise InvalidError(f"`{name}` lacks `{min(missing)}`")
+    texts = {each for each in names if known[each] == TEXT}
+    if mistyped := (strings ^ texts) | (nullable & (KEYS | COUNTS)):
+        raise InvalidError(f"`{name}` has the wrong type for `{min(mistyped)}`")
+    dtype = np.dtype(
+        {
+            "names": names,
+            "formats": [f"<u{_FIELD_BYTES[each['type']]}" for each in fields],
+            "offsets": [each["offset"] for each in fields],
+            "itemsize": table["row_bytes"],
+        }
+    )
+    return TableLayout(table["id"], dtype, strings, nullable)

@@ -1,0 +1,80 @@
+"""A launcher's account of its runs."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from gpufl.errors import CaptureFormatError
+from gpufl.record.output import FORMAT_VERSION, MANIFEST
+from gpufl.store import schema
+from gpufl.store.capture_file import CaptureFile
+from gpufl.store.checked_json import InvalidError, check, parse
+from gpufl.store.folder import COPY_AGAIN, NewerFormatError, open_regular, shown
+
+MAX_MANIFEST_BYTES = 64 << 20
+_LAUNCHER_KEYS = ("command", "launch", "host", "job", "rank", "world_size", "windows")
+
+
+@dataclass
+class Run:
+    """What a launcher saw of one run. schema.py gives the keys of an event."""
+
+    passes: list[str]
+    started: bool
+    exit_status: int | None
+    events: list[dict[str, Any]]
+    index: int = 0  # in its manifest, and the "run" of its files' headers
+    command: list[str] | None = None
+    launch: str | None = None
+    host: str | None = None
+    job: str | None = None
+    rank: int | None = None
+    world_size: int | None = None
+    windows: str | None = None
+    files: list[CaptureFile] = field(default_factory=list)
+
+
+@dataclass
+class Manifest:
+    name: str
+    command: list[str] | None
+    launch: str | None
+    runs: list[Run]
+
+
+def is_manifest(name: str) -> bool:
+    return name == MANIFEST or fnmatchcase(name, "manifest-*.json")
+
+
+def read_manifest(path: Path) -> Manifest:
+    try:
+        with open_regular(path) as stream:
+            if (size := os.fstat(stream.fileno()).st_size) > MAX_MANIFEST_BYTES:
+                raise InvalidError(f"it is over {MAX_MANIFEST_BYTES >> 20} MiB")
+            manifest = parse(stream.read(size), surrogates=True)
+        version = manifest.get("gpufl_format")
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise NewerFormatError(path, version)
+        check(manifest, schema.MANIFEST)
+    except InvalidError as error:
+        raise CaptureFormatError(
+            f"{shown(path)} cannot be read as a gpufl manifest ({error}). {COPY_AGAIN}"
+        ) from None
+    launcher: dict[str, Any] = {key: manifest.get(key) for key in _LAUNCHER_KEYS}
+    runs = [
+        Run(run["passes"], run["started"], run["exit_status"], _events(run), index, **launcher)
+        for index, run in enumerate(manifest["runs"])
+    ]
+    return Manifest(path.name, manifest["command"], manifest.get("launch"), runs)
+
+
+def _events(run: dict[str, Any]) -> list[dict[str, Any]]:
+    """Whoever reports a failure can count on its reason and message."""
+    unexplained = {"reason": "unknown", "message": "No cause was recorded."}
+    return [
+        {**unexplained, **event} if event["event"] == "failed" else event for event in run["events"]
+    ]

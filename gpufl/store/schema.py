@@ -1,0 +1,101 @@
+"""What the JSON in a capture may hold. Later layers rely on these types and ranges.
+
+A rule is a type, a range of integers, a literal, None, a tuple of alternatives, a list of one rule
+for every item (and perhaps a greatest length), or a dict of rules by key. There "key?" is optional
+and "*" stands for every key. Keys and notes without a rule pass, since a later writer may add them.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+Rule = Any
+
+_COUNT = range(2**64)
+_INTEGER = range(-(2**63), 2**63)
+_INDEX = range(2**31)  # fits an int32 column
+_FIRST_ROW_TABLE = 16
+
+_FIELD = {"name": str, "type": str, "offset": _INDEX, "zero_is_null?": bool}
+_TABLE = {
+    "id": range(_FIRST_ROW_TABLE, 2**32),
+    "row_bytes": range(1, 2**16 + 1),
+    "fields": [_FIELD, 1024],
+}
+_OPTIONS = {
+    "sampling_period?": range(32),
+    "sass_metrics?": [str, 1024],
+    "kernel?": str,
+    "launch_skip?": _COUNT,
+    "launch_count?": _COUNT,
+    "max_size?": _COUNT,
+    "max_memory?": _COUNT,
+    "hang_after_ms?": _COUNT,
+    "keep_last?": bool,
+    "windows?": str,
+}
+HEADER: Rule = {
+    "gpufl?": str,
+    "host?": (str, None),
+    "pid": _INDEX,
+    "program?": str,
+    "run": _INDEX,
+    "launch?": (str, None),
+    "mode?": str,
+    "passes": [str],
+    "options": _OPTIONS,
+    "environment": {"*": str},
+    "realtime_ns?": _INTEGER,
+    "monotonic_ns?": _INTEGER,
+    "parts?": bool,
+    "tables": {"*": _TABLE},
+}
+
+_LIBRARY = {"version?": str, "path?": str}
+_FAILURE = {"reason": str, "message": str}
+_STARTUP = {"init_ms?": (float, _COUNT), "from_first_kernel?": bool}
+NOTES: dict[str, Rule] = {
+    "libraries": {"driver?": _LIBRARY, "cupti?": _LIBRARY, "attached_before?": bool},
+    "readiness": ({"state": "ready", **_STARTUP}, {"state": "failed", **_STARTUP, **_FAILURE}),
+    "device": {
+        "device": _INDEX,
+        "name": str,
+        "uuid?": (str, None),
+        "compute_capability?": str,
+        "sms?": _INDEX,
+    },
+    "dropped": {"records": _COUNT},
+    "unlisted_graphs": {"replays": _COUNT},
+    "problem": _FAILURE,
+    "caution": {"message": str},
+    "part": {"file": str, "index": _COUNT, "records_before": _COUNT},
+    "parts": {"count": _COUNT, "records": _COUNT},
+    "ending": {"cause": str, "signal?": _INTEGER, "status?": _INTEGER, "flushed?": bool},
+    "fault": {"error": str, "device?": _INTEGER},
+    "hang": {"after_ms": _COUNT},
+    "window": {"open": bool, "realtime_ns": _INTEGER},
+    "skipped": {"symbol": str, "reason": str},
+}
+
+_EVENT = {
+    "event": str,
+    "pid": _INDEX,
+    "file?": str,
+    "reason?": str,
+    "message?": str,
+    "status?": _INTEGER,
+    "signal?": _INTEGER,
+    "records?": _COUNT,
+}
+_RUN = {"passes": [str], "started": bool, "exit_status": (_INTEGER, None), "events": [_EVENT]}
+MANIFEST: Rule = {
+    "gpufl_format": range(1, 2**32),
+    "command": ([str], None),
+    "launch?": (str, None),
+    "host?": (str, None),
+    "job?": (str, None),
+    "rank?": (_INTEGER, None),
+    "world_size?": (_INTEGER, None),
+    "windows?": (str, None),
+    "runs": [_RUN],
+}

@@ -1,0 +1,11 @@
+import shutil
+
+import pytest
+
+from gpufl.cli.demo import RECORDED
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A copy of the recorded demo."""
+    return shutil.copytree(RECORDED, tmp_path / "capture")
