@@ -15,7 +15,7 @@ from gpufl.errors import CaptureFormatError
 from gpufl.record.output import FILE_PATTERN, MANIFEST
 from gpufl.store.capture_file import CaptureFile
 from gpufl.store.file_reader import read_file
-from gpufl.store.folder import COPY_AGAIN, NewerFormatError, NoCaptureError, list_names, shown
+from gpufl.store.folder import USE_ORIGINAL, NewerFormatError, NoCaptureError, list_names, shown
 from gpufl.store.manifest import Run, is_manifest, read_manifest
 from gpufl.store.merge import Contents, merge
 from gpufl.store.parts import find_parts
@@ -91,7 +91,7 @@ def _read_contents(path: Path, names: Sequence[str], launch: str | None) -> Cont
             contents.unreadable[name] = str(error)
     for name in sorted(parts.keys() - set(names)):
         contents.unreadable[name] = (
-            f"{shown(path / name)} is missing, so its parts cannot be read. {COPY_AGAIN}"
+            f"{shown(path / name)} is missing, so its parts cannot be read. {USE_ORIGINAL}"
         )
     if not is_capture:
         absent = f"it has no {MANIFEST} and no {FILE_PATTERN} file."

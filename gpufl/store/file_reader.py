@@ -20,7 +20,7 @@ from gpufl.store.capture_file import (
     ChunkReader,
 )
 from gpufl.store.checked_json import InvalidError, check, parse
-from gpufl.store.folder import COPY_AGAIN, NewerFormatError, VanishedError, open_regular, shown
+from gpufl.store.folder import USE_ORIGINAL, NewerFormatError, VanishedError, open_regular, shown
 from gpufl.store.layout import parse_layouts
 from gpufl.store.parts import Part, missing_rows
 
@@ -68,7 +68,7 @@ def _read_header(path: Path, stream: BinaryIO) -> CaptureFile:
         return CaptureFile(path.name, header, parse_layouts(header["tables"]))
     except InvalidError as error:
         raise CaptureFormatError(
-            f"{shown(path)} is damaged: its header cannot be read ({error}). {COPY_AGAIN}"
+            f"{shown(path)} is damaged: its header cannot be read ({error}). {USE_ORIGINAL}"
         ) from None
 
 
@@ -92,7 +92,7 @@ class _Reader:
 
     def report(self, loss: str, name: str | None = None) -> None:
         subject = shown(name or self._file.name)
-        self._file.damage.append(f"{subject} is torn or damaged: {loss}. {COPY_AGAIN}")
+        self._file.damage.append(f"{subject} is torn or damaged: {loss}. {USE_ORIGINAL}")
 
     def read_body(self, stream: BinaryIO) -> None:
         file, invalid = self._file, []
@@ -160,11 +160,11 @@ class _Reader:
         file, dropped = self._file, 0
         for table in filter(file.has_rows, file.layouts):
             layout, rows = file.layouts[table], file.rows(table)
-            if (marks := layout.impossible(rows, len(file.strings))).any():
+            if (marks := layout.impossible(rows, file.strings)).any():
                 file.row_data[layout.id] = bytearray(rows.view(f"V{rows.itemsize}")[~marks])
                 dropped += int(marks.sum())
         if dropped:
             self.report(
-                f"{dropped:,} of its rows name a missing string or hold an impossible number, "
+                f"{dropped:,} of its rows name a missing string or hold an impossible value, "
                 "and are left out"
             )

@@ -12,7 +12,7 @@ from typing import BinaryIO
 from gpufl.errors import CaptureFormatError
 from gpufl.record.output import FORMAT_VERSION
 
-COPY_AGAIN = "If this is a copy, copy the capture again."
+USE_ORIGINAL = "If it is a copy or is still being written, use the finished original."
 
 
 def shown(path: Path | str) -> str:

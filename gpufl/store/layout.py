@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -14,6 +15,7 @@ from gpufl.store.columns import COUNTS, FIELDS, KEYS, TEXT, TIMES
 Rows = np.ndarray[Any, np.dtype[np.void]]
 
 _FIELD_BYTES = {"u1": 1, "u2": 2, "u4": 4, "u8": 8, "str": 4}
+_MAX_LABEL_BYTES = 256  # of any text but a symbol, since reports show those uncut
 _MAX_TIME_NS = 2**63 - 1
 _MAX_SUM = 2**62  # Arrow's sums wrap silently
 
@@ -25,13 +27,18 @@ class TableLayout:
     string_fields: set[str]
     zero_is_null: set[str]
 
-    def impossible(self, rows: Rows, strings: int) -> np.ndarray[Any, np.dtype[np.bool_]]:
-        """Marks the rows that name a missing string, or hold a number that cannot be real."""
+    def impossible(
+        self, rows: Rows, strings: Sequence[bytes]
+    ) -> np.ndarray[Any, np.dtype[np.bool_]]:
+        """Marks the rows that name a missing string, or hold a value that cannot be real."""
         marks = np.zeros(len(rows), np.bool_)
+        too_long = [number for number, text in enumerate(strings) if len(text) > _MAX_LABEL_BYTES]
         for name in self.dtype.names or ():
             values = rows[name]
             if name in self.string_fields:
-                marks |= values >= np.uint32(strings)
+                marks |= values >= np.uint32(len(strings))
+                if too_long and name != "symbol":
+                    marks |= np.isin(values, too_long)
             elif name in TIMES:
                 marks |= values > np.uint64(_MAX_TIME_NS)
             elif name in COUNTS and values.sum(dtype=np.float64) > _MAX_SUM:

@@ -13,7 +13,7 @@ from gpufl.record.output import FORMAT_VERSION, MANIFEST
 from gpufl.store import schema
 from gpufl.store.capture_file import CaptureFile
 from gpufl.store.checked_json import InvalidError, check, parse
-from gpufl.store.folder import COPY_AGAIN, NewerFormatError, open_regular, shown
+from gpufl.store.folder import USE_ORIGINAL, NewerFormatError, open_regular, shown
 
 MAX_MANIFEST_BYTES = 64 << 20
 _LAUNCHER_KEYS = ("command", "launch", "host", "job", "rank", "world_size", "windows")
@@ -62,7 +62,7 @@ def read_manifest(path: Path) -> Manifest:
         check(manifest, schema.MANIFEST)
     except InvalidError as error:
         raise CaptureFormatError(
-            f"{shown(path)} cannot be read as a gpufl manifest ({error}). {COPY_AGAIN}"
+            f"{shown(path)} cannot be read as a gpufl manifest ({error}). {USE_ORIGINAL}"
         ) from None
     launcher: dict[str, Any] = {key: manifest.get(key) for key in _LAUNCHER_KEYS}
     runs = [

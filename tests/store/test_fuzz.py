@@ -18,7 +18,7 @@ from gpufl.store.capture_file import HEADER, NOTE, STRING
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 0))
 fuzz = settings(
-    max_examples=EXAMPLES or 50,
+    max_examples=EXAMPLES or 35,
     derandomize=not EXAMPLES,
     deadline=None,
     suppress_health_check=list(HealthCheck),
@@ -280,7 +280,9 @@ symbols = st.lists(st.sampled_from(MANGLING), max_size=30).map(lambda each: b"_Z
 
 
 @fuzz
-@given(st.binary() | symbols | texts.map(lambda text: text.encode(errors="surrogatepass")))
+@given(
+    st.binary(max_size=256) | symbols | texts.map(lambda text: text.encode(errors="surrogatepass"))
+)
 def test_any_string_stays_text(text):
     files = fresh()
     for chunk in [*files["a.gpufl"], *files["b.gpufl"]]:

@@ -105,6 +105,13 @@ def test_an_impossible_row_is_left_out_and_its_neighbours_stay(tmp_path, bad):
     assert (capture.kernels["start_ns"].to_pylist(), capture.memcpys.num_rows) == ([10, 30], 0)
 
 
+def test_only_a_symbol_may_be_long(tmp_path):
+    write_capture(tmp_path, process((STRING, b"n" * 257), kernel(symbol=1), row("memcpys", kind=1)))
+    assert "1 of its rows" in gaps(tmp_path)
+    capture = gpufl.open(tmp_path)
+    assert (capture.kernels.num_rows, capture.memcpys.num_rows) == (1, 0)
+
+
 @pytest.mark.parametrize("extra", [[CLOSE], [header()], [(TABLES["kernels"]["id"], b"short")]])
 def test_reading_stops_at_a_chunk_that_is_out_of_place(tmp_path, extra):
     write_capture(tmp_path, process(kernel(), *extra, kernel()))
