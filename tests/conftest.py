@@ -1,9 +1,23 @@
+import os
+
 import pytest
 
 pytest.register_assert_rewrite("machine", "scenarios")
 
+import sanitizer  # noqa: E402
 import stand_ins  # noqa: E402
 from machine import Machine  # noqa: E402
+
+
+def pytest_runtest_setup(item):
+    if not sanitizer.NAME:
+        return
+    for mark in item.iter_markers("skip_sanitized"):
+        if not mark.args or sanitizer.NAME in mark.args:
+            pytest.skip(mark.kwargs["reason"])
+    # Compilers and other tools start without the runtime. A Machine puts it back.
+    os.environ.pop("LD_PRELOAD", None)
+    os.environ.update(sanitizer.options(item.nodeid))
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import sanitizer
+
 import gpufl
 
 ROOT = Path(__file__).parents[1]
@@ -65,7 +67,8 @@ class Machine:
         return self.folder / f"capture{next(self._numbers)}"
 
     def environment(self, **variables):
-        return {**self.variables, **{name: str(value) for name, value in variables.items()}}
+        given = {name: str(value) for name, value in variables.items()}
+        return sanitizer.with_runtime({**self.variables, **given})
 
     def run(self, command, path=None, stdin="", **variables):
         began = time.monotonic()

@@ -4,9 +4,10 @@ import fcntl
 import subprocess
 import sys
 
+import sanitizer
 from machine import ROOT
 
-FOLDER = ROOT / "build" / "stand-ins"
+FOLDER = (sanitizer.FOLDER or ROOT / "build") / "stand-ins"
 
 
 def cmake_build(source, folder):
@@ -18,6 +19,7 @@ def cmake_build(source, folder):
         folder,
         "-GNinja",
         f"-DPython_EXECUTABLE={sys.executable}",
+        f"-DCMAKE_CXX_FLAGS={sanitizer.FLAGS}",
     ]
     for command in (configure, ["cmake", "--build", folder, "--parallel", "4"]):
         done = subprocess.run(command, capture_output=True, text=True)

@@ -1,0 +1,40 @@
+"""The environment of processes under scripts/sanitize. As a program, prints pytest's own."""
+
+import os
+import re
+from pathlib import Path
+
+FOLDER = Path(folder) if (folder := os.environ.get("SANITIZER_FOLDER")) else None
+NAME = FOLDER.name if FOLDER else None
+FLAGS = os.environ.get("SANITIZER_FLAGS", "")
+PRELOAD = os.environ.get("LD_PRELOAD", "") if FOLDER else ""
+
+_SUPPRESSIONS = Path(__file__).absolute().with_name("tsan_suppressions.txt")
+# A fatal signal must end a process as it does without a sanitizer, since tests send them.
+_SIGNALS = "handle_segv=0 handle_sigbus=0 handle_sigfpe=0 use_sigaltstack=0"
+_OPTIONS = {
+    # Python does not free everything at exit.
+    "ASAN_OPTIONS": "detect_leaks=0 detect_stack_use_after_return=1",
+    "UBSAN_OPTIONS": "print_stacktrace=1",
+    # By default it kills a forked child that starts a thread, and sleeps for a second at exit.
+    "TSAN_OPTIONS": f"die_after_fork=0 atexit_sleep_ms=0 suppressions='{_SUPPRESSIONS}'",
+}
+
+
+def options(label):
+    """The variables that send each process's reports to reports/`label`.PID."""
+    log = FOLDER / "reports" / re.sub(r"[^\w-]+", "_", label)[:200]
+    return {name: f"{own} {_SIGNALS} log_path='{log}'" for name, own in _OPTIONS.items()}
+
+
+def with_runtime(environment):
+    """The runtime goes before whatever a test preloads itself."""
+    if not PRELOAD:
+        return environment
+    libraries = f"{PRELOAD}:{environment.get('LD_PRELOAD', '')}".rstrip(":")
+    return {**environment, "LD_PRELOAD": libraries}
+
+
+if __name__ == "__main__":
+    for name, value in options("pytest").items():
+        print(f"{name}={value}")
