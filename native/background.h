@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <chrono>
 #include <csignal>
 #include <future>
 #include <thread>
@@ -9,6 +10,9 @@
 #include "failure.h"
 
 namespace gpufl {
+
+using Clock = std::chrono::steady_clock;
+using Millis = std::chrono::milliseconds;
 
 // Runs `work` on a detached thread; the future says how it ended and may be dropped at any time.
 // The thread blocks every signal, so that the host's own threads still receive them all.
@@ -37,5 +41,26 @@ template <class Future, class Duration>
 bool ends_within(const Future& future, Duration limit) {
   return future.wait_for(limit) == std::future_status::ready;
 }
+
+// Runs `step` on a thread of its own, once every interval, until it is stopped.
+class Ticker {
+ public:
+  template <class Step>
+  void start(Millis interval, Step step) {
+    ended_ = in_background([interval, step = std::move(step), stop = stop_.get_future()] {
+      while (!ends_within(stop, interval)) attempt(step);
+    });
+  }
+
+  // Waits for a step that is under way. Call it once.
+  void stop() {
+    stop_.set_value();
+    if (ended_.valid()) ended_.wait();
+  }
+
+ private:
+  std::promise<void> stop_;
+  std::shared_future<std::optional<Failure>> ended_;
+};
 
 }  // namespace gpufl

@@ -6,6 +6,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "json.h"
+
 namespace gpufl {
 
 // Stable codes that scripts match on; docs/readiness.md lists them.
@@ -16,6 +18,7 @@ inline constexpr auto counters_busy = "counters_busy";
 inline constexpr auto cupti_error = "cupti_error";
 inline constexpr auto cupti_incompatible = "cupti_incompatible";
 inline constexpr auto cupti_not_found = "cupti_not_found";
+inline constexpr auto deadlock = "deadlock";
 inline constexpr auto driver_not_found = "driver_not_found";
 inline constexpr auto init_timeout = "init_timeout";
 inline constexpr auto insufficient_privileges = "insufficient_privileges";
@@ -23,7 +26,9 @@ inline constexpr auto internal_error = "internal_error";
 inline constexpr auto invalid_option = "invalid_option";
 inline constexpr auto metric_unavailable = "metric_unavailable";
 inline constexpr auto no_capture = "no_capture";
+inline constexpr auto out_of_memory = "out_of_memory";
 inline constexpr auto output_unwritable = "output_unwritable";
+inline constexpr auto size_limit = "size_limit";
 inline constexpr auto stop_timeout = "stop_timeout";
 inline constexpr auto subscriber_conflict = "subscriber_conflict";
 inline constexpr auto unsupported_device = "unsupported_device";
@@ -39,6 +44,10 @@ class Failure : public std::runtime_error {
  private:
   const char* reason_;
 };
+
+inline Json describe(const Failure& failure) {
+  return Json().text("reason", failure.reason()).text("message", failure.what());
+}
 
 // Built at load time and never destroyed. Copying it allocates nothing, even with no memory left.
 inline const Failure& unknown_failure =

@@ -1,29 +1,25 @@
 #pragma once
 
-#include <chrono>
 #include <future>
+#include <memory>
 
 #include "background.h"
-#include "cupti/driver.h"
 #include "recorder.h"
 
 namespace gpufl {
 
 // Waits for the calling thread's context, the active primary contexts, and those that a capture
 // has met. The driver's own wait can be neither timed nor interrupted, so it runs on a thread that
-// can be left behind.
+// can be left behind. A device fault that it meets is noted in the capture.
 class GpuWait {
  public:
-  explicit GpuWait(const std::shared_ptr<const Recorder>& recorder) {
-    const Driver* driver = Driver::if_loaded();
-    if (!driver || !driver->initialized()) return;
-    idle_ = in_background([recorder, current = current_context()] {
-      for (CUcontext context : LiveContexts(current)) ContextScope(context).synchronize();
-      if (recorder) recorder->synchronize_contexts();
-    });
-  }
+  // What becomes of the process afterwards. If it goes on, so must its stream captures.
+  enum class Host : uint8_t { goes_on, ends };
 
-  bool ends_within(std::chrono::milliseconds limit) const {
+  // `recorder` may be null.
+  GpuWait(const std::shared_ptr<Recorder>& recorder, Host host);
+
+  bool ends_within(Millis limit) const {
     return !idle_.valid() || gpufl::ends_within(idle_, limit);
   }
 

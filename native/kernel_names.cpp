@@ -55,13 +55,13 @@ std::string demangle(const char* symbol) {
   return name ? name.get() : symbol;
 }
 
-KernelPattern::KernelPattern(const std::string& pattern) {
+KernelPattern::KernelPattern(const char* flag, const std::string& pattern) {
   const int error = regcomp(&compiled_, to_posix(pattern).c_str(), REG_EXTENDED | REG_NOSUB);
   if (error == 0) return;
   std::array<char, 128> cause{};
   regerror(error, &compiled_, cause.data(), cause.size());
   throw Failure(reason::invalid_option,
-                "--kernel '" + pattern + "' is not a regular expression: " + cause.data() +
+                flag + (" '" + pattern) + "' is not a regular expression: " + cause.data() +
                     ". Use the syntax of `grep -E`, and put a backslash before a literal bracket.");
 }
 

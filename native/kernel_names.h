@@ -14,7 +14,7 @@ std::string demangle(const char* symbol);
 class KernelPattern {
  public:
   // Throws invalid_option. The empty pattern matches every name.
-  explicit KernelPattern(const std::string& pattern);
+  KernelPattern(const char* flag, const std::string& pattern);
   ~KernelPattern() { regfree(&compiled_); }
   KernelPattern(const KernelPattern&) = delete;
   KernelPattern& operator=(const KernelPattern&) = delete;

@@ -34,14 +34,17 @@ class KnownContexts {
     known_.take(context);
   }
 
-  void synchronize() const {
+  // Each context stays alive during its visit.
+  template <class Visit>
+  void for_each(Visit visit) const {
     for (const auto& [context, known] : known_.all()) {
       const std::lock_guard lock(known->alive);
-      if (!known->ended) ContextScope(context).synchronize();
+      if (!known->ended) visit(context);
     }
   }
 
   void close() { closed_ = true; }
+  bool closed() const { return closed_; }
   auto all() const { return known_.all(); }
 
  private:

@@ -4,6 +4,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "options.h"
@@ -53,6 +54,21 @@ bool LauncherLink::send(const char* event, Json details) const {
 void LauncherLink::await_verdict() const {
   char verdict = 0;
   if (socket_ >= 0) TEMP_FAILURE_RETRY(recv(socket_, &verdict, 1, 0));
+}
+
+void alert(const char* event, const std::string& message, Json details) {
+  if (!LauncherLink().send(event, details.text("message", message))) {
+    print_error("warning: " + message);
+  }
+}
+
+void print_error(const std::string& message) {
+  std::string line = "gpufl: " + message;
+  // A kernel's name must not drive the terminal.
+  std::replace_if(
+      line.begin(), line.end(), [](unsigned char byte) { return byte < ' ' || byte > '~'; }, '?');
+  line += '\n';
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, line.data(), line.size());
 }
 
 WatchedStep::WatchedStep(std::chrono::milliseconds deadline, const Failure& on_timeout,

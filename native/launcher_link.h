@@ -27,6 +27,10 @@ class LauncherLink {
   int socket_ = -1;
 };
 
+// For what the user should hear at once: through the launcher, or else on standard error.
+void alert(const char* event, const std::string& message, Json details = {});
+void print_error(const std::string& message);
+
 // Has the launcher's watchdog time the enclosing scope.
 class WatchedStep {
  public:
@@ -39,9 +43,5 @@ class WatchedStep {
  private:
   LauncherLink link_;
 };
-
-inline Json describe(const Failure& failure) {
-  return Json().text("reason", failure.reason()).text("message", failure.what());
-}
 
 }  // namespace gpufl

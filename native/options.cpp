@@ -10,7 +10,7 @@
 namespace gpufl {
 namespace {
 
-constexpr uint64_t max_launches = uint64_t{1} << 62;
+constexpr uint64_t unlimited = uint64_t{1} << 62;
 
 class Settings {
  public:
@@ -37,7 +37,7 @@ class Settings {
     }
     throw Failure(reason::invalid_option,
                   meaning + " must be a whole number from " + std::to_string(least) +
-                      (most == max_launches ? " up" : " to " + std::to_string(most)) + ", but " +
+                      (most == unlimited ? " up" : " to " + std::to_string(most)) + ", but " +
                       name + " is '" + given + "'.");
   }
 
@@ -59,6 +59,38 @@ std::vector<std::string> parse_passes(const std::vector<std::string>& names) {
     add_once(passes, name);
   }
   return passes;
+}
+
+LaunchBounds parse_bounds(const Settings& settings) {
+  LaunchBounds bounds{
+      settings.text("GPUFL_KERNEL"), settings.text("GPUFL_SKIP_KERNEL"),
+      split(settings.text("GPUFL_DEADLOCKING"), '\n'),
+      settings.number("GPUFL_LAUNCH_SKIP", "--launch-skip", 0, unlimited).value_or(0),
+      settings.number("GPUFL_LAUNCH_COUNT", "--launch-count", 1, unlimited)};
+  const KernelPattern wanted("--kernel", bounds.kernel_pattern);
+  const KernelPattern skipped("--skip-kernel", bounds.skipped_pattern);
+  return bounds;
+}
+
+void parse_limits(const Settings& settings, Options& options) {
+  const auto size = settings.number("GPUFL_MAX_SIZE", "--max-size, in bytes (64 KiB or more),",
+                                    64 << 10, unlimited);
+  const bool keep_last = settings.number("GPUFL_KEEP_LAST", "--keep-last", 0, 1) == 1U;
+  if (keep_last && !size) {
+    throw Failure(reason::invalid_option,
+                  "--keep-last (keep_last=) keeps the newest records within --max-size "
+                  "(max_size=). Give that too.");
+  }
+  // SASS counts are totals over the whole run, and have no newest part.
+  if (size) options.size = {*size, keep_last && !options.has_pass("sass")};
+  if (const auto bytes = settings.number(
+          "GPUFL_MAX_MEMORY", "--max-memory, in bytes (32 MiB or more),", 32 << 20, unlimited)) {
+    options.memory = {*bytes};
+  }
+  if (const auto ms = settings.number("GPUFL_HANG_AFTER_MS", "--hang-after, in milliseconds,", 0,
+                                      1'000'000'000)) {
+    options.hang_after = std::chrono::milliseconds(*ms);
+  }
 }
 
 }  // namespace
@@ -105,11 +137,11 @@ Options Options::parse(const char* const* overrides) {
     const bool whole_name = metric.find("__") != std::string::npos;
     add_once(options.sass_metrics, whole_name ? metric : "smsp__sass_" + metric);
   }
-  options.bounds = {
-      settings.text("GPUFL_KERNEL"),
-      settings.number("GPUFL_LAUNCH_SKIP", "--launch-skip", 0, max_launches).value_or(0),
-      settings.number("GPUFL_LAUNCH_COUNT", "--launch-count", 1, max_launches)};
-  const KernelPattern checked(options.bounds.kernel_pattern);
+  options.bounds = parse_bounds(settings);
+  parse_limits(settings, options);
+  options.launch = settings.text("GPUFL_LAUNCH");
+  options.windows = {settings.text("GPUFL_SWITCH"),
+                     settings.number("GPUFL_PROFILER_API", "--capture-range", 0, 1) == 1U};
   options.cupti = {settings.text("GPUFL_CUPTI_PATH"),
                    split(settings.text("GPUFL_CUPTI_DIRS"), ':')};
   options.reset_cupti = settings.number("GPUFL_RESET_CUPTI", "reset_cupti", 0, 1) == 1U;
@@ -126,9 +158,13 @@ Json Options::describe() const {
   if (has_pass("sass")) {
     json.list("sass_metrics", sass_metrics);
     if (!bounds.kernel_pattern.empty()) json.text("kernel", bounds.kernel_pattern);
+    if (!bounds.skipped_pattern.empty()) json.text("skip_kernel", bounds.skipped_pattern);
     if (bounds.skip > 0) json.number("launch_skip", bounds.skip);
     if (bounds.count) json.number("launch_count", *bounds.count);
   }
+  if (size.bytes != SizeLimit().bytes) json.number("max_size", size.bytes);
+  if (size.keep_last) json.flag("keep_last", true);
+  if (windows.any()) json.text("windows", windows.profiler_api ? "cuda-profiler-api" : "launcher");
   return json;
 }
 

@@ -6,13 +6,11 @@
 #include <mutex>
 #include <optional>
 
+#include "background.h"
 #include "failure.h"
 #include "gpufl.h"
 
 namespace gpufl {
-
-using Clock = std::chrono::steady_clock;
-using Millis = std::chrono::milliseconds;
 
 // The outcome of enabling the activity kinds that the passes require. It holds no count on
 // purpose: some passes require no kind, so "none enabled" says nothing about readiness.

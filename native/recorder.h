@@ -3,16 +3,17 @@
 #include <atomic>
 #include <future>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "background.h"
-#include "cupti/subscription.h"
+#include "exits/ending.h"
 #include "known_contexts.h"
 #include "options.h"
-#include "passes/pass.h"
+#include "passes/pass_set.h"
 #include "readiness.h"
+#include "store/header.h"
 #include "store/writer.h"
+#include "window_switch.h"
 
 namespace gpufl {
 
@@ -23,6 +24,7 @@ enum class Mode : uint8_t {
 };
 
 // One capture: it owns the passes and the writer, and takes them from idle to a closed file.
+// recorder_start.cpp has the way to readiness, and recorder.cpp the rest.
 class Recorder final : public CallbackListener, public std::enable_shared_from_this<Recorder> {
  public:
   // Called once a context is armed.
@@ -31,6 +33,8 @@ class Recorder final : public CallbackListener, public std::enable_shared_from_t
 
   Mode mode() const { return mode_; }
   Readiness& readiness() { return readiness_; }
+  PassSet& passes() { return passes_; }
+  const KnownContexts& contexts() const { return contexts_; }
 
   // Settles readiness, on the calling thread. `current` is the host thread's context, if any.
   void initialize(CUcontext current);
@@ -39,13 +43,21 @@ class Recorder final : public CallbackListener, public std::enable_shared_from_t
   // After a failed initialization, gives it a moment to undo what it had enabled.
   void await_undo();
   bool recording() const { return recording_ && !stopping_; }
-  // Ends the capture within a time limit. Returns why its file did not close cleanly.
-  std::optional<Failure> stop(bool gpu_idle);
+
+  // Notes a driver call's result, if it is a device fault.
+  void note_result(CUresult result);
+  // Comes before the wait for the GPU, which the process may not survive.
+  void note_ending(Ending ending);
+  // Ends the capture within a time limit. Returns why its file did not close cleanly. If the host
+  // goes on and is capturing a graph, the capture ends when that does.
+  std::optional<Failure> stop(Ending ending, bool gpu_idle);
+  // Saves everything but keeps the file open, since an exec can fail.
+  void suspend_for_exec(bool gpu_idle);
+  void resume_after_exec();
   // Whether a thread of this capture may still be inside CUPTI, as after a timeout.
-  bool busy() const { return !ends_within(ended_, Millis(0)); }
+  bool busy() const { return !ends_within(released_, Millis(0)); }
   // For when another thread is stopping the capture.
   void await_stop(Millis limit) const;
-  void synchronize_contexts() const { contexts_.synchronize(); }
 
   void on_context_created(CUcontext context) override;
   void on_context_ending(CUcontext context) override;
@@ -55,43 +67,46 @@ class Recorder final : public CallbackListener, public std::enable_shared_from_t
  private:
   void open_output();
   void start_passes();
-  void enable_required_kinds();
   void give_up_if_failed() const;
   void arm(CUcontext context);
   void arm_passes(CUcontext context);
-  void disarm_all();
-  void start_timer();
-  void tick();
-  void note_devices();
-  void tear_down(bool gpu_idle);
   void announce(const std::optional<Failure>& failure, double init_ms);
-  template <class Action>
-  void noting_problems(Action&& action);
+
+  void start_tickers();
+  void tick();
+  void follow_switch();
+  void follow_profiler_api(bool open);
+  void note_devices();
+  void report(const Failure& failure) const;
+  std::vector<CUcontext> disarm_all();
+  std::optional<Failure> finish(Ending ending, bool gpu_idle);
+  void tear_down(bool gpu_idle);
 
   const Options options_;
   const Mode mode_;
   const ArmedHook on_armed_;
+  const ClockAnchor started_;
   const std::string file_name_;
   Readiness readiness_;
-  Writer writer_;
-
-  const Cupti* cupti_ = nullptr;
-  std::vector<std::unique_ptr<Pass>> passes_;
-  std::vector<CUpti_ActivityKind> enabled_kinds_;
-  std::optional<Subscription> subscription_;
+  const std::shared_ptr<Writer> writer_;
+  PassSet passes_;
   KnownContexts contexts_;
-  std::promise<void> timer_stop_;
-  std::shared_future<std::optional<Failure>> timer_;
+  WindowSwitch switch_;
+  std::atomic<int64_t> position_{0};  // of the switch, as far as it has been acted on
+  Ticker drain_ticker_, switch_ticker_;
+  std::vector<CUcontext> suspended_;
 
-  std::promise<void> end_;
-  const std::shared_future<void> ended_ = end_.get_future().share();
+  std::promise<void> release_, close_;
+  const std::shared_future<void> released_ = release_.get_future().share();
+  const std::shared_future<void> closed_ = close_.get_future().share();
 
   std::atomic<bool> output_open_{false};
   std::atomic<bool> recording_{false};
   std::atomic<bool> stopping_{false};
   std::atomic<bool> awaiting_first_context_{true};
   std::atomic<bool> from_first_kernel_{false};
-  bool devices_noted_ = false;
+  std::atomic<bool> devices_noted_{false}, fault_noted_{false};
+  bool output_failure_seen_ = false;
 };
 
 }  // namespace gpufl

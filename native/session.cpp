@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "background.h"
+#include "exits/exit_watch.h"
+#include "exits/signals.h"
 #include "launcher_link.h"
 #include "per_process.h"
 
@@ -12,6 +14,8 @@ namespace {
 
 // A program may exit with a kernel that never ends, and must still exit.
 constexpr Millis gpu_wait_at_exit{5'000};
+// Whoever sends a signal, or calls _exit, expects the process to go at once.
+constexpr Millis gpu_wait_in_a_hurry{250};
 
 struct Slot {
   std::mutex mutex;
@@ -25,30 +29,62 @@ std::shared_ptr<Recorder> current() {
   return slot.current;
 }
 
+std::shared_ptr<Recorder> latest() {
+  auto& slot = per_process<Slot>();
+  const std::lock_guard lock(slot.mutex);
+  return slot.current ? slot.current : slot.previous.lock();
+}
+
 void release(const std::shared_ptr<Recorder>& recorder) {
+  exit_watch::stop();
   auto& slot = per_process<Slot>();
   const std::lock_guard lock(slot.mutex);
   if (slot.current == recorder) slot.previous = std::exchange(slot.current, nullptr);
 }
 
-std::optional<Failure> end(const std::shared_ptr<Recorder>& recorder, Millis gpu_wait) {
-  if (recorder->recording()) return recorder->stop(GpuWait(recorder).ends_within(gpu_wait));
-  recorder->await_stop(gpu_wait);
+std::optional<Failure> end(const std::shared_ptr<Recorder>& recorder, Ending ending,
+                           Millis gpu_wait) {
+  const bool goes_on = ending.cause == Ending::Cause::stop;
+  if (recorder->recording()) {
+    recorder->note_ending(ending);
+    const GpuWait wait(recorder, goes_on ? GpuWait::Host::goes_on : GpuWait::Host::ends);
+    if (const auto failure = recorder->stop(ending, wait.ends_within(gpu_wait))) return failure;
+  }
+  if (goes_on) return std::nullopt;
+  // Another thread is stopping it, or its end is waiting for a stream capture.
+  recorder->passes().stream_captures().abandon();
+  recorder->await_stop(gpu_wait_at_exit);
   return std::nullopt;
 }
 
 // No context-destroy callback fires at a normal exit, and static destructors run too late.
-void end_at_exit() {
-  attempt([] {
-    if (const auto recorder = current()) end(recorder, gpu_wait_at_exit);
+void end_at_exit(int status, void*) {
+  signals::die_if_signalled();
+  attempt([&] {
+    if (const auto recorder = latest())
+      end(recorder, {Ending::Cause::exit, status}, gpu_wait_at_exit);
   });
+  signals::die_if_signalled();
+}
+
+void end_in_a_hurry(Ending ending) {
+  const auto recorder = current();
+  if (!recorder) return;
+  if (ending.cause != Ending::Cause::exec && ending.cause != Ending::Cause::failed_exec) {
+    end(recorder, ending, gpu_wait_in_a_hurry);
+  } else if (recorder->recording() && ending.cause == Ending::Cause::exec) {
+    recorder->suspend_for_exec(
+        GpuWait(recorder, GpuWait::Host::ends).ends_within(gpu_wait_in_a_hurry));
+  } else if (recorder->recording()) {
+    recorder->resume_after_exec();
+  }
 }
 
 // Exit handlers run newest first, and ours must run before those of CUPTI and of PerfWorks, which
 // registers more of them when the first context is armed.
 template <int stage>
 void register_exit_handler() {
-  [[maybe_unused]] static const int registered = std::atexit(end_at_exit);
+  [[maybe_unused]] static const int registered = on_exit(end_at_exit, nullptr);
 }
 
 void initialize(const std::shared_ptr<Recorder>& recorder) {
@@ -63,6 +99,8 @@ void initialize(const std::shared_ptr<Recorder>& recorder) {
 bool await_ready(Recorder& recorder) {
   if (!recorder.readiness().wait()) return false;
   register_exit_handler<0>();
+  // Without it, a sudden end only loses the last moments.
+  attempt([] { exit_watch::start(end_in_a_hurry); });
   return true;
 }
 
@@ -115,7 +153,8 @@ void start(const char* const* settings) {
   }
   if (const auto previous = slot.previous.lock(); previous && previous->busy()) {
     throw Failure(reason::capture_active,
-                  "The previous capture is still waiting inside CUPTI. Let the GPU finish and try "
+                  "The previous capture is still waiting for the GPU, or for the end of a stream "
+                  "capture. Let that finish and try "
                   "again, or use a new process.");
   }
   const auto recorder = slot.current = begin(std::move(options), Mode::api);
@@ -124,7 +163,7 @@ void start(const char* const* settings) {
   initialize(recorder);
   if (await_ready(*recorder)) return;
   // It was ready for a moment if another thread's first context has failed it since.
-  if (recorder->recording()) end(recorder, Millis(0));
+  if (recorder->recording()) end(recorder, {Ending::Cause::stop}, Millis(0));
   recorder->await_undo();
   release(recorder);
   if (const auto failure = recorder->readiness().failure()) throw Failure(*failure);
@@ -136,13 +175,13 @@ void stop(Millis gpu_wait) {
     throw Failure(reason::no_capture,
                   "No capture begun by gpufl_start is running. Start one first.");
   }
-  auto failure = end(recorder, gpu_wait);
+  auto failure = end(recorder, {Ending::Cause::stop}, gpu_wait);
   release(recorder);
   if (const auto not_ready = recorder->readiness().failure()) failure = not_ready;
   if (failure) throw Failure(*failure);
 }
 
-GpuWait wait_for_gpu() { return GpuWait(current()); }
+GpuWait wait_for_gpu() { return GpuWait(current(), GpuWait::Host::goes_on); }
 
 State state() {
   const auto recorder = current();

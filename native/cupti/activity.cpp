@@ -2,17 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <mutex>
 
 #include "per_process.h"
 
 namespace gpufl {
 namespace {
-
-// About 4,800 kernels. One running kernel holds its whole buffer back, so larger is not better.
-constexpr size_t buffer_bytes = 1 << 20;
-constexpr size_t max_spare_buffers = 16;
 
 constexpr std::array copy_kinds{"unknown", "HtoD", "DtoH", "HtoA", "AtoH", "AtoA",
                                 "AtoD",    "DtoA", "DtoD", "HtoH", "PtoP"};
@@ -37,39 +32,11 @@ WorkFields work_fields(const Record& record) {
           record.correlationId, record.contextId, record.streamId};
 }
 
-// CUPTI's buffer callbacks cannot be unregistered, so the pool outlives every capture.
-class BufferPool {
- public:
-  uint8_t* lend() {
-    const std::lock_guard lock(mutex_);
-    lent_.reserve(lent_.size() + 1);
-    uint8_t* buffer = nullptr;
-    if (spare_.empty()) {
-      buffer = static_cast<uint8_t*>(std::malloc(buffer_bytes));
-    } else {
-      buffer = spare_.back();
-      spare_.pop_back();
-    }
-    if (buffer) lent_.push_back(buffer);
-    return buffer;
-  }
-
-  void take_back(uint8_t* buffer) {
-    const std::lock_guard lock(mutex_);
-    const auto found = std::find(lent_.begin(), lent_.end(), buffer);
-    if (found == lent_.end()) return;  // lent by the tool that used CUPTI before us
-    lent_.erase(found);
-    if (spare_.size() < max_spare_buffers) {
-      spare_.push_back(buffer);
-    } else {
-      std::free(buffer);
-    }
-  }
-
- private:
-  std::mutex mutex_;
-  std::vector<uint8_t*> lent_, spare_;
-};
+template <class Row>
+uint64_t untimed(const std::vector<Row>& rows) {
+  return static_cast<uint64_t>(
+      std::count_if(rows.begin(), rows.end(), [](const Row& row) { return row.work.end_ns == 0; }));
+}
 
 struct Receiver {
   std::mutex mutex;
@@ -78,8 +45,8 @@ struct Receiver {
 
 void CUPTIAPI on_buffer_requested(uint8_t** buffer, size_t* size, size_t* max_records) {
   *buffer = nullptr;
-  attempt([&] { *buffer = per_process<BufferPool>().lend(); });
-  *size = *buffer ? buffer_bytes : 0;
+  attempt([&] { *buffer = ActivityStream::buffers().lend(); });
+  *size = *buffer ? BufferPool::buffer_bytes : 0;
   *max_records = 0;
 }
 
@@ -88,10 +55,11 @@ void CUPTIAPI on_buffer_completed(CUcontext, uint32_t, uint8_t* buffer, size_t,
   attempt([&] {
     auto& receiver = per_process<Receiver>();
     {
+      const bool ours = ActivityStream::buffers().is_lent(buffer);
       const std::lock_guard lock(receiver.mutex);
-      if (receiver.decoder) receiver.decoder->decode(buffer, valid_bytes);
+      if (receiver.decoder) receiver.decoder->decode(buffer, valid_bytes, ours);
     }
-    per_process<BufferPool>().take_back(buffer);
+    ActivityStream::buffers().take_back(buffer);
   });
 }
 
@@ -100,17 +68,21 @@ void CUPTIAPI on_buffer_completed(CUcontext, uint32_t, uint8_t* buffer, size_t,
 ActivityDecoder::ActivityDecoder(const Cupti& cupti, Writer& writer)
     : cupti_(cupti), writer_(writer), symbols_(writer) {}
 
-void ActivityDecoder::decode(uint8_t* buffer, size_t valid_bytes) noexcept {
+void ActivityDecoder::decode(uint8_t* buffer, size_t valid_bytes, bool ours) noexcept {
   kernels_.clear();
   memcpys_.clear();
   memsets_.clear();
+  unasked_calls_ = false;
   auto failure = attempt([&] { read_records(buffer, valid_bytes); });
+  // A buffer of the tool before us may just hold what that tool left behind.
+  if (ours && unasked_calls_) met_another_tool_ = true;
   // The records before a bad one are kept.
   const auto write_failure = attempt([&] {
     writer_.append(kernels_);
     writer_.append(memcpys_);
     writer_.append(memsets_);
     warn_of_stale_names();
+    untimed_records_ += untimed(kernels_) + untimed(memcpys_) + untimed(memsets_);
   });
   if (write_failure) failure = write_failure;
   if (failure) attempt([&] { writer_.note_problem(*failure); });
@@ -145,9 +117,14 @@ void ActivityDecoder::read_records(uint8_t* buffer, size_t valid_bytes) {
         const auto id = static_cast<CUpti_driver_api_trace_cbid>(call.cbid);
         if (std::count(unloading_calls.begin(), unloading_calls.end(), id) > 0) {
           first_unload_ = std::min(first_unload_, call.correlationId);
+        } else {
+          unasked_calls_ = true;
         }
         break;
       }
+      case CUPTI_ACTIVITY_KIND_RUNTIME:
+        unasked_calls_ = true;
+        break;
       case CUPTI_ACTIVITY_KIND_DEVICE:
         ++device_records_;
         break;
@@ -198,6 +175,7 @@ void ActivityDecoder::add_memcpy(const Record& record) {
 
 ActivityStream::ActivityStream(const Cupti& cupti, Writer& writer)
     : cupti_(cupti), decoder_(cupti, writer) {
+  buffers().write_off(buffers().loans());
   GPUFL_CUPTI_CALL(cupti, cuptiActivityRegisterCallbacks, on_buffer_requested, on_buffer_completed);
   trace_unloads(true);
   auto& receiver = per_process<Receiver>();
@@ -205,11 +183,17 @@ ActivityStream::ActivityStream(const Cupti& cupti, Writer& writer)
   receiver.decoder = &decoder_;
 }
 
+// CUPTI's buffer callbacks cannot be unregistered, so the pool outlives every capture.
+BufferPool& ActivityStream::buffers() { return per_process<BufferPool>(); }
+
 // A failure here loses nothing: the records wait for the next flush, and the last one is checked.
 void ActivityStream::flush() const { cupti_.cuptiActivityFlushAll(0U); }
 
-void ActivityStream::flush_forced() const {
+uint64_t ActivityStream::flush_forced() const {
+  const uint64_t loans = buffers().loans(), untimed_before = decoder_.untimed_records();
   GPUFL_CUPTI_CALL(cupti_, cuptiActivityFlushAll, uint32_t{CUPTI_ACTIVITY_FLAG_FLUSH_FORCED});
+  buffers().write_off(loans);
+  return decoder_.untimed_records() - untimed_before;
 }
 
 // Has CUPTI make a record that needs no GPU work, and sees whether it arrives.

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cupti/api.h"
+#include "cupti/buffer_pool.h"
 #include "store/symbol_cache.h"
 #include "store/writer.h"
 
@@ -14,8 +15,12 @@ namespace gpufl {
 class ActivityDecoder {
  public:
   ActivityDecoder(const Cupti& cupti, Writer& writer);
-  void decode(uint8_t* buffer, size_t valid_bytes) noexcept;
+  void decode(uint8_t* buffer, size_t valid_bytes, bool ours) noexcept;
+  // These three may be read from any thread.
   uint64_t device_records() const { return device_records_; }
+  uint64_t untimed_records() const { return untimed_records_; }
+  // Whether records came that only another tool can have asked for.
+  bool met_another_tool() const { return met_another_tool_; }
 
  private:
   void read_records(uint8_t* buffer, size_t valid_bytes);
@@ -30,7 +35,9 @@ class ActivityDecoder {
   std::vector<KernelRow> kernels_;
   std::vector<MemcpyRow> memcpys_;
   std::vector<MemsetRow> memsets_;
-  std::atomic<uint64_t> device_records_{0};
+  std::atomic<uint64_t> device_records_{0}, untimed_records_{0};
+  std::atomic<bool> met_another_tool_{false};
+  bool unasked_calls_ = false;
   // Correlation ids, which rise with each API call.
   uint32_t first_unload_ = UINT32_MAX, last_launch_ = 0;
   bool warned_of_stale_names_ = false;
@@ -47,11 +54,15 @@ class ActivityStream {
   // Delivers the buffers whose records are all complete.
   void flush() const;
   // Delivers everything, unfinished work with times of 0. CUPTI never delivers that again.
-  void flush_forced() const;
+  // Returns how many such records there were.
+  uint64_t flush_forced() const;
   // Throws if another tool has replaced our buffer callbacks, which CUPTI lets it do unannounced.
   // False if CUPTI gives no way to tell.
   bool confirm_still_ours() const;
+  bool met_another_tool() const { return decoder_.met_another_tool(); }
   void detach();
+
+  static BufferPool& buffers();
 
  private:
   void trace_unloads(bool enable) const;

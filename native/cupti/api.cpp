@@ -19,7 +19,9 @@ struct Diagnosis {
   const char* advice;
 };
 
-constexpr std::array<Diagnosis, 13> diagnoses{{
+constexpr std::array<Diagnosis, 14> diagnoses{{
+    {CUPTI_ERROR_OUT_OF_MEMORY, reason::out_of_memory,
+     "CUPTI found no memory for its buffers. Leave some free, on the GPU and on the host."},
     {CUPTI_ERROR_INSUFFICIENT_PRIVILEGES, reason::insufficient_privileges,
      "GPU counters are for administrators only on this machine. Run as root or with "
      "CAP_SYS_ADMIN, or load the nvidia module with NVreg_RestrictProfilingToAdminUsers=0. The "

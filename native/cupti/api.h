@@ -35,6 +35,8 @@
   X(cuptiPCSamplingGetNumStallReasons)        \
   X(cuptiPCSamplingGetStallReasons)           \
   X(cuptiPCSamplingSetConfigurationAttribute) \
+  X(cuptiPCSamplingStart)                     \
+  X(cuptiPCSamplingStop)                      \
   X(cuptiProfilerInitialize)                  \
   X(cuptiSassMetricsDisable)                  \
   X(cuptiSassMetricsEnable)                   \

@@ -1,9 +1,11 @@
 #include "cupti/driver.h"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <array>
 #include <atomic>
+#include <cstdlib>
 #include <memory>
 
 #include "failure.h"
@@ -118,6 +120,11 @@ CUcontext current_context() {
   return alive ? context : nullptr;
 }
 
+void tolerate_stream_captures() {
+  auto mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  Driver::load().cuThreadExchangeStreamCaptureMode(&mode);
+}
+
 std::string library_path(const void* function) {
   Dl_info info{};
   return dladdr(function, &info) && info.dli_fname ? info.dli_fname : "";
@@ -131,8 +138,35 @@ ContextScope::~ContextScope() {
   if (pushed_) driver_.cuCtxPopCurrent(&popped);
 }
 
-void ContextScope::synchronize() const {
-  if (pushed_) driver_.cuCtxSynchronize();
+CUresult ContextScope::synchronize() const {
+  return pushed_ ? driver_.cuCtxSynchronize() : CUDA_SUCCESS;
+}
+
+// Unpinning memory waits for the GPU, and is the rare such call that a stream capture allows.
+CUresult ContextScope::fence() const {
+  if (!pushed_) return CUDA_SUCCESS;
+  const auto bytes = static_cast<size_t>(getpagesize());
+  const std::unique_ptr<void, decltype(&std::free)> page(std::aligned_alloc(bytes, bytes),
+                                                         std::free);
+  const bool pinned = page && driver_.cuMemHostRegister(page.get(), bytes, 0U) == CUDA_SUCCESS;
+  return pinned ? driver_.cuMemHostUnregister(page.get()) : synchronize();
+}
+
+template <class Call>
+CUresult ContextScope::on_default_stream(const Call& call) const {
+  if (!pushed_) return CUDA_SUCCESS;
+  // It fails, harmlessly, while a stream that depends on the default one is being captured.
+  CUstreamCaptureStatus status{};
+  const CUresult usable = driver_.cuStreamIsCapturing(nullptr, &status);
+  return usable == CUDA_SUCCESS ? call(nullptr) : usable;
+}
+
+CUresult ContextScope::synchronize_default_stream() const {
+  return on_default_stream(driver_.cuStreamSynchronize);
+}
+
+CUresult ContextScope::query_default_stream() const {
+  return on_default_stream(driver_.cuStreamQuery);
 }
 
 LiveContexts::LiveContexts(CUcontext current) : driver_(Driver::if_loaded()) {

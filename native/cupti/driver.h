@@ -34,7 +34,13 @@
   X(cuGraphNodeGetType)            \
   X(cuInit)                        \
   X(cuKernelGetName)               \
-  X(cuStreamIsCapturing)
+  X(cuMemGetInfo)                  \
+  X(cuMemHostRegister)             \
+  X(cuMemHostUnregister)           \
+  X(cuStreamIsCapturing)           \
+  X(cuStreamQuery)                 \
+  X(cuStreamSynchronize)           \
+  X(cuThreadExchangeStreamCaptureMode)
 
 namespace gpufl {
 
@@ -73,6 +79,9 @@ struct Driver {
 // The calling thread's context, or null.
 CUcontext current_context();
 
+// Exempts the calling thread from the rule that one thread's calls invalidate another's capture.
+void tolerate_stream_captures();
+
 // The file that a loaded function came from.
 std::string library_path(const void* function);
 
@@ -84,10 +93,20 @@ class ContextScope {
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
 
-  // Waits for the context's work, if it could be made current.
-  void synchronize() const;
+  // These do nothing if the context could not be made current. After a device fault they return it.
+
+  // Waits for the context's work. It invalidates any stream capture there.
+  CUresult synchronize() const;
+  // The rest leave stream captures intact, on a thread that has called tolerate_stream_captures().
+  // This one also waits for all work, but other threads' launches wait with it.
+  CUresult fence() const;
+  CUresult synchronize_default_stream() const;
+  CUresult query_default_stream() const;
 
  private:
+  template <class Call>
+  CUresult on_default_stream(const Call& call) const;
+
   const Driver& driver_;
   bool pushed_;
 };

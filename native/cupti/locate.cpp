@@ -17,21 +17,6 @@ struct Folder {
   const char* found_by;
 };
 
-std::string mapped_cupti() {
-  const char* found = nullptr;
-  dl_iterate_phdr(
-      [](dl_phdr_info* info, size_t, void* result) {
-        const std::string_view path = info->dlpi_name;
-        const std::string_view name = path.substr(path.rfind('/') + 1);
-        // Some wheels rename their copy to libcupti-<hash>.so.
-        if (name.rfind("libcupti.so", 0) != 0 && name.rfind("libcupti-", 0) != 0) return 0;
-        *static_cast<const char**>(result) = info->dlpi_name;
-        return 1;
-      },
-      static_cast<void*>(&found));
-  return found ? found : "";
-}
-
 std::vector<Folder> folders_to_search(const CuptiSearch& search) {
   std::vector<Folder> folders;
   const auto add_toolkit = [&](const std::string& root, const char* found_by) {
@@ -78,6 +63,22 @@ CuptiLibrary search_for_cupti(const CuptiSearch& search, const Driver& driver) {
 
 }  // namespace
 
+std::vector<std::string> mapped_cuptis() {
+  std::vector<std::string> paths;
+  dl_iterate_phdr(
+      [](dl_phdr_info* info, size_t, void* found) {
+        const std::string_view path = info->dlpi_name;
+        const std::string_view name = path.substr(path.rfind('/') + 1);
+        // Some wheels rename their copy to libcupti-<hash>.so.
+        if (name.rfind("libcupti.so", 0) == 0 || name.rfind("libcupti-", 0) == 0) {
+          attempt([&] { static_cast<std::vector<std::string>*>(found)->emplace_back(path); });
+        }
+        return 0;
+      },
+      &paths);
+  return paths;
+}
+
 std::string cupti_install_hint(const Driver& driver) {
   return std::string("Install it with `pip install ") +
          (driver.version >= 13000 ? "\"nvidia-cuda-cupti==" : "\"nvidia-cuda-cupti-cu12==") +
@@ -85,8 +86,8 @@ std::string cupti_install_hint(const Driver& driver) {
 }
 
 CuptiLibrary open_cupti(const CuptiSearch& search, const Driver& driver) {
-  if (const std::string mapped = mapped_cupti(); !mapped.empty()) {
-    if (void* handle = dlopen(mapped.c_str(), RTLD_LAZY | RTLD_NOLOAD)) {
+  if (const auto mapped = mapped_cuptis(); !mapped.empty()) {
+    if (void* handle = dlopen(mapped.front().c_str(), RTLD_LAZY | RTLD_NOLOAD)) {
       return {handle, "already loaded"};
     }
   }

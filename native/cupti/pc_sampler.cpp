@@ -41,8 +41,9 @@ PcSampler::Buffer::Buffer(size_t pcs, size_t stalls_per_pc)
   data.pPcData = pcs_.data();
 }
 
-PcSampler::PcSampler(const Cupti& cupti, Writer& writer, const Context& context, uint32_t period)
-    : cupti_(cupti), writer_(writer), context_(context), symbols_(writer) {
+PcSampler::PcSampler(const Cupti& cupti, Writer& writer, const Context& context, uint32_t period,
+                     bool switched)
+    : cupti_(cupti), writer_(writer), context_(context), switched_(switched), symbols_(writer) {
   CUpti_PCSamplingEnableParams params{CUpti_PCSamplingEnableParamsSize, nullptr, context.handle};
   GPUFL_CUPTI_CALL(cupti, cuptiPCSamplingEnable, &params);
   try {
@@ -99,7 +100,7 @@ void PcSampler::configure(uint32_t period) {
   periodic_ = std::make_unique<Buffer>(periodic_pcs, indices.size());
   last_ = std::make_unique<Buffer>(last_pcs, indices.size());
 
-  std::array<CUpti_PCSamplingConfigurationInfo, 4> settings{};
+  std::vector<CUpti_PCSamplingConfigurationInfo> settings(4);
   settings[0].attributeType = CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SAMPLING_PERIOD;
   settings[0].attributeData.samplingPeriodData.samplingPeriod = period;
   settings[1].attributeType = CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_COLLECTION_MODE;
@@ -109,6 +110,11 @@ void PcSampler::configure(uint32_t period) {
   settings[2].attributeData.stallReasonData = {indices.size(), indices.data()};
   settings[3].attributeType = CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SAMPLING_DATA_BUFFER;
   settings[3].attributeData.samplingDataBufferData.samplingDataBuffer = &last_->data;
+  if (switched_) {
+    auto& control = settings.emplace_back();
+    control.attributeType = CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_ENABLE_START_STOP_CONTROL;
+    control.attributeData.enableStartStopControlData.enableStartStopControl = 1;
+  }
   CUpti_PCSamplingConfigurationInfoParams params{CUpti_PCSamplingConfigurationInfoParamsSize,
                                                  nullptr, context_.handle, settings.size(),
                                                  settings.data()};
@@ -124,8 +130,21 @@ CUptiResult PcSampler::disable() const {
 }
 
 void PcSampler::drain() {
+  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock && enabled_) drain_locked();
+}
+
+void PcSampler::follow(const std::atomic<bool>& wanted) {
   const std::lock_guard lock(mutex_);
-  if (enabled_) drain_locked();
+  if (!switched_ || !enabled_ || started_ == wanted) return;
+  if (started_) {
+    CUpti_PCSamplingStopParams params{CUpti_PCSamplingStopParamsSize, nullptr, context_.handle};
+    check_collected(cupti_, cupti_.cuptiPCSamplingStop(&params), "cuptiPCSamplingStop");
+  } else {
+    CUpti_PCSamplingStartParams params{CUpti_PCSamplingStartParamsSize, nullptr, context_.handle};
+    GPUFL_CUPTI_CALL(cupti_, cuptiPCSamplingStart, &params);
+  }
+  started_ = !started_;
+  drain_locked();
 }
 
 void PcSampler::drain_locked() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdlib>
 #include <memory>
 #include <mutex>
@@ -15,13 +16,18 @@ namespace gpufl {
 // Continuous PC sampling of one context. Thread-safe.
 class PcSampler {
  public:
-  PcSampler(const Cupti& cupti, Writer& writer, const Context& context, uint32_t period);
+  // One that is `switched` samples only once follow() has started it.
+  PcSampler(const Cupti& cupti, Writer& writer, const Context& context, uint32_t period,
+            bool switched);
   ~PcSampler();
   PcSampler(const PcSampler&) = delete;
   PcSampler& operator=(const PcSampler&) = delete;
 
-  // Writes the samples that CUPTI has decoded so far.
+  // Writes the samples that CUPTI has decoded so far. Skips its turn while another call waits.
   void drain();
+  // Starts or stops as `wanted` says by then. Stopping waits for the running kernels. Unlike a new
+  // sampler, one that was stopped can still place the kernels that first ran meanwhile.
+  void follow(const std::atomic<bool>& wanted);
   // Waits for the context's running kernels, and writes the rest.
   void stop();
 
@@ -52,7 +58,8 @@ class PcSampler {
   Writer& writer_;
   const Context context_;
   std::mutex mutex_;
-  bool enabled_ = false;
+  const bool switched_;
+  bool enabled_ = false, started_ = false;
   SymbolCache symbols_;
   std::unordered_map<uint32_t, Stall> stalls_;
   std::unique_ptr<Buffer> periodic_, last_;

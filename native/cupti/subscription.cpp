@@ -70,6 +70,8 @@ constexpr std::array watched_calls{
     CALL_AND_PTSZ(cuStreamEndCapture, end_capture, nullptr),
     CALL(cuModuleUnload, module_unload, nullptr),
     CALL(cuLibraryUnload, library_unload, nullptr),
+    CALL(cuProfilerStart, profiler_start, nullptr),
+    CALL(cuProfilerStop, profiler_stop, nullptr),
 };
 
 // A callback can outlast cuptiUnsubscribe, so it holds its own reference to the listener.
@@ -130,13 +132,13 @@ void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId i
 
 }  // namespace
 
-Subscription::Subscription(const Cupti& cupti, Callbacks wanted,
+Subscription::Subscription(const Cupti& cupti, Callbacks wanted, bool profiler_api,
                            std::shared_ptr<CallbackListener> listener)
     : cupti_(cupti) {
   GPUFL_CUPTI_CALL(cupti, cuptiSubscribe, &handle_, on_callback, nullptr);
   try {
     per_process<Listening>().set(std::move(listener));
-    enable(wanted);
+    enable(wanted, profiler_api);
   } catch (...) {
     release();
     throw;
@@ -145,17 +147,21 @@ Subscription::Subscription(const Cupti& cupti, Callbacks wanted,
 
 Subscription::~Subscription() { release(); }
 
-void Subscription::enable(Callbacks wanted) const {
+void Subscription::enable(Callbacks wanted, bool profiler_api) const {
   const auto enable_one = [&](CUpti_CallbackDomain domain, CUpti_CallbackId id) {
     GPUFL_CUPTI_CALL(cupti_, cuptiEnableCallback, 1U, handle_, domain, id);
   };
   enable_one(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
   enable_one(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING);
-  if (wanted == Callbacks::launches) {
-    for (const auto& call : watched_calls) {
-      if (launches(call.kind)) enable_one(CUPTI_CB_DOMAIN_DRIVER_API, call.id);
+  for (const auto& call : watched_calls) {
+    const bool builds_work =
+        launches(call.kind) || call.kind == Kind::begin_capture || call.kind == Kind::end_capture;
+    const bool marks_window = call.kind == Kind::profiler_start || call.kind == Kind::profiler_stop;
+    if ((builds_work && wanted == Callbacks::launches) || (marks_window && profiler_api)) {
+      enable_one(CUPTI_CB_DOMAIN_DRIVER_API, call.id);
     }
-  } else if (wanted == Callbacks::instrumentation) {
+  }
+  if (wanted == Callbacks::instrumentation) {
     // More than we listen to, for CUPTI 13.0. Without this callback it patches only some kernels.
     enable_one(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_PROFILED);
     // And it overlooks a module whose thread has yet to pass through an API callback. With lazy

@@ -16,6 +16,8 @@ struct DriverCall {
     end_capture,
     module_unload,
     library_unload,
+    profiler_start,
+    profiler_stop,
   };
   Kind kind;
   CUcontext context = nullptr;
@@ -52,13 +54,14 @@ class CallbackListener {
 // CUPTI's one subscription. It locks other profilers out, so hold it only while it is needed.
 class Subscription {
  public:
-  Subscription(const Cupti& cupti, Callbacks wanted, std::shared_ptr<CallbackListener> listener);
+  Subscription(const Cupti& cupti, Callbacks wanted, bool profiler_api,
+               std::shared_ptr<CallbackListener> listener);
   ~Subscription();
   Subscription(const Subscription&) = delete;
   Subscription& operator=(const Subscription&) = delete;
 
  private:
-  void enable(Callbacks wanted) const;
+  void enable(Callbacks wanted, bool profiler_api) const;
   void release() const;
 
   const Cupti& cupti_;

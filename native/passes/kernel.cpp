@@ -1,43 +1,97 @@
+#include <mutex>
+#include <thread>
+
 #include "cupti/activity.h"
+#include "launcher_link.h"
+#include "passes/backlog_watch.h"
 #include "passes/pass.h"
 
 namespace gpufl {
 namespace {
 
+// For the launches that other threads made between the last wait and the end of tracing.
+constexpr Millis last_work_limit{200};
+constexpr Millis window_work_limit{2'000};
+
 // Activity tracing covers every context by itself, and needs no subscription.
 class KernelPass final : public Pass {
  public:
-  KernelPass(const Cupti& cupti, Writer& writer) : writer_(writer), stream_(cupti, writer) {}
+  explicit KernelPass(const PassSetting& setting)
+      : writer_(setting.writer),
+        stream_(setting.cupti, writer_),
+        backlog_(stream_, writer_, setting.options) {}
 
   std::vector<CUpti_ActivityKind> required_kinds() const override {
     return {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
             CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET};
   }
 
-  void drain() override { stream_.flush(); }
+  // Work that takes longer still reaches the file when it ends. A capture that starts paused gets
+  // here inside cuInit, where it must not flush.
+  void set_window(bool open) override {
+    if (!open && ActivityStream::buffers().loans() > 0) await_work(window_work_limit);
+  }
+
+  void drain() override {
+    stream_.flush();
+    const std::lock_guard lock(backlog_mutex_);
+    backlog_.look();
+  }
+
+  void salvage() override { stream_.flush_forced(); }
 
   void finish() override {
     const auto failure = attempt([&] {
+      await_work(last_work_limit);
       stream_.flush_forced();
-      // Before cuInit there is no device to dump, and nothing to have lost.
-      if (Driver::load().initialized() && !stream_.confirm_still_ours()) {
-        writer_.note_caution(
-            "CUPTI could not confirm that no other tool took over its records during the capture.");
-      }
+      check_for_other_tools();
     });
     stream_.detach();
     if (failure) throw Failure(*failure);
   }
 
+  bool await_work(Millis limit) override {
+    const auto deadline = Clock::now() + limit;
+    BufferPool& buffers = ActivityStream::buffers();
+    const uint64_t newest = buffers.loans();
+    stream_.flush();
+    const auto first = buffers.backlog();
+    for (auto now = first; now.oldest_loan != 0 && now.oldest_loan <= newest;) {
+      if (Clock::now() >= deadline) return !now.stood_still_since(first);
+      std::this_thread::sleep_for(Millis(2));
+      stream_.flush();
+      now = buffers.backlog();
+    }
+    return true;
+  }
+
  private:
+  void check_for_other_tools() {
+    // Before cuInit there is no device to dump, and nothing to have lost.
+    if (Driver::load().initialized() && !stream_.confirm_still_ours()) {
+      writer_.note_caution(
+          "CUPTI could not confirm that no other tool took over its records during the capture.");
+    }
+    if (!stream_.met_another_tool()) return;
+    const Failure conflict(
+        reason::subscriber_conflict,
+        "Another tool, such as torch.profiler or Nsight Systems, was tracing when the capture "
+        "began. It lost its records to this capture, and may have switched this one's off. Use one "
+        "at a time.");
+    alert("conflict", conflict.what());
+    throw Failure(conflict);
+  }
+
   Writer& writer_;
   ActivityStream stream_;
+  std::mutex backlog_mutex_;
+  BacklogWatch backlog_;
 };
 
 }  // namespace
 
-std::unique_ptr<Pass> make_kernel_pass(const Cupti& cupti, Writer& writer, const Options&) {
-  return std::make_unique<KernelPass>(cupti, writer);
+std::unique_ptr<Pass> make_kernel_pass(const PassSetting& setting) {
+  return std::make_unique<KernelPass>(setting);
 }
 
 }  // namespace gpufl

@@ -1,11 +1,28 @@
 #include "passes/launch_ledger.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace gpufl {
 
 LaunchLedger::LaunchLedger(Writer& writer, const LaunchBounds& bounds)
-    : driver_(Driver::load()), writer_(writer), bounds_(bounds), pattern_(bounds.kernel_pattern) {}
+    : driver_(Driver::load()),
+      writer_(writer),
+      bounds_(bounds),
+      wanted_("--kernel", bounds.kernel_pattern),
+      skipped_("--skip-kernel", bounds.skipped_pattern) {
+  for (const auto& symbol : bounds.deadlocking_symbols) {
+    writer.note("skipped", Json().text("symbol", symbol).text("reason", reason::deadlock));
+  }
+}
+
+bool LaunchLedger::is_wanted(const char* symbol) const {
+  if (!bounds_.any()) return true;
+  const auto& deadlocking = bounds_.deadlocking_symbols;
+  const std::string name = demangle(symbol);
+  return wanted_.found_in(name) && (bounds_.skipped_pattern.empty() || !skipped_.found_in(name)) &&
+         std::count(deadlocking.begin(), deadlocking.end(), symbol) == 0;
+}
 
 StringId LaunchLedger::identify(CUfunction function) {
   // Asked every time: handles are reused after an unload, and the callback's own symbolName is
@@ -15,7 +32,7 @@ StringId LaunchLedger::identify(CUfunction function) {
   const StringId kernel = writer_.intern(symbol);
   const std::lock_guard lock(mutex_);
   if (const auto [entry, added] = kernels_.try_emplace(kernel); added) {
-    entry->second.matches = bounds_.kernel_pattern.empty() || pattern_.found_in(demangle(symbol));
+    entry->second.matches = is_wanted(symbol);
   }
   return kernel;
 }

@@ -41,13 +41,14 @@ class LaunchLedger {
     bool fully_listed = true;
   };
 
+  bool is_wanted(const char* symbol) const;
   void list_nodes(CUgraph graph, Graph& listed);
   void add(StringId kernel, bool in_graph, uint64_t warps, bool instrumented);
 
   const Driver& driver_;
   Writer& writer_;
   const LaunchBounds bounds_;
-  const KernelPattern pattern_;
+  const KernelPattern wanted_, skipped_;
   std::mutex mutex_;
   std::unordered_map<StringId, Kernel> kernels_;
   std::unordered_map<CUgraphExec, Graph> graphs_;

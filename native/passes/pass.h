@@ -7,6 +7,7 @@
 #include "cupti/subscription.h"
 #include "options.h"
 #include "store/writer.h"
+#include "stream_captures.h"
 
 namespace gpufl {
 
@@ -23,15 +24,30 @@ class Pass {
   virtual void disarm(CUcontext) {}
   virtual void on_driver_call(const DriverCall&) {}
 
+  // Opens or closes a window of recording. Closing may wait for the GPU.
+  virtual void set_window(bool) {}
+
   // Hands finished data to the writer, every 100 ms. It never waits for the GPU.
   virtual void drain() = 0;
+  // Also hands over what only the end of the process justifies giving up.
+  virtual void salvage() { drain(); }
   // The last drain, after the required kinds are disabled.
   virtual void finish() { drain(); }
+  // Waits up to `limit` for the work that the pass has seen launched, with no call to the driver.
+  // False if that work stood still all the while, or if the pass cannot tell.
+  virtual bool await_work(Millis) { return false; }
 };
 
-std::unique_ptr<Pass> make_kernel_pass(const Cupti& cupti, Writer& writer, const Options& options);
-std::unique_ptr<Pass> make_pc_sampling_pass(const Cupti& cupti, Writer& writer,
-                                            const Options& options);
-std::unique_ptr<Pass> make_sass_pass(const Cupti& cupti, Writer& writer, const Options& options);
+// What every pass is made from. It outlives them.
+struct PassSetting {
+  const Cupti& cupti;
+  Writer& writer;
+  const Options& options;
+  StreamCaptures& stream_captures;
+};
+
+std::unique_ptr<Pass> make_kernel_pass(const PassSetting& setting);
+std::unique_ptr<Pass> make_pc_sampling_pass(const PassSetting& setting);
+std::unique_ptr<Pass> make_sass_pass(const PassSetting& setting);
 
 }  // namespace gpufl

@@ -9,10 +9,13 @@ namespace {
 
 class PcSamplingPass final : public Pass {
  public:
-  PcSamplingPass(const Cupti& cupti, Writer& writer, uint32_t period)
-      : cupti_(cupti), writer_(writer), period_(period) {
-    cupti.require_version(22, "PC sampling");  // 12.4, which made the PC record 64 bytes
-    cupti.load_perfworks();
+  explicit PcSamplingPass(const PassSetting& setting)
+      : cupti_(setting.cupti),
+        writer_(setting.writer),
+        period_(setting.options.sampling_period),
+        windowed_(setting.options.windows.any()) {
+    cupti_.require_version(22, "PC sampling");  // 12.4, which made the PC record 64 bytes
+    cupti_.load_perfworks();
   }
 
   Callbacks required_callbacks() const override { return Callbacks::contexts; }
@@ -21,8 +24,12 @@ class PcSamplingPass final : public Pass {
     claim_device(context);
     try {
       cupti_.initialize_counters();
-      samplers_.add(context.handle, std::make_shared<PcSampler>(cupti_, writer_, context, period_));
+      samplers_
+          .add(context.handle,
+               std::make_shared<PcSampler>(cupti_, writer_, context, period_, windowed_))
+          ->follow(window_open_);
     } catch (...) {
+      samplers_.take(context.handle);
       release_device(context.handle);
       throw;
     }
@@ -37,15 +44,25 @@ class PcSamplingPass final : public Pass {
     if (failure) throw Failure(*failure);
   }
 
+  void set_window(bool open) override {
+    window_open_ = open;
+    for_each_sampler([&](PcSampler& sampler) { sampler.follow(window_open_); });
+  }
+
   void drain() override {
+    for_each_sampler([](PcSampler& sampler) { sampler.drain(); });
+  }
+
+ private:
+  template <class Action>
+  void for_each_sampler(Action action) {
     for (const auto& entry : samplers_.all()) {
-      if (const auto failure = attempt([&] { entry.second->drain(); })) {
+      if (const auto failure = attempt([&] { action(*entry.second); })) {
         writer_.note_problem(*failure);
       }
     }
   }
 
- private:
   // CUPTI lets a second context of a device be enabled, and then loses the samples of both.
   void claim_device(const Context& context) {
     const std::lock_guard lock(mutex_);
@@ -68,6 +85,8 @@ class PcSamplingPass final : public Pass {
   const Cupti& cupti_;
   Writer& writer_;
   const uint32_t period_;
+  const bool windowed_;
+  std::atomic<bool> window_open_{true};
   ContextMap<PcSampler> samplers_;
   std::mutex mutex_;
   std::map<CUcontext, uint32_t> devices_;
@@ -75,9 +94,8 @@ class PcSamplingPass final : public Pass {
 
 }  // namespace
 
-std::unique_ptr<Pass> make_pc_sampling_pass(const Cupti& cupti, Writer& writer,
-                                            const Options& options) {
-  return std::make_unique<PcSamplingPass>(cupti, writer, options.sampling_period);
+std::unique_ptr<Pass> make_pc_sampling_pass(const PassSetting& setting) {
+  return std::make_unique<PcSamplingPass>(setting);
 }
 
 }  // namespace gpufl

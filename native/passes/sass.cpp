@@ -1,80 +1,21 @@
 #include <atomic>
-#include <condition_variable>
 #include <utility>
 
-#include "cupti/sass_counter.h"
 #include "passes/context_map.h"
+#include "passes/deadlock_watch.h"
 #include "passes/launch_ledger.h"
 #include "passes/pass.h"
+#include "passes/shared_counter.h"
 
 namespace gpufl {
 namespace {
 
 using Kind = DriverCall::Kind;
 
-// A context's counter, shared by the threads that launch on it. It switches only while none of them
-// is inside a launch, so each launch knows whether it was instrumented.
-class SharedCounter {
- public:
-  explicit SharedCounter(SassCounter counter) : counter_(std::move(counter)) {}
-
-  // Switches if asked to, and returns the state that now holds until leave(). Once closed it
-  // returns nothing, and leave() must not follow.
-  std::optional<bool> enter(std::optional<bool> wanted) {
-    std::unique_lock lock(mutex_);
-    if (wanted) switch_to(lock, *wanted);
-    if (closed_) return std::nullopt;
-    ++launching_;
-    return counter_.enabled();
-  }
-
-  void leave() {
-    const std::lock_guard lock(mutex_);
-    if (--launching_ == 0) no_launches_.notify_all();
-  }
-
-  void switch_to(bool wanted) {
-    std::unique_lock lock(mutex_);
-    switch_to(lock, wanted);
-  }
-
-  void collect() {
-    const std::lock_guard lock(mutex_);
-    if (counter_.enabled()) counter_.collect();
-  }
-
-  // Skips its turn while a switch is waiting for the GPU.
-  void write_if_free() {
-    if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) counter_.write();
-  }
-
-  void close() {
-    std::unique_lock lock(mutex_);
-    closed_ = true;
-    no_launches_.wait(lock, [&] { return launching_ == 0; });
-    const auto failure = attempt([&] { switch_to(lock, false); });
-    counter_.write();
-    if (failure) throw Failure(*failure);
-  }
-
- private:
-  void switch_to(std::unique_lock<std::mutex>& lock, bool wanted) {
-    no_launches_.wait(lock, [&] { return launching_ == 0 || counter_.enabled() == wanted; });
-    if (wanted && !closed_ && !counter_.enabled()) counter_.enable();
-    if (!wanted && counter_.enabled()) counter_.disable();
-  }
-
-  std::mutex mutex_;
-  std::condition_variable no_launches_;
-  SassCounter counter_;
-  int launching_ = 0;
-  bool closed_ = false;
-};
-
 // The launch that this thread is inside. Plain data, since a host can launch from an exit handler,
 // after thread-local objects are destroyed.
 struct OpenLaunch {
-  bool open, selected, instrumented;
+  bool open, in_window, selected, instrumented;
   StringId kernel;
   SharedCounter* counter;
 };
@@ -84,15 +25,18 @@ thread_local OpenLaunch open_launch;
 // switched at each change between wanted and unwanted launches, and switching off waits too.
 class SassPass final : public Pass {
  public:
-  SassPass(const Cupti& cupti, Writer& writer, const Options& options)
-      : cupti_(cupti),
+  explicit SassPass(const PassSetting& setting)
+      : cupti_(setting.cupti),
         driver_(Driver::load()),
-        writer_(writer),
-        metrics_(options.sass_metrics),
-        bounded_(options.bounds.any()),
-        ledger_(writer, options.bounds) {
-    cupti.require_version(22, "The sass pass");
-    cupti.load_perfworks();
+        writer_(setting.writer),
+        stream_captures_(setting.stream_captures),
+        metrics_(setting.options.sass_metrics),
+        bounded_(setting.options.bounds.any()),
+        switches_(bounded_),
+        ledger_(writer_, setting.options.bounds),
+        deadlocks_(writer_, setting.options.hang_after) {
+    cupti_.require_version(22, "The sass pass");
+    cupti_.load_perfworks();
   }
 
   Callbacks required_callbacks() const override { return Callbacks::instrumentation; }
@@ -109,7 +53,15 @@ class SassPass final : public Pass {
     if (const auto counter = counters_.take(context)) counter->close();
   }
 
+  // Opening takes effect at the next launch. So does closing, during a stream capture.
+  void set_window(bool open) override {
+    window_open_ = open;
+    switches_ = true;
+    if (!open) switch_all_off();
+  }
+
   void drain() override {
+    deadlocks_.look();
     ledger_.write();
     for (const auto& entry : counters_.all()) entry.second->write_if_free();
   }
@@ -123,15 +75,14 @@ class SassPass final : public Pass {
         if (call.succeeded) ledger_.record_graph(call.executable, call.graph);
         return;
       case Kind::begin_capture:
-        if (!call.returned) return before_stream_capture();
-        if (!call.succeeded) after_stream_capture();
-        return;
-      case Kind::end_capture:
-        if (call.returned) after_stream_capture();
+        // Waiting for the GPU would invalidate it, so this is the last chance to switch.
+        if (!call.returned && (bounded_ || !window_open_)) switch_all_off();
         return;
       case Kind::module_unload:
       case Kind::library_unload:
-        if (!call.returned && stream_captures_ == 0) before_unload(call);
+        if (!call.returned) before_unload(call);
+        return;
+      default:
         return;
     }
   }
@@ -146,13 +97,17 @@ class SassPass final : public Pass {
 
     OpenLaunch launch{};
     launch.open = true;
-    if (call.kind == Kind::launch) launch.kernel = ledger_.identify(call.function);
+    launch.in_window = window_open_;
+    const bool is_kernel = call.kind == Kind::launch;
+    if (is_kernel) launch.kernel = ledger_.identify(call.function);
     std::optional<bool> wanted;
-    if (bounded_ && stream_captures_ == 0) {
-      launch.selected = call.kind == Kind::launch;
-      wanted = launch.selected && ledger_.select(launch.kernel);
+    const auto turn = switches_ ? stream_captures_.try_turn() : nullptr;
+    if (turn) {
+      launch.selected = is_kernel && launch.in_window;
+      wanted = launch.selected ? ledger_.select(launch.kernel) : launch.in_window && !bounded_;
     }
     open_launch = launch;
+    deadlocks_.enter(call, is_kernel ? std::optional(launch.kernel) : std::nullopt);
     const auto counter = counters_.find(call.context);
     if (const auto instrumented = counter ? counter->enter(wanted) : std::nullopt) {
       open_launch.instrumented = *instrumented;
@@ -164,7 +119,8 @@ class SassPass final : public Pass {
     const OpenLaunch launch = std::exchange(open_launch, {});
     if (!launch.open) return;
     const auto failure = attempt([&] {
-      if (!call.succeeded) {
+      deadlocks_.leave();
+      if (!call.succeeded || !(launch.in_window || launch.instrumented)) {
         if (launch.selected) ledger_.unselect(launch.kernel);
       } else if (call.kind == Kind::launch) {
         ledger_.record_launch(launch.kernel, call.warps, launch.instrumented);
@@ -178,38 +134,35 @@ class SassPass final : public Pass {
 
   // A module's counts go with it. A library has one in every context.
   void before_unload(const DriverCall& call) {
+    const auto turn = stream_captures_.try_turn();
+    if (!turn) return;
     for (const auto& [context, counter] : counters_.all()) {
       if (call.kind == Kind::library_unload || context == call.context) counter->collect();
     }
   }
 
-  // Waiting for the GPU would invalidate a stream capture, so this is the last chance to switch.
-  void before_stream_capture() {
-    if (stream_captures_++ > 0 || !bounded_) return;
+  void switch_all_off() {
+    const auto turn = stream_captures_.try_turn();
+    if (!turn) return;
     for (const auto& entry : counters_.all()) entry.second->switch_to(false);
-  }
-
-  // It may have begun before we were attached.
-  void after_stream_capture() {
-    int open = stream_captures_;
-    while (open > 0 && !stream_captures_.compare_exchange_weak(open, open - 1)) {
-    }
   }
 
   const Cupti& cupti_;
   const Driver& driver_;
   Writer& writer_;
+  StreamCaptures& stream_captures_;
   const std::vector<std::string> metrics_;
   const bool bounded_;
+  std::atomic<bool> switches_, window_open_{true};
   LaunchLedger ledger_;
+  DeadlockWatch deadlocks_;
   ContextMap<SharedCounter> counters_;
-  std::atomic<int> stream_captures_{0};
 };
 
 }  // namespace
 
-std::unique_ptr<Pass> make_sass_pass(const Cupti& cupti, Writer& writer, const Options& options) {
-  return std::make_unique<SassPass>(cupti, writer, options);
+std::unique_ptr<Pass> make_sass_pass(const PassSetting& setting) {
+  return std::make_unique<SassPass>(setting);
 }
 
 }  // namespace gpufl

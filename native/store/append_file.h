@@ -16,6 +16,8 @@ class AppendFile {
   AppendFile& operator=(const AppendFile&) = delete;
 
   void append(std::string_view bytes);
+  // Absolute, since the host may change its directory.
+  const std::string& path() const { return path_; }
 
  private:
   bool descriptor_is_ours() const;

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <chrono>
 #include <cstdlib>
 
 #include "store/rows.h"
@@ -24,27 +23,24 @@ std::string host_name() {
   return name.data();
 }
 
-template <class Clock>
-int64_t now_ns() {
-  return std::chrono::nanoseconds(Clock::now().time_since_epoch()).count();
-}
-
 }  // namespace
 
-std::string capture_file_name(const Options& options) {
+std::string capture_file_name(const Options& options, int64_t started_ns) {
   std::string host = host_name();
   std::replace(host.begin(), host.end(), '/', '_');
   return "run" + std::to_string(options.run) + "-" + host + "-" + std::to_string(getpid()) + "-" +
-         std::to_string(now_ns<std::chrono::system_clock>()) + ".gpufl";
+         std::to_string(started_ns) + ".gpufl";
 }
 
-Json capture_file_header(const Options& options, const char* mode) {
+Json capture_file_header(const Options& options, const char* mode, const ClockAnchor& started) {
   Json variables;
   for (const char* name : kept_variables) {
     if (const char* value = std::getenv(name)) variables.text(name, value);
   }
-  return Json()
-      .text("gpufl", GPUFL_VERSION)
+  Json header;
+  if (!options.launch.empty()) header.text("launch", options.launch);
+  if (options.size.keep_last) header.flag("parts", true);
+  return header.text("gpufl", GPUFL_VERSION)
       .text("host", host_name())
       .number("pid", getpid())
       .text("program", program_invocation_short_name)
@@ -53,8 +49,8 @@ Json capture_file_header(const Options& options, const char* mode) {
       .list("passes", options.passes)
       .object("options", options.describe())
       .object("environment", variables)
-      .number("realtime_ns", now_ns<std::chrono::system_clock>())
-      .number("monotonic_ns", now_ns<std::chrono::steady_clock>())
+      .number("realtime_ns", started.realtime_ns)
+      .number("monotonic_ns", started.monotonic_ns)
       .object("tables", describe_tables());
 }
 

@@ -1,72 +1,67 @@
 #include "store/writer.h"
 
 #include <algorithm>
-#include <cstddef>
-#include <cstring>
+#include <utility>
 
-#include "store/crc32.h"
+#include "store/chunk.h"
 
 namespace gpufl {
 namespace {
 
-constexpr std::string_view magic_and_version{"GPUFLCAP\1\0\0\0", 12};
-constexpr size_t max_chunk_bytes = 4 << 20;
-constexpr size_t max_pending_bytes = 96 << 20;
 constexpr int max_problems_per_reason = 16;
+// What the queue or the string table spends on an entry, beside its text.
+constexpr size_t entry_overhead = 128;
+constexpr std::string_view name_over_budget = "(too many names)";
 
-struct ChunkHead {
-  uint32_t crc;  // of the rest of the head and the payload
-  Table table;
-  uint32_t bytes;
-};
-
-void add_chunk(std::string& out, Table table, std::string_view payload) {
-  const ChunkHead head{0, table, static_cast<uint32_t>(payload.size())};
-  const size_t needed = out.size() + sizeof head + payload.size();
-  if (needed > out.capacity()) out.reserve(needed);  // so that a failure leaves no half chunk
-  out.append(reinterpret_cast<const char*>(&head), sizeof head).append(payload);
-}
-
-// Done at flush time, off the threads that CUPTI calls back on.
-void fill_checksums(std::string& chunks) {
-  for (size_t at = 0; at < chunks.size();) {
-    ChunkHead head{};
-    std::memcpy(&head, &chunks[at], sizeof head);
-    const size_t size = sizeof head + head.bytes;
-    head.crc = crc32(&chunks[at + sizeof head.crc], size - sizeof head.crc);
-    std::memcpy(&chunks[at], &head, sizeof head);
-    at += size;
-  }
+Failure size_limit_reached() {
+  return {reason::size_limit,
+          "The file reached --max-size and the recording ended there, so all later work is "
+          "missing. Raise the limit, or keep the newest part with --keep-last."};
 }
 
 }  // namespace
 
-void Writer::open(const std::string& path, const Json& header) {
-  std::string chunk;
-  add_chunk(chunk, Table::header, header.str());
-  fill_checksums(chunk);
-  const std::lock_guard lock(file_mutex_);
-  file_.emplace(path);
-  file_->append(std::string(magic_and_version) + chunk);
+void Writer::open(std::unique_ptr<CaptureFiles> files) {
+  in_background([self = shared_from_this(), owned = std::move(files)]() mutable {
+    const auto closed_on_return = std::move(owned);
+    self->write_until_closed(*closed_on_return);
+  });
+  const std::lock_guard lock(mutex_);
+  open_ = true;
 }
 
 StringId Writer::intern(std::string_view text) {
   text = text.substr(0, max_chunk_bytes);
-  const std::lock_guard lock(memory_mutex_);
+  std::unique_lock lock(mutex_);
   if (const auto known = string_ids_.find(text); known != string_ids_.end()) return known->second;
+  if (string_bytes_ + text.size() > budget_.names() && text != name_over_budget) {
+    lock.unlock();
+    note_problem({reason::out_of_memory,
+                  "Some kernels are listed as \"(too many names)\": their names would pass the "
+                  "memory cap. Raise --max-memory."});
+    return intern(name_over_budget);
+  }
   const auto id = static_cast<StringId>(strings_.size());
-  append_chunk(Table::string, strings_.emplace_back(text));
-  string_ids_.emplace(strings_.back(), id);
+  enqueue({Table::string, std::string(text)});
+  string_ids_.emplace(strings_.emplace_back(text), id);
+  string_bytes_ += text.size() + entry_overhead;
   return id;
+}
+
+std::string Writer::text_of(StringId id) const {
+  const std::lock_guard lock(mutex_);
+  return strings_.at(static_cast<size_t>(id));
 }
 
 void Writer::append_rows(Table table, const char* rows, size_t count, size_t row_bytes) {
   if (count == 0) return;
   has_rows_ = true;
-  const std::lock_guard lock(memory_mutex_);
-  while (count > 0 && pending_.size() < max_pending_bytes) {
-    const size_t taken = std::min(count, max_chunk_bytes / row_bytes);
-    append_chunk(table, {rows, taken * row_bytes});
+  const std::lock_guard lock(mutex_);
+  while (count > 0 && !closed_) {
+    const size_t taken = std::min(count, max_chunk_bytes / 4 / row_bytes);
+    if (queued_bytes_ + taken * row_bytes > budget_.rows()) break;
+    enqueue({table, std::string(rows, taken * row_bytes), row_bytes});
+    queued_rows_ += taken;
     rows += taken * row_bytes;
     count -= taken;
   }
@@ -74,61 +69,118 @@ void Writer::append_rows(Table table, const char* rows, size_t count, size_t row
 }
 
 void Writer::note(const char* kind, Json details) {
-  const std::string text = details.text("note", kind).str();
-  const std::lock_guard lock(memory_mutex_);
-  append_chunk(Table::note, text);
+  add_note(note_text(kind, std::move(details)), false);
+}
+
+void Writer::note_last(const char* kind, Json details) {
+  add_note(note_text(kind, std::move(details)), true);
+}
+
+void Writer::add_note(std::string text, bool last) {
+  const std::lock_guard lock(mutex_);
+  enqueue({Table::note, std::move(text), 0, last});
 }
 
 void Writer::note_problem(const Failure& failure) {
   {
     // A fault on the timer or in a launch callback would otherwise repeat without end.
-    const std::lock_guard lock(memory_mutex_);
+    const std::lock_guard lock(mutex_);
     int& noted = problems_noted_[failure.reason()];
     if (noted == max_problems_per_reason) return;
     ++noted;
   }
-  note("problem", Json().text("reason", failure.reason()).text("message", failure.what()));
+  note_last("problem", describe(failure));
 }
 
-void Writer::append_chunk(Table table, std::string_view payload) {
-  if (!closed_) add_chunk(pending_, table, payload);
+void Writer::count_dropped(uint64_t records) {
+  if (records == 0) return;
+  const std::lock_guard lock(mutex_);
+  dropped_ += records;
 }
 
-void Writer::flush() {
-  const std::lock_guard lock(file_mutex_);
-  write_pending();
+void Writer::enqueue(Entry entry) {
+  if (closed_) return;
+  const size_t bytes = entry.payload.size() + entry_overhead;
+  queue_.push_back(std::move(entry));
+  queued_bytes_ += bytes;
+  ++entries_queued_;
+  queued_.notify_one();
 }
 
-void Writer::close(bool clean) {
-  const std::lock_guard lock(file_mutex_);
-  write_pending();
+bool Writer::await_written(Millis limit) {
+  std::unique_lock lock(mutex_);
+  return !open_ || written_.wait_for(lock, limit, [&, wanted = entries_queued_] {
+    return entries_written_ >= wanted;
+  });
+}
+
+std::optional<Failure> Writer::close(bool clean, Millis limit) {
   {
-    const std::lock_guard memory_lock(memory_mutex_);
-    if (clean) append_chunk(Table::end, {});
+    const std::lock_guard lock(mutex_);
+    // Also without an end chunk this entry comes last, and brings the final count of drops.
+    enqueue({clean ? Table::end : Table::note, {}, 0, true});
     closed_ = true;
   }
-  write_pending();
-  file_.reset();
+  if (await_written(limit)) return failure();
+  const std::lock_guard lock(mutex_);
+  return Failure(reason::stop_timeout, "Storage was too slow to take the last " +
+                                           std::to_string(queued_rows_ + dropped_) +
+                                           " records in time. Write to a faster or local disk.");
 }
 
-void Writer::write_pending() {
-  if (!file_) return;
-  if (const uint64_t records = dropped_.exchange(0)) {
-    note("dropped", Json().number("records", records));
+void Writer::write_until_closed(CaptureFiles& files) {
+  std::unique_lock lock(mutex_);
+  while (!closed_ || !queue_.empty()) {
+    queued_.wait(lock, [&] { return !queue_.empty(); });
+    const Entry entry = std::move(queue_.front());
+    queue_.pop_front();
+    const bool more_follow = !queue_.empty();
+    // After one failed write the file ends in a torn chunk, and a reader stops there.
+    if (!broken_) {
+      lock.unlock();
+      const auto error = attempt([&] { write(files, entry, more_follow); });
+      lock.lock();
+      broken_ = error.has_value();
+      if (error) failure_ = error;
+    }
+    queued_bytes_ -= entry.payload.size() + entry_overhead;
+    if (entry.row_bytes > 0) queued_rows_ -= entry.payload.size() / entry.row_bytes;
+    ++entries_written_;
+    written_.notify_all();
   }
-  writing_.clear();
-  {
-    const std::lock_guard lock(memory_mutex_);
-    writing_.swap(pending_);
+}
+
+void Writer::write(CaptureFiles& files, const Entry& entry, bool more_follow) {
+  const bool was_full = files.full();
+  size_t cut = 0;
+  if (entry.row_bytes > 0) {
+    cut = entry.payload.size() / entry.row_bytes -
+          files.add_rows(entry.table, entry.payload, entry.row_bytes);
+  } else if (entry.table == Table::string) {
+    files.add_string(entry.payload);
+  } else if (!entry.payload.empty()) {
+    files.add_note(entry.payload, entry.last);
   }
-  // After one failed write the file ends in a torn chunk, and a reader stops there.
-  if (writing_.empty() || failure_) return;
-  fill_checksums(writing_);
-  failure_ = attempt([&] { file_->append(writing_); });
+
+  std::unique_lock lock(mutex_);
+  dropped_ += cut;
+  // A full file has room for few notes, so there the count waits for the end.
+  const uint64_t dropped = !files.full() || entry.last ? std::exchange(dropped_, 0) : 0;
+  lock.unlock();
+  if (dropped > 0) files.add_note(note_text("dropped", Json().number("records", dropped)), true);
+  if (files.full() && !was_full) {
+    files.add_note(note_text("problem", describe(size_limit_reached())), true);
+    lock.lock();
+    failure_ = size_limit_reached();
+    lock.unlock();
+  }
+  if (entry.table == Table::end) files.add_end();
+  // Only a run of strings is gathered into one write, since nobody waits for those.
+  if (!more_follow || entry.table != Table::string) files.flush();
 }
 
 std::optional<Failure> Writer::failure() const {
-  const std::lock_guard lock(file_mutex_);
+  const std::lock_guard lock(mutex_);
   return failure_;
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 #include <deque>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -9,57 +11,74 @@
 #include <unordered_map>
 #include <vector>
 
+#include "background.h"
 #include "failure.h"
 #include "json.h"
-#include "store/append_file.h"
+#include "store/capture_files.h"
 #include "store/rows.h"
 
 namespace gpufl {
 
-// Writes one process's capture file (docs/format.md). Appending only copies into memory, so a slow
-// disk never holds up a CUPTI callback; flush() does the I/O. Thread-safe.
-class Writer {
+// Queues one process's records for the disk. Callers only copy into bounded memory; a thread of its
+// own does the I/O, so that no storage, however slow, holds anything else up. Thread-safe.
+class Writer : public std::enable_shared_from_this<Writer> {
  public:
-  void open(const std::string& path, const Json& header);
+  explicit Writer(const MemoryBudget& budget) : budget_(budget) {}
+
+  void open(std::unique_ptr<CaptureFiles> files);
   // Writes the string out on its first use.
   StringId intern(std::string_view text);
+  std::string text_of(StringId id) const;
   template <class Row>
   void append(const std::vector<Row>& rows) {
     append_rows(Row::table, reinterpret_cast<const char*>(rows.data()), rows.size(), sizeof(Row));
   }
   void note(const char* kind, Json details);
+  // A note on how the capture ended, which is kept even in a full file.
+  void note_last(const char* kind, Json details);
   // Records something that makes the capture incomplete.
   void note_problem(const Failure& failure);
   // Records something that the reader should know, and that leaves the capture complete.
-  void note_caution(const char* message) { note("caution", Json().text("message", message)); }
-  void count_dropped(uint64_t records) { dropped_ += records; }
+  void note_caution(const std::string& text) { note("caution", Json().text("message", text)); }
+  void count_dropped(uint64_t records);
 
-  void flush();
-  // Only a clean close writes the end chunk. Later appends are ignored.
-  void close(bool clean);
+  // True once everything queued before the call has left for the disk.
+  bool await_written(Millis limit);
+  // Only a clean close writes the end chunk. Later appends are ignored. Returns why the file lacks
+  // what was queued, as when storage has not taken it within the limit.
+  std::optional<Failure> close(bool clean, Millis limit);
 
   bool has_rows() const { return has_rows_; }
-  // The write error that ended the recording, if any.
+  // Why no more rows can be stored: a write error, or the size limit.
   std::optional<Failure> failure() const;
 
  private:
+  struct Entry {
+    Table table;
+    std::string payload;
+    size_t row_bytes = 0;
+    bool last = false;
+  };
+
   void append_rows(Table table, const char* rows, size_t count, size_t row_bytes);
-  void append_chunk(Table table, std::string_view payload);
-  void write_pending();
+  void enqueue(Entry entry);
+  void add_note(std::string text, bool last);
+  void write_until_closed(CaptureFiles& files);
+  void write(CaptureFiles& files, const Entry& entry, bool more_follow);
 
-  std::mutex memory_mutex_;
-  std::string pending_;
-  bool closed_ = false;
-  std::deque<std::string> strings_;
-  std::unordered_map<std::string_view, StringId> string_ids_;
-  std::unordered_map<std::string, int> problems_noted_;
-
-  mutable std::mutex file_mutex_;  // taken before memory_mutex_
-  std::optional<AppendFile> file_;
-  std::string writing_;
+  const MemoryBudget budget_;
+  mutable std::mutex mutex_;
+  std::condition_variable queued_, written_;
+  std::deque<Entry> queue_;
+  uint64_t entries_queued_ = 0, entries_written_ = 0;
+  uint64_t queued_bytes_ = 0, queued_rows_ = 0, dropped_ = 0;
+  bool open_ = false, closed_ = false, broken_ = false;
   std::optional<Failure> failure_;
 
-  std::atomic<uint64_t> dropped_{0};
+  std::deque<std::string> strings_;
+  std::unordered_map<std::string_view, StringId> string_ids_;
+  uint64_t string_bytes_ = 0;
+  std::unordered_map<std::string, int> problems_noted_;
   std::atomic<bool> has_rows_{false};
 };
 

@@ -1,5 +1,6 @@
 // libcupti.so: activity records.
 #include <cstring>
+#include <deque>
 #include <list>
 #include <set>
 #include <utility>
@@ -11,11 +12,15 @@ using namespace fake;
 
 namespace {
 
+struct Times {
+  uint8_t* place;
+  uint64_t start_and_end[2];
+};
+
 struct Buffer {
   uint8_t* data = nullptr;
   size_t size = 0, used = 0;
-  std::vector<uint8_t*> times;  // each record's start, which its end follows
-  uint64_t last_end = 0;
+  std::deque<Times> unfinished;
   std::map<CUfunction, std::string> names;
 };
 
@@ -46,12 +51,11 @@ template <class Record>
 Record& add(Buffer& buffer, const Work& work) {
   auto& record = *reinterpret_cast<Record*>(buffer.data + buffer.used);
   memset(buffer.data + buffer.used, 0xA5, size_of(work.kind));
-  buffer.times.push_back(buffer.data + buffer.used + offsetof(Record, start));
+  buffer.unfinished.push_back(
+      {buffer.data + buffer.used + offsetof(Record, start), {work.start, work.end}});
   buffer.used += size_of(work.kind);
-  buffer.last_end = std::max(buffer.last_end, work.end);
   record.kind = work.kind;
-  record.start = work.start;
-  record.end = work.end;
+  record.start = record.end = 0;
   record.deviceId = work.context->device;
   record.contextId = work.context->id;
   record.streamId = work.stream;
@@ -84,31 +88,40 @@ void add_kernel(Buffer& buffer, const Work& work) {
   record.name = buffer.names.try_emplace(work.function, cached->second).first->second.c_str();
   record.gridX = work.grid[0], record.gridY = work.grid[1], record.gridZ = work.grid[2];
   record.blockX = work.block[0], record.blockY = work.block[1], record.blockZ = work.block[2];
-  record.clusterX = record.clusterY = record.clusterZ = 0;
+  record.clusterX = work.cluster[0], record.clusterY = work.cluster[1],
+  record.clusterZ = work.cluster[2];
   record.registersPerThread = 16;
   record.staticSharedMemory = record.localMemoryPerThread = 0;
   record.dynamicSharedMemory = work.shared;
 }
 
-// From another thread. Unless forced, a buffer with unfinished work in it is held back.
-void deliver(bool forced) {
+// Fills in times in launch order, so one running kernel holds back all that came after it. Forcing
+// passes over it. True if the buffer is due.
+bool complete(Buffer& buffer, bool forced) {
+  for (auto& left = buffer.unfinished; !left.empty(); left.pop_front()) {
+    const Times& times = left.front();
+    const bool finished = times.start_and_end[1] <= now();
+    if (!finished && !forced) return false;
+    if (finished) memcpy(times.place, times.start_and_end, sizeof times.start_and_end);
+  }
+  return true;
+}
+
+// From another thread. `kept` is how many of the newest buffers stay in use.
+void deliver(bool forced, size_t kept = 0) {
   const std::lock_guard one_at_a_time(activity().delivering);
   std::list<Buffer> due;
   {
     const std::lock_guard lock(activity().mutex);
     auto& buffers = activity().buffers;
-    while (!buffers.empty() && (forced || buffers.front().last_end <= now())) {
+    while (buffers.size() > kept && complete(buffers.front(), forced)) {
       due.splice(due.end(), buffers, buffers.begin());
     }
   }
+  if (due.empty()) return;
   std::thread([&] {
     in_callback = true;
     for (Buffer& buffer : due) {
-      for (uint8_t* times : buffer.times) {
-        uint64_t end;
-        memcpy(&end, times + 8, 8);
-        if (end > now()) memset(times, 0, 16);
-      }
       activity().complete(nullptr, 0, buffer.data, buffer.size, buffer.used);
       for (auto& entry : buffer.names) entry.second.assign(entry.second.size(), '#');
     }
@@ -123,18 +136,22 @@ bool fake::traces_kernels() {
 }
 
 void fake::trace(const Work& work) {
-  const std::lock_guard lock(activity().mutex);
-  const bool wanted = work.kind == CUPTI_ACTIVITY_KIND_DRIVER ? activity().calls.count(work.value)
-                                                              : activity().kinds.count(work.kind);
+  std::unique_lock lock(activity().mutex);
+  const bool wanted =
+      activity().kinds.count(work.kind) ||
+      (work.kind == CUPTI_ACTIVITY_KIND_DRIVER && activity().calls.count(work.value));
   if (!wanted || !activity().request) return;
   auto& buffers = activity().buffers;
-  if (buffers.empty() || buffers.back().used + size_of(work.kind) > buffers.back().size) {
+  const bool needs_buffer =
+      buffers.empty() || buffers.back().used + size_of(work.kind) > buffers.back().size;
+  if (needs_buffer) {
     Buffer& fresh = buffers.emplace_back();
     size_t max_records = 1;
     activity().request(&fresh.data, &fresh.size, &max_records);
     if (!fresh.data || max_records || reinterpret_cast<uintptr_t>(fresh.data) % 8) {
       misuse("a buffer request got no valid buffer");
     }
+    memset(fresh.data, 0, fresh.size);
   }
   Buffer& buffer = buffers.back();
   if (work.kind == CUPTI_ACTIVITY_KIND_MEMCPY) {
@@ -154,6 +171,8 @@ void fake::trace(const Work& work) {
   } else {
     add_kernel(buffer, work);
   }
+  lock.unlock();
+  if (needs_buffer) deliver(false, 1);  // full buffers come back unasked
 }
 
 void fake::leave_stale_name(CUmodule module) {

@@ -42,17 +42,18 @@ const Hooks hooks{
       const CUpti_ResourceData data{context};
       notify(CUPTI_CB_DOMAIN_RESOURCE, id, &data);
     },
+    patch,
     [](const Work& work) {
       trace(work);
       if (!work.function) return;
       sample(work);
       count(work);
     },
-    patch,
     [](CUmodule module) {
       forget_counts(module);
       leave_stale_name(module);
     },
+    counts,
     [](CUcontext context) { return counts(context) && !seen_api_callback; },
 };
 
@@ -69,6 +70,13 @@ const bool has_driver = [] {
 bool fake::callback_enabled(CUpti_CallbackDomain domain, CUpti_CallbackId id) {
   const std::lock_guard lock(core().mutex);
   return core().enabled.count({domain, id}) || core().enabled.count({domain, whole_domain});
+}
+
+bool fake::wait_for_whole(CUcontext context) {
+  void* invalidate = dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "fake_invalidate_captures");
+  if (reinterpret_cast<decltype(&fake_invalidate_captures)>(invalidate)()) return false;
+  wait_for(context);
+  return true;
 }
 
 bool fake::counters_initialized() { return core().counters_initialized; }

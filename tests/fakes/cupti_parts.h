@@ -18,6 +18,8 @@ constexpr uint32_t cubin_crc = 0xF468E1DC;
 
 bool callback_enabled(CUpti_CallbackDomain domain, CUpti_CallbackId id);
 bool counters_initialized();
+// As cuCtxSynchronize does, it fails during a stream capture, and invalidates that.
+bool wait_for_whole(CUcontext context);
 
 bool traces_kernels();
 void trace(const Work& work);

@@ -26,7 +26,8 @@ struct Sampler {
   CUpti_PCSamplingData* last = nullptr;
   std::deque<Pc> pcs;
   uint64_t non_user = 0, dropped = setting("FAKE_DROPPED_SAMPLES", 0);
-  bool shares_device = false;
+  bool shares_device = false, switched = false, started = false;
+  uint64_t stopped_at = 0;
 };
 
 struct Samplers {
@@ -81,7 +82,7 @@ void fake::sample(const Work& work) {
   function.sampled |= sampling;
   const bool unknown = function.unplaceable_in_epoch == epoch;
   const uint32_t microseconds = work.duration / 1000;
-  if (found == all().of.end() || !microseconds) return;
+  if (!sampling || !microseconds || (found->second.switched && !found->second.started)) return;
   if (patched || unknown || work.function->name.rfind("driver_", 0) == 0) {
     found->second.non_user += 10 * microseconds;
     return;
@@ -136,6 +137,9 @@ CUptiResult cuptiPCSamplingSetConfigurationAttribute(
       sampler.last = static_cast<CUpti_PCSamplingData*>(
           info.attributeData.samplingDataBufferData.samplingDataBuffer);
     }
+    if (info.attributeType == CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_ENABLE_START_STOP_CONTROL) {
+      sampler.switched = info.attributeData.enableStartStopControlData.enableStartStopControl;
+    }
     if (info.attributeType == CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SAMPLING_PERIOD &&
         info.attributeData.samplingPeriodData.samplingPeriod != setting("FAKE_PERIOD", 14)) {
       info.attributeStatus = CUPTI_ERROR_INVALID_OPERATION;
@@ -147,12 +151,30 @@ CUptiResult cuptiPCSamplingSetConfigurationAttribute(
 CUptiResult cuptiPCSamplingGetData(CUpti_PCSamplingGetDataParams* params) {
   ENTER_SAMPLER();
   auto& data = *static_cast<CUpti_PCSamplingData*>(params->pcSamplingData);
-  fill(sampler, data, sampler.shares_device ? 0 : now() - decode_lag_ns, false);
+  fill(sampler, data,
+       sampler.shares_device ? 0 : std::max(now() - decode_lag_ns, sampler.stopped_at), false);
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiPCSamplingStart(CUpti_PCSamplingStartParams* params) {
+  ENTER_SAMPLER();
+  if (!sampler.switched || sampler.started) return CUPTI_ERROR_INVALID_OPERATION;
+  sampler.started = true;
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiPCSamplingStop(CUpti_PCSamplingStopParams* params) {
+  if (in_callback) misuse("sampling was stopped from inside a callback");
+  wait_for(params->ctx);
+  ENTER_SAMPLER();
+  if (!sampler.started) return CUPTI_ERROR_INVALID_OPERATION;
+  sampler.started = false;
+  sampler.stopped_at = now();
   return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiPCSamplingDisable(CUpti_PCSamplingDisableParams* params) {
-  wait_for(params->ctx);
+  wait_for_whole(params->ctx);
   ENTER_SAMPLER();
   const bool broken = sampler.shares_device;
   if (sampler.last && !broken) fill(sampler, *sampler.last, ~0UL, true);

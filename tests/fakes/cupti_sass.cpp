@@ -52,14 +52,17 @@ void fake::patch(CUcontext context, CUfunction function) {
       callback_enabled(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_PROFILED);
   if (samples(context) || function->overlooked_by_sass) return;
   if (function->name.find("cudnn") != std::string::npos) return;
-  const std::lock_guard lock(sass().mutex);
-  const auto found = sass().ranges.find(context);
-  if (found == sass().ranges.end() || !found->second.lazy) return;
-  if (patches_all || found->second.patched.empty()) found->second.patched.insert(function);
+  {
+    const std::lock_guard lock(sass().mutex);
+    const auto found = sass().ranges.find(context);
+    if (found == sass().ranges.end() || !found->second.lazy) return;
+    if (!patches_all && !found->second.patched.empty()) return;
+    if (!found->second.patched.insert(function).second) return;
+  }
+  wait_for_whole(context);
 }
 
 void fake::count(const Work& work) {
-  if (!work.graph) patch(work.context, work.function);  // a replay patches nothing
   const bool zeroed = traces_kernels();
   const std::lock_guard lock(sass().mutex);
   const auto found = sass().ranges.find(work.context);
@@ -139,6 +142,7 @@ CUptiResult cuptiSassMetricsEnable(CUpti_SassMetricsEnable_Params* params) {
 }
 
 CUptiResult cuptiSassMetricsDisable(CUpti_SassMetricsDisable_Params* params) {
+  if (!wait_for_whole(params->ctx)) return CUPTI_ERROR_UNKNOWN;
   ENTER_RANGE();
   params->numOfDroppedRecords = range.totals.size() * std::size(repeats);
   sass().ranges.erase(params->ctx);
@@ -146,7 +150,7 @@ CUptiResult cuptiSassMetricsDisable(CUpti_SassMetricsDisable_Params* params) {
 }
 
 CUptiResult cuptiSassMetricsGetDataProperties(CUpti_SassMetricsGetDataProperties_Params* params) {
-  wait_for(params->ctx);
+  if (!wait_for_whole(params->ctx)) return CUPTI_ERROR_UNKNOWN;
   ENTER_RANGE();
   params->numOfPatchedInstructionRecords = range.totals.size() * std::size(repeats);
   params->numOfInstances = !range.totals.empty();

@@ -1,8 +1,9 @@
-// libcuda.so.1. Each context runs its work one piece after another, on the wall clock.
+// libcuda.so.1. Each stream runs its work one piece after another, on the wall clock.
 #include <dlfcn.h>
 
 #include <algorithm>
 #include <cstring>
+#include <deque>
 #include <set>
 #include <vector>
 
@@ -23,6 +24,7 @@ struct CUgraph_st {
 struct CUgraphExec_st {
   CUgraph graph;
   uint32_t id;
+  bool patchable;  // only if it was instantiated while SASS metrics were on
 };
 struct CUstream_st {
   uint32_t id;
@@ -40,10 +42,15 @@ struct State {
   CUctx_st primary[8];
   int retains[8] = {};
   std::set<CUgraph> captures;
+  std::map<std::pair<uint32_t, uint32_t>, std::deque<uint64_t>> ends;  // by context and stream
+  std::atomic<pid_t> initialized_in{0};
 };
 State& driver() { return state<State>(); }
 
-thread_local bool injecting = false;
+constexpr size_t queue_depth = 8192;
+constexpr uint32_t default_stream = 7;
+
+thread_local bool injecting = false, relaxed = false;
 thread_local CUcontext stack[16];
 thread_local int depth = 0;
 
@@ -55,10 +62,32 @@ bool is_made(CUstream stream) { return reinterpret_cast<uintptr_t>(stream) > 2; 
   if (injecting) misuse("the driver was called from in cuInit"); \
   if (!driver().initialized) return CUDA_ERROR_NOT_INITIALIZED
 
-#define ENTER_WITH_CONTEXT()                         \
-  ENTER();                                           \
-  if (!current()) return CUDA_ERROR_INVALID_CONTEXT; \
-  if (!current()->alive) return CUDA_ERROR_CONTEXT_IS_DESTROYED
+#define ENTER_WITH_CONTEXT()                                     \
+  ENTER();                                                       \
+  if (!current()) return CUDA_ERROR_INVALID_CONTEXT;             \
+  if (!current()->alive) return CUDA_ERROR_CONTEXT_IS_DESTROYED; \
+  if (outcome()) return outcome()
+
+// A thread that has not asked to be exempt may not make these calls during anyone's capture.
+#define ENTER_UNSAFE()  \
+  ENTER_WITH_CONTEXT(); \
+  if (!relaxed && fake_invalidate_captures()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
+
+CUresult outcome() {
+  return now() >= current()->faults_at ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
+}
+
+uint32_t id_of(CUstream stream) { return is_made(stream) ? stream->id : default_stream; }
+
+uint64_t busy_until(CUstream stream) {
+  const std::lock_guard lock(driver().mutex);
+  const auto& ends = driver().ends[{current()->id, id_of(stream)}];
+  return std::min<uint64_t>(ends.empty() ? 0 : ends.back(), current()->faults_at);
+}
+
+void prepare(CUfunction function) {
+  if (const Hooks* hooks = driver().hooks) hooks->launching(current(), function);
+}
 
 template <class Params, class Body>
 CUresult traced(CUpti_CallbackId id, Params params, Body body) {
@@ -84,20 +113,30 @@ CUresult submit(Work work, CUstream stream, uint32_t correlation) {
   if (is_made(stream) && stream->capture) {
     work.node = ++driver().ids;
     stream->capture->nodes.push_back(new CUgraphNode_st{work});
-    if (hooks) hooks->captured(work.context, work.function);
     return CUDA_SUCCESS;
   }
-  work.stream = is_made(stream) ? stream->id : 7;
+  work.stream = id_of(stream);
   work.correlation = correlation;
-  work.start = std::max<uint64_t>(now(), work.context->busy_until);
-  work.context->busy_until = work.end = work.start + work.duration + 500;
+  auto& ends = driver().ends[{work.context->id, work.stream}];
+  if (ends.size() == queue_depth) {
+    while (now() < ends.front()) usleep(100);
+    ends.pop_front();
+  }
+  work.start = std::max(now(), ends.empty() ? 0 : ends.back());
+  ends.push_back(work.end = work.start + work.duration + 500);
+  work.context->busy_until = std::max<uint64_t>(work.context->busy_until, work.end);
+  if (work.function && work.function->name.rfind("fault", 0) == 0) {
+    work.context->faults_at = work.start;
+  }
+  if (work.end > work.context->faults_at) work.end = UINT64_MAX;
   if (hooks) hooks->work(work);
   if (work.function) work.function->launched = true;
   return CUDA_SUCCESS;
 }
 
 template <class Shape>
-CUresult launch(CUfunction function, const Shape& shape, void** arguments, uint32_t correlation) {
+CUresult launch(CUfunction function, const Shape& shape, void** arguments, uint32_t correlation,
+                const unsigned* cluster = nullptr) {
   if (shape.blockDimX * shape.blockDimY * shape.blockDimZ > 1024) return CUDA_ERROR_INVALID_VALUE;
   Work work{CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL};
   work.function = function;
@@ -106,7 +145,9 @@ CUresult launch(CUfunction function, const Shape& shape, void** arguments, uint3
   const unsigned block[] = {shape.blockDimX, shape.blockDimY, shape.blockDimZ};
   memcpy(work.grid, grid, sizeof grid);
   memcpy(work.block, block, sizeof block);
+  if (cluster) memcpy(work.cluster, cluster, sizeof work.cluster);
   work.shared = shape.sharedMemBytes;
+  if (!is_made(shape.hStream) || !shape.hStream->capture) prepare(function);
   return submit(work, shape.hStream, correlation);
 }
 
@@ -120,6 +161,7 @@ CUresult transfer(CUpti_ActivityKind kind, size_t bytes, uint32_t value) {
 void create(CUcontext context, CUdevice device) {
   context->id = ++driver().ids;
   context->device = device;
+  context->faults_at = UINT64_MAX;
   context->alive = true;
   if (const Hooks* hooks = driver().hooks) {
     hooks->context(CUPTI_CBID_RESOURCE_CONTEXT_CREATED, context);
@@ -147,8 +189,18 @@ extern "C" {
 
 void fake_set_hooks(const Hooks* hooks) { driver().hooks = hooks; }
 
+bool fake_invalidate_captures() {
+  const std::lock_guard lock(driver().mutex);
+  for (CUgraph graph : driver().captures) graph->invalidated = true;
+  return !driver().captures.empty();
+}
+
 CUresult cuInit(unsigned) {
   FAULTS(CUresult);
+  pid_t first = 0;
+  if (!driver().initialized_in.compare_exchange_strong(first, getpid()) && first != getpid()) {
+    return CUDA_ERROR_NOT_INITIALIZED;  // CUDA does not survive a fork
+  }
   if (setting("FAKE_DEVICES", 1) == 0) return CUDA_ERROR_NO_DEVICE;
   std::call_once(driver().injection, [] {
     const char* path = getenv("CUDA_INJECTION64_PATH");
@@ -177,7 +229,9 @@ CUresult cuDriverGetVersion(int* version) {
   return give(version, setting("FAKE_DRIVER_VERSION", 13000));
 }
 CUresult cuGetErrorName(CUresult result, const char** name) {
-  return give(name, result == CUDA_ERROR_NO_DEVICE ? "CUDA_ERROR_NO_DEVICE" : "CUDA_ERROR");
+  return give(name, result == CUDA_ERROR_NO_DEVICE         ? "CUDA_ERROR_NO_DEVICE"
+                    : result == CUDA_ERROR_ILLEGAL_ADDRESS ? "CUDA_ERROR_ILLEGAL_ADDRESS"
+                                                           : "CUDA_ERROR");
 }
 CUresult cuDeviceGetCount(int* count) {
   ENTER();
@@ -269,13 +323,47 @@ CUresult cuCtxSetCurrent(CUcontext context) {
 }
 CUresult cuCtxSynchronize() {
   ENTER_WITH_CONTEXT();
-  {
-    const std::lock_guard lock(driver().mutex);
-    for (CUgraph graph : driver().captures) graph->invalidated = true;
-    if (!driver().captures.empty()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-  }
+  if (fake_invalidate_captures()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   wait_for(current());
+  return outcome();
+}
+CUresult cuStreamSynchronize(CUstream stream) {
+  ENTER_UNSAFE();
+  for (const uint64_t until = busy_until(stream); now() < until;) usleep(100);
+  return outcome();
+}
+CUresult cuStreamQuery(CUstream stream) {
+  ENTER_UNSAFE();
+  return now() < busy_until(stream) ? CUDA_ERROR_NOT_READY : outcome();
+}
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  ENTER();
+  relaxed = *mode == CU_STREAM_CAPTURE_MODE_RELAXED;
   return CUDA_SUCCESS;
+}
+CUresult cuMemHostRegister(void*, size_t, unsigned) {
+  ENTER_UNSAFE();
+  return CUDA_SUCCESS;
+}
+// It waits for the GPU, and holds up every launch meanwhile.
+CUresult cuMemHostUnregister(void*) {
+  ENTER_UNSAFE();
+  const std::lock_guard lock(driver().mutex);
+  wait_for(current());
+  return outcome();
+}
+CUresult cuMemGetInfo(size_t* free, size_t* total) {
+  ENTER_WITH_CONTEXT();
+  *total = size_t{80} << 30;
+  return give(free, setting("FAKE_FREE_MIB", 70'000) << 20);
+}
+CUresult cuProfilerStart() {
+  ENTER_WITH_CONTEXT();
+  return traced(CBID(cuProfilerStart), 0, [](uint32_t) { return CUDA_SUCCESS; });
+}
+CUresult cuProfilerStop() {
+  ENTER_WITH_CONTEXT();
+  return traced(CBID(cuProfilerStop), 0, [](uint32_t) { return CUDA_SUCCESS; });
 }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
@@ -321,8 +409,11 @@ LAUNCH(cuLaunchCooperativeKernel, )
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction f, void** arguments, void**) {
   ENTER_WITH_CONTEXT();
-  return traced(CBID(cuLaunchKernelEx), cuLaunchKernelEx_params{config, f, arguments},
-                [&](uint32_t id) { return launch(f, *config, arguments, id); });
+  return traced(
+      CBID(cuLaunchKernelEx), cuLaunchKernelEx_params{config, f, arguments}, [&](uint32_t id) {
+        const auto* cluster = config->numAttrs ? &config->attrs[0].value.clusterDim.x : nullptr;
+        return launch(f, *config, arguments, id, cluster);
+      });
 }
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t) {
@@ -375,12 +466,17 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* made, CUgraph graph, unsigned long long) {
   ENTER_WITH_CONTEXT();
   return traced(CBID(cuGraphInstantiateWithFlags), cuGraphInstantiateWithFlags_params{made, graph},
-                [&](uint32_t) { return give(made, new CUgraphExec_st{graph, ++driver().ids}); });
+                [&](uint32_t) {
+                  const Hooks* hooks = driver().hooks;
+                  return give(made, new CUgraphExec_st{graph, ++driver().ids,
+                                                       hooks && hooks->counts(current())});
+                });
 }
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   ENTER_WITH_CONTEXT();
   return traced(CBID(cuGraphLaunch), cuGraphLaunch_params{executable, stream}, [&](uint32_t id) {
     for (CUgraphNode node : executable->graph->nodes) {
+      if (executable->patchable) prepare(node->work.function);
       node->work.graph = executable->id;
       submit(node->work, stream, id);
     }

@@ -4,12 +4,16 @@
 //   FAKE_DELAY=name=ms[@n],...    the call first sleeps
 //   FAKE_DEVICES, FAKE_DRIVER_VERSION, FAKE_CUPTI_VERSION, FAKE_STALL_REASONS,
 //   FAKE_DROPPED_RECORDS, FAKE_DROPPED_SAMPLES, FAKE_PCS (distinct PCs per launch),
-//   FAKE_PERIOD (the one sampling period that is accepted), FAKE_OVERFLOW (of the last samples)
+//   FAKE_PERIOD (the one sampling period that is accepted), FAKE_OVERFLOW (of the last samples),
+//   FAKE_FREE_MIB (of device memory)
+//
+// A kernel whose name starts with "fault" kills its context. disk.cpp has variables of its own.
 #pragma once
 
 #include <cupti.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdio>
@@ -22,7 +26,7 @@
 struct CUctx_st {
   uint32_t id, device;
   std::atomic<bool> alive{false};
-  std::atomic<uint64_t> busy_until{0};
+  std::atomic<uint64_t> busy_until{0}, faults_at{UINT64_MAX};
 };
 
 struct CUfunc_st {
@@ -41,7 +45,7 @@ struct Work {
   uint32_t stream, correlation, graph, node;
   uint64_t start, end, duration;
   CUfunction function;
-  unsigned grid[3], block[3], shared;
+  unsigned grid[3], block[3], cluster[3], shared;
   uint64_t bytes;
   uint32_t value;  // of a fill, or the kind of a copy or a call
 };
@@ -49,17 +53,20 @@ struct Work {
 struct Hooks {
   void (*api)(CUpti_CallbackId, const CUpti_CallbackData&);
   void (*context)(CUpti_CallbackId, CUcontext);
+  void (*launching)(CUcontext, CUfunction);
   void (*work)(const Work&);
-  void (*captured)(CUcontext, CUfunction);
   void (*unloaded)(CUmodule);
+  bool (*counts)(CUcontext);
   bool (*overlooks_module)(CUcontext);
 };
 extern "C" void fake_set_hooks(const Hooks* hooks);
+// What a wait for a whole context does to the stream captures. False if there are none.
+extern "C" bool fake_invalidate_captures();
 
 inline uint64_t now() { return std::chrono::system_clock::now().time_since_epoch().count(); }
 
 inline void wait_for(CUcontext context) {
-  const uint64_t until = context->busy_until;
+  const uint64_t until = std::min<uint64_t>(context->busy_until, context->faults_at);
   while (now() < until) usleep(100);
 }
 

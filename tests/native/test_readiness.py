@@ -71,10 +71,10 @@ def test_the_deadline_runs_from_the_start_of_initialization(play):
 @pytest.mark.timeout(600)
 def test_the_handshake_fails_when_the_empty_set_rule_is_taken_out(machine, tmp_path):
     source = shutil.copytree(NATIVE, tmp_path / "native")
-    recorder = source / "recorder.cpp"
+    source_file = source / "passes" / "pass_set.cpp"
     rule = "  tally.mark_evaluated();"
-    assert recorder.read_text().count(rule) == 1
-    recorder.write_text(recorder.read_text().replace(rule, f"if (!enabled_kinds_.empty()) {rule}"))
+    assert source_file.read_text().count(rule) == 1
+    source_file.write_text(source_file.read_text().replace(rule, f"if (!enabled_kinds_.empty()) {rule}"))
     stand_ins.cmake_build(source, tmp_path / "build")
 
     def handshakes(library):

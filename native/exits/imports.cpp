@@ -1,0 +1,125 @@
+#include "exits/imports.h"
+
+#include <dlfcn.h>
+#include <elf.h>
+#include <link.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <string>
+
+#include "failure.h"
+
+namespace gpufl {
+namespace {
+
+#if defined(__x86_64__)
+constexpr uint32_t call_slot = R_X86_64_JUMP_SLOT, address_slot = R_X86_64_GLOB_DAT;
+#elif defined(__aarch64__)
+constexpr uint32_t call_slot = R_AARCH64_JUMP_SLOT, address_slot = R_AARCH64_GLOB_DAT;
+#else
+#error "gpufl runs where CUDA does: on x86-64 and AArch64"
+#endif
+
+template <class T>
+T* at_address(uintptr_t address) {
+  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+class LoadedObject {
+ public:
+  explicit LoadedObject(const dl_phdr_info& info)
+      : name_(info.dlpi_name),
+        base_(info.dlpi_addr),
+        headers_(info.dlpi_phdr, info.dlpi_phdr + info.dlpi_phnum) {}
+
+  void redirect(const std::vector<Redirect>& redirects) const {
+    if (inside(PT_LOAD, reinterpret_cast<uintptr_t>(&redirect_imports))) return;
+    // This waits for a dlopen that is still relocating the object, and keeps the object mapped.
+    void* handle = dlopen(name_.empty() ? nullptr : name_.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+    if (!handle) return;
+    link_map* map = nullptr;
+    if (dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0 && map->l_addr == base_) {
+      redirect_table(map->l_ld, DT_JMPREL, DT_PLTRELSZ, 0, redirects);
+      redirect_table(map->l_ld, DT_RELA, DT_RELASZ, value(map->l_ld, DT_RELACOUNT), redirects);
+    }
+    dlclose(handle);
+  }
+
+ private:
+  static uintptr_t value(const Elf64_Dyn* dynamic, Elf64_Sxword tag) {
+    for (; dynamic && dynamic->d_tag != DT_NULL; ++dynamic) {
+      if (dynamic->d_tag == tag) return dynamic->d_un.d_val;
+    }
+    return 0;
+  }
+
+  // The loader makes these addresses absolute only where it can write to them.
+  template <class T>
+  const T* table(const Elf64_Dyn* dynamic, Elf64_Sxword tag) const {
+    const uintptr_t address = value(dynamic, tag);
+    return address == 0 ? nullptr : at_address<T>(address < base_ ? base_ + address : address);
+  }
+
+  // The first `relative` relocations name no symbol, and a large library has millions.
+  void redirect_table(const Elf64_Dyn* dynamic, Elf64_Sxword tag, Elf64_Sxword size_tag,
+                      size_t relative, const std::vector<Redirect>& redirects) const {
+    const auto* relocations = table<Elf64_Rela>(dynamic, tag);
+    const auto* symbols = table<Elf64_Sym>(dynamic, DT_SYMTAB);
+    const auto* names = table<char>(dynamic, DT_STRTAB);
+    if (!relocations || !symbols || !names) return;
+    const size_t count = value(dynamic, size_tag) / sizeof(Elf64_Rela);
+    for (size_t at = relative; at < count; ++at) {
+      const Elf64_Rela& relocation = relocations[at];
+      const auto type = ELF64_R_TYPE(relocation.r_info);
+      const Elf64_Sym& symbol = symbols[ELF64_R_SYM(relocation.r_info)];
+      if ((type != call_slot && type != address_slot) || symbol.st_shndx != SHN_UNDEF) continue;
+      const std::string_view name = names + symbol.st_name;
+      for (const Redirect& each : redirects) {
+        if (each.symbol == name) store(base_ + relocation.r_offset, each.replacement);
+      }
+    }
+  }
+
+  void store(uintptr_t slot, void* replacement) const {
+    if (*at_address<void*>(slot) == replacement) return;
+    const auto page_bytes = static_cast<uintptr_t>(getpagesize());
+    const uintptr_t page = slot / page_bytes * page_bytes;
+    // The loader protects only the pages that end within the RELRO segment.
+    const bool locked = inside(PT_GNU_RELRO, page + page_bytes - 1);
+    if (locked && mprotect(at_address<void>(page), page_bytes, PROT_READ | PROT_WRITE) != 0) return;
+    __atomic_store_n(at_address<void*>(slot), replacement, __ATOMIC_RELAXED);
+    if (locked) mprotect(at_address<void>(page), page_bytes, PROT_READ);
+  }
+
+  bool inside(uint32_t segment_type, uintptr_t address) const {
+    for (const Elf64_Phdr& header : headers_) {
+      if (header.p_type == segment_type && address - base_ - header.p_vaddr < header.p_memsz) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  std::string name_;
+  uintptr_t base_;
+  std::vector<Elf64_Phdr> headers_;
+};
+
+}  // namespace
+
+void redirect_imports(const std::vector<Redirect>& redirects) {
+  static unsigned long long loads_seen = 0;
+  std::vector<LoadedObject> objects;
+  dl_iterate_phdr(
+      [](dl_phdr_info* info, size_t, void* list) {
+        auto& found = *static_cast<std::vector<LoadedObject>*>(list);
+        if (found.empty() && info->dlpi_adds == loads_seen) return 1;
+        loads_seen = info->dlpi_adds;
+        return int{attempt([&] { found.emplace_back(*info); }).has_value()};
+      },
+      &objects);
+  for (const LoadedObject& object : objects) object.redirect(redirects);
+}
+
+}  // namespace gpufl

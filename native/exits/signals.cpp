@@ -1,0 +1,165 @@
+#include "exits/signals.h"
+
+#include <sys/syscall.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <ctime>
+
+#include "exits/flusher.h"
+
+namespace gpufl::signals {
+namespace {
+
+constexpr std::array watched{SIGHUP, SIGINT, SIGQUIT, SIGABRT, SIGTERM};
+constexpr int64_t step_after_ms = 10;
+
+// The first signal to arrive, which is the one that the process dies by.
+std::atomic<pid_t> dying_process{0};
+std::atomic<int> fatal_signal{0};
+std::atomic<int64_t> deadline_ms{0};
+std::atomic<uint64_t> ticket{0};
+
+void on_signal(int number, siginfo_t* info, void* context);
+
+bool is_watched(int number) { return std::count(watched.begin(), watched.end(), number) > 0; }
+bool is_ours(const struct sigaction& action) { return action.sa_sigaction == on_signal; }
+
+struct sigaction our_action() {
+  struct sigaction action{};
+  action.sa_sigaction = on_signal;
+  action.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK;
+  sigfillset(&action.sa_mask);
+  return action;
+}
+
+struct sigaction current_action(int number) {
+  struct sigaction action{};
+  sigaction(number, nullptr, &action);
+  return action;
+}
+
+void die_by(int number) {
+  const struct sigaction by_default{};
+  sigaction(number, &by_default, nullptr);
+  sigset_t only{};
+  sigemptyset(&only);
+  sigaddset(&only, number);
+  pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
+  raise(number);
+}
+
+// Returns false at `until_ms` if there is still something to wait for.
+bool await_flush(int64_t until_ms) {
+  for (; !flusher::served(ticket) && flusher::now_ms() < deadline_ms; flusher::pause_briefly()) {
+    if (flusher::now_ms() >= until_ms) return false;
+    if (ticket > 0) continue;
+    if (const uint64_t taken = flusher::try_request({Ending::Cause::signal, fatal_signal})) {
+      ticket = taken;
+    }
+  }
+  return true;
+}
+
+bool ended_a_system_call(const void* context) {
+  const auto& registers = static_cast<const ucontext_t*>(context)->uc_mcontext;
+#if defined(__x86_64__)
+  return registers.gregs[REG_RAX] == -EINTR;
+#else
+  return static_cast<int64_t>(registers.regs[0]) == -EINTR;
+#endif
+}
+
+// By system call, since timer_create is not async-signal-safe. The process dies with its timers.
+bool signal_again_soon(int number) {
+  sigevent event{};
+  event.sigev_notify = SIGEV_SIGNAL;
+  event.sigev_signo = number;
+  const itimerspec soon{{}, {0, 200'000}};
+  int timer = 0;
+  return syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &timer) == 0 &&
+         syscall(SYS_timer_settime, timer, 0, &soon, nullptr) == 0;
+}
+
+void on_signal(int number, siginfo_t* info, void* context) {
+  // Called by a handler that the host put in our place: whether to die is its decision.
+  if (!is_ours(current_action(number))) return;
+  if (!flusher::running()) return die_by(number);
+
+  const int saved_errno = errno;
+  if (int none = 0; dying_process != getpid()) {
+    deadline_ms = flusher::now_ms() + flusher::limit_ms;
+    fatal_signal.compare_exchange_strong(none, number);
+    dying_process = getpid();
+  }
+  // The interrupted thread may hold a lock that the flush needs. If the flush is slow, the thread
+  // goes on for an instant, which is as if the signal had come that much later. That would not be
+  // so for a signal that the process sent itself, or one that ended a sleep.
+  const bool from_itself = info->si_code != SI_TIMER && info->si_pid == getpid();
+  const bool may_step = !from_itself && !ended_a_system_call(context);
+  if (may_step && !await_flush(flusher::now_ms() + step_after_ms) && signal_again_soon(number)) {
+    errno = saved_errno;
+    return;
+  }
+  die_if_signalled();
+}
+
+// In the place of a request for the default.
+bool stands_in(int number, sighandler_t handler) {
+  return handler == SIG_DFL && is_watched(number) && flusher::running() && getpid() != 1;
+}
+
+int host_sigaction(int number, const struct sigaction* action, struct sigaction* previous) {
+  const struct sigaction ours = our_action();
+  const int result =
+      sigaction(number, action && stands_in(number, action->sa_handler) ? &ours : action, previous);
+  if (result == 0 && previous && is_ours(*previous)) *previous = {};
+  return result;
+}
+
+sighandler_t host_signal(int number, sighandler_t handler) {
+  struct sigaction previous{};
+  if (stands_in(number, handler)) {
+    const struct sigaction by_default{};
+    return host_sigaction(number, &by_default, &previous) == 0 ? previous.sa_handler : SIG_ERR;
+  }
+  previous.sa_handler = signal(number, handler);
+  return is_ours(previous) ? SIG_DFL : previous.sa_handler;
+}
+
+}  // namespace
+
+// The first process of a container ignores what it has no handler for, so it gets none.
+void watch() {
+  // Inherited from a parent that forked while it was dying.
+  if (dying_process != getpid()) ticket = fatal_signal = 0;
+  const struct sigaction ours = our_action();
+  for (const int number : watched) {
+    if (stands_in(number, current_action(number).sa_handler)) sigaction(number, &ours, nullptr);
+  }
+}
+
+void unwatch() {
+  const struct sigaction by_default{};
+  for (const int number : watched) {
+    if (is_ours(current_action(number))) sigaction(number, &by_default, nullptr);
+  }
+}
+
+std::vector<Redirect> redirects() {
+  return {{"sigaction", reinterpret_cast<void*>(host_sigaction)},
+          {"signal", reinterpret_cast<void*>(host_signal)}};
+}
+
+void die_if_signalled() {
+  if (dying_process != getpid()) return;
+  await_flush(INT64_MAX);
+  die_by(fatal_signal);
+}
+
+}  // namespace gpufl::signals

@@ -1,0 +1,166 @@
+#include "passes/pass_set.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "cupti/locate.h"
+#include "readiness.h"
+#include "store/header.h"
+
+namespace gpufl {
+namespace {
+
+using Kind = DriverCall::Kind;
+
+constexpr Millis window_write_limit{2'000};
+
+}  // namespace
+
+template <class Action>
+void PassSet::for_each_pass(Action action) {
+  for (const auto& pass : passes_) {
+    if (const auto failure = attempt([&] { action(*pass); })) writer_.note_problem(*failure);
+  }
+}
+
+void PassSet::load_cupti() { cupti_ = &Cupti::load(options_.cupti); }
+
+void PassSet::make_passes(bool late, std::shared_ptr<CallbackListener> listener) {
+  writer_.note("libraries",
+               Json()
+                   .object("driver", Json().text("version", Driver::load().version_text()))
+                   .object("cupti", cupti_->describe())
+                   .flag("attached_before", cupti_->attach(options_.reset_cupti)));
+  auto callbacks = Callbacks::none;
+  for (const auto& name : options_.passes) {
+    const auto make = name == "kernel"       ? make_kernel_pass
+                      : name == "pcsampling" ? make_pc_sampling_pass
+                                             : make_sass_pass;
+    passes_.push_back(make({*cupti_, writer_, options_, stream_captures_}));
+    callbacks = std::max(callbacks, passes_.back()->required_callbacks());
+  }
+  arms_contexts_ = callbacks != Callbacks::none;
+  late_ = late;
+  // A context that is older than the capture shows itself only by launching.
+  if (arms_contexts_ && late) callbacks = std::max(callbacks, Callbacks::launches);
+  if (arms_contexts_ || options_.windows.profiler_api) {
+    subscription_.emplace(*cupti_, callbacks, options_.windows.profiler_api, std::move(listener));
+  }
+}
+
+// Also for a capture that starts paused, so that a refusal fails readiness.
+void PassSet::enable_required_kinds() {
+  const std::lock_guard lock(tracing_mutex_);
+  ActivityTally tally;
+  for (const auto& pass : passes_) {
+    for (const CUpti_ActivityKind kind : pass->required_kinds()) {
+      const auto failure = attempt([&] { GPUFL_CUPTI_CALL(*cupti_, cuptiActivityEnable, kind); });
+      if (!failure) {
+        kinds_.push_back(kind);
+        continue;
+      }
+      const bool diagnosed = std::string_view(failure->reason()) != reason::cupti_error;
+      tally.record_failure(
+          {diagnosed ? failure->reason() : reason::activity_not_enabled,
+           "Activity kind " + std::to_string(kind) + " could not be enabled: " + failure->what()});
+    }
+  }
+  tally.mark_evaluated();
+  if (const auto failure = tally.failure()) throw Failure(*failure);
+}
+
+void PassSet::arm(CUcontext context) {
+  // A new primary context is not current yet, and configuring SASS metrics needs one that is.
+  const ContextScope scope(context);
+  const Context identified = cupti_->identify(context);
+  for (const auto& pass : passes_) pass->arm(identified);
+}
+
+void PassSet::disarm(CUcontext context) {
+  for_each_pass([&](Pass& pass) { pass.disarm(context); });
+}
+
+void PassSet::on_driver_call(const DriverCall& call, bool counted) {
+  if (launches(call.kind)) follow_stream_captures(call);
+  // A call that was entered is always seen out.
+  if (counted || call.returned) for_each_pass([&](Pass& pass) { pass.on_driver_call(call); });
+  if (!launches(call.kind)) follow_stream_captures(call);
+}
+
+void PassSet::follow_stream_captures(const DriverCall& call) {
+  if (call.kind == Kind::begin_capture) {
+    if (!call.returned) stream_captures_.begin();
+    if (call.returned && !call.succeeded) stream_captures_.end();
+  } else if (call.kind == Kind::end_capture) {
+    if (call.returned) stream_captures_.end();
+  } else if (late_ && launches(call.kind) && !call.returned) {
+    auto status = CU_STREAM_CAPTURE_STATUS_NONE;
+    Driver::load().cuStreamIsCapturing(call.stream, &status);
+    if (status != CU_STREAM_CAPTURE_STATUS_NONE) stream_captures_.notice();
+  }
+}
+
+void PassSet::apply_window() {
+  const std::lock_guard lock(window_mutex_);
+  const bool open = window_wanted_ && !stopped_;
+  const auto was_open = std::exchange(window_open_, open);
+  if (was_open == open) return;
+  const auto note_window = [&] {
+    if (!options_.windows.any()) return;
+    writer_.note("window",
+                 Json().flag("open", open).number("realtime_ns", ClockAnchor().realtime_ns));
+  };
+  // Tracing is the inner window, so that every timed kernel was also sampled.
+  if (open) {
+    for_each_pass([](Pass& pass) { pass.set_window(true); });
+    set_tracing(true);
+    return note_window();
+  }
+  set_tracing(false);
+  if (was_open) note_window();
+  for_each_pass([](Pass& pass) { pass.set_window(false); });
+  if (!was_open) return;
+  drain();
+  writer_.await_written(window_write_limit);
+}
+
+void PassSet::stop_tracing() {
+  stopped_ = true;
+  set_tracing(false);
+}
+
+void PassSet::set_tracing(bool on) {
+  const std::lock_guard lock(tracing_mutex_);
+  if (on == tracing_ || (on && stopped_)) return;
+  tracing_ = on;
+  for (const CUpti_ActivityKind kind : kinds_) {
+    const auto failure = attempt([&] {
+      if (on) GPUFL_CUPTI_CALL(*cupti_, cuptiActivityEnable, kind);
+      if (!on) cupti_->cuptiActivityDisable(kind);
+    });
+    if (failure) writer_.note_problem(*failure);
+  }
+}
+
+void PassSet::drain() {
+  for_each_pass([](Pass& pass) { pass.drain(); });
+}
+
+void PassSet::salvage() {
+  for_each_pass([](Pass& pass) { pass.salvage(); });
+}
+
+bool PassSet::await_work(Millis limit) {
+  return !arms_contexts_ && passes_.front()->await_work(limit);
+}
+
+void PassSet::finish() {
+  for_each_pass([](Pass& pass) { pass.finish(); });
+  if (const auto copies = mapped_cuptis(); copies.size() > 1) {
+    writer_.note_caution("Two copies of CUPTI were loaded, " + copies[0] + " and " + copies[1] +
+                         ", and a profiler that uses the second will fail. Point GPUFL_CUPTI_PATH "
+                         "at the one that the program loads.");
+  }
+}
+
+}  // namespace gpufl

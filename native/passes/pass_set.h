@@ -1,0 +1,69 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "passes/pass.h"
+
+namespace gpufl {
+
+// A capture's passes as one, with the activity kinds and the subscription that they need. Once
+// started, a pass's failure becomes a problem in the file, and only arm() throws.
+class PassSet {
+ public:
+  PassSet(const Options& options, Writer& writer) : options_(options), writer_(writer) {}
+
+  // The three steps of starting.
+  void load_cupti();
+  // `late` says that contexts and stream captures may be older than the capture.
+  void make_passes(bool late, std::shared_ptr<CallbackListener> listener);
+  void enable_required_kinds();
+
+  bool arms_contexts() const { return arms_contexts_; }
+  void arm(CUcontext context);
+  void disarm(CUcontext context);
+  // With `counted` false the passes see no new call, but stream captures are still followed.
+  void on_driver_call(const DriverCall& call, bool counted);
+  StreamCaptures& stream_captures() { return stream_captures_; }
+
+  void want_window(bool open) { window_wanted_ = open; }
+  // Makes the last wish true. Closing waits for the GPU, and for the window's data to be written.
+  void apply_window();
+  // For good, and without waiting.
+  void stop_tracing();
+
+  void drain();
+  void salvage();
+  // Whether the GPU is known to be idle or moving, without asking the driver.
+  bool await_work(Millis limit);
+  void finish();
+  void unsubscribe() { subscription_.reset(); }
+
+ private:
+  template <class Action>
+  void for_each_pass(Action action);
+  void set_tracing(bool on);
+  void follow_stream_captures(const DriverCall& call);
+
+  const Options& options_;
+  Writer& writer_;
+  const Cupti* cupti_ = nullptr;
+  StreamCaptures stream_captures_;
+  std::vector<std::unique_ptr<Pass>> passes_;
+  std::optional<Subscription> subscription_;
+  bool arms_contexts_ = false, late_ = false;
+
+  std::mutex window_mutex_;  // taken before tracing_mutex_
+  std::atomic<bool> window_wanted_{true};
+  std::optional<bool> window_open_;
+
+  std::mutex tracing_mutex_;
+  std::vector<CUpti_ActivityKind> kinds_;
+  bool tracing_ = true;
+  std::atomic<bool> stopped_{false};
+};
+
+}  // namespace gpufl

@@ -1,0 +1,122 @@
+#include "store/capture_files.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "store/chunk.h"
+
+namespace gpufl {
+namespace {
+
+constexpr uint64_t kept_for_last_notes = 4096;
+// Deleting the oldest part then costs an eighth of what is kept.
+constexpr uint64_t parts_in_limit = 8;
+
+}  // namespace
+
+CaptureFiles::CaptureFiles(const std::string& path, const Json& header, int64_t started_ns,
+                           SizeLimit limit)
+    : file_(path), started_ns_(started_ns), limit_(limit), unwritten_(file_preamble) {
+  file_bytes_ = unwritten_.size();
+  add(Table::header, header.str());
+  flush();
+}
+
+// For one more chunk's payload. The file itself is never deleted, so the parts keep half.
+uint64_t CaptureFiles::room() const {
+  const uint64_t most = limit_.keep_last ? limit_.bytes / 2 : limit_.bytes;
+  return most - std::min(most, file_bytes_ + sizeof(ChunkHead));
+}
+
+void CaptureFiles::add(Table table, std::string_view payload) {
+  make_room(sizeof(ChunkHead) + payload.size());
+  add_chunk(unwritten_, table, payload);
+  file_bytes_ += sizeof(ChunkHead) + payload.size();
+}
+
+void CaptureFiles::add_string(std::string_view text) {
+  full_ = full_ || text.size() + kept_for_last_notes > room();
+  if (!full_) add(Table::string, text);
+}
+
+void CaptureFiles::add_note(std::string_view text, bool last) {
+  // A quarter is still left for the end chunk, however many notes come last.
+  const uint64_t kept = last ? kept_for_last_notes / 4 : kept_for_last_notes;
+  const bool fits = text.size() + kept <= room();
+  full_ = full_ || !fits;
+  if (fits) add(Table::note, text);
+}
+
+size_t CaptureFiles::add_rows(Table table, std::string_view rows, size_t row_bytes) {
+  if (full_) return 0;
+  const size_t count = rows.size() / row_bytes;
+  if (limit_.keep_last) {
+    add_to_parts(table, rows, row_bytes);
+    return count;
+  }
+  const size_t fitting =
+      std::min<uint64_t>(count, (room() - std::min(room(), kept_for_last_notes)) / row_bytes);
+  if (fitting > 0) add(table, rows.substr(0, fitting * row_bytes));
+  flush();
+  full_ = fitting < count;
+  return fitting;
+}
+
+void CaptureFiles::add_end() {
+  if (limit_.keep_last) {
+    add(Table::note,
+        note_text("parts", Json().number("count", parts_made_).number("records", part_rows_)));
+  }
+  add(Table::end, {});
+}
+
+void CaptureFiles::flush() {
+  if (!unwritten_.empty()) file_.append(unwritten_);
+  unwritten_.clear();
+}
+
+void CaptureFiles::add_to_parts(Table table, std::string_view rows, size_t row_bytes) {
+  flush();  // a string precedes its first use
+  const uint64_t part_limit = limit_.bytes / parts_in_limit;
+  while (!rows.empty()) {
+    if (!part_ || part_sizes_.back() + sizeof(ChunkHead) + row_bytes > part_limit) start_part();
+    const uint64_t fitting = (part_limit - part_sizes_.back() - sizeof(ChunkHead)) / row_bytes;
+    const std::string_view taken = rows.substr(0, fitting * row_bytes);
+    std::string chunk;
+    add_chunk(chunk, table, taken);
+    make_room(chunk.size());
+    if (part_) part_->append(chunk);
+    part_sizes_.back() += chunk.size();
+    part_rows_ += taken.size() / row_bytes;
+    rows.remove_prefix(taken.size());
+  }
+}
+
+void CaptureFiles::start_part() {
+  std::string head(file_preamble);
+  add_chunk(head, Table::note,
+            note_text("part", Json()
+                                  .text("file", std::to_string(started_ns_))
+                                  .number("index", parts_made_)
+                                  .number("records_before", part_rows_)));
+  make_room(head.size());
+  part_.emplace(part_path(parts_made_)).append(head);
+  ++parts_made_;
+  part_sizes_.push_back(head.size());
+}
+
+void CaptureFiles::make_room(uint64_t bytes) {
+  while (part_sizes_.size() > 1 && std::accumulate(part_sizes_.begin(), part_sizes_.end(),
+                                                   file_bytes_ + bytes) > limit_.bytes) {
+    unlink(part_path(parts_made_ - part_sizes_.size()).c_str());
+    part_sizes_.pop_front();
+  }
+}
+
+std::string CaptureFiles::part_path(uint64_t index) const {
+  return file_.path() + "." + std::to_string(index);
+}
+
+}  // namespace gpufl
