@@ -17,12 +17,24 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
+# Repeating names is refused only where they are absurdly long, and it would take this much.
+_LONG_NAME_BYTES = 4 << 10
+_REPEATED_BYTES = 256 << 20
+
+
 def _for_users(table: pa.Table) -> pa.Table:
     """With plain text columns: Arrow can neither sort nor search dictionary-encoded ones."""
     import pyarrow as pa
+    import pyarrow.compute as pc
 
     for index, column in enumerate(table.schema):
-        if pa.types.is_dictionary(column.type):
+        if not pa.types.is_dictionary(column.type):
+            continue
+        repeated_bytes = sum(
+            pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0
+            for chunk in table[index].chunks
+        )
+        if repeated_bytes <= max(_REPEATED_BYTES, _LONG_NAME_BYTES * table.num_rows):
             # The dictionary is widened first, since the text may pass 2 GiB once it is repeated.
             wide = table[index].cast(pa.dictionary(pa.int32(), pa.large_string()))
             table = table.set_column(index, column.name, wide.cast(pa.large_string()))
@@ -32,11 +44,17 @@ def _for_users(table: pa.Table) -> pa.Table:
 class Capture:
     """A stored capture. Its tables are `pyarrow.Table`s; docs/python.md lists their columns."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        from gpufl.store.directory import read_directory
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *more: str | os.PathLike[str],
+        launch: str | None = None,
+    ) -> None:
+        """`launch` picks one rank's part of a shared directory, by the id in its manifest."""
+        from gpufl.store.directory import read_directories
 
         self.path = Path(path)
-        self._stored = read_directory(self.path)
+        self._stored = read_directories([self.path, *map(Path, more)], launch)
 
     def __repr__(self) -> str:
         return f"gpufl.Capture({str(self.path)!r})"
@@ -98,14 +116,15 @@ class Recording:
     @property
     def path(self) -> Path:
         """The capture's directory."""
-        return self._capture.path
+        return self._capture.output.path
 
     @cached_property
     def result(self) -> Capture:
-        """The capture, once the block has ended."""
+        """The capture, once the block has ended. In a shared directory, this rank's part."""
         if not self._capture.ended:
             raise UsageError("The capture has not ended. Read .result after the `with` block.")
-        return Capture(self.path)
+        output = self._capture.output
+        return Capture(self.path, launch=output.launch if output.member else None)
 
 
 def capture(
@@ -119,6 +138,12 @@ def capture(
     launch_skip: int | None = None,
     launch_count: int | None = None,
     reset_cupti: bool = False,
+    skip_kernel: str | None = None,
+    hang_after: float | None = None,
+    max_size: int | str | None = None,
+    keep_last: bool = False,
+    max_memory: int | str | None = None,
+    job: str | None = None,
 ) -> Recording:
     """Captures the GPU work of a `with` block; see docs/python.md.
 
@@ -134,10 +159,15 @@ def capture(
         launch_skip=launch_skip,
         launch_count=launch_count,
         reset_cupti=reset_cupti,
+        skip_kernel=skip_kernel,
+        hang_after=hang_after,
+        max_size=max_size,
+        keep_last=keep_last,
+        max_memory=max_memory,
     )
-    return Recording(InProcessCapture(settings, None if output is None else Path(output)))
+    return Recording(InProcessCapture(settings, None if output is None else Path(output), job))
 
 
-def open(path: str | os.PathLike[str]) -> Capture:
-    """Opens a capture directory. It needs no GPU. Raises `CaptureFormatError`."""
-    return Capture(path)
+def open(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> Capture:
+    """Opens a capture, or several as one. It needs no GPU. Raises `CaptureFormatError`."""
+    return Capture(path, *more)

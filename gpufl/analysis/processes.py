@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpufl.analysis.verdict import Verdict, counted, some_names
+from gpufl.analysis import endings
+from gpufl.analysis.verdict import Verdict, counted
+from gpufl.record.job import rank_and_size
 from gpufl.store.capture_file import CaptureFile
 from gpufl.store.directory import Run, StoredCapture
 
-_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 _TABLES_OF_PASS = {
     "kernel": ("kernels", "memcpys", "memsets"),
     "pcsampling": ("pc_samples", "pc_totals"),
@@ -23,76 +24,95 @@ def measured_passes(stored: StoredCapture) -> set[str]:
         for file in stored.files
         for name, tables in _TABLES_OF_PASS.items()
         if name in file.header["passes"]
-        and (_last(file, "readiness").get("state") == "ready" or any(map(file.has_rows, tables)))
+        and (file.last_note("readiness").get("state") == "ready" or any(map(file.has_rows, tables)))
     }
 
 
 def describe_processes(stored: StoredCapture, verdict: Verdict) -> list[dict[str, Any]]:
     """One entry per file, in order; then one for each process that failed before it had a file."""
     verdict.gaps.extend(stored.unreadable)
-    failures = {
-        (index, event["pid"]): event
-        for index, run in enumerate(stored.runs)
-        for event in run.events
-        if event["event"] == "failed"
-    }
-    processes = [
-        _describe(file, failures.pop((file.header["run"], file.header["pid"]), {}), verdict)
-        for file in stored.files
-    ]
-    for (index, pid), failure in failures.items():
-        header = {"pid": pid, "run": index, "passes": stored.runs[index].passes, "environment": {}}
-        processes.append(_describe(CaptureFile("", header, {}), failure, verdict))
-    for index, run in enumerate(stored.runs):
-        _check_run(stored, index, run, verdict)
-    if not stored.runs and any(process["mode"] != "api" for process in processes):
-        verdict.gaps.append("The manifest is missing, so whole runs or processes may be too.")
-    return processes
+    run_of = {file: run for run in stored.runs for file in run.files}
+    files = list(stored.files)
+    for run in stored.runs:
+        failed = {event["pid"] for event in run.events if event["event"] == "failed"}
+        for pid in sorted(failed - {file.header["pid"] for file in run.files}):
+            header = {"pid": pid, "run": run.index, "passes": run.passes, "environment": {}}
+            files.append(CaptureFile("", header, {}))
+            run_of[files[-1]] = run
+    several_hosts = len({file.header.get("host") for file in stored.files}) > 1
+    return [_describe(file, run_of.get(file), several_hosts, verdict) for file in files]
 
 
-def _last(file: CaptureFile, kind: str) -> dict[str, Any]:
-    return ([{}, *file.notes(kind)])[-1]
+def _seen_to_fail(file: CaptureFile, run: Run | None) -> dict[str, Any]:
+    events = reversed(run.events) if run else ()
+    failures = (event for event in events if event["event"] == "failed")
+    return next((event for event in failures if event["pid"] == file.header["pid"]), {})
 
 
-def _rank(file: CaptureFile) -> int | None:
-    values = (str(file.header["environment"].get(name, "")) for name in _RANK_VARIABLES)
-    return next((int(value) for value in values if value.isdecimal() and len(value) < 10), None)
+def _windows(file: CaptureFile) -> list[dict[str, int | None]] | None:
+    if "windows" not in file.header.get("options", {}):
+        return None
+    windows: list[dict[str, int | None]] = []
+    for note in file.notes("window"):
+        if note["open"]:
+            windows.append({"start_ns": note["realtime_ns"], "end_ns": None})
+        elif windows:
+            windows[-1]["end_ns"] = note["realtime_ns"]
+    return windows
 
 
-def _describe(file: CaptureFile, seen_to_fail: dict[str, Any], verdict: Verdict) -> dict[str, Any]:
-    own = _last(file, "readiness")
-    ready = own.get("state") == "ready" and not seen_to_fail
-    failure = seen_to_fail or own
-    if not ready and "reason" not in failure:
-        failure = {"reason": "interrupted", "message": "Its file ends during initialization."}
-    dropped = sum(note["records"] for note in file.notes("dropped"))
-
-    who = f"Process {file.header['pid']}"
-    if not ready:
-        verdict.gaps.append(f"{who} was not ready ({failure['reason']}): {failure['message']}")
-    elif not file.closed:
-        verdict.gaps.append(
-            f"{who} did not close its capture, so its last records may be missing. It crashed, "
-            "was killed, is still running, or left by exec or _exit, as forked multiprocessing "
-            'workers do (use "spawn").'
-        )
-    if file.unreadable_bytes:
+def _check_losses(file: CaptureFile, who: str, growing: bool, verdict: Verdict) -> int:
+    """Returns how many records were made and are not there."""
+    if file.unreadable_bytes and not growing:
         verdict.gaps.append(
             f"{file.name} is torn or damaged: its last "
             f"{counted(file.unreadable_bytes, 'byte')} could not be read."
         )
-    if dropped:
+    dropped = sum(note["records"] for note in file.notes("dropped"))
+    if dropped and not any(note["reason"] == "size_limit" for note in file.notes("problem")):
         verdict.gaps.append(
             f"{who} dropped {counted(dropped, 'record')} for lack of buffer space. "
-            "Write to faster storage, or capture less."
+            "Write to faster storage, raise --max-memory, or capture less."
+        )
+    if file.discarded:
+        verdict.gaps.append(
+            f"{who} gave up its oldest {counted(file.discarded, 'record')} to stay within "
+            "--max-size, so the totals cover only the newest part."
+        )
+    return int(dropped + file.discarded)
+
+
+def _describe(
+    file: CaptureFile, run: Run | None, several_hosts: bool, verdict: Verdict
+) -> dict[str, Any]:
+    seen_to_fail = _seen_to_fail(file, run)
+    own = file.last_note("readiness")
+    ready = own.get("state") == "ready" and not seen_to_fail
+    failure = seen_to_fail or own
+    if not ready and "reason" not in failure:
+        failure = {"reason": "interrupted", "message": "Its file ends during initialization."}
+    rank, ending = rank_and_size(file.header["environment"])[0], endings.ended_by(file, run)
+
+    who = f"Process {file.header['pid']}"
+    who += f" on {file.header.get('host')}" if several_hosts else ""
+    who += "" if rank is None else f" (rank {rank})"
+    if ready:
+        endings.check_ending(file, who, ending, verdict)
+    else:
+        verdict.gaps.append(f"{who} was not ready ({failure['reason']}): {failure['message']}")
+    dropped = _check_losses(file, who, ending["cause"] == "running", verdict)
+    if hang := file.last_note("hang"):
+        verdict.gaps.append(
+            f"{who} had GPU work that stood still for {hang['after_ms'] / 1000:.1f} s. If that "
+            "kernel is meant to run so long, raise --hang-after to get its times."
         )
     verdict.gaps.extend(f"{who}: {note['message']}" for note in file.notes("problem"))
     verdict.cautions.extend(f"{who}: {note['message']}" for note in file.notes("caution"))
 
-    libraries = _last(file, "libraries")
+    libraries = file.last_note("libraries")
     return {
         "pid": file.header["pid"],
-        "rank": _rank(file),
+        "rank": rank,
         "host": file.header.get("host"),
         "program": file.header.get("program"),
         "run": file.header["run"],
@@ -100,7 +120,10 @@ def _describe(file: CaptureFile, seen_to_fail: dict[str, Any], verdict: Verdict)
         "passes": list(file.header["passes"]),
         "options": dict(file.header.get("options", {})),
         "end": "clean" if file.closed else "unfinished",
+        "ended_by": ending,
+        "device_fault": endings.device_fault(file),
         "dropped": dropped,
+        "windows": _windows(file),
         "readiness": {
             "state": "ready" if ready else "failed",
             "reason": None if ready else failure["reason"],
@@ -117,38 +140,3 @@ def _describe(file: CaptureFile, seen_to_fail: dict[str, Any], verdict: Verdict)
             for note in file.notes("device")
         ],
     }
-
-
-def _check_run(stored: StoredCapture, index: int, run: Run, verdict: Verdict) -> None:
-    passes = " + ".join(run.passes)
-    names = {file.name for file in stored.files if file.header["run"] == index}
-    if not run.started:
-        verdict.gaps.append(f"The {passes} run did not take place: an earlier run ended the job.")
-    elif not names and all(event["event"] == "left_running" for event in run.events):
-        verdict.gaps.append(f"Nothing was captured in the {passes} run: no process started CUDA.")
-    elif stored.command and run.exit_status is None:
-        verdict.gaps.append(f"The {passes} run has not ended, or its launcher was killed.")
-    elif run.exit_status:
-        verdict.cautions.append(f"The {passes} run exited with status {run.exit_status}.")
-    _check_events(run, names, verdict)
-
-
-def _check_events(run: Run, names: set[str], verdict: Verdict) -> None:
-    def pids(*kinds: str) -> set[int]:
-        return {event["pid"] for event in run.events if event["event"] in kinds}
-
-    for pid in sorted(pids("cuda_started") - pids("ready", "failed")):
-        verdict.gaps.append(
-            f"Process {pid} started CUDA and never called GpuFlightInitializeInjectionAfterCuda, "
-            "so nothing of it was captured. Add the call, or run without --manual."
-        )
-    if left := pids("left_running"):
-        verdict.cautions.append(
-            f"{counted(len(left), 'process')} outlived the target and may still add to the "
-            f"capture: {some_names(map(str, sorted(left)))}."
-        )
-    for event in run.events:
-        if event["event"] == "problem":
-            verdict.gaps.append(f"Process {event['pid']}: {event.get('message')}")
-        elif event["event"] == "ready" and event.get("file") not in names:
-            verdict.gaps.append(f"The file of process {event['pid']} is missing or unreadable.")

@@ -101,7 +101,9 @@ def _check_attribution(
         )
     else:
         advice = "That is usual for the driver's own copy and fill kernels."
-    if account["non_user"] > _TOLERABLE_NON_USER * account["total"]:
+    if account["non_user"] > account["total"]:
+        verdict.gaps.append("The PC sample totals do not add up. Capture again.")
+    elif account["non_user"] > _TOLERABLE_NON_USER * account["total"]:
         (verdict.gaps if attached_before else verdict.cautions).append(
             f"{account['non_user'] / account['total']:.0%} of the PC samples belong to no known "
             f"kernel. {advice}"

@@ -14,17 +14,19 @@ from gpufl.analysis.grouping import sum_by
 from gpufl.analysis.samples import INSTRUCTION_KEYS
 from gpufl.analysis.verdict import Verdict, counted, some_names
 from gpufl.store.directory import StoredCapture
+from gpufl.store.names import demangle_all
 
 PREFIX = "smsp__sass_"
 BASIC_METRICS = ("inst_executed", "thread_inst_executed")
-_BOUNDS = ("kernel", "launch_skip", "launch_count")
+_BOUNDS = ("kernel", "launch_skip", "launch_count", "skip_kernel")
 
 
 def metric_names(stored: StoredCapture) -> list[str]:
     asked = (
         name for file in stored.files for name in file.header["options"].get("sass_metrics", ())
     )
-    return list(dict.fromkeys([*BASIC_METRICS, *(name.removeprefix(PREFIX) for name in asked)]))
+    names = dict.fromkeys([*BASIC_METRICS, *(name.removeprefix(PREFIX) for name in asked)])
+    return [name for name in names if name not in INSTRUCTION_KEYS]
 
 
 def by_instruction(stored: StoredCapture) -> pa.Table:
@@ -92,6 +94,9 @@ def check_coverage(
 ) -> list[dict[str, Any]]:
     """The kernels that ran and whose counts are absent or short, each with the reason."""
     bounded = any(key in file.header["options"] for file in stored.files for key in _BOUNDS)
+    symbols = [note["symbol"].encode() for file in stored.files for note in file.notes("skipped")]
+    deadlocking = set(demangle_all(symbols))
+    bounded |= bool(deadlocking)
     uncounted = []
     for name in sorted({*coverage, *timed_launches}):
         kernel = coverage.get(name, KernelCoverage())
@@ -99,6 +104,8 @@ def check_coverage(
             reason = "partly_counted" if kernel.entry_warps else "not_instrumented"
         elif kernel.entry_warps:
             continue
+        elif name in deadlocking:
+            reason = "would_deadlock"
         elif not kernel.launches:
             reason = "not_seen"
         else:
@@ -138,7 +145,8 @@ _FATES = {
     "not_instrumented": "ran in the sass pass and got no counts",
     "partly_counted": "got SASS counts for only some of the launches",
     "not_seen": "ran in the kernel pass and did not appear in the sass pass",
-    "not_selected": "fell outside --kernel, --launch-skip and --launch-count",
+    "not_selected": "fell outside --kernel, --skip-kernel, --launch-skip and --launch-count",
+    "would_deadlock": "got no SASS counts, since counting them held one up for the other",
 }
 
 
@@ -150,8 +158,8 @@ def _check_graphs(
     )
     if bounded and (unlisted or any(kernel.replayed.launches for kernel in coverage.values())):
         verdict.cautions.append(
-            "Graph replays are not counted with --kernel, --launch-skip or --launch-count. "
-            "Leave those out to count them."
+            "Graph replays are not counted with --kernel, --skip-kernel, --launch-skip or "
+            "--launch-count. Leave those out to count them."
         )
     elif unlisted:
         verdict.gaps.append(

@@ -7,9 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from gpufl.analysis import samples, sass, timing
+from gpufl.analysis import ranks, samples, sass, timing
 from gpufl.analysis.grouping import sum_by
 from gpufl.analysis.processes import describe_processes, measured_passes
+from gpufl.analysis.runs import check_runs
 from gpufl.analysis.verdict import Verdict
 from gpufl.store.directory import StoredCapture
 
@@ -69,6 +70,8 @@ class _Kernels:
 def summarize(stored: StoredCapture) -> dict[str, Any]:
     verdict, kernels = Verdict(), _Kernels()
     processes = describe_processes(stored, verdict)
+    check_runs(stored, verdict)
+    ranks.add_totals(stored, processes)
     measured = measured_passes(stored)
     sections = dict.fromkeys(("memcpys", "memsets", "sampling", "sass_uncounted"))
     for name, add in (("kernel", _add_timing), ("pcsampling", _add_samples), ("sass", _add_sass)):
@@ -86,13 +89,18 @@ def summarize(stored: StoredCapture) -> dict[str, Any]:
         "warnings": verdict.warnings,
         "command": stored.command and list(stored.command),
         "processes": processes,
+        "ranks": ranks.by_rank(processes),
         "kernels": kernels.ranked(),
+        "unfinished": timing.unfinished(stored.table("kernels"), processes)
+        if "kernel" in measured
+        else None,
         **sections,
     }
 
 
 def _is_whole(process: dict[str, Any]) -> bool:
-    return bool(process["end"] == "clean" and process["readiness"]["state"] == "ready")
+    ready = process["readiness"]["state"] == "ready"
+    return bool(ready and process["end"] == "clean" and not process["dropped"])
 
 
 def _add_timing(stored: StoredCapture, kernels: _Kernels, verdict: Verdict) -> dict[str, Any]:

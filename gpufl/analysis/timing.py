@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,7 +18,7 @@ _RESOURCES = ["registers", "static_shared_bytes", "dynamic_shared_bytes"]
 SHAPE_KEYS = (*_DIMENSIONS, *_RESOURCES)
 
 
-def _durations(work: pa.Table) -> pa.ChunkedArray:
+def durations(work: pa.Table) -> pa.ChunkedArray:
     return pc.subtract(work["end_ns"], work["start_ns"])
 
 
@@ -25,7 +27,7 @@ def launch_shapes(kernels: pa.Table) -> dict[str, list[dict[str, Any]]]:
     keys = ["name", *_DIMENSIONS["grid"], *_DIMENSIONS["block"], *_RESOURCES]
     grouped = (
         kernels.select(keys)
-        .append_column("ns", _durations(kernels))
+        .append_column("ns", durations(kernels))
         .group_by(keys)
         .aggregate([([], "count_all"), ("ns", "sum")])
         .sort_by([("ns_sum", "descending"), *((key, "ascending") for key in keys[1:])])
@@ -46,7 +48,7 @@ def launch_shapes(kernels: pa.Table) -> dict[str, list[dict[str, Any]]]:
 def transfers(work: pa.Table, keys: list[str]) -> list[dict[str, Any]]:
     """The count, bytes and time of copies or fills."""
     grouped = (
-        work.append_column("ns", _durations(work))
+        work.append_column("ns", durations(work))
         .group_by(keys, use_threads=False)
         .aggregate([([], "count_all"), ("bytes", "sum"), ("ns", "sum")])
     )
@@ -68,11 +70,34 @@ def check_work(stored: StoredCapture, verdict: Verdict) -> None:
     elif not tables["kernel"].num_rows:
         verdict.cautions.append("No kernel was recorded: the capture has only memcpys and memsets.")
     for noun, table in tables.items():
-        if not table["start_ns"].null_count + table["end_ns"].null_count:
+        if backwards := pc.sum(pc.less(table["end_ns"], table["start_ns"])).as_py():
+            verdict.gaps.append(
+                f"The times of {counted(backwards, noun)} run backwards, so the totals are wrong."
+            )
+        if not table["end_ns"].null_count:
             continue
-        untimed = table.filter(pc.is_null(_durations(table)))
-        names = f": {some_names(untimed['name'].to_pylist())}" if noun == "kernel" else ""
+        untimed = table.filter(pc.is_null(table["end_ns"]))
+        names = f": {some_names(untimed['name'].unique().to_pylist())}" if noun == "kernel" else ""
         verdict.gaps.append(
-            f"{counted(untimed.num_rows, noun)} had not finished when the capture ended, and the "
-            f"times are missing{names}."
+            f"{counted(untimed.num_rows, noun)} had not finished when last seen, and the times are "
+            f"missing{names}."
         )
+
+
+def unfinished(kernels: pa.Table, processes: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """For each stream with unfinished kernels, the first of them, which holds up the rest."""
+    place = ["process", "device", "context", "stream"]
+    untimed = kernels.filter(pc.is_null(kernels["end_ns"]))
+    untimed = untimed.sort_by([(key, "ascending") for key in (*place, "correlation_id")])
+    streams = (
+        untimed.select(place)
+        .append_column("row", pa.array(np.arange(untimed.num_rows)))
+        .group_by(place)
+        .aggregate([("row", "min"), ([], "count_all")])
+        .sort_by("row_min")
+    )
+    first = untimed.select([*place, "pid", "name", "graph_id"]).take(streams["row_min"])
+    return [
+        {**kernel, "rank": processes[kernel["process"]]["rank"], "queued_behind": count - 1}
+        for kernel, count in zip(first.to_pylist(), streams["count_all"].to_pylist(), strict=True)
+    ]

@@ -1,4 +1,4 @@
-"""The `gpufl` command. Each subcommand's module has `configure(parser)` and `run(arguments)`."""
+"""The `gpufl` command. Each subcommand has `configure(parser)` and `run(arguments)`."""
 
 from __future__ import annotations
 
@@ -8,14 +8,22 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Any
 
-from gpufl.cli import demo, doctor, launch, report
+from gpufl.cli import demo, doctor, launch, report, window
 from gpufl.cli.messages import say
 from gpufl.errors import GpuflError
 
 STATUS_USAGE = 2
 
-_COMMANDS = {"launch": launch, "report": report, "doctor": doctor, "demo": demo}
+_COMMANDS: dict[str, Any] = {
+    "launch": launch,
+    "start": window.start,
+    "stop": window.stop,
+    "report": report,
+    "doctor": doctor,
+    "demo": demo,
+}
 
 
 def _parser() -> argparse.ArgumentParser:

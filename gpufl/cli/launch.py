@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import os
 import shlex
-import sys
 import time
 from pathlib import Path
 
 import gpufl
+from gpufl.cli.closing_summary import summarize
 from gpufl.cli.messages import say
 from gpufl.record import launcher
+from gpufl.record.job import identify
 from gpufl.record.output import Output
 from gpufl.record.settings import Settings, parse_passes, plan_runs, split_names
 from gpufl.record.target import CommandError
-
-_SUMMARY_KERNELS = 10
+from gpufl.record.windows import WindowPlan
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="kernel (the default), pcsampling, sass or all; repeat it or give a comma list",
     )
     add("-o", "--output", metavar="DIR", help="a new or empty directory (default: a new one here)")
+    add("--job", metavar="ID", help="let the ranks that give this ID share the -o directory")
     add("--isolate", action="store_true", help="give each pass a run of its own")
     add("--strict", action="store_true", help="exit 125 if the capture is empty or incomplete")
     add("-q", "--quiet", action="store_true", help="print only warnings and errors")
@@ -49,6 +49,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="what becomes of a program that cannot be captured (default: stop)",
     )
 
+    add = parser.add_argument_group("when to record").add_argument
+    add("--delay", metavar="SECONDS", type=float, help="start this long after the launch")
+    add("--duration", metavar="SECONDS", type=float, help="stop after this long; the job runs on")
+    add("--paused", action="store_true", help="only between `gpufl start` and `gpufl stop`")
+    add(
+        "--capture-range",
+        choices=("cuda-profiler-api",),
+        help="only between cudaProfilerStart and cudaProfilerStop",
+    )
+
+    add = parser.add_argument_group("limits, for each process").add_argument
+    add("--max-size", metavar="SIZE", help="end the recording at this size on disk, such as 500M")
+    add("--keep-last", action="store_true", help="go on, and keep the newest --max-size")
+    add("--max-memory", metavar="SIZE", help="for records not yet on disk (default: 256M)")
+    add(
+        "--hang-after",
+        metavar="SECONDS",
+        help="name GPU work that stands still this long (default: 60; 0 for never)",
+    )
+
     add = parser.add_argument_group("pcsampling pass").add_argument
     add("--sampling-period", metavar="N", help="sample every 2^N cycles, N from 5 to 31")
 
@@ -60,6 +80,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="more metrics, such as sectors_mem_global",
     )
     add("--kernel", metavar="REGEX", help="count only kernels whose demangled name has a match")
+    add("--skip-kernel", metavar="REGEX", help="count no kernel whose name has a match")
     add("--launch-skip", metavar="N", help="skip the first N launches of each kernel")
     add("--launch-count", metavar="N", help="count at most N launches of each kernel")
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
@@ -75,21 +96,37 @@ def run(arguments: argparse.Namespace) -> int:
         kernel=arguments.kernel,
         launch_skip=arguments.launch_skip,
         launch_count=arguments.launch_count,
+        skip_kernel=arguments.skip_kernel,
+        hang_after=arguments.hang_after,
+        max_size=arguments.max_size,
+        keep_last=arguments.keep_last,
+        max_memory=arguments.max_memory,
     )
+    windows = WindowPlan(
+        arguments.paused, arguments.delay, arguments.duration, bool(arguments.capture_range)
+    )
+    windows.check()
     plan = plan_runs(settings.passes, arguments.isolate)
     settings.check(plan[0])
     if not command:
         raise gpufl.UsageError("No command was given. Try `gpufl launch ./app`.")
     if arguments.output == "":
         raise gpufl.UsageError("-o is empty. Name a directory, or leave the option out.")
+    if arguments.job is not None and not (arguments.job and arguments.output):
+        raise gpufl.UsageError("--job takes a name, and needs the -o directory that ranks share.")
     launcher.check_environment()
 
     path = Path(arguments.output or f"gpufl-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
-    output = Output(path, plan, command)
+    output = Output(
+        path, plan, command, identify(arguments.job) if arguments.output else None, windows.source
+    )
     tell = (lambda message: None) if arguments.quiet else say
     runs = ", then ".join(" + ".join(passes) for passes in plan)
     tell(f"{len(plan)} run{'s' * (len(plan) > 1)}: {runs}")
-    launch = launcher.Launch(command, settings, arguments.manual, arguments.on_failure == "stop")
+    if windows.paused:
+        tell(f"paused; record with `gpufl start {shlex.quote(str(path))}`")
+    stops = arguments.on_failure == "stop"
+    launch = launcher.Launch(command, settings, arguments.manual, stops, windows)
     try:
         outcome = launcher.run_all(launch, output, tell, say)
     except CommandError:
@@ -106,28 +143,8 @@ def run(arguments: argparse.Namespace) -> int:
         if not arguments.output:
             output.discard()
     elif not outcome.stopped:
-        complete = _summarize(path, arguments.quiet)
+        complete = summarize(path, output, arguments.quiet)
     if outcome.status == 0 and arguments.strict and not complete:
         say("error: the capture is empty or incomplete, and --strict was given")
         return launcher.STATUS_NOT_READY
     return outcome.status
-
-
-def _summarize(path: Path, quiet: bool) -> bool:
-    """Returns whether the capture is complete. A fault here must not hide the target's status."""
-    from gpufl.render.terminal import write_text
-
-    try:
-        summary = gpufl.open(path).summary()
-    except gpufl.GpuflError as error:
-        say(f"warning: {error}")
-        return False
-    if quiet:
-        for warning in summary["warnings"]:
-            say(f"warning: {warning}")
-    elif sys.stderr:
-        with contextlib.suppress(OSError):
-            write_text(summary, sys.stderr, _SUMMARY_KERNELS)
-            print(file=sys.stderr)
-        say(f"saved; see it again with `gpufl report {shlex.quote(str(path))}`")
-    return bool(summary["complete"])

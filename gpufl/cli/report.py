@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import gpufl
-from gpufl.record.output import FILE_PATTERN, MANIFEST
+from gpufl.record.output import belongs_to_capture
 
 DEFAULT_TOP = 20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("directory", metavar="DIR", help="the capture")
+    add("directories", metavar="DIR", nargs="+", help="the capture, or several to merge")
     add("--format", choices=("text", "json"), default="text", type=str.lower)
     add("-o", "--output", metavar="FILE", type=Path, help="write to FILE")
     add(
@@ -30,11 +30,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.top < 0:
         raise gpufl.UsageError("--top must be 0 or more.")
-    summary = gpufl.open(arguments.directory).summary()
+    summary = gpufl.open(*arguments.directories).summary()
     if (output := arguments.output) is None:
         _write(summary, arguments, sys.stdout)
         return 0
-    if output.name == MANIFEST or output.match(FILE_PATTERN):
+    if belongs_to_capture(output.name):
         raise gpufl.UsageError(f"{output} is named like a part of a capture. Choose another name.")
     try:
         with output.open("w", encoding="utf-8") as stream:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpufl.errors import NotReadyError, UsageError
 from gpufl.record import native
+from gpufl.record.job import identify
 from gpufl.record.output import Output
 from gpufl.record.settings import Settings
 
@@ -27,8 +28,11 @@ def _wait_for_gpu() -> None:
 
 
 class InProcessCapture:
-    def __init__(self, settings: Settings, output: Path | None) -> None:
+    def __init__(self, settings: Settings, output: Path | None, job: str | None) -> None:
         settings.check(settings.passes)
+        if job is not None and not (isinstance(job, str) and job and output):
+            raise UsageError("job= takes a name, as a str, and needs the output= that ranks share.")
+        self._job = job
         self._settings = settings
         self._wanted = output
         self._output: Output | None = None
@@ -36,10 +40,10 @@ class InProcessCapture:
         self.ended = False
 
     @property
-    def path(self) -> Path:
+    def output(self) -> Output:
         if self._output is None:
             raise UsageError("The capture has not started. Use it in a `with` statement.")
-        return self._output.path
+        return self._output
 
     def start(self) -> None:
         if self._output is not None:
@@ -47,11 +51,13 @@ class InProcessCapture:
         # Earlier work must not end up in the samples.
         _wait_for_gpu()
         passes = self._settings.passes
-        output = Output(self._wanted or _temporary_path(), [passes])
+        member = identify(self._job) if self._wanted else None
+        output = Output(self._wanted or _temporary_path(), [passes], member=member)
         output.runs[0]["started"] = True
         output.save()
         try:
-            native.start({**self._settings.variables(passes), "GPUFL_OUTPUT": str(output.path)})
+            place = {"GPUFL_OUTPUT": str(output.path), "GPUFL_LAUNCH": output.launch}
+            native.start({**self._settings.variables(passes), **place})
         except NotReadyError:
             output.discard()
             if self._wanted is None:

@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 from gpufl.errors import UsageError
 from gpufl.record import native
-from gpufl.record.output import Output
+from gpufl.record.job import rank_and_size
+from gpufl.record.output import FILE_PATTERN, Output
 from gpufl.record.settings import Settings
 from gpufl.record.target import Target
 from gpufl.record.watchdog import Event, Watchdog
+from gpufl.record.windows import Switch, WindowPlan
 
 STATUS_INIT_TIMEOUT = 124
 STATUS_NOT_READY = 125
@@ -21,6 +23,9 @@ STATUS_NOT_READY = 125
 Voice = Callable[[str], None]
 
 _KEPT_EVENT_KEYS = ("event", "pid", "file", "reason", "message")
+_PASSING_EVENTS = ("switched", "detached")
+_ALERTS = ("hang", "deadlock", "conflict", "problem")
+_DEADLOCK_RETRIES = 3
 
 
 class Launch(NamedTuple):
@@ -28,6 +33,7 @@ class Launch(NamedTuple):
     settings: Settings
     manual: bool = False
     stop_on_failure: bool = True
+    windows: WindowPlan = WindowPlan()
 
 
 class Outcome(NamedTuple):
@@ -78,28 +84,50 @@ class _Run:
         self._index = index
         self._entry = output.runs[index]
         self._private = private
-        self._socket = os.path.join(private, f"run{index}")
         self._warn = warn
         self._said: set[str] = set()
+        self._deadlocking: list[str] = []
+        self._attempts = 0
 
     def execute(self) -> Outcome:
-        watchdog = Watchdog(self._socket, self._launch.stop_on_failure, self._on_event)
-        with (
-            contextlib.closing(watchdog),
-            Target(self._launch.command, self._environment()) as target,
-        ):
-            self._entry["started"] = True
-            self._save()
-            fatal = watchdog.watch(target)
+        target, fatal = self._attempt()
+        while fatal and fatal["event"] == "deadlock" and not target.interrupted_by:
+            self._deadlocking += fatal["symbols"]
+            for file in self._output.path.glob(f"run{self._index}-{FILE_PATTERN}"):
+                file.unlink()
+            self._entry["events"].clear()
+            target, fatal = self._attempt()
         self._entry["exit_status"] = target.status
         self._save()
         if fatal:
-            timed_out = fatal["reason"] == "init_timeout"
+            timed_out = fatal.get("reason") == "init_timeout"
             return Outcome(STATUS_INIT_TIMEOUT if timed_out else STATUS_NOT_READY, stopped=True)
         more_runs = self._index + 1 < len(self._output.runs)
         if not target.status and target.interrupted_by and more_runs:
             return Outcome(128 + target.interrupted_by)
         return Outcome(target.status or 0)
+
+    def _attempt(self) -> tuple[Target, Event | None]:
+        self._attempts += 1
+        self._socket = os.path.join(self._private, f"run{self._index}-{self._attempts}")
+        self._switch = None
+        if self._launch.windows.source == "launcher":
+            self._switch = Switch(
+                self._launch.windows, f"{self._socket}.switch", self._output, self._save
+            )
+        self._watchdog = Watchdog(self._socket, self._launch.stop_on_failure, self._on_event)
+        with (
+            contextlib.closing(self._watchdog),
+            Target(self._launch.command, self._environment(), self._private) as target,
+        ):
+            self._entry["started"] = True
+            self._save()
+            fatal = self._watchdog.watch(target, self._switch.tick if self._switch else None)
+        for pid in sorted({event["pid"] for event in self._entry["events"]} & target.ended.keys()):
+            code = target.ended[pid]
+            how = {"status": code} if code >= 0 else {"signal": -code}
+            self._entry["events"].append({"event": "exited", "pid": pid, **how})
+        return target, fatal
 
     def _environment(self) -> dict[str, str]:
         environment = {
@@ -107,7 +135,11 @@ class _Run:
             **self._launch.settings.variables(self._entry["passes"]),
             "GPUFL_OUTPUT": str(self._output.path),
             "GPUFL_RUN": str(self._index),
+            "GPUFL_LAUNCH": self._output.launch,
             "GPUFL_SOCKET": self._socket,
+            "GPUFL_SWITCH": f"{self._socket}.switch" if self._switch else "",
+            "GPUFL_PROFILER_API": str(int(self._launch.windows.profiler_api)),
+            "GPUFL_DEADLOCKING": "\n".join(self._deadlocking),
         }
         library = str(native.library_path())
         environment["CUDA_INJECTION64_PATH"] = library
@@ -117,23 +149,43 @@ class _Run:
             return environment
         if {" ", ":"} & set(library):
             link = os.path.join(self._private, f"libgpufl-{self._index}.so")
-            os.symlink(library, link)
+            with contextlib.suppress(FileExistsError):
+                os.symlink(library, link)
             library = link
         preload = f"{environment.get('LD_PRELOAD', '')}:{library}".lstrip(":")
         return {**environment, "LD_PRELOAD": preload, "GPUFL_INJECT_MANUAL_INIT": "1"}
 
     def _on_event(self, event: Event) -> None:
-        self._entry["events"].append({key: event[key] for key in _KEPT_EVENT_KEYS if key in event})
-        # Every rank of a job fails alike.
-        if event["event"] != "failed" or event["message"] in self._said:
+        if self._switch:
+            self._switch.hear(event)
+        if event["event"] in _PASSING_EVENTS:
             return
-        self._said.add(event["message"])
-        stops = self._launch.stop_on_failure or "deadline_ms" in event
-        verdict = "error: the target is stopped" if stops else "warning: the target runs on"
-        self._warn(
-            f"{verdict}, as process {event['pid']} cannot be captured "
-            f"({event['reason']}). {event['message']}"
-        )
+        self._entry["events"].append({key: event[key] for key in _KEPT_EVENT_KEYS if key in event})
+        if event["event"] == "deadlock" and self._may_retry():
+            self._warn(f"warning: {event['message']} Starting the run again without the two.")
+            self._watchdog.halt(event)
+        elif event["event"] in _ALERTS:
+            self._save()
+            self._warn_once(event, f"warning: process {event['pid']}: {event['message']}")
+        elif event["event"] == "failed":
+            stops = self._launch.stop_on_failure or "deadline_ms" in event
+            verdict = "error: the target is stopped" if stops else "warning: the target runs on"
+            self._warn_once(
+                event,
+                f"{verdict}, as process {event['pid']} cannot be captured "
+                f"({event['reason']}). {event['message']}",
+            )
+
+    def _may_retry(self) -> bool:
+        """One rank of a job cannot start again on its own."""
+        alone = rank_and_size(os.environ)[1] in (None, 1) and not self._output.member
+        return self._launch.stop_on_failure and alone and self._attempts <= _DEADLOCK_RETRIES
+
+    def _warn_once(self, event: Event, text: str) -> None:
+        # Every rank of a job fails alike.
+        if event["message"] not in self._said:
+            self._said.add(event["message"])
+            self._warn(text)
 
     def _save(self) -> None:
         # A full disk ends the recording, not the job.

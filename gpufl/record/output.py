@@ -5,41 +5,89 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import time
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from gpufl.errors import NotReadyError
+from gpufl.record.job import Member, rank_and_size
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 FILE_PATTERN = "*.gpufl"
+REQUEST = "request.json"
+
+# The rank that came first may still be writing its manifest.
+_FIRST_MANIFEST_LIMIT_S = 5.0
+
+
+def is_manifest(name: str) -> bool:
+    return name == MANIFEST or fnmatchcase(name, "manifest-*.json")
+
+
+def belongs_to_capture(name: str) -> bool:
+    patterns = (FILE_PATTERN, f"{FILE_PATTERN}.[0-9]*", REQUEST)
+    return is_manifest(name) or any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def write_json(file: Path, content: dict[str, Any], *, new: bool = False) -> None:
+    """Replaces the file in one step; or, if it must be `new`, raises FileExistsError."""
+    draft = file if new else file.with_name(f"{file.name}.{os.getpid()}.new")
+    flags = os.O_WRONLY | os.O_CREAT | (os.O_EXCL if new else os.O_TRUNC)
+    descriptor = os.open(draft, flags, 0o600)
+    try:
+        with open(descriptor, "w") as stream:
+            json.dump(content, stream, indent=1)
+    except OSError:
+        draft.unlink()
+        raise
+    if not new:
+        draft.replace(file)
 
 
 class Output:
-    """A directory that this capture has claimed. `runs` is what the manifest says of each run."""
+    """A directory that this capture has claimed, alone or as a `member` of a job.
+
+    `runs` is what the manifest says of each run, and `details` holds the rest of it.
+    """
 
     def __init__(
-        self, path: Path, plan: Sequence[Sequence[str]], command: Sequence[str] | None = None
+        self,
+        path: Path,
+        plan: Sequence[Sequence[str]],
+        command: Sequence[str] | None = None,
+        member: Member | None = None,
+        windows: str | None = None,
     ) -> None:
-        self._command = command
+        self.launch = os.urandom(8).hex()
+        self.member = member
         self.runs: list[dict[str, Any]] = [
             {"passes": passes, "started": False, "exit_status": None, "events": []}
             for passes in plan
         ]
+        self.details: dict[str, Any] = {
+            "gpufl_format": FORMAT_VERSION,
+            "command": command,
+            "launch": self.launch,
+            "host": os.uname().nodename,
+            "windows": windows,
+        }
+        if member:
+            self.details.update(
+                job=member.job, member=member.name, rank=member.rank, world_size=member.world_size
+            )
         try:
             self.path = path.absolute()
             self._created = not self.path.exists()
             self.path.mkdir(parents=True, exist_ok=True)
-            if any(self.path.iterdir()):
-                raise FileExistsError
-            # Exclusive, so that of two captures that race for a directory only one gets it.
-            self._write(self.path / MANIFEST, os.O_EXCL)
+            self._claim()
         except FileExistsError:
             raise NotReadyError(
                 "output_not_empty",
                 f"{path} exists and is not an empty directory, and gpufl never overwrites. "
-                "Choose a new or empty directory.",
+                f"Choose a new or empty directory.{self._sharing_hint()}",
             ) from None
         except OSError as error:
             raise NotReadyError(
@@ -47,23 +95,53 @@ class Output:
                 f"Cannot write to {path}: {error.strerror}. Choose a writable directory.",
             ) from None
 
+    def _claim(self) -> None:
+        # Creation is exclusive, so that of two captures that race for a name only one gets it.
+        self._manifest = self.path / MANIFEST
+        if not any(self.path.iterdir()):
+            with contextlib.suppress(FileExistsError):
+                return write_json(self._manifest, self._content(), new=True)
+        if not self.member or not self._may_join(self.member):
+            raise FileExistsError
+        self._manifest = self.path / f"manifest-{self.member.name}.json"
+        write_json(self._manifest, self._content(), new=True)
+
+    def _may_join(self, member: Member) -> bool:
+        deadline = time.monotonic() + _FIRST_MANIFEST_LIMIT_S
+        while self._manifest.is_file() and time.monotonic() < deadline:
+            with contextlib.suppress(ValueError, TypeError):
+                first = dict(json.loads(self._manifest.read_bytes()))
+                same_job = [first.get("job"), first.get("world_size")] == [
+                    member.job,
+                    member.world_size,
+                ]
+                return same_job and first.get("member") != member.name
+            time.sleep(0.02)
+        return False
+
+    def _sharing_hint(self) -> str:
+        if self.member:
+            return " Ranks share one only within one job, and each rank once."
+        if rank_and_size(os.environ)[0] is None:
+            return ""
+        return " For the ranks of one job to share it, give them the same --job ID (job=)."
+
+    def _content(self) -> dict[str, Any]:
+        return {**self.details, "runs": self.runs}
+
     def save(self) -> None:
-        draft = self.path / f"{MANIFEST}.new"
-        self._write(draft, os.O_TRUNC)
-        draft.replace(self.path / MANIFEST)
+        write_json(self._manifest, self._content())
 
     def has_files(self) -> bool:
         return any(self.path.glob(FILE_PATTERN))
 
     def discard(self) -> None:
-        """Gives back the directory of a capture that never began."""
+        """Gives back the directory of a capture that never began, unless others have joined it."""
         with contextlib.suppress(OSError):
-            for file in [*self.path.glob(FILE_PATTERN), self.path / MANIFEST]:
-                file.unlink()
+            entries = [entry for entry in self.path.iterdir() if belongs_to_capture(entry.name)]
+            if sum(is_manifest(entry.name) for entry in entries) > 1:
+                return
+            for entry in entries:
+                entry.unlink()
             if self._created:
                 self.path.rmdir()
-
-    def _write(self, file: Path, flag: int) -> None:
-        manifest = {"gpufl_format": FORMAT_VERSION, "command": self._command, "runs": self.runs}
-        with open(os.open(file, os.O_WRONLY | os.O_CREAT | flag, 0o600), "w") as stream:
-            json.dump(manifest, stream, indent=1)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
+import re
 import sys
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -19,6 +21,7 @@ _PASS_OPTIONS = (
     ("sampling_period", "GPUFL_SAMPLING_PERIOD", "pcsampling"),
     ("sass_metrics", "GPUFL_SASS_METRICS", "sass"),
     ("kernel", "GPUFL_KERNEL", "sass"),
+    ("skip_kernel", "GPUFL_SKIP_KERNEL", "sass"),
     ("launch_skip", "GPUFL_LAUNCH_SKIP", "sass"),
     ("launch_count", "GPUFL_LAUNCH_COUNT", "sass"),
 )
@@ -47,12 +50,23 @@ def plan_runs(passes: tuple[str, ...], isolate: bool = False) -> list[tuple[str,
     return [run for run in (shared, ("sass",) if "sass" in passes else ()) if run]
 
 
+def _torch_is_built_for_cuda_12() -> bool:
+    for entry in sys.path:
+        with (
+            contextlib.suppress(OSError),
+            open(os.path.join(entry, "torch", "version.py"), "rb") as file,
+        ):
+            return bool(re.search(rb"(?m)^cuda\b.*= *['\"]12\.", file.read()))
+    return False
+
+
 def cupti_search_variables() -> dict[str, str]:
     """Tells the library where this environment keeps NVIDIA's wheels, which PyTorch would load."""
+    packages = ("cuda_cupti", "cu13") if _torch_is_built_for_cuda_12() else ("cu13", "cuda_cupti")
     folders = (
         os.path.abspath(os.path.join(entry, "nvidia", package, "lib"))
         for entry in sys.path
-        for package in ("cu13", "cuda_cupti")
+        for package in packages
     )
     given = os.environ.get("GPUFL_CUPTI_DIRS", "")
     return {"GPUFL_CUPTI_DIRS": ":".join([given, *filter(os.path.isdir, folders)]).strip(":")}
@@ -69,6 +83,34 @@ def _milliseconds(seconds: object) -> str:
     )
 
 
+def _spellings(setting: str) -> str:
+    return f"--{setting.replace('_', '-')} ({setting}=)"
+
+
+def _hang_milliseconds(seconds: object) -> str:
+    if seconds is None:
+        return ""
+    with contextlib.suppress(ValueError, OverflowError):
+        if (value := float(str(seconds))) >= 0:
+            return str(math.ceil(value * 1000))
+    raise UsageError(
+        f"{_spellings('hang_after')} must be a number of seconds, or 0 for never, not {seconds!r}."
+    )
+
+
+def _bytes(setting: str, size: object) -> str:
+    """As `du` reads sizes: K, KiB and so on are powers of 1,024, and KB powers of 1,000."""
+    if size is None:
+        return ""
+    found = re.fullmatch(r"([0-9]{1,19}(?:\.[0-9]*)?) ?(?:([KMGT])(IB|I|B)?|B)?", str(size).upper())
+    if not found:
+        raise UsageError(
+            f"{_spellings(setting)} must be a size such as 500M or 2GiB, not {size!r}."
+        )
+    step = 1000 if found[3] == "B" else 1024
+    return str(int(float(found[1]) * step ** " KMGT".index(found[2] or " ")))
+
+
 class Settings(NamedTuple):
     """None leaves the choice to the library."""
 
@@ -80,6 +122,11 @@ class Settings(NamedTuple):
     launch_skip: int | str | None = None
     launch_count: int | str | None = None
     reset_cupti: bool = False
+    skip_kernel: str | None = None
+    hang_after: float | str | None = None
+    max_size: int | str | None = None
+    keep_last: bool = False
+    max_memory: int | str | None = None
 
     def _pass_option(self, setting: str) -> str:
         value = getattr(self, setting)
@@ -96,16 +143,22 @@ class Settings(NamedTuple):
             "GPUFL_PASSES": ",".join(passes),
             "GPUFL_RUN": "0",
             "GPUFL_RESET_CUPTI": "1" if self.reset_cupti else "0",
+            "GPUFL_HANG_AFTER_MS": _hang_milliseconds(self.hang_after),
+            "GPUFL_MAX_SIZE": _bytes("max_size", self.max_size),
+            "GPUFL_KEEP_LAST": "1" if self.keep_last else "0",
+            "GPUFL_MAX_MEMORY": _bytes("max_memory", self.max_memory),
+            **dict.fromkeys(("GPUFL_SWITCH", "GPUFL_PROFILER_API", "GPUFL_DEADLOCKING"), ""),
         }
 
     def check(self, run: tuple[str, ...]) -> None:
         """Raises UsageError for what the library would refuse in `run`, or silently not use."""
-        if not isinstance(self.kernel, str | None):
-            raise UsageError("kernel= takes the text of a regular expression, as a str.")
+        for setting in ("kernel", "skip_kernel"):
+            if not isinstance(getattr(self, setting), str | None):
+                raise UsageError(f"{setting}= takes the text of a regular expression, as a str.")
         for setting, _, owner in _PASS_OPTIONS:
             if self._pass_option(setting) and owner not in self.passes:
                 raise UsageError(
-                    f"--{setting.replace('_', '-')} ({setting}=) applies only to the {owner} pass. "
+                    f"{_spellings(setting)} applies only to the {owner} pass. "
                     "Add that pass, or leave the option out."
                 )
         # Loading cffi takes longer than all the rest of a plain launch.

@@ -14,6 +14,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING
 
 from gpufl.errors import GpuflError
+from gpufl.record.guardian import Guardian
 
 if TYPE_CHECKING:
     import psutil
@@ -27,10 +28,11 @@ _FORWARDED = {
     signal.SIGUSR2,
 }
 _AWAITED = {*_FORWARDED, signal.SIGCHLD}
-_SI_KERNEL = 0x80
 _PR_SET_CHILD_SUBREAPER = 36
 _TERM_GRACE_S = 1.0
-_KILL_LIMIT_S = 10.0
+_EXIT_LIMIT_S = 10.0
+# `timeout` signals its child and then the group, and schedulers go process by process.
+_SENDER_LIMIT_S = 0.05
 
 
 class CommandError(GpuflError):
@@ -63,11 +65,16 @@ def _children() -> list[psutil.Process]:
 class Target:
     """Runs the command with our streams, terminal and process group, as a shell would.
 
-    `fileno()` becomes readable when it has exited, and then `status` is set.
+    `fileno()` becomes readable when it has exited, and then `status` is set. `ended` has the exit
+    code, or the negated signal, of each process that ended as our child.
     """
 
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, command: Sequence[str], environment: Mapping[str, str], scratch: str
+    ) -> None:
         self.status: int | None = None
+        self.ended: dict[int, int] = {}
+        self._group_had_sigterm = False
         self.interrupted_by: int | None = None
         # Orphans then become our children, so that stop() can still find them.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -75,6 +82,7 @@ class Target:
         # After `helper & exec gpufl launch`, we have children that are not the target's.
         self._strangers = {child.pid for child in _children()}
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+        self._guardian = Guardian(_FORWARDED, scratch)
         try:
             if not command[0]:
                 raise FileNotFoundError(errno.ENOENT, "")
@@ -86,8 +94,10 @@ class Target:
                 setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # which Python ignores for itself
             )
         except OSError as error:
+            self._guardian.dismiss()
             signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
             raise CommandError(command[0], error) from None
+        self._guardian.guard(self.pid)
         self._exited = os.eventfd(0)
         self._waiter = threading.Thread(target=self._attend, daemon=True)
         self._waiter.start()
@@ -103,7 +113,10 @@ class Target:
     ) -> None:
         if self.status is None:
             self.stop()
-        self._waiter.join(_KILL_LIMIT_S)
+        self._waiter.join(_EXIT_LIMIT_S)
+        # One that came too late for the target must not cost the summary.
+        while late := signal.sigtimedwait(_FORWARDED, 0):
+            self._note_interruption(late.si_signo)
         os.close(self._exited)
         signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
 
@@ -111,52 +124,66 @@ class Target:
         return self._exited
 
     def _attend(self) -> None:
-        while self.status is None:
-            received = signal.sigwaitinfo(_AWAITED)
-            if received.si_signo == signal.SIGCHLD:
-                self._reap()
+        status = None
+        while status is None:
+            number = signal.sigwaitinfo(_AWAITED).si_signo
+            if number != signal.SIGCHLD:
+                self._forward(number)
                 continue
-            ignored = signal.getsignal(received.si_signo) == signal.SIG_IGN
-            if not ignored and received.si_signo not in (signal.SIGUSR1, signal.SIGUSR2):
-                self.interrupted_by = received.si_signo
-            # The terminal signals the whole group, so the target has that one already.
-            if received.si_code != _SI_KERNEL or received.si_signo == signal.SIGHUP:
-                os.kill(self.pid, received.si_signo)
+            self._reap()
+            if (code := self.ended.get(self.pid)) is not None:
+                status = code if code >= 0 else 128 - code
+        self._guardian.dismiss()
+        self.status = status
         os.eventfd_write(self._exited, 1)
+
+    def _note_interruption(self, number: int) -> None:
+        ignored = signal.getsignal(number) == signal.SIG_IGN
+        if not ignored and number not in (signal.SIGUSR1, signal.SIGUSR2):
+            self.interrupted_by = number
+
+    def _forward(self, number: int) -> None:
+        self._note_interruption(number)
+        time.sleep(_SENDER_LIMIT_S)
+        to_group = self._guardian.also_caught(number)
+        if to_group:
+            signal.sigtimedwait({number}, 0)  # our second copy, if the sender made two
+            self._group_had_sigterm |= number == signal.SIGTERM
+        if not (to_group and _in_our_group(self.pid)):
+            os.kill(self.pid, number)
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self.pid:
-                    code = os.waitstatus_to_exitcode(ended[1])
-                    self.status = code if code >= 0 else 128 - code
+                self.ended[ended[0]] = os.waitstatus_to_exitcode(ended[1])
 
     def descendants(self) -> list[psutil.Process]:
         """The target and what it has started, as far as they still run."""
         if self.status is not None:
             self._reap()
-        own = [child for child in _children() if child.pid not in self._strangers]
-        for child in list(own):
-            with _if_still_there():
-                own += child.children(recursive=True)
-        return own
+        others = {*self._strangers, self._guardian.pid}
+        if not (own := [child for child in _children() if child.pid not in others]):
+            return []
+        from gpufl.record.process_tree import with_descendants
+
+        return with_descendants(own)
 
     def stop(self) -> None:
         """Ends them all: SIGTERM, and after a second SIGKILL."""
-        began = time.monotonic()
-        asked: set[int] = set()
-        while (waited := time.monotonic() - began) < _KILL_LIMIT_S and (left := self.descendants()):
-            for process in left:
-                with _if_still_there():
-                    if waited > _TERM_GRACE_S:
-                        process.kill()
-                    elif process.pid not in asked:
-                        asked.add(process.pid)
-                        process.terminate()
-            time.sleep(0.02)
+        from gpufl.record.process_tree import end_all
+
+        end_all(self.descendants, _TERM_GRACE_S)
+
+    def end_orphans(self) -> None:
+        """For an interrupted job: a shell that dies of a signal does not pass it on."""
+        from gpufl.record.process_tree import GRACE_S, end_all
+
+        end_all(
+            self.descendants, GRACE_S, lambda pid: self._group_had_sigterm and _in_our_group(pid)
+        )
 
 
-def _if_still_there() -> contextlib.suppress:
-    import psutil
-
-    return contextlib.suppress(psutil.Error)
+def _in_our_group(pid: int) -> bool:
+    with contextlib.suppress(ProcessLookupError):
+        return os.getpgid(pid) == os.getpgrp()
+    return False

@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import json
 import selectors
+import signal
 import socket
 import time
 from collections.abc import Callable
 from typing import Any
 
 from gpufl.record.target import Target
+from gpufl.record.windows import TICK_S
 
 Event = dict[str, Any]
 
@@ -31,7 +33,7 @@ class _Connection:
 
 
 class Watchdog:
-    """Listens on `path`. `on_event` gets the events that belong in the manifest."""
+    """Listens on `path`. `on_event` gets all events but those of a deadline's start and end."""
 
     def __init__(self, path: str, stop_on_failure: bool, on_event: Callable[[Event], None]) -> None:
         self._stop_on_failure = stop_on_failure
@@ -53,18 +55,27 @@ class Watchdog:
         self._selector.close()
         self._listener.close()
 
-    def watch(self, target: Target) -> Event | None:
-        """Returns when the target has ended, with the failure that it was stopped for, if any."""
+    def halt(self, cause: Event) -> None:
+        """Has watch() stop the target."""
+        self._fatal = self._fatal or cause
+        self._stop_at = 0.0
+
+    def watch(self, target: Target, tick: Callable[[], None] | None = None) -> Event | None:
+        """Returns when the target has ended, with the event that it was stopped for, if any."""
         self._selector.register(target, selectors.EVENT_READ)
         while target.status is None and time.monotonic() < self._stop_at:
             deadlines = [each.deadline for each in self._connections if each.step]
             wait = min([self._stop_at, *deadlines]) - time.monotonic()
-            self._receive(None if wait == float("inf") else wait)
+            self._receive(TICK_S if tick else None if wait == float("inf") else wait)
             self._check_deadlines()
+            if tick:
+                tick()
         self._selector.unregister(target)
-        patience = time.monotonic() + _STRAGGLER_GRACE_S
-        while not self._fatal and target.descendants() and time.monotonic() < patience:
-            self._receive(0.02)
+        # Ctrl-C has reached the others too, and they get the usual moment to act on it.
+        if target.interrupted_by in (None, signal.SIGINT):
+            self._await_stragglers(target)
+        if target.interrupted_by and not self._fatal and target.descendants():
+            target.end_orphans()
         # A process may have reported just before it exited.
         while self._receive(0):
             pass
@@ -73,6 +84,11 @@ class Watchdog:
         for process in target.descendants():
             self._on_event({"event": "left_running", "pid": process.pid})
         return self._fatal
+
+    def _await_stragglers(self, target: Target) -> None:
+        patience = time.monotonic() + _STRAGGLER_GRACE_S
+        while not self._fatal and target.descendants() and time.monotonic() < patience:
+            self._receive(0.02)
 
     def _receive(self, timeout: float | None) -> bool:
         ready = self._selector.select(timeout)

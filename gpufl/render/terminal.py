@@ -11,6 +11,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from gpufl.analysis.endings import in_words
 from gpufl.analysis.samples import FEW_SAMPLES
 from gpufl.analysis.verdict import counted
 from gpufl.render.wording import duration, number, printable, share, short_names, size
@@ -20,6 +21,7 @@ Summary = dict[str, Any]
 _WIDTH_OFF_TERMINAL = 120
 _LEAST_WIDTH = 64
 _PROCESSES_SHOWN = 8
+_WARNINGS_SHOWN = 20
 
 
 class _Console(Console):
@@ -37,21 +39,24 @@ def make_console(stream: TextIO) -> Console:
 def write_text(summary: Summary, stream: TextIO, top: int) -> None:
     """Shows the `top` kernels of each table, or all of them if it is 0."""
     console = make_console(stream)
-    for line in _heading(summary):
+    for line in _heading(summary, top):
         console.print(line, soft_wrap=True)
     names = short_names([kernel["name"] for kernel in summary["kernels"]])
-    for section in (_time, _transfers, _stalls, _instructions, _uncounted):
+    for section in (_unfinished, _ranks, _time, _transfers, _stalls, _instructions, _uncounted):
         for part in section(summary, names, top):
             console.print(part)
 
 
-def _heading(summary: Summary) -> Iterator[Text]:
+def _heading(summary: Summary, top: int) -> Iterator[Text]:
     if summary["complete"]:
         yield Text("Capture complete", "bold green")
     else:
         yield Text("Capture INCOMPLETE", "bold red")
-    for warning in summary["warnings"]:
+    warnings = summary["warnings"][: _WARNINGS_SHOWN if top else None]
+    for warning in warnings:
         yield Text(f"  ! {printable(warning)}", "yellow")
+    if more := len(summary["warnings"]) - len(warnings):
+        yield Text(f"  ! and {more:,} more: see `gpufl report --top 0`", "yellow")
     if summary["command"]:
         yield Text(f"Command  {printable(shlex.join(summary['command']))}")
     processes = summary["processes"]
@@ -76,7 +81,15 @@ def _process(process: dict[str, Any]) -> str:
     else:
         state = "armed before CUDA started" if readiness["from_first_kernel"] else "attached later"
     rank = "" if process["rank"] is None else f", rank {process['rank']}"
-    return f"{process['pid']}{rank}: {' + '.join(process['passes'])}; {state}; {process['end']} end"
+    passes = " + ".join(process["passes"])
+    return f"{process['pid']}{rank}: {passes}; {state}; {_end(process)}"
+
+
+def _end(process: dict[str, Any]) -> str:
+    ending = process["ended_by"]
+    if process["end"] == "clean" and not ending["signal"] and not ending["status"]:
+        return "clean end"
+    return f"{process['end']} end: {in_words(ending)}"
 
 
 def _table(
@@ -103,6 +116,39 @@ def _table(
 def _ranked(summary: Summary, present: str, weight: str) -> list[dict[str, Any]]:
     kernels = (kernel for kernel in summary["kernels"] if kernel[present])
     return sorted(kernels, key=lambda kernel: -(kernel[weight] or 0))
+
+
+def _unfinished(summary: Summary, names: dict[str, str], top: int) -> Iterator[RenderableType]:
+    rows = [
+        (
+            names[each["name"]] + ("" if each["graph_id"] is None else ", or later in its graph"),
+            *(
+                "-" if each[key] is None else str(each[key])
+                for key in ("rank", "pid", "device", "stream")
+            ),
+            number(each["queued_behind"]),
+        )
+        for each in summary["unfinished"] or ()
+    ]
+    headings = ("<Kernel", "Rank", "Process", "Device", "Stream", "Queued behind")
+    return _table("Launched and not finished", headings, rows, top)
+
+
+def _ranks(summary: Summary, names: dict[str, str], top: int) -> Iterator[RenderableType]:
+    rows = [
+        (
+            str(rank["rank"]),
+            printable(", ".join(rank["hosts"])),
+            number(rank["launches"]),
+            duration(rank["total_ns"]),
+            number(rank["samples"]),
+            number(rank["dropped"]),
+            rank["end"],
+        )
+        for rank in summary["ranks"]
+    ]
+    headings = ("Rank", "<Host", "Launches", "Kernel time", "Samples", "Dropped", "<End")
+    return _table("Ranks", headings, rows if len(rows) > 1 else [], top)
 
 
 def _time(summary: Summary, names: dict[str, str], top: int) -> Iterator[RenderableType]:

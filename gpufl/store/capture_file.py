@@ -36,6 +36,9 @@ class CaptureFile:
     def notes(self, kind: str) -> list[dict[str, Any]]:
         return [note for note in self.all_notes if note["note"] == kind]
 
+    def last_note(self, kind: str) -> dict[str, Any]:
+        return ([{}, *self.notes(kind)])[-1]
+
     def has_rows(self, table: str) -> bool:
         return table in self.layouts and bool(self.row_data.get(self.layouts[table].id))
 

@@ -12,16 +12,16 @@ from pathlib import Path
 import pyarrow as pa
 
 from gpufl.errors import CaptureFormatError
-from gpufl.record.output import FILE_PATTERN, MANIFEST
+from gpufl.record.output import FILE_PATTERN, MANIFEST, is_manifest
 from gpufl.store.capture_file import CaptureFile
 from gpufl.store.file_reader import read_file
 from gpufl.store.folder import USE_ORIGINAL, NewerFormatError, NoCaptureError, list_names, shown
-from gpufl.store.manifest import Run, is_manifest, read_manifest
+from gpufl.store.manifest import Run, read_manifest
 from gpufl.store.merge import Contents, merge
 from gpufl.store.parts import find_parts
 from gpufl.store.tables import TableBuilder
 
-__all__ = ["Run", "StoredCapture", "read_directories", "read_directory"]
+__all__ = ["Run", "StoredCapture", "read_directories"]
 
 
 @dataclass
@@ -40,10 +40,6 @@ class StoredCapture:
         if name not in self._tables:
             self._tables[name] = self._builder.build(name)
         return self._tables[name]
-
-
-def read_directory(path: Path) -> StoredCapture:
-    return read_directories([path])
 
 
 def read_directories(paths: Sequence[Path], launch: str | None = None) -> StoredCapture:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from gpufl.errors import CaptureFormatError
-from gpufl.record.output import FORMAT_VERSION, MANIFEST
+from gpufl.record.output import FORMAT_VERSION
 from gpufl.store import schema
 from gpufl.store.capture_file import CaptureFile
 from gpufl.store.checked_json import InvalidError, check, parse
@@ -44,10 +43,6 @@ class Manifest:
     command: list[str] | None
     launch: str | None
     runs: list[Run]
-
-
-def is_manifest(name: str) -> bool:
-    return name == MANIFEST or fnmatchcase(name, "manifest-*.json")
 
 
 def read_manifest(path: Path) -> Manifest:

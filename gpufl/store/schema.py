@@ -26,11 +26,10 @@ _OPTIONS = {
     "sampling_period?": range(32),
     "sass_metrics?": [str, 1024],
     "kernel?": str,
+    "skip_kernel?": str,
     "launch_skip?": _COUNT,
     "launch_count?": _COUNT,
     "max_size?": _COUNT,
-    "max_memory?": _COUNT,
-    "hang_after_ms?": _COUNT,
     "keep_last?": bool,
     "windows?": str,
 }
@@ -71,7 +70,7 @@ NOTES: dict[str, Rule] = {
     "part": {"file": str, "index": _COUNT, "records_before": _COUNT},
     "parts": {"count": _COUNT, "records": _COUNT},
     "ending": {"cause": str, "signal?": _INTEGER, "status?": _INTEGER, "flushed?": bool},
-    "fault": {"error": str, "device?": _INTEGER},
+    "fault": {"error": str},
     "hang": {"after_ms": _COUNT},
     "window": {"open": bool, "realtime_ns": _INTEGER},
     "skipped": {"symbol": str, "reason": str},
@@ -85,7 +84,6 @@ _EVENT = {
     "message?": str,
     "status?": _INTEGER,
     "signal?": _INTEGER,
-    "records?": _COUNT,
 }
 _RUN = {"passes": [str], "started": bool, "exit_status": (_INTEGER, None), "events": [_EVENT]}
 MANIFEST: Rule = {

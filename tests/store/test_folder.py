@@ -43,7 +43,7 @@ def test_a_huge_sparse_file_is_not_loaded(folder, name):
     with open(folder / name, "ab") as file:
         file.truncate(1 << 36)
     tracemalloc.start()
-    directory.read_directory(folder)
+    directory.read_directories([folder])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1 << 20

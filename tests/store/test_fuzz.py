@@ -4,12 +4,10 @@ import json
 import os
 import tempfile
 from pathlib import Path
-from traceback import extract_tb
 
 import pytest
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from pyarrow import ArrowInvalid
 from store.handmade import TABLES, WIDTHS, encode, kernel, manifest, part, process, report, row
 
 import gpufl
@@ -108,17 +106,9 @@ def looks_complete(files):
     return bool(summary and summary["complete"])
 
 
-# Where the analysis fails on valid files. test_open_faults.py has an input for each.
-OPEN_FAULTS = {"_check_attribution", "by_instruction"}
-
-
 def assert_sound(files):
     """For changes that may leave a valid capture. `report` makes the other checks."""
-    try:
-        summary = outcome(serialize(files))
-    except (ZeroDivisionError, KeyError, ArrowInvalid) as error:
-        assume(not OPEN_FAULTS & {frame.name for frame in extract_tb(error.__traceback__)})
-        raise
+    summary = outcome(serialize(files))
     for each in summary["kernels"] if summary else ():
         assert isinstance(each["name"], str)
         assert all((each[key] or 0) >= 0 for key in ("launches", "samples", "inst_executed"))

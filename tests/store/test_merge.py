@@ -8,7 +8,7 @@ import gpufl
 from gpufl.analysis.summary import summarize
 from gpufl.cli.demo import RECORDED
 from gpufl.store import file_reader
-from gpufl.store.directory import read_directories, read_directory
+from gpufl.store.directory import read_directories
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def names(files):
 def test_each_launcher_has_its_own_runs_and_files(job):
     (job / "manifest-x.json.new").write_text("{")
     (job / "manifests.json").write_text("{")
-    stored = read_directory(job)
+    stored = read_directories([job])
     assert (stored.command, stored.unreadable) == (["z"], [])
     assert [
         (r.command, r.launch, r.host, r.rank, r.index, names(r.files)) for r in stored.runs
@@ -73,7 +73,7 @@ def test_a_launch_may_be_in_only_one_directory_but_must_be_in_one(job):
 
 def test_a_directory_or_its_copy_counts_once(folder):
     merged = read_directories([RECORDED, folder, folder / "." / ".." / folder.name])
-    assert summarize(merged) == summarize(read_directory(RECORDED))
+    assert summarize(merged) == summarize(read_directories([RECORDED]))
     assert [names(run.files) for run in merged.runs] == [["run0"], ["run1"]]
 
 
@@ -101,7 +101,7 @@ def test_captures_with_equal_manifests_and_their_own_files_stay_apart(tmp_path):
 
 def test_of_two_equal_files_the_one_that_the_manifest_names_is_kept(folder):
     shutil.copy(folder / "run0.gpufl", folder / "z.gpufl")
-    assert names(read_directory(folder).files) == ["run0", "run1"]
+    assert names(read_directories([folder]).files) == ["run0", "run1"]
 
 
 @pytest.mark.parametrize("name", ["missing", "."])

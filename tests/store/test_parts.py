@@ -13,7 +13,7 @@ from store.handmade import (
 
 from gpufl.store import directory, file_reader
 from gpufl.store.capture_file import NOTE, STRING
-from gpufl.store.directory import read_directory
+from gpufl.store.directory import read_directories
 
 TOTALS = (NOTE, {"note": "parts", "count": 12, "records": 24})
 
@@ -32,7 +32,7 @@ def starts(stored):
 
 
 def test_parts_merge_in_numeric_order_and_the_deleted_rows_are_counted(kept):
-    stored = read_directory(kept)
+    stored = read_directories([kept])
     assert (starts(stored), stored.files[0].discarded) == ([8, 9, 10, 11], 16)
     assert (stored.unreadable, stored.files[0].unreadable_bytes) == ([], 0)
 
@@ -45,13 +45,13 @@ def test_a_missing_part_is_reported_and_the_others_are_kept(kept, lost, sign):
     for index in lost:
         (kept / f"a.gpufl.{index}").unlink()
     assert sign in gaps(kept)
-    assert starts(read_directory(kept)) == [n for n in range(8, 12) if n not in lost]
+    assert starts(read_directories([kept])) == [n for n in range(8, 12) if n not in lost]
 
 
 def test_a_torn_part_keeps_its_whole_chunks(kept):
     (kept / "a.gpufl.9").write_bytes((kept / "a.gpufl.9").read_bytes()[:-3])
     assert "a.gpufl.9 is torn" in gaps(kept)
-    assert starts(read_directory(kept)) == [8, 9, 10, 11]
+    assert starts(read_directories([kept])) == [8, 9, 10, 11]
 
 
 def test_a_part_cut_between_chunks_is_noticed(kept):
@@ -63,7 +63,7 @@ def test_a_part_cut_between_chunks_is_noticed(kept):
 def test_a_part_of_another_file_or_number_is_left_out(kept, other):
     write(kept / "a.gpufl.8", other)
     assert "not the part that its name says" in gaps(kept)
-    assert starts(read_directory(kept)) == [9, 10, 11]
+    assert starts(read_directories([kept])) == [9, 10, 11]
 
 
 def test_a_closed_file_must_count_its_parts(kept):
@@ -84,7 +84,7 @@ def test_the_oldest_part_may_vanish_after_the_listing(kept, monkeypatch):
     names = directory.list_names(kept)
     monkeypatch.setattr(directory, "list_names", lambda path: names)
     (kept / "a.gpufl.8").unlink()
-    stored = read_directory(kept)
+    stored = read_directories([kept])
     assert (starts(stored), stored.files[0].discarded, stored.unreadable) == ([9, 10, 11], 18, [])
 
 
@@ -100,5 +100,5 @@ def test_a_string_that_arrives_while_the_parts_are_read_is_found(tmp_path, monke
         return open_regular(path)
 
     monkeypatch.setattr(file_reader, "open_regular", open_after_a_flush)
-    stored = read_directory(tmp_path)
+    stored = read_directories([tmp_path])
     assert (stored.table("kernels")["name"].to_pylist(), stored.unreadable) == (["late"], [])

@@ -17,7 +17,7 @@ from store.handmade import (
 
 import gpufl
 from gpufl.store.capture_file import MAX_CHUNK_BYTES, NOTE, STRING
-from gpufl.store.directory import read_directory
+from gpufl.store.directory import read_directories
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_valid_notes_and_options_are_kept_as_written(tmp_path):
     ]
     options = {"max_size": 9, "max_memory": 9, "hang_after_ms": 9, "keep_last": True, "windows": ""}
     write_capture(tmp_path, process(*((NOTE, note) for note in notes), options=options))
-    stored = read_directory(tmp_path)
+    stored = read_directories([tmp_path])
     (file,) = stored.files
     assert (file.all_notes[1:], file.header["options"], stored.unreadable) == (notes, options, [])
 

@@ -1,9 +1,6 @@
-"""Valid files that the analysis fails on. With each fix, shorten OPEN_FAULTS in test_fuzz.py."""
+"""Valid files with values that no writer should make."""
 
-import pytest
 from store.handmade import process, report, row, write_capture
-
-pytestmark = pytest.mark.xfail(reason="a fault in gpufl.analysis", strict=False)
 
 
 def test_non_user_samples_with_a_total_of_zero_give_a_report(tmp_path):

@@ -1,0 +1,73 @@
+"""What the launchers saw of their runs, checked against the files."""
+
+from __future__ import annotations
+
+from gpufl.analysis.verdict import Verdict, counted, some_names
+from gpufl.store.directory import Run, StoredCapture
+
+
+def check_runs(stored: StoredCapture, verdict: Verdict) -> None:
+    for run in stored.runs:
+        _check_run(run, verdict)
+        _check_events(run, verdict)
+    claimed = {file for run in stored.runs for file in run.files}
+    if any(file not in claimed and file.header.get("mode") != "api" for file in stored.files):
+        verdict.gaps.append("The manifest is missing, so whole runs or processes may be too.")
+    ranks = {run.rank for run in stored.runs}
+    size = max((run.world_size or 0 for run in stored.runs), default=0)
+    if len(ranks) < size:
+        verdict.cautions.append(
+            f"The capture holds {len(ranks)} of the job's {size} ranks. If the others wrote "
+            "elsewhere, give `gpufl report` their directories too."
+        )
+
+
+def _check_run(run: Run, verdict: Verdict) -> None:
+    name = f"{' + '.join(run.passes)} run" + ("" if run.rank is None else f" of rank {run.rank}")
+    if not run.started:
+        verdict.gaps.append(f"The {name} did not take place: an earlier run ended the job.")
+    elif run.command and run.exit_status is None:
+        verdict.gaps.append(f"The {name} has not ended, or its launcher was killed.")
+    elif not run.files and all(event["event"] == "left_running" for event in run.events):
+        verdict.gaps.append(f"Nothing was captured in the {name}: no process started CUDA.")
+    elif run.exit_status:
+        verdict.cautions.append(f"The {name} exited with status {run.exit_status}.")
+
+    if not run.windows or not run.files:
+        return
+    if any(note["open"] for file in run.files for note in file.notes("window")):
+        verdict.cautions.append("Recording was limited to windows, so work outside them is absent.")
+    elif run.windows == "cuda-profiler-api":
+        verdict.gaps.append(
+            f"Nothing was recorded in the {name}: cudaProfilerStart was not called."
+        )
+    else:
+        verdict.gaps.append(
+            f"Nothing was recorded in the {name}: no window opened. Run `gpufl start`, or shorten "
+            "--delay."
+        )
+
+
+def _check_events(run: Run, verdict: Verdict) -> None:
+    def pids(*kinds: str) -> set[int]:
+        return {event["pid"] for event in run.events if event["event"] in kinds}
+
+    for pid in sorted(pids("cuda_started") - pids("ready", "failed")):
+        verdict.gaps.append(
+            f"Process {pid} started CUDA and never called GpuFlightInitializeInjectionAfterCuda, "
+            "so nothing of it was captured. Add the call, or run without --manual."
+        )
+    if left := pids("left_running"):
+        verdict.cautions.append(
+            f"{counted(len(left), 'process')} outlived the target and may still add to the "
+            f"capture: {some_names(map(str, sorted(left)))}."
+        )
+    files = {file.name: file for file in run.files}
+    for event in run.events:
+        file = files.get(event.get("file", ""))
+        if event["event"] == "problem":
+            noted = [note["message"] for note in file.notes("problem")] if file else []
+            if event.get("message") not in noted:
+                verdict.gaps.append(f"Process {event['pid']}: {event.get('message')}")
+        elif event["event"] == "ready" and not file:
+            verdict.gaps.append(f"The file of process {event['pid']} is missing or unreadable.")

@@ -1,0 +1,41 @@
+"""What `gpufl launch` prints when the target has ended."""
+
+from __future__ import annotations
+
+import contextlib
+import shlex
+import sys
+from pathlib import Path
+
+import gpufl
+from gpufl.cli.messages import say
+from gpufl.record import remote
+from gpufl.record.output import Output
+
+_KERNELS_SHOWN = 10
+
+
+def summarize(path: Path, output: Output, quiet: bool) -> bool:
+    """Returns whether this launch's part is complete. A fault must not hide the target's status."""
+    from gpufl.render.terminal import write_text
+
+    try:
+        summary = gpufl.Capture(path, launch=output.launch if output.member else None).summary()
+        complete = bool(summary["complete"])
+        # Of the ranks that share a directory, the last to end speaks for all.
+        speaks = not quiet and (not output.member or remote.all_ranks_ended(path, output.member))
+        if speaks and output.member:
+            summary = gpufl.open(path).summary()
+    except (gpufl.GpuflError, OSError) as error:
+        say(f"warning: {error}")
+        return False
+    if not speaks:
+        for warning in summary["warnings"] if not (complete and output.member) else ():
+            say(f"warning: {warning}")
+    elif sys.stderr:
+        with contextlib.suppress(OSError):
+            write_text(summary, sys.stderr, _KERNELS_SHOWN)
+            print(file=sys.stderr)
+    if not quiet:
+        say(f"saved; see it again with `gpufl report {shlex.quote(str(path))}`")
+    return complete
