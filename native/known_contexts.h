@@ -44,7 +44,6 @@ class KnownContexts {
   }
 
   void close() { closed_ = true; }
-  bool closed() const { return closed_; }
   auto all() const { return known_.all(); }
 
  private:

@@ -33,7 +33,7 @@ void Recorder::on_driver_call(const DriverCall& call) {
     return;
   }
   if (launches(call.kind) && !call.returned && call.context) arm(call.context);
-  passes_.on_driver_call(call, !contexts_.closed());
+  passes_.on_driver_call(call);
 }
 
 void Recorder::on_callback_failed(const Failure& failure) { writer_->note_problem(failure); }

@@ -1,9 +1,12 @@
 """Runs gpufl and test programs as a user would: in child processes, in a scratch folder."""
 
+import contextlib
 import itertools
 import os
+import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from dataclasses import dataclass
@@ -17,7 +20,18 @@ import gpufl
 ROOT = Path(__file__).parents[1]
 GPUFL = [sys.executable, "-m", "gpufl"]
 ONE_KERNEL = "start(); launch('k', ms=1); sync()\n"
-CLEARED = ("GPUFL_", "CUDA_INJECTION", "LD_LIBRARY_PATH", "FAKE_", "FORCE_COLOR", "COLUMNS")
+CLEARED = (
+    "GPUFL_",
+    "CUDA_INJECTION",
+    "LD_LIBRARY_PATH",
+    "FAKE_",
+    "FORCE_COLOR",
+    "COLUMNS",
+    "RANK",
+    "OMPI_COMM",
+    "PMI",
+    "SLURM_",
+)
 
 
 @dataclass
@@ -43,6 +57,11 @@ class Result:
     def column(self, key):
         return {kernel["name"]: kernel[key] for kernel in self.summary["kernels"]}
 
+    @property
+    def process(self):
+        (only,) = self.summary["processes"]
+        return only
+
     def ok(self):
         assert self.status == 0, self.out + self.err
         return self
@@ -50,6 +69,57 @@ class Result:
     def whole(self):
         assert self.ok().summary["complete"], self.summary["warnings"]
         return self
+
+
+class Job:
+    """A command that runs while the test acts on it. It leads a process group of its own."""
+
+    def __init__(self, command, path, folder, environment):
+        self.path = path
+        self._began = time.monotonic()
+        self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self.process = subprocess.Popen(
+            list(map(str, command)),
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            text=True,
+            start_new_session=True,
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        self.process.stdout.close()
+        self._errors.close()
+
+    @property
+    def err(self):
+        return os.pread(self._errors.fileno(), 1 << 24, 0).decode()
+
+    def line(self):
+        line = self.process.stdout.readline()
+        assert line, self.err
+        return line.strip()
+
+    def result(self):
+        out = self.process.stdout.read()
+        status = self.process.wait()
+        return Result(status, out, self.err, time.monotonic() - self._began, self.path)
+
+
+def eventually(condition, limit_s=30):
+    deadline = time.monotonic() + limit_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return value
 
 
 class Machine:
@@ -98,6 +168,13 @@ class Machine:
         command = self.program(target) if isinstance(target, str) else target
         path = self.new_path()
         return self.gpufl("launch", "-o", path, *options, *command, path=path, **variables)
+
+    def start(self, target, *options, path=None, **variables):
+        """As launch(), in the background."""
+        command = self.program(target) if isinstance(target, str) else target
+        path = path or self.new_path()
+        launch = [*GPUFL, "launch", "-o", path, *options, *command]
+        return Job(launch, path, self.folder, self.environment(**variables))
 
     def python(self, code, **variables):
         """Runs code that uses gpufl itself. `OUT` is a path for its capture."""

@@ -1,5 +1,7 @@
 #include "cupti/pc_sampler.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <array>
 
@@ -27,19 +29,21 @@ void check_collected(const Cupti& cupti, CUptiResult result, const char* call) {
 }  // namespace
 
 PcSampler::Buffer::Buffer(size_t pcs, size_t stalls_per_pc)
-    : pcs_(pcs),
-      stalls_(static_cast<CUpti_PCSamplingStallReason*>(
-                  std::calloc(pcs * stalls_per_pc, sizeof(CUpti_PCSamplingStallReason))),
-              std::free) {
-  if (!stalls_) throw std::bad_alloc();
-  for (size_t at = 0; at < pcs; ++at) {
-    pcs_[at].size = sizeof(CUpti_PCSamplingPCData);
-    pcs_[at].stallReason = stalls_.get() + at * stalls_per_pc;
-  }
+    : bytes_(pcs * (sizeof(CUpti_PCSamplingPCData) +
+                    stalls_per_pc * sizeof(CUpti_PCSamplingStallReason))) {
+  void* memory = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) throw std::bad_alloc();
   data.size = sizeof data;
   data.collectNumPcs = pcs;
-  data.pPcData = pcs_.data();
+  data.pPcData = static_cast<CUpti_PCSamplingPCData*>(memory);
+  auto* stalls = reinterpret_cast<CUpti_PCSamplingStallReason*>(data.pPcData + pcs);
+  for (size_t at = 0; at < pcs; ++at) {
+    data.pPcData[at].size = sizeof(CUpti_PCSamplingPCData);
+    data.pPcData[at].stallReason = stalls + at * stalls_per_pc;
+  }
 }
+
+PcSampler::Buffer::~Buffer() { munmap(data.pPcData, bytes_); }
 
 PcSampler::PcSampler(const Cupti& cupti, Writer& writer, const Context& context, uint32_t period,
                      bool switched)

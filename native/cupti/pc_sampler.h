@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <cstdlib>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
@@ -40,12 +39,14 @@ class PcSampler {
   class Buffer {
    public:
     Buffer(size_t pcs, size_t stalls_per_pc);
+    ~Buffer();
+    Buffer(const Buffer&) = delete;
+    Buffer& operator=(const Buffer&) = delete;
     CUpti_PCSamplingData data{};
 
    private:
-    std::vector<CUpti_PCSamplingPCData> pcs_;
-    // From calloc, so that the pages CUPTI never fills cost nothing.
-    std::unique_ptr<CUpti_PCSamplingStallReason, decltype(&std::free)> stalls_;
+    // Mapped, so that pages which CUPTI never fills cost nothing, and none stays with malloc.
+    size_t bytes_;
   };
 
   std::vector<uint32_t> read_stall_reasons();

@@ -12,12 +12,18 @@
 #include <ctime>
 
 #include "exits/flusher.h"
+#include "exits/lock_holders.h"
 
 namespace gpufl::signals {
 namespace {
 
 constexpr std::array watched{SIGHUP, SIGINT, SIGQUIT, SIGABRT, SIGTERM};
-constexpr int64_t step_after_ms = 10;
+// How long an interrupted thread waits before it is let go on for an instant. Outside the known
+// lock holders that is only for one that was loaded later.
+constexpr int64_t step_in_lock_holder_ms = 1, step_elsewhere_ms = 200;
+constexpr long step_ns = 50'000;
+
+LockHolders lock_holders;
 
 // The first signal to arrive, which is the one that the process dies by.
 std::atomic<pid_t> dying_process{0};
@@ -66,12 +72,17 @@ bool await_flush(int64_t until_ms) {
   return true;
 }
 
-bool ended_a_system_call(const void* context) {
+struct Interruption {
+  uintptr_t address;
+  bool ended_a_system_call;
+};
+
+Interruption interruption(const void* context) {
   const auto& registers = static_cast<const ucontext_t*>(context)->uc_mcontext;
 #if defined(__x86_64__)
-  return registers.gregs[REG_RAX] == -EINTR;
+  return {static_cast<uintptr_t>(registers.gregs[REG_RIP]), registers.gregs[REG_RAX] == -EINTR};
 #else
-  return static_cast<int64_t>(registers.regs[0]) == -EINTR;
+  return {registers.pc, static_cast<int64_t>(registers.regs[0]) == -EINTR};
 #endif
 }
 
@@ -80,7 +91,7 @@ bool signal_again_soon(int number) {
   sigevent event{};
   event.sigev_notify = SIGEV_SIGNAL;
   event.sigev_signo = number;
-  const itimerspec soon{{}, {0, 200'000}};
+  const itimerspec soon{{}, {0, step_ns}};
   int timer = 0;
   return syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &timer) == 0 &&
          syscall(SYS_timer_settime, timer, 0, &soon, nullptr) == 0;
@@ -97,12 +108,15 @@ void on_signal(int number, siginfo_t* info, void* context) {
     fatal_signal.compare_exchange_strong(none, number);
     dying_process = getpid();
   }
-  // The interrupted thread may hold a lock that the flush needs. If the flush is slow, the thread
-  // goes on for an instant, which is as if the signal had come that much later. That would not be
-  // so for a signal that the process sent itself, or one that ended a sleep.
+  // The interrupted thread may hold a lock that the flush needs, so it goes on in tiny steps until
+  // it is caught outside such code. That is as if the signal had come a little later, except for
+  // a signal that the process sent itself, or one that ended a sleep.
+  const Interruption at = interruption(context);
   const bool from_itself = info->si_code != SI_TIMER && info->si_pid == getpid();
-  const bool may_step = !from_itself && !ended_a_system_call(context);
-  if (may_step && !await_flush(flusher::now_ms() + step_after_ms) && signal_again_soon(number)) {
+  const int64_t wait_ms =
+      lock_holders.contain(at.address) ? step_in_lock_holder_ms : step_elsewhere_ms;
+  if (!from_itself && !at.ended_a_system_call && !await_flush(flusher::now_ms() + wait_ms) &&
+      signal_again_soon(number)) {
     errno = saved_errno;
     return;
   }
@@ -138,6 +152,7 @@ sighandler_t host_signal(int number, sighandler_t handler) {
 void watch() {
   // Inherited from a parent that forked while it was dying.
   if (dying_process != getpid()) ticket = fatal_signal = 0;
+  lock_holders.find();
   const struct sigaction ours = our_action();
   for (const int number : watched) {
     if (stands_in(number, current_action(number).sa_handler)) sigaction(number, &ours, nullptr);

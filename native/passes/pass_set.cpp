@@ -80,10 +80,9 @@ void PassSet::disarm(CUcontext context) {
   for_each_pass([&](Pass& pass) { pass.disarm(context); });
 }
 
-void PassSet::on_driver_call(const DriverCall& call, bool counted) {
+void PassSet::on_driver_call(const DriverCall& call) {
   if (launches(call.kind)) follow_stream_captures(call);
-  // A call that was entered is always seen out.
-  if (counted || call.returned) for_each_pass([&](Pass& pass) { pass.on_driver_call(call); });
+  for_each_pass([&](Pass& pass) { pass.on_driver_call(call); });
   if (!launches(call.kind)) follow_stream_captures(call);
 }
 

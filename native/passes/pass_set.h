@@ -25,8 +25,7 @@ class PassSet {
   bool arms_contexts() const { return arms_contexts_; }
   void arm(CUcontext context);
   void disarm(CUcontext context);
-  // With `counted` false the passes see no new call, but stream captures are still followed.
-  void on_driver_call(const DriverCall& call, bool counted);
+  void on_driver_call(const DriverCall& call);
   StreamCaptures& stream_captures() { return stream_captures_; }
 
   void want_window(bool open) { window_wanted_ = open; }

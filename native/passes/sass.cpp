@@ -46,11 +46,12 @@ class SassPass final : public Pass {
     SassCounter counter(cupti_, writer_, context, metrics_);
     // Also with bounds, so that a refusal fails readiness and not some later launch.
     counter.enable();
+    counters_.take(context.handle);  // a closed one, whose handle has come back
     counters_.add(context.handle, std::make_shared<SharedCounter>(std::move(counter)));
   }
 
   void disarm(CUcontext context) override {
-    if (const auto counter = counters_.take(context)) counter->close();
+    if (const auto counter = counters_.find(context)) counter->close();
   }
 
   // Opening takes effect at the next launch. So does closing, during a stream capture.
@@ -109,10 +110,12 @@ class SassPass final : public Pass {
     open_launch = launch;
     deadlocks_.enter(call, is_kernel ? std::optional(launch.kernel) : std::nullopt);
     const auto counter = counters_.find(call.context);
-    if (const auto instrumented = counter ? counter->enter(wanted) : std::nullopt) {
-      open_launch.instrumented = *instrumented;
-      open_launch.counter = counter.get();  // close() waits for leave(), so it stays valid
-    }
+    if (!counter) return;
+    const auto instrumented = counter->enter(wanted);
+    open_launch.in_window &= instrumented.has_value();
+    open_launch.instrumented = instrumented.value_or(false);
+    // close() waits for leave(), so it stays valid.
+    if (instrumented) open_launch.counter = counter.get();
   }
 
   void after_launch(const DriverCall& call) {

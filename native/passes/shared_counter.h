@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
+#include <future>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -18,9 +20,16 @@ class SharedCounter {
   // Switches if asked to, and returns the state that now holds until leave(). Once closed it
   // returns nothing, and leave() must not follow.
   std::optional<bool> enter(std::optional<bool> wanted) {
-    std::unique_lock lock(mutex_);
-    if (wanted) switch_to(lock, *wanted);
-    if (closed_) return std::nullopt;
+    std::unique_lock lock(mutex_, std::defer_lock);
+    if (!closed_) lock.lock();
+    if (!closed_ && wanted) switch_to(lock, *wanted);
+    if (closed_) {
+      if (lock) lock.unlock();
+      // Until it is off, a launch would still be counted. A hung GPU must not hold that up for
+      // long.
+      off_.wait_until(hold_until_.load());
+      return std::nullopt;
+    }
     ++launching_;
     return counter_.enabled();
   }
@@ -31,11 +40,13 @@ class SharedCounter {
   }
 
   void switch_to(bool wanted) {
+    if (closed_) return;
     std::unique_lock lock(mutex_);
     switch_to(lock, wanted);
   }
 
   void collect() {
+    if (closed_) return;
     const std::lock_guard lock(mutex_);
     if (counter_.enabled()) counter_.collect();
   }
@@ -47,9 +58,12 @@ class SharedCounter {
 
   void close() {
     std::unique_lock lock(mutex_);
+    if (closed_) return;
+    hold_until_ = Clock::now() + Millis(1'000);
     closed_ = true;
     no_launches_.wait(lock, [&] { return launching_ == 0; });
     const auto failure = attempt([&] { switch_to(lock, false); });
+    switched_off_.set_value();
     counter_.write();
     if (failure) throw Failure(*failure);
   }
@@ -65,7 +79,10 @@ class SharedCounter {
   std::condition_variable no_launches_;
   SassCounter counter_;
   int launching_ = 0;
-  bool closed_ = false;
+  std::atomic<bool> closed_{false};
+  std::atomic<Clock::time_point> hold_until_{};
+  std::promise<void> switched_off_;
+  const std::shared_future<void> off_ = switched_off_.get_future().share();
 };
 
 }  // namespace gpufl

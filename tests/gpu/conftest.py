@@ -14,10 +14,18 @@ def machine(tmp_path):
     return Machine(tmp_path, GPUFL_CUPTI_PATH=os.environ.get("GPUFL_CUPTI_PATH", ""))
 
 
-@pytest.fixture(scope="session")
-def app(tmp_path_factory):
+def compiled(name, folder):
     """An ordinary nvcc binary, with the runtime linked statically."""
-    program = tmp_path_factory.mktemp("app") / "app"
-    source = Path(__file__).parent / "programs" / "app.cu"
+    source, program = Path(__file__).parent / "programs" / f"{name}.cu", folder / name
     subprocess.run(["nvcc", "-arch=native", "-cudart=static", source, "-o", program], check=True)
     return program
+
+
+@pytest.fixture(scope="session")
+def app(tmp_path_factory):
+    return compiled("app", tmp_path_factory.mktemp("app"))
+
+
+@pytest.fixture(scope="session")
+def hard_cases(tmp_path_factory):
+    return compiled("hard_cases", tmp_path_factory.mktemp("hard_cases"))

@@ -87,3 +87,39 @@ def test_after_torch_profiler_kernels_are_counted_and_the_conflict_is_named(mach
     """).whole()
     assert list(result.column("launches").values()) == [1]
     assert result.out == "subscriber_conflict\n"
+
+
+def test_torch_profiler_works_after_a_capture_and_around_one_the_conflict_is_named(machine):
+    result = machine.python("""
+        with gpufl.capture("kernel") as first:
+            import torch  # after gpufl has loaded CUPTI
+            tensor = torch.ones(8, device="cuda")
+        assert first.result.summary()["complete"], first.result.summary()["warnings"]
+        say(len({line.split()[-1] for line in open("/proc/self/maps") if "libcupti" in line}))
+        activities = [torch.profiler.ProfilerActivity.CUDA]
+        with torch.profiler.profile(activities=activities) as after:
+            tensor.cos_(); torch.cuda.synchronize()
+        say(sum("cos_kernel" in event.name for event in after.events()))
+        with torch.profiler.profile(activities=activities), gpufl.capture("kernel", OUT):
+            tensor.sin_()
+    """).ok()
+    assert result.out.split() == ["1", "1"]
+    assert "was tracing when the capture began" in result.err
+    assert not result.summary["complete"]
+
+
+def test_cublas_the_runtime_and_a_torch_graph_around_the_block_are_recorded(machine):
+    result = machine.python("""
+        import torch
+        matrix = torch.ones(256, 256, device="cuda")
+        matrix @ matrix; matrix.clone().sin_()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph), gpufl.capture("kernel"):
+            matrix.sin_()
+        with gpufl.capture("kernel", OUT):
+            matrix @ matrix
+            for _ in range(5):
+                graph.replay()
+    """).whole()
+    assert sorted(result.column("launches").values()) == [1, 5]
+    assert len(result.capture.kernels["correlation_id"].unique()) == 6

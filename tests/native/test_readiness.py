@@ -74,7 +74,7 @@ def test_the_handshake_fails_when_the_empty_set_rule_is_taken_out(machine, tmp_p
     source_file = source / "passes" / "pass_set.cpp"
     rule = "  tally.mark_evaluated();"
     assert source_file.read_text().count(rule) == 1
-    source_file.write_text(source_file.read_text().replace(rule, f"if (!enabled_kinds_.empty()) {rule}"))
+    source_file.write_text(source_file.read_text().replace(rule, f"if (!kinds_.empty()) {rule}"))
     stand_ins.cmake_build(source, tmp_path / "build")
 
     def handshakes(library):

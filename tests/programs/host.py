@@ -1,6 +1,8 @@
 """The driver API through ctypes, for test programs. It works on the stand-ins and on hardware."""
 
 import ctypes
+import os
+import time
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 
 # Every kernel spins for as many nanoseconds as its one argument says.
@@ -21,6 +23,11 @@ spin:
   ret;
 }
 """
+
+# A kernel whose name starts with "fault" first writes to an address that is not mapped.
+FAULT = "mov.u64 began, 8; st.global.u64 [began], began; mov.u64 began,"
+
+_CLUSTER_DIMENSION = 4
 
 _library = None
 _functions = {}
@@ -78,7 +85,8 @@ def function(name):
     key = _handle("cuCtxGetCurrent").value, name
     if key not in _functions:
         symbol = name if isinstance(name, bytes) else name.encode()
-        _modules[key] = _handle("cuModuleLoadData", PTX.encode() % symbol)
+        code = PTX.replace("mov.u64 began,", FAULT) if symbol.startswith(b"fault") else PTX
+        _modules[key] = _handle("cuModuleLoadData", code.encode() % symbol)
         _functions[key] = _handle("cuModuleGetFunction", _modules[key], symbol)
     return _functions[key]
 
@@ -94,8 +102,11 @@ def launch(name, times=1, ms=0, grid=(2, 1, 1), block=(64, 1, 1), shared=0, stre
     arguments = (c_void_p * 1)(ctypes.addressof(duration))
     kernel = function(name)
     for _ in range(times):
-        if via == "ex":
+        if via in ("ex", "cluster"):
             config = _LaunchConfig((ctypes.c_uint * 7)(*grid, *block, shared), stream)
+            cluster = (ctypes.c_uint * 18)(_CLUSTER_DIMENSION, 0, 2, 1, 1)
+            if via == "cluster":
+                config.attributes, config.attribute_count = ctypes.addressof(cluster), 1
             call("cuLaunchKernelEx", byref(config), kernel, arguments, None)
         else:
             form = {"": "cuLaunchKernel", "ptsz": "cuLaunchKernel_ptsz"}.get(via, via)
@@ -117,12 +128,22 @@ def new_stream():
 
 def graph(*names):
     """Captures one launch of each kernel, and returns a function that replays them."""
-    stream, recorded = new_stream(), c_void_p()
     for name in names:
         function(name)
-    call("cuStreamBeginCapture_v2", stream, 0)
+    stream = begin_graph()
     for name in names:
         launch(name, stream=stream)
+    return end_graph(stream)
+
+
+def begin_graph():
+    stream = new_stream()
+    call("cuStreamBeginCapture_v2", stream, 0)
+    return stream
+
+
+def end_graph(stream):
+    recorded = c_void_p()
     call("cuStreamEndCapture", stream, byref(recorded))
     executable = _handle("cuGraphInstantiateWithFlags", recorded, c_uint64(0))
 
@@ -143,6 +164,21 @@ def copy_and_fill(size, value):
 
 def sync():
     call("cuCtxSynchronize")
+
+
+def resident_mib():
+    with open("/proc/self/statm") as file:
+        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def say(*words):
+    """In one write, so that the lines of several processes stay apart."""
+    os.write(1, (" ".join(map(str, words)) + "\n").encode())
+
+
+def await_file(name):
+    while not os.path.exists(name):
+        time.sleep(0.005)
 
 
 def handshake():

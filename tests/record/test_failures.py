@@ -184,3 +184,11 @@ def test_a_target_that_never_uses_cuda_needs_no_cupti(machine):
     assert result.status == 3
     assert "warning: nothing was captured" in result.err
     assert not result.summary["complete"]
+
+
+def test_wsl_mig_mps_and_busy_counters_get_four_diagnoses(machine):
+    words = {45: "under WSL", 43: "MIG instance", 27: "such as MPS", 26: "holds the GPU's counters"}
+    for code, own in words.items():
+        fault = failing(f"cuptiPCSamplingEnable={code}")
+        said = machine.launch(RUNS_A_KERNEL, "--pass", "pcsampling", **fault).err
+        assert [each for each in words.values() if each in said] == [own]

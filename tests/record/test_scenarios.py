@@ -1,5 +1,6 @@
 import scenarios
+from scenarios.endings import DeviceFault
 
 
-class TestOnStandIns(scenarios.Scenarios):
+class TestOnStandIns(scenarios.Scenarios, DeviceFault):
     pass

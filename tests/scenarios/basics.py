@@ -1,4 +1,4 @@
-"""Scenarios that must end alike on the stand-ins and on hardware. Both suites subclass them."""
+"""The passes, the handshake and the commands, on programs that behave."""
 
 import json
 import shutil
@@ -68,25 +68,16 @@ class KernelPass:
             function("k")
             def work():
                 use(context)
-                launch("k", 2000, stream=new_stream())
+                launch("k", 10_000, stream=new_stream())
             threads = [threading.Thread(target=work) for _ in range(8)]
             [thread.start() for thread in threads]
             [thread.join() for thread in threads]
             sync()
         """
-        assert machine.launch(program, "--pass", passes).whole().column(key) == {"k": 16_000}
-
-    def test_a_killed_process_keeps_what_the_timer_flushed(self, machine):
-        result = machine.launch("""
-            import os, time
-            start(); launch("k", 1000); sync()
-            time.sleep(1)
-            os.kill(os.getpid(), 9)
-        """)
-        assert result.status == 137
-        assert result.column("launches") == {"k": 1000}
-        assert result.summary["processes"][0]["end"] == "unfinished"
-        assert not result.summary["complete"]
+        result = machine.launch(program, "--pass", passes).whole()
+        assert result.column(key) == {"k": 80_000}
+        if passes == "kernel":
+            assert len(result.capture.kernels["correlation_id"].unique()) == 80_000
 
     def test_exit_does_not_wait_for_ever_and_names_the_running_kernel(self, machine):
         program = "start(); function('slow'); launch('quick', 5); launch('slow', ms=7500)"
@@ -360,5 +351,5 @@ class Commands:
         assert "recorded earlier" not in result.out
 
 
-class Scenarios(KernelPass, EveryPass, SassPass, Handshake, InProcess, Commands):
+class Basics(KernelPass, EveryPass, SassPass, Handshake, InProcess, Commands):
     pass

@@ -1,0 +1,61 @@
+"""Other tools and other copies of CUPTI in the same process, and a GPU that is nearly full."""
+
+import pytest
+from machine import ONE_KERNEL
+
+from gpufl.record.settings import cupti_search_variables
+
+
+def test_a_tool_that_is_tracing_when_the_capture_begins_is_named(machine, fakes):
+    result = machine.python(f"""
+        start()
+        cupti = ctypes.CDLL("{fakes}/cupti13/libcupti.so.13")
+        cupti.fake_take_over(); cupti.cuptiActivityEnable(4)  # driver calls, as torch.profiler
+        with gpufl.capture(output=OUT):
+            launch("k")
+    """).ok()
+    assert "was tracing when the capture began" in result.err
+    assert not result.summary["complete"]
+
+
+def test_a_takeover_does_not_keep_capture_from_ending(machine):
+    result = machine.python("""
+        with gpufl.capture(output=OUT, hang_after=0.2):
+            start(); launch("k", ms=50)
+            ctypes.CDLL("libcupti.so.13").fake_take_over()
+            time.sleep(0.6)
+    """).ok()
+    assert "took over CUPTI's records" in result.warnings
+    assert "stood still" not in result.warnings
+
+
+def test_a_second_copy_of_cupti_is_named(machine, fakes):
+    result = machine.launch(f"{ONE_KERNEL}ctypes.CDLL('{fakes}/cupti12/libcupti.so.12')").whole()
+    assert "Two copies of CUPTI" in result.warnings
+
+
+@pytest.mark.parametrize(("cuda", "first"), [("12.8", "cuda_cupti"), ("13.0", "cu13")])
+def test_of_two_wheels_the_one_that_pytorch_will_load_comes_first(
+    tmp_path, monkeypatch, cuda, first
+):
+    for folder in ("torch", "nvidia/cu13/lib", "nvidia/cuda_cupti/lib"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "torch" / "version.py").write_text(f"cuda: Optional[str] = '{cuda}'\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delenv("GPUFL_CUPTI_DIRS", raising=False)
+    assert cupti_search_variables()["GPUFL_CUPTI_DIRS"].startswith(f"{tmp_path}/nvidia/{first}/")
+
+
+@pytest.mark.parametrize(
+    ("free_mib", "reason"), [(2, "out_of_memory"), (9000, "cupti_incompatible")]
+)
+def test_a_full_gpu_is_told_from_a_wrong_cupti(machine, free_mib, reason):
+    program = """
+        start()
+        try:
+            gpufl.capture().__enter__()
+        except gpufl.NotReadyError as error:
+            say(error.reason)
+    """
+    faults = {"FAKE_FAIL": "cuptiActivityRegisterCallbacks=15", "FAKE_FREE_MIB": free_mib}
+    assert machine.python(program, **faults).ok().out == f"{reason}\n"

@@ -1,0 +1,114 @@
+"""Ranks that share a directory, and reports of several directories."""
+
+import contextlib
+import json
+import shutil
+
+import pytest
+from machine import ONE_KERNEL
+
+import gpufl
+
+BY_RANK = "start(); launch('k', 10 + int(os.environ['{}'])); sync()"
+LAUNCHERS = {
+    "srun": ("SLURM_PROCID", {"SLURM_STEP_NUM_TASKS": 4, "SLURM_JOB_ID": 9, "SLURM_STEP_ID": 0}),
+    "mpirun": ("OMPI_COMM_WORLD_RANK", {"OMPI_COMM_WORLD_SIZE": 4, "PMIX_NAMESPACE": "a@1"}),
+    "torchrun": ("RANK", {"WORLD_SIZE": 4, "TORCHELASTIC_RUN_ID": "nightly"}),
+}
+
+
+def launches_by_rank(summary):
+    return {rank["rank"]: rank["launches"] for rank in summary["ranks"]}
+
+
+def run_ranks(machine, path, variable, job, *options):
+    with contextlib.ExitStack() as stack:
+        program = BY_RANK.format(variable)
+        ranks = [
+            stack.enter_context(
+                machine.start(program, *options, path=path, **job, **{variable: rank})
+            )
+            for rank in range(4)
+        ]
+        return [rank.result() for rank in ranks]
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_four_ranks_given_one_path_make_one_report(machine, launcher):
+    results = run_ranks(machine, machine.new_path(), *LAUNCHERS[launcher], "--strict")
+    assert launches_by_rank(results[0].whole().summary) == {0: 10, 1: 11, 2: 12, 3: 13}
+    assert [result.status for result in results] == [0] * 4
+    assert results[0].warnings == ""
+    summaries = [result.err for result in results if "Capture" in result.err]
+    assert summaries
+    assert all("Ranks" in text and "46 launches" in text for text in summaries)
+
+
+def test_without_a_job_id_sharing_takes_the_flag(machine):
+    path, job = machine.new_path(), {"PMI_SIZE": 4}
+    results = run_ranks(machine, path, "PMI_RANK", job)
+    assert sorted(result.status for result in results) == [0, 2, 2, 2]
+    assert any("the same --job ID" in result.err for result in results)
+    results = run_ranks(machine, machine.new_path(), "PMI_RANK", job, "--job", "mine")
+    assert len(results[0].whole().summary["ranks"]) == 4
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"SLURM_PROCID": 0},
+        {"SLURM_PROCID": 1},
+        {"SLURM_STEP_ID": 1},
+        {"SLURM_JOB_ID": 10},
+        {"SLURM_RESTART_COUNT": 1},
+        {"SLURM_STEP_NUM_TASKS": 8},
+    ],
+)
+def test_another_job_or_a_rank_that_comes_again_is_refused(machine, change):
+    path, job = machine.new_path(), LAUNCHERS["srun"][1]
+    command = ["launch", "-q", "-o", path, *machine.program(ONE_KERNEL)]
+    for rank in (0, 1):
+        machine.gpufl(*command, **job, SLURM_PROCID=rank).ok()
+    before = sorted(path.iterdir())
+    assert machine.gpufl(*command, **{**job, "SLURM_PROCID": 2, **change}).status == 2
+    assert sorted(path.iterdir()) == before
+    assert "holds 2 of the job's 4 ranks" in gpufl.open(path).summary()["warnings"][0]
+
+
+def test_ranks_may_give_capture_one_path_and_each_gets_its_own_result(machine):
+    program = """
+        with gpufl.capture(output="shared", job="mine") as capture:
+            start(); launch("k", 10 + int(os.environ["RANK"]))
+        say(capture.result.kernels.num_rows)
+    """
+    assert [machine.python(program, RANK=rank).ok().out for rank in (0, 1)] == ["10\n", "11\n"]
+    summary = gpufl.open(machine.folder / "shared").summary()
+    assert (summary["complete"], launches_by_rank(summary)) == (True, {0: 10, 1: 11})
+
+
+def test_start_reaches_every_launcher_of_a_shared_directory(machine):
+    path, program = machine.new_path(), "start(); say('up'); await_file('go'); launch('k')"
+    with contextlib.ExitStack() as stack:
+        options = ("--paused", "--job", "mine")
+        jobs = [
+            stack.enter_context(machine.start(program, *options, path=path, RANK=rank))
+            for rank in (0, 1)
+        ]
+        assert [job.line() for job in jobs] == ["up"] * 2
+        machine.gpufl("start", path).ok()
+        (machine.folder / "go").touch()
+        results = [job.result() for job in jobs]
+    assert launches_by_rank(results[0].whole().summary) == {0: 1, 1: 1}
+
+
+def test_report_merges_directories_and_counts_a_copy_once(machine):
+    first, second = (machine.launch(BY_RANK.format("RANK"), RANK=rank).path for rank in (0, 1))
+    copy = shutil.copytree(first, machine.folder / "copy")
+    merged = machine.gpufl("report", first, second, copy, "--format", "json").ok()
+    summary = json.loads(merged.out)
+    assert (summary["complete"], launches_by_rank(summary)) == (True, {0: 10, 1: 11})
+    assert summary["kernels"][0]["launches"] == 21
+
+
+def test_the_job_flag_needs_a_directory(machine):
+    assert machine.gpufl("launch", "--job", "mine", "true").status == 2

@@ -1,0 +1,104 @@
+"""Signals to the launcher and to its group."""
+
+import os
+import signal
+
+import pytest
+from machine import GPUFL, ONE_KERNEL, Job, eventually
+
+import gpufl
+from gpufl.record.process_tree import is_running
+
+COUNTS_SIGNALS = """
+    import signal
+    reader, writer = os.pipe2(os.O_NONBLOCK)
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    signal.set_wakeup_fd(writer)  # a byte for each, also for two that come together
+    start(); launch("k"); say(os.getpid())
+    await_file("leave")
+    say(len(os.read(reader, 9)))
+"""
+
+
+def to_group(job):
+    os.killpg(job.process.pid, signal.SIGTERM)
+
+
+def to_launcher(job):
+    job.process.terminate()
+
+
+def like_timeout(job):
+    to_launcher(job)
+    to_group(job)
+
+
+@pytest.mark.parametrize("own_group", [False, True])
+@pytest.mark.parametrize("send", [to_launcher, to_group, like_timeout])
+def test_the_target_gets_each_signal_once(machine, send, own_group):
+    command = ["setsid"] * own_group + machine.program(COUNTS_SIGNALS)
+    with machine.start(command) as job:
+        job.line()
+        for _ in range(2):
+            send(job)
+            machine.run(["sleep", "0.5"])
+        (machine.folder / "leave").touch()
+        assert job.result().ok().out == "2\n"
+
+
+@pytest.mark.parametrize("send", [to_launcher, to_group])
+def test_a_shell_that_dies_of_the_signal_leaves_no_orphan(machine, send):
+    worker = " ".join(machine.program(ONE_KERNEL + "say(os.getpid()); time.sleep(60)"))
+    with machine.start(["sh", "-c", f"{worker}; echo later"]) as job:
+        pid = int(job.line())
+        send(job)
+        result = job.result()
+        assert not is_running(pid)
+    assert (result.status, result.out, result.process["end"]) == (143, "", "clean")
+    assert "Kernel time" in result.err
+
+
+def test_a_killed_launcher_takes_its_target_along_and_the_capture_is_kept(machine):
+    worker = " ".join(machine.program(ONE_KERNEL + "say(os.getpid()); time.sleep(60)"))
+    with machine.start(["sh", "-c", f"{worker}; sleep 60"]) as job:
+        pid = int(job.line())
+        job.process.kill()
+        assert job.result().out == ""  # which ends only when no process holds the pipe
+        assert not is_running(pid)
+    summary = gpufl.open(job.path).summary()
+    assert (summary["kernels"][0]["launches"], summary["processes"][0]["end"]) == (1, "clean")
+    assert "its launcher was killed" in summary["warnings"][0]
+
+
+def test_a_signal_that_the_job_ignores_stays_ignored(machine):
+    program = machine.program(ONE_KERNEL + "say('up'); await_file('leave'); launch('k')")
+    path = machine.new_path()
+    command = ["nohup", *GPUFL, "launch", "-o", path, *program]
+    with Job(command, path, machine.folder, machine.environment()) as job:
+        job.line()
+        os.killpg(job.process.pid, signal.SIGHUP)
+        (machine.folder / "leave").touch()
+        assert job.result().whole().column("launches") == {"k": 2}
+
+
+def test_a_flush_that_never_ends_does_not_keep_the_process_alive(machine):
+    program = ONE_KERNEL + "say(os.getpid()); time.sleep(60)"
+    with machine.start(program, FAKE_DELAY="cuptiActivityDisable=60000") as job:
+        pid = int(job.line())
+        job.process.terminate()
+        eventually(lambda: not is_running(pid))
+        result = job.result()
+    assert (result.status, result.process["ended_by"]["signal"]) == (143, "SIGTERM")
+    assert result.process["end"] == "unfinished"
+
+
+def test_after_capture_the_default_dispositions_are_back(machine):
+    result = machine.python("""
+        def caught():
+            mask = open("/proc/self/status").read().split("SigCgt:")[1].split()[0]
+            return int(mask, 16) >> (15 - 1) & 1
+        with gpufl.capture():
+            say(caught())
+        say(caught())
+    """)
+    assert result.ok().out.split() == ["1", "0"]

@@ -1,0 +1,96 @@
+"""Disks that are slow or full, and the limits on size and memory."""
+
+import pytest
+from machine import ONE_KERNEL
+
+
+@pytest.fixture
+def disk(fakes):
+    return {"LD_PRELOAD": fakes / "disk" / "libdisk.so", "FAKE_STALL": "stall"}
+
+
+@pytest.mark.skip_sanitized(reason="it measures memory")
+@pytest.mark.parametrize(
+    ("options", "cap_mib", "launches"), [((), 256, 4e6), (("--max-memory", "32M"), 32, 1e6)]
+)
+def test_a_stalled_disk_costs_counted_records_and_bounded_memory(
+    machine, disk, options, cap_mib, launches
+):
+    program = f"""
+        start(); replay = graph(*["k"] * 1000); before = resident_mib()
+        open("stall", "w").close()
+        replay({int(launches) // 1000}); sync(); time.sleep(0.3)
+        say(resident_mib() - before)
+        os.remove("stall")
+    """
+    result = machine.launch(program, "-q", *options, **disk).ok()
+    assert float(result.out) < cap_mib
+    assert 0 < result.process["dropped"] == launches - result.column("launches")["k"]
+    assert not result.summary["complete"]
+
+
+def test_a_disk_that_never_answers_holds_up_neither_the_job_nor_its_exit(machine, disk):
+    program = "start(); open('stall', 'w').close(); launch('k', 500); sync(); say('done')"
+    result = machine.launch(program, **disk).ok()
+    assert (result.out, result.process["end"]) == ("done\n", "unfinished")
+    assert "too slow to take the last 500 records" in result.warnings
+
+
+@pytest.mark.parametrize("passes", ["kernel", "kernel,pcsampling"])
+def test_a_full_disk_ends_the_recording_at_once_and_not_the_job(machine, disk, passes):
+    program = """
+        start(); graph(*["k"] * 100)(100); sync()
+        while ctypes.CDLL("libcupti.so.13").fake_enabled_kinds():
+            time.sleep(0.01)
+        launch("k"); sync(); say("done")
+    """
+    result = machine.launch(program, "--pass", passes, FAKE_DISK_BYTES=300_000, **disk).ok()
+    assert result.out == "done\n"
+    assert 0 < result.column("launches")["k"] < 10_000
+    assert result.warnings.count("No space left on device") == 1
+
+
+def test_capture_warns_when_it_reaches_max_size(machine):
+    result = machine.python("""
+        with gpufl.capture(output=OUT, max_size="64K"):
+            start(); launch("k", 2000)
+    """).ok()
+    assert "size_limit" in result.err
+    assert not result.summary["complete"]
+
+
+def test_keep_last_leaves_a_small_capture_whole_in_every_pass(machine):
+    result = machine.launch(ONE_KERNEL, "--pass", "all", "--max-size", "1M", "--keep-last").whole()
+    assert result.column("launches") == result.column("sass_launches") == {"k": 1}
+
+
+def test_names_stay_within_their_share_of_the_memory_cap(machine):
+    program = "start(); [launch(f'k{n}' + 'x' * 100_000) for n in range(30)]"
+    result = machine.launch(program, "-q", "--max-memory", "32M").ok()
+    assert result.column("launches")["(too many names)"] == 10
+    assert not result.summary["complete"]
+
+
+@pytest.mark.parametrize(
+    ("size", "count"), [("70000", 70_000), ("1.5m", 3 << 19), ("2GiB", 2 << 30), ("1 MB", 10**6)]
+)
+def test_sizes_take_the_usual_units(machine, size, count):
+    assert machine.launch(ONE_KERNEL, "--max-size", size).process["options"]["max_size"] == count
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--max-size lots", "such as 500M"),
+        ("--max-size 10K", "64 KiB or more"),
+        ("--max-memory 1M", "32 MiB or more"),
+        ("--keep-last", "Give that too"),
+        ("--hang-after=-1", "0 for never"),
+        ("--hang-after nan", "0 for never"),
+        ("--pass sass --skip-kernel (", "--skip-kernel '('"),
+    ],
+)
+def test_a_bad_limit_is_refused_before_anything_runs(machine, options, words):
+    result = machine.launch(["echo", "ran"], *options.split())
+    assert (result.status, result.out, result.path.exists()) == (2, "", False)
+    assert words in result.err

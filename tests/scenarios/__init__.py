@@ -1,0 +1,13 @@
+"""Scenarios that must end alike on the stand-ins and on hardware. Both suites subclass them."""
+
+from scenarios.basics import Basics
+from scenarios.bounds import Bounds
+from scenarios.concurrency import Concurrency
+from scenarios.endings import Endings
+from scenarios.hangs import Hangs
+from scenarios.trees import Trees
+from scenarios.windows import Windows
+
+
+class Scenarios(Basics, Endings, Hangs, Trees, Concurrency, Bounds, Windows):
+    pass
