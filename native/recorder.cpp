@@ -24,7 +24,7 @@ constexpr Millis profiler_call_limit{5'000};
 void Recorder::on_context_created(CUcontext context) { arm(context); }
 
 void Recorder::on_context_ending(CUcontext context) {
-  contexts_.end(context, [&] { passes_.disarm(context); });
+  contexts_.end(context, [&] { passes_.disarm(context, ContextFate::destroyed); });
 }
 
 void Recorder::on_driver_call(const DriverCall& call) {
@@ -42,9 +42,9 @@ void Recorder::on_callback_failed(const Failure& failure) { writer_->note_proble
 void Recorder::follow_profiler_api(bool open) {
   if (!options_.windows.profiler_api || !recording()) return;
   passes_.want_window(open);
-  in_background([self = shared_from_this()] {
-    self->passes_.apply_window();
-  }).wait_for(profiler_call_limit);
+  const auto applied = in_background([self = shared_from_this()] { self->passes_.apply_window(); });
+  // It waits for a stream capture, which may be this thread's.
+  if (!passes_.stream_captures().any_open()) applied.wait_for(profiler_call_limit);
 }
 
 void Recorder::start_tickers() {
@@ -94,7 +94,10 @@ void Recorder::report(const Failure& failure) const {
 
 std::vector<CUcontext> Recorder::disarm_all() {
   std::vector<CUcontext> disarmed;
-  for (const auto& entry : contexts_.all()) on_context_ending(disarmed.emplace_back(entry.first));
+  for (const auto& entry : contexts_.all()) {
+    contexts_.end(entry.first, [&] { passes_.disarm(entry.first, ContextFate::lives_on); });
+    disarmed.push_back(entry.first);
+  }
   return disarmed;
 }
 
@@ -122,8 +125,9 @@ std::optional<Failure> Recorder::stop(Ending ending, bool gpu_idle) {
   // Already torn down after a failure, or still stuck in initialization: keep out of CUPTI.
   if (!recording_ || stopping_.exchange(true)) return std::nullopt;
   StreamCaptures& stream_captures = passes_.stream_captures();
+  if (ending.cause != Ending::Cause::stop) stream_captures.abandon();
   auto turn = stream_captures.book_turn();
-  if (ending.cause != Ending::Cause::stop || !stream_captures.any_open()) {
+  if (!stream_captures.any_open()) {
     return finish(ending, gpu_idle);
   }
   // Collecting samples or counts would invalidate the host's graph.
@@ -167,8 +171,9 @@ void Recorder::tear_down(bool gpu_idle) {
   contexts_.close();
   passes_.stop_tracing();
   drain_ticker_.stop();
-  // Some drivers refuse an activity flush while PC sampling is armed, so disarming comes first if
-  // it can. On a busy GPU it blocks, and what the passes have must reach the writer before that.
+  // Some drivers refuse an activity flush while PC sampling is armed, so disarming comes before the
+  // last one if it can. It may block, so what the passes have must reach the writer before that.
+  if (gpu_idle && recording_) tick();
   if (gpu_idle) disarm_all();
   // A failed automatic start is still inside cuInit, where there is nothing to collect.
   if (recording_ || mode_ != Mode::automatic) passes_.finish();

@@ -84,9 +84,10 @@ void Recorder::open_output() {
 void Recorder::start_passes() {
   passes_.load_cupti();
   give_up_if_failed();
-  passes_.make_passes(mode_ != Mode::automatic, shared_from_this());
+  passes_.make_passes(mode_ != Mode::automatic);
   give_up_if_failed();
   passes_.enable_required_kinds();
+  passes_.listen(shared_from_this());
   if (!options_.windows.any()) return;
   switch_.refresh();
   position_ = switch_.position();

@@ -25,6 +25,7 @@
   X(cuptiEnableCallback)                      \
   X(cuptiEnableDomain)                        \
   X(cuptiFinalize)                            \
+  X(cuptiGetCallbackName)                     \
   X(cuptiGetContextId)                        \
   X(cuptiGetDeviceId)                         \
   X(cuptiGetResultString)                     \

@@ -137,9 +137,9 @@ void PcSampler::drain() {
   if (const std::unique_lock lock(mutex_, std::try_to_lock); lock && enabled_) drain_locked();
 }
 
-void PcSampler::follow(const std::atomic<bool>& wanted) {
+void PcSampler::set_running(bool running) {
   const std::lock_guard lock(mutex_);
-  if (!switched_ || !enabled_ || started_ == wanted) return;
+  if (!enabled_ || started_ == running) return;
   if (started_) {
     CUpti_PCSamplingStopParams params{CUpti_PCSamplingStopParamsSize, nullptr, context_.handle};
     check_collected(cupti_, cupti_.cuptiPCSamplingStop(&params), "cuptiPCSamplingStop");

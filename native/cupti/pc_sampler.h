@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
@@ -15,7 +14,7 @@ namespace gpufl {
 // Continuous PC sampling of one context. Thread-safe.
 class PcSampler {
  public:
-  // One that is `switched` samples only once follow() has started it.
+  // One that is `switched` samples only once set_running() has started it.
   PcSampler(const Cupti& cupti, Writer& writer, const Context& context, uint32_t period,
             bool switched);
   ~PcSampler();
@@ -24,9 +23,10 @@ class PcSampler {
 
   // Writes the samples that CUPTI has decoded so far. Skips its turn while another call waits.
   void drain();
-  // Starts or stops as `wanted` says by then. Stopping waits for the running kernels. Unlike a new
-  // sampler, one that was stopped can still place the kernels that first ran meanwhile.
-  void follow(const std::atomic<bool>& wanted);
+  // Stopping waits for the running kernels. A kernel that first runs while it is stopped can still
+  // be placed later, which one that first runs with no sampler cannot.
+  void set_running(bool running);
+  const Context& context() const { return context_; }
   // Waits for the context's running kernels, and writes the rest.
   void stop();
 

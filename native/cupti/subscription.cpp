@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <mutex>
 
 #include "per_process.h"
@@ -74,6 +75,11 @@ constexpr std::array watched_calls{
     CALL(cuProfilerStop, profiler_stop, nullptr),
 };
 
+// By name, since there are over a hundred forms.
+bool is_transfer(const char* name) {
+  return name && (std::strncmp(name, "cuMemcpy", 8) == 0 || std::strncmp(name, "cuMemset", 8) == 0);
+}
+
 // A callback can outlast cuptiUnsubscribe, so it holds its own reference to the listener.
 class Listening {
  public:
@@ -95,8 +101,13 @@ void pass_on_driver_call(CallbackListener& listener, CUpti_CallbackId id,
                          const CUpti_CallbackData& data) {
   const auto* watched = std::find_if(watched_calls.begin(), watched_calls.end(),
                                      [&](const WatchedCall& call) { return call.id == id; });
-  if (watched == watched_calls.end()) return;
-  DriverCall call{watched->kind, data.context, data.callbackSite == CUPTI_API_EXIT};
+  const bool returned = data.callbackSite == CUPTI_API_EXIT;
+  if (watched == watched_calls.end()) {
+    if (is_transfer(data.functionName))
+      listener.on_driver_call({Kind::transfer, data.context, returned});
+    return;
+  }
+  DriverCall call{watched->kind, data.context, returned};
   call.succeeded = call.returned && *static_cast<CUresult*>(data.functionReturnValue) == 0;
   if (watched->read) watched->read(data.functionParams, call);
   if (watched->per_thread_stream && !call.stream) call.stream = CU_STREAM_PER_THREAD;
@@ -132,12 +143,10 @@ void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId i
 
 }  // namespace
 
-Subscription::Subscription(const Cupti& cupti, Callbacks wanted, bool profiler_api,
-                           std::shared_ptr<CallbackListener> listener)
+Subscription::Subscription(const Cupti& cupti, Callbacks wanted, bool profiler_api)
     : cupti_(cupti) {
   GPUFL_CUPTI_CALL(cupti, cuptiSubscribe, &handle_, on_callback, nullptr);
   try {
-    per_process<Listening>().set(std::move(listener));
     enable(wanted, profiler_api);
   } catch (...) {
     release();
@@ -146,6 +155,10 @@ Subscription::Subscription(const Cupti& cupti, Callbacks wanted, bool profiler_a
 }
 
 Subscription::~Subscription() { release(); }
+
+void Subscription::deliver_to(std::shared_ptr<CallbackListener> listener) {
+  per_process<Listening>().set(std::move(listener));
+}
 
 void Subscription::enable(Callbacks wanted, bool profiler_api) const {
   const auto enable_one = [&](CUpti_CallbackDomain domain, CUpti_CallbackId id) {
@@ -161,7 +174,14 @@ void Subscription::enable(Callbacks wanted, bool profiler_api) const {
       enable_one(CUPTI_CB_DOMAIN_DRIVER_API, call.id);
     }
   }
-  if (wanted == Callbacks::instrumentation) {
+  if (wanted == Callbacks::launches) {
+    for (CUpti_CallbackId id = 1; id < CUPTI_DRIVER_TRACE_CBID_SIZE; ++id) {
+      const char* name = nullptr;
+      cupti_.cuptiGetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &name);
+      if (is_transfer(name))
+        cupti_.cuptiEnableCallback(1U, handle_, CUPTI_CB_DOMAIN_DRIVER_API, id);
+    }
+  } else if (wanted == Callbacks::instrumentation) {
     // More than we listen to, for CUPTI 13.0. Without this callback it patches only some kernels.
     enable_one(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_PROFILED);
     // And it overlooks a module whose thread has yet to pass through an API callback. With lazy

@@ -11,6 +11,7 @@ struct DriverCall {
   enum class Kind : uint8_t {
     launch,
     graph_launch,
+    transfer,  // a copy or a fill, for which the driver may launch a kernel of its own
     graph_instantiate,
     begin_capture,
     end_capture,
@@ -40,7 +41,7 @@ inline uint64_t warps_of(uint64_t grid_x, uint64_t grid_y, uint64_t grid_z, uint
 }
 
 // Each level includes the ones before it, and costs more per launch.
-enum class Callbacks : uint8_t { none, contexts, launches, instrumentation };
+enum class Callbacks : uint8_t { none, launches, instrumentation };
 
 class CallbackListener {
  public:
@@ -54,11 +55,13 @@ class CallbackListener {
 // CUPTI's one subscription. It locks other profilers out, so hold it only while it is needed.
 class Subscription {
  public:
-  Subscription(const Cupti& cupti, Callbacks wanted, bool profiler_api,
-               std::shared_ptr<CallbackListener> listener);
+  Subscription(const Cupti& cupti, Callbacks wanted, bool profiler_api);
   ~Subscription();
   Subscription(const Subscription&) = delete;
   Subscription& operator=(const Subscription&) = delete;
+
+  // Callbacks are ignored until then.
+  void deliver_to(std::shared_ptr<CallbackListener> listener);
 
  private:
   void enable(Callbacks wanted, bool profiler_api) const;

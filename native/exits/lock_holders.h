@@ -1,57 +1,84 @@
 #pragma once
 
 #include <link.h>
+#include <unwind.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdint>
 #include <string_view>
+#include <utility>
 
 namespace gpufl {
 
-// The code in which a thread may hold a lock that a flush needs: the driver, CUPTI, the C and C++
-// runtimes, and ourselves.
+// The code in which a thread may hold a lock that a flush needs.
 class LockHolders {
  public:
+  enum class Kind : uint8_t {
+    none,
+    runtime,  // of C and C++, and ourselves
+    cuda,     // the driver, CUPTI and PerfWorks
+  };
+
   // Not thread-safe.
   void find() {
     count_ = 0;
     dl_iterate_phdr(
         [](dl_phdr_info* info, size_t, void* self) {
-          if (is_one(info->dlpi_name)) static_cast<LockHolders*>(self)->add(*info);
+          static_cast<LockHolders*>(self)->add(*info, kind_of(info->dlpi_name));
           return 0;
         },
         this);
+    called_from_cuda();  // the unwinder sets itself up on its first use
   }
 
   // Async-signal-safe.
-  bool contain(uintptr_t address) const {
-    for (size_t at = 0; at < count_; ++at) {
-      if (address - ranges_[at].start < ranges_[at].bytes) return true;
+  Kind at(uintptr_t address) const {
+    for (size_t index = 0; index < count_; ++index) {
+      if (address - ranges_[index].start < ranges_[index].bytes) return ranges_[index].kind;
     }
-    return false;
+    return Kind::none;
+  }
+
+  // It unwinds the stack. In a handler that is safe only if the signal ended a system call.
+  bool called_from_cuda() const {
+    std::pair search{this, false};
+    _Unwind_Backtrace(
+        [](_Unwind_Context* frame, void* state) {
+          auto& [self, found] = *static_cast<decltype(search)*>(state);
+          found = self->at(_Unwind_GetIP(frame)) == Kind::cuda;
+          return found ? _URC_END_OF_STACK : _URC_NO_REASON;
+        },
+        &search);
+    return search.second;
   }
 
  private:
   struct Range {
     std::atomic<uintptr_t> start, bytes;
+    std::atomic<Kind> kind;
   };
 
-  static bool is_one(std::string_view path) {
+  static Kind kind_of(std::string_view path) {
     const std::string_view name = path.substr(path.rfind('/') + 1);
-    for (const std::string_view known : {"libcuda.", "libcupti", "libnv", "libgpufl", "libc.",
-                                         "libc-", "libpthread", "libstdc++", "ld-", "linux-vdso"}) {
-      if (name.substr(0, known.size()) == known) return true;
-    }
-    return false;
+    const auto among = [&](std::initializer_list<std::string_view> prefixes) {
+      return std::any_of(prefixes.begin(), prefixes.end(),
+                         [&](std::string_view prefix) { return name.rfind(prefix, 0) == 0; });
+    };
+    if (among({"libcuda.", "libcupti", "libnv"})) return Kind::cuda;
+    const bool runtime =
+        among({"libgpufl", "libc.", "libc-", "libpthread", "libstdc++", "ld-", "linux-vdso"});
+    return runtime ? Kind::runtime : Kind::none;
   }
 
-  void add(const dl_phdr_info& object) {
-    for (size_t at = 0; at < object.dlpi_phnum && count_ < ranges_.size(); ++at) {
-      const auto& segment = object.dlpi_phdr[at];
-      if (segment.p_type != PT_LOAD || !(segment.p_flags & PF_X)) continue;
+  void add(const dl_phdr_info& object, Kind kind) {
+    for (size_t index = 0; index < object.dlpi_phnum && count_ < ranges_.size(); ++index) {
+      const auto& segment = object.dlpi_phdr[index];
+      if (kind == Kind::none || segment.p_type != PT_LOAD || !(segment.p_flags & PF_X)) continue;
       ranges_[count_].start = object.dlpi_addr + segment.p_vaddr;
       ranges_[count_].bytes = segment.p_memsz;
+      ranges_[count_].kind = kind;
       ++count_;
     }
   }

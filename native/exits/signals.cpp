@@ -110,13 +110,14 @@ void on_signal(int number, siginfo_t* info, void* context) {
   }
   // The interrupted thread may hold a lock that the flush needs, so it goes on in tiny steps until
   // it is caught outside such code. That is as if the signal had come a little later, except for
-  // a signal that the process sent itself, or one that ended a sleep.
+  // a signal that the process sent itself, or one that ended a sleep of the host's own.
   const Interruption at = interruption(context);
   const bool from_itself = info->si_code != SI_TIMER && info->si_pid == getpid();
-  const int64_t wait_ms =
-      lock_holders.contain(at.address) ? step_in_lock_holder_ms : step_elsewhere_ms;
-  if (!from_itself && !at.ended_a_system_call && !await_flush(flusher::now_ms() + wait_ms) &&
-      signal_again_soon(number)) {
+  const bool may_step =
+      !from_itself && (!at.ended_a_system_call || lock_holders.called_from_cuda());
+  const bool may_hold_lock = lock_holders.at(at.address) != LockHolders::Kind::none;
+  const int64_t wait_ms = may_hold_lock ? step_in_lock_holder_ms : step_elsewhere_ms;
+  if (may_step && !await_flush(flusher::now_ms() + wait_ms) && signal_again_soon(number)) {
     errno = saved_errno;
     return;
   }

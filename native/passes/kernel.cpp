@@ -28,8 +28,8 @@ class KernelPass final : public Pass {
 
   // Work that takes longer still reaches the file when it ends. A capture that starts paused gets
   // here inside cuInit, where it must not flush.
-  void set_window(bool open) override {
-    if (!open && ActivityStream::buffers().loans() > 0) await_work(window_work_limit);
+  void close_window() override {
+    if (ActivityStream::buffers().loans() > 0) await_work(window_work_limit);
   }
 
   void drain() override {

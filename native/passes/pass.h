@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -11,6 +12,11 @@
 
 namespace gpufl {
 
+enum class ContextFate : uint8_t {
+  destroyed,  // by the thread that disarms it, from inside the driver
+  lives_on,   // and other threads may be launching on it
+};
+
 // One way of measuring. Any method may throw a Failure, and may be called from any thread.
 class Pass {
  public:
@@ -21,11 +27,13 @@ class Pass {
 
   virtual void arm(const Context&) {}
   // Collects what is left on the context, which may mean waiting for its kernels.
-  virtual void disarm(CUcontext) {}
+  virtual void disarm(CUcontext, ContextFate) {}
   virtual void on_driver_call(const DriverCall&) {}
 
-  // Opens or closes a window of recording. Closing may wait for the GPU.
-  virtual void set_window(bool) {}
+  // These may wait for the GPU. A pass that tracing cannot start beside calls `start_tracing`
+  // itself.
+  virtual void open_window(const std::function<void()>& /*start_tracing*/) {}
+  virtual void close_window() {}
 
   // Hands finished data to the writer, every 100 ms. It never waits for the GPU.
   virtual void drain() = 0;

@@ -25,7 +25,7 @@ void PassSet::for_each_pass(Action action) {
 
 void PassSet::load_cupti() { cupti_ = &Cupti::load(options_.cupti); }
 
-void PassSet::make_passes(bool late, std::shared_ptr<CallbackListener> listener) {
+void PassSet::make_passes(bool late) {
   writer_.note("libraries",
                Json()
                    .object("driver", Json().text("version", Driver::load().version_text()))
@@ -41,10 +41,8 @@ void PassSet::make_passes(bool late, std::shared_ptr<CallbackListener> listener)
   }
   arms_contexts_ = callbacks != Callbacks::none;
   late_ = late;
-  // A context that is older than the capture shows itself only by launching.
-  if (arms_contexts_ && late) callbacks = std::max(callbacks, Callbacks::launches);
   if (arms_contexts_ || options_.windows.profiler_api) {
-    subscription_.emplace(*cupti_, callbacks, options_.windows.profiler_api, std::move(listener));
+    subscription_.emplace(*cupti_, callbacks, options_.windows.profiler_api);
   }
 }
 
@@ -69,6 +67,10 @@ void PassSet::enable_required_kinds() {
   if (const auto failure = tally.failure()) throw Failure(*failure);
 }
 
+void PassSet::listen(std::shared_ptr<CallbackListener> listener) {
+  if (subscription_) subscription_->deliver_to(std::move(listener));
+}
+
 void PassSet::arm(CUcontext context) {
   // A new primary context is not current yet, and configuring SASS metrics needs one that is.
   const ContextScope scope(context);
@@ -76,8 +78,8 @@ void PassSet::arm(CUcontext context) {
   for (const auto& pass : passes_) pass->arm(identified);
 }
 
-void PassSet::disarm(CUcontext context) {
-  for_each_pass([&](Pass& pass) { pass.disarm(context); });
+void PassSet::disarm(CUcontext context, ContextFate fate) {
+  for_each_pass([&](Pass& pass) { pass.disarm(context, fate); });
 }
 
 void PassSet::on_driver_call(const DriverCall& call) {
@@ -109,15 +111,16 @@ void PassSet::apply_window() {
     writer_.note("window",
                  Json().flag("open", open).number("realtime_ns", ClockAnchor().realtime_ns));
   };
-  // Tracing is the inner window, so that every timed kernel was also sampled.
+  if (!open) set_tracing(false);
+  if (!open && was_open) note_window();
+  const auto turn = stream_captures_.book_turn();
+  stream_captures_.await_turn();
   if (open) {
-    for_each_pass([](Pass& pass) { pass.set_window(true); });
+    for_each_pass([&](Pass& pass) { pass.open_window([&] { set_tracing(true); }); });
     set_tracing(true);
     return note_window();
   }
-  set_tracing(false);
-  if (was_open) note_window();
-  for_each_pass([](Pass& pass) { pass.set_window(false); });
+  for_each_pass([](Pass& pass) { pass.close_window(); });
   if (!was_open) return;
   drain();
   writer_.await_written(window_write_limit);

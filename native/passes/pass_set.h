@@ -16,20 +16,23 @@ class PassSet {
  public:
   PassSet(const Options& options, Writer& writer) : options_(options), writer_(writer) {}
 
-  // The three steps of starting.
+  // The four steps of starting.
   void load_cupti();
-  // `late` says that contexts and stream captures may be older than the capture.
-  void make_passes(bool late, std::shared_ptr<CallbackListener> listener);
+  // `late` says that stream captures may be older than the capture.
+  void make_passes(bool late);
   void enable_required_kinds();
+  // Last, since a callback may arm a sampler, beside which tracing cannot be enabled.
+  void listen(std::shared_ptr<CallbackListener> listener);
 
   bool arms_contexts() const { return arms_contexts_; }
   void arm(CUcontext context);
-  void disarm(CUcontext context);
+  void disarm(CUcontext context, ContextFate fate);
   void on_driver_call(const DriverCall& call);
   StreamCaptures& stream_captures() { return stream_captures_; }
 
   void want_window(bool open) { window_wanted_ = open; }
-  // Makes the last wish true. Closing waits for the GPU, and for the window's data to be written.
+  // Makes the last wish true. It may wait for the GPU and for stream captures; closing also waits
+  // for the window's data to be written.
   void apply_window();
   // For good, and without waiting.
   void stop_tracing();

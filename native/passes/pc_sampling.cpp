@@ -2,6 +2,7 @@
 
 #include "cupti/pc_sampler.h"
 #include "passes/context_map.h"
+#include "passes/launch_gate.h"
 #include "passes/pass.h"
 
 namespace gpufl {
@@ -13,40 +14,60 @@ class PcSamplingPass final : public Pass {
       : cupti_(setting.cupti),
         writer_(setting.writer),
         period_(setting.options.sampling_period),
-        windowed_(setting.options.windows.any()) {
+        windowed_(setting.options.windows.any()),
+        beside_tracing_(setting.options.has_pass("kernel")) {
     cupti_.require_version(22, "PC sampling");  // 12.4, which made the PC record 64 bytes
     cupti_.load_perfworks();
   }
 
-  Callbacks required_callbacks() const override { return Callbacks::contexts; }
+  Callbacks required_callbacks() const override { return Callbacks::launches; }
 
   void arm(const Context& context) override {
+    const auto lock = exclude_switching();
     claim_device(context);
     try {
       cupti_.initialize_counters();
-      samplers_
-          .add(context.handle,
-               std::make_shared<PcSampler>(cupti_, writer_, context, period_, windowed_))
-          ->follow(window_open_);
+      start_sampler(context);
     } catch (...) {
-      samplers_.take(context.handle);
       release_device(context.handle);
       throw;
     }
   }
 
-  void disarm(CUcontext context) override {
-    const auto sampler = samplers_.take(context);
+  void disarm(CUcontext context, ContextFate fate) override {
+    const auto lock = exclude_switching();
     const auto failure = attempt([&] {
-      if (sampler) sampler->stop();
+      const bool launched_on = fate == ContextFate::lives_on && samplers_.find(context);
+      const auto hold = launched_on ? gate_.hold({context}) : nullptr;
+      if (const auto sampler = samplers_.take(context)) sampler->stop();
     });
     release_device(context);
     if (failure) throw Failure(*failure);
   }
 
-  void set_window(bool open) override {
-    window_open_ = open;
-    for_each_sampler([&](PcSampler& sampler) { sampler.follow(window_open_); });
+  void on_driver_call(const DriverCall& call) override {
+    if (!launches(call.kind) && call.kind != DriverCall::Kind::transfer) return;
+    call.returned ? gate_.leave() : gate_.enter();
+  }
+
+  void open_window(const std::function<void()>& start_tracing) override {
+    const auto lock = exclude_switching();
+    const auto hold = hold_launches();
+    window_open_ = true;
+    if (!beside_tracing_) return for_each_sampler([](PcSampler& each) { each.set_running(true); });
+    // CUPTI refuses to start tracing kernels while a sampler exists, even a stopped one.
+    for_each_sampler([](PcSampler& each) { each.stop(); });
+    start_tracing();
+    for_each_sampler([&](PcSampler& each) { start_sampler(each.context()); });
+  }
+
+  // Without windows, as when the disk is full, sampling costs too little to be worth stopping.
+  void close_window() override {
+    if (!windowed_) return;
+    const auto lock = exclude_switching();
+    const auto hold = hold_launches();
+    window_open_ = false;
+    for_each_sampler([](PcSampler& each) { each.set_running(false); });
   }
 
   void drain() override {
@@ -54,6 +75,23 @@ class PcSamplingPass final : public Pass {
   }
 
  private:
+  std::unique_lock<std::mutex> exclude_switching() {
+    return windowed_ ? std::unique_lock(switch_mutex_) : std::unique_lock<std::mutex>();
+  }
+
+  LaunchGate::Hold hold_launches() {
+    std::vector<CUcontext> contexts;
+    for (const auto& entry : samplers_.all()) contexts.push_back(entry.first);
+    return gate_.hold(contexts);
+  }
+
+  void start_sampler(const Context& context) {
+    samplers_.take(context.handle);
+    const auto sampler = std::make_shared<PcSampler>(cupti_, writer_, context, period_, windowed_);
+    if (windowed_) sampler->set_running(window_open_);
+    samplers_.add(context.handle, sampler);
+  }
+
   template <class Action>
   void for_each_sampler(Action action) {
     for (const auto& entry : samplers_.all()) {
@@ -85,8 +123,10 @@ class PcSamplingPass final : public Pass {
   const Cupti& cupti_;
   Writer& writer_;
   const uint32_t period_;
-  const bool windowed_;
-  std::atomic<bool> window_open_{true};
+  const bool windowed_, beside_tracing_;
+  std::mutex switch_mutex_;
+  bool window_open_ = true;
+  LaunchGate gate_;
   ContextMap<PcSampler> samplers_;
   std::mutex mutex_;
   std::map<CUcontext, uint32_t> devices_;

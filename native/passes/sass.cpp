@@ -50,15 +50,17 @@ class SassPass final : public Pass {
     counters_.add(context.handle, std::make_shared<SharedCounter>(std::move(counter)));
   }
 
-  void disarm(CUcontext context) override {
+  void disarm(CUcontext context, ContextFate) override {
     if (const auto counter = counters_.find(context)) counter->close();
   }
 
-  // Opening takes effect at the next launch. So does closing, during a stream capture.
-  void set_window(bool open) override {
-    window_open_ = open;
+  // It takes effect at the next launch.
+  void open_window(const std::function<void()>&) override { window_open_ = true; }
+
+  void close_window() override {
+    window_open_ = false;
     switches_ = true;
-    if (!open) switch_all_off();
+    switch_all_off();
   }
 
   void drain() override {

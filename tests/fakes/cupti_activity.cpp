@@ -201,6 +201,8 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc requ
 
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
   ENTER();
+  if (kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && samples_any())
+    return CUPTI_ERROR_NOT_COMPATIBLE;
   const std::lock_guard lock(activity().mutex);
   activity().kinds.insert(kind);
   return CUPTI_SUCCESS;

@@ -128,6 +128,12 @@ CUptiResult cuptiEnableDomain(uint32_t enable, CUpti_SubscriberHandle handle,
   return cuptiEnableCallback(enable, handle, domain, whole_domain);
 }
 
+CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain, uint32_t id, const char** name) {
+  if (id != CUPTI_DRIVER_TRACE_CBID_cuMemcpy) return CUPTI_ERROR_INVALID_PARAMETER;
+  *name = "cuMemcpy";
+  return CUPTI_SUCCESS;
+}
+
 CUptiResult cuptiFinalize() {
   ENTER();
   ++epoch;

@@ -25,6 +25,7 @@ bool traces_kernels();
 void trace(const Work& work);
 void leave_stale_name(CUmodule module);
 
+bool samples_any();
 bool samples(CUcontext context);
 void sample(const Work& work);
 

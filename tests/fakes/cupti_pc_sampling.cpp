@@ -36,6 +36,12 @@ struct Samplers {
 };
 Samplers& all() { return state<Samplers>(); }
 
+void be_switching(CUcontext context) {
+  context->sampler_switching = true;
+  usleep(3000);
+  context->sampler_switching = false;
+}
+
 void fill(Sampler& sampler, CUpti_PCSamplingData& data, uint64_t until, bool last) {
   data.totalNumPcs = data.remainingNumPcs = 0;
   data.hardwareBufferFull = last && setting("FAKE_OVERFLOW", 0);
@@ -64,6 +70,11 @@ void fill(Sampler& sampler, CUpti_PCSamplingData& data, uint64_t until, bool las
 }
 
 }  // namespace
+
+bool fake::samples_any() {
+  const std::lock_guard lock(all().mutex);
+  return !all().of.empty();
+}
 
 bool fake::samples(CUcontext context) {
   const std::lock_guard lock(all().mutex);
@@ -166,6 +177,7 @@ CUptiResult cuptiPCSamplingStart(CUpti_PCSamplingStartParams* params) {
 CUptiResult cuptiPCSamplingStop(CUpti_PCSamplingStopParams* params) {
   if (in_callback) misuse("sampling was stopped from inside a callback");
   wait_for(params->ctx);
+  be_switching(params->ctx);
   ENTER_SAMPLER();
   if (!sampler.started) return CUPTI_ERROR_INVALID_OPERATION;
   sampler.started = false;
@@ -175,6 +187,7 @@ CUptiResult cuptiPCSamplingStop(CUpti_PCSamplingStopParams* params) {
 
 CUptiResult cuptiPCSamplingDisable(CUpti_PCSamplingDisableParams* params) {
   wait_for_whole(params->ctx);
+  be_switching(params->ctx);
   ENTER_SAMPLER();
   const bool broken = sampler.shares_device;
   if (sampler.last && !broken) fill(sampler, *sampler.last, ~0UL, true);

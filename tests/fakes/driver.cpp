@@ -93,7 +93,9 @@ template <class Params, class Body>
 CUresult traced(CUpti_CallbackId id, Params params, Body body) {
   CUresult result = CUDA_ERROR_UNKNOWN;
   uint64_t correlation_data = 0xA5A5;
-  CUpti_CallbackData data{CUPTI_API_ENTER, "call", &params, &result};
+  CUpti_CallbackData data{CUPTI_API_ENTER,
+                          id == CUPTI_DRIVER_TRACE_CBID_cuMemcpy ? "cuMemcpy" : "call", &params,
+                          &result};
   data.symbolName = reinterpret_cast<const char*>(0xA5);  // as on CUPTI 13.1
   data.context = current();
   data.correlationData = &correlation_data;
@@ -115,6 +117,7 @@ CUresult submit(Work work, CUstream stream, uint32_t correlation) {
     stream->capture->nodes.push_back(new CUgraphNode_st{work});
     return CUDA_SUCCESS;
   }
+  if (work.context->sampler_switching) misuse("a launch met a switch of sampling: a deadlock");
   work.stream = id_of(stream);
   work.correlation = correlation;
   auto& ends = driver().ends[{work.context->id, work.stream}];
@@ -155,7 +158,7 @@ CUresult transfer(CUpti_ActivityKind kind, size_t bytes, uint32_t value) {
   Work work{kind};
   work.bytes = bytes;
   work.value = value;
-  return submit(work, nullptr, ++driver().correlation);
+  return traced(CBID(cuMemcpy), 0, [&](uint32_t id) { return submit(work, nullptr, id); });
 }
 
 void create(CUcontext context, CUdevice device) {

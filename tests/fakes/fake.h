@@ -25,7 +25,7 @@
 
 struct CUctx_st {
   uint32_t id, device;
-  std::atomic<bool> alive{false};
+  std::atomic<bool> alive{false}, sampler_switching{false};
   std::atomic<uint64_t> busy_until{0}, faults_at{UINT64_MAX};
 };
 

@@ -121,5 +121,8 @@ def test_cublas_the_runtime_and_a_torch_graph_around_the_block_are_recorded(mach
             for _ in range(5):
                 graph.replay()
     """).whole()
-    assert sorted(result.column("launches").values()) == [1, 5]
-    assert len(result.capture.kernels["correlation_id"].unique()) == 6
+    rows = result.capture.kernels.to_pylist()
+    replayed = [row for row in rows if row["graph_id"]]
+    assert ["sin_kernel" in row["name"] for row in replayed] == [True] * 5
+    assert any("gemm" in row["name"] for row in rows), rows
+    assert len({row["correlation_id"] for row in rows}) == len(rows)

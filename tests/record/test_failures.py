@@ -1,7 +1,7 @@
 """Each way in which a capture can fail to become ready, through each way of starting one."""
 
 import pytest
-import scenarios
+from scenarios.basics import build_example
 
 RUNS_A_KERNEL = "start(); launch('k', ms=1); sync(); print('ran', flush=True)"
 
@@ -105,7 +105,7 @@ def test_a_host_that_ignores_a_0_is_stopped(machine):
 
 @pytest.mark.parametrize("language", ["c", "py", "rs"])
 def test_example_hosts_print_the_reason(machine, language):
-    command = scenarios.build_example(language, machine.folder)
+    command = build_example(language, machine.folder)
     result = machine.launch(command, "--manual", "--pass", "sass", **failing("cuptiSubscribe=39"))
     assert result.status == 125
     assert result.out.startswith("gpufl is not ready (subscriber_conflict): cuptiSubscribe failed")

@@ -4,6 +4,27 @@ import pytest
 
 from scenarios.basics import PASSES, assert_measured
 
+BUSY_THREADS = """
+import threading
+context = start(); launch("k"); replay = graph(*["node"] * 20); replay(1)
+memory = c_void_p(); call("cuMemAlloc_v2", byref(memory), c_size_t(1 << 20))
+done = threading.Event()
+def work(step):
+    use(context)
+    while not done.is_set():
+        step()
+steps = (
+    lambda: launch("k", ms=0.005),
+    lambda: replay(1),
+    lambda: call("cuMemsetD8_v2", memory, 1, c_size_t(1 << 20)),
+)
+threads = [threading.Thread(target=work, args=(step,), daemon=True) for step in steps]
+[thread.start() for thread in threads]
+def finish_threads():
+    done.set()
+    [thread.join() for thread in threads]
+"""
+
 
 class Concurrency:
     def test_overlapping_streams_keep_their_own_times(self, machine):
@@ -15,6 +36,29 @@ class Concurrency:
         rows = result.capture.kernels.to_pydict()
         assert len(set(rows["stream"])) == 3
         assert max(rows["start_ns"]) < min(rows["end_ns"])
+
+    @pytest.mark.parametrize("passes", ["kernel,pcsampling", "sass"])
+    def test_captures_come_and_go_while_other_threads_launch(self, machine, passes):
+        machine.python(f"""{BUSY_THREADS}
+for _ in range(10):
+    with gpufl.capture({passes!r}) as capture:
+        time.sleep(0.05)
+    assert capture.result.summary()["processes"][0]["end"] == "clean"
+finish_threads()
+""").ok()
+
+    @pytest.mark.parametrize("passes", ["pcsampling", "all"])
+    def test_windows_come_and_go_while_other_threads_launch(self, machine, passes):
+        program = f"""{BUSY_THREADS}
+for _ in range(4):
+    call("cuProfilerStart"); time.sleep(0.05); call("cuProfilerStop")
+finish_threads()
+"""
+        result = machine.launch(program, "--capture-range", "cuda-profiler-api", "--pass", passes)
+        for process in result.ok().summary["processes"]:
+            assert (process["end"], len(process["windows"])) == ("clean", 4)
+        assert result.column("samples")["k"] > 0
+        assert "failed with" not in result.warnings
 
     def test_contexts_may_come_and_go(self, machine):
         program = """

@@ -21,10 +21,11 @@ workers = [os.fork() or serve() for _ in range(WORKERS)]
 
 class Windows:
     @pytest.mark.parametrize(
-        ("passes", "workers"), [("kernel", 2), ("kernel,pcsampling", 1), ("sass", 1)]
+        ("passes", "workers"),
+        [("kernel", 2), ("pcsampling", 1), ("kernel,pcsampling", 1), ("sass", 1)],
     )
     def test_start_and_stop_give_exact_windows_of_every_worker(self, machine, passes, workers):
-        key = "sass_launches" if passes == "sass" else "launches"
+        key = {"sass": "sass_launches", "pcsampling": "samples"}.get(passes, "launches")
         program = SERVER.replace("WORKERS", str(workers))
         program = program.replace("REPLAY", "pass" if passes == "sass" else "replay(1)")
         with machine.start(program, "--paused", "--pass", passes) as job:
@@ -38,13 +39,14 @@ class Windows:
                 assert [job.line() for _ in range(workers)] == ["served"] * workers
             (machine.folder / "request5").touch()
             result = job.result()
-        nodes = {} if passes == "sass" else {"node": 2 * workers}
-        assert result.whole().column(key) == {"k1": 2 * workers, "k3": 2 * workers, **nodes}
-        assert_measured(result, passes, "k3", 2 * workers)
+        assert set(result.column(key)) - {"node"} == {"k1", "k3"}
+        for name in ("k1", "k3"):
+            assert_measured(result, passes, name, 2 * workers)
+        assert key != "launches" or result.column(key)["node"] == 2 * workers
         assert [len(each["windows"]) for each in result.summary["processes"]] == [2] * workers
 
         (first,) = (kernel for kernel in growing["kernels"] if kernel["name"] == "k1")
-        assert (first[key], first["samples"]) == (2 * workers, result.column("samples")["k1"])
+        assert first[key] == result.column(key)["k1"]
         assert not growing["complete"]
         assert growing["processes"][0]["ended_by"]["cause"] == "running"
 
