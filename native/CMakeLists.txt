@@ -31,9 +31,10 @@ target_compile_options(gpufl PRIVATE
 target_link_libraries(gpufl PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # A static libstdc++ suits hosts with an older one, and the version script keeps it private.
 # nodelete: CUPTI keeps pointers to our callbacks for the life of the process.
+# now: a signal handler may be on a stack too small for binding a symbol.
 target_link_options(gpufl PRIVATE
   -static-libstdc++ "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map"
-  LINKER:-z,nodelete LINKER:-z,defs LINKER:--gc-sections)
+  LINKER:-z,nodelete LINKER:-z,now LINKER:-z,defs LINKER:--gc-sections)
 
 install(TARGETS gpufl LIBRARY DESTINATION gpufl/lib)
 install(FILES gpufl.h DESTINATION gpufl/include)

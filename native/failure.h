@@ -19,6 +19,7 @@ inline constexpr auto cupti_error = "cupti_error";
 inline constexpr auto cupti_incompatible = "cupti_incompatible";
 inline constexpr auto cupti_not_found = "cupti_not_found";
 inline constexpr auto deadlock = "deadlock";
+inline constexpr auto window_late = "window_late";
 inline constexpr auto driver_not_found = "driver_not_found";
 inline constexpr auto init_timeout = "init_timeout";
 inline constexpr auto insufficient_privileges = "insufficient_privileges";

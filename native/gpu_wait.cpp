@@ -18,13 +18,12 @@ bool must_fence(Recorder* recorder, const LiveContexts& contexts) {
 
 void wait(Recorder* recorder, GpuWait::Host host, CUcontext current) {
   const bool goes_on = host == GpuWait::Host::goes_on;
-  // The capture then ends, and waits, when the stream capture does.
-  if (goes_on && recorder && recorder->passes().stream_captures().any_open()) return;
-
   tolerate_stream_captures();
   const LiveContexts contexts(current);
   const bool fenced = goes_on && must_fence(recorder, contexts);
   const auto wait_for = [&](CUcontext context) {
+    // The capture then ends, and waits, when the stream capture does.
+    if (goes_on && recorder && recorder->passes().stream_captures().any_open()) return;
     const ContextScope scope(context);
     const CUresult result = fenced ? scope.fence() : scope.synchronize();
     if (recorder) recorder->note_result(result);

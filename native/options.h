@@ -35,7 +35,7 @@ struct MemoryBudget {
   uint64_t bytes = 256 << 20;
 
   uint64_t rows() const { return bytes / 8 * 3; }
-  uint64_t cupti_buffers() const { return bytes / 4; }
+  uint64_t cupti_buffers() const { return bytes / 8 * 3; }
   uint64_t names() const { return bytes / 16; }
 };
 

@@ -18,6 +18,7 @@ constexpr Millis stop_limit_gpu_idle{60'000};
 constexpr Millis stop_limit_gpu_busy{1'000};
 constexpr Millis storage_limit{10'000};
 constexpr Millis profiler_call_limit{5'000};
+constexpr Millis window_write_limit{2'000};
 
 }  // namespace
 
@@ -32,7 +33,10 @@ void Recorder::on_driver_call(const DriverCall& call) {
     if (!call.returned) follow_profiler_api(call.kind == Kind::profiler_start);
     return;
   }
-  if (launches(call.kind) && !call.returned && call.context) arm(call.context);
+  if (launches(call.kind) && !call.returned) {
+    if (call.context) arm(call.context);
+    if (profiler_started_ && passes_.window_is_late()) note_late_window(call.stream);
+  }
   passes_.on_driver_call(call);
 }
 
@@ -41,10 +45,25 @@ void Recorder::on_callback_failed(const Failure& failure) { writer_->note_proble
 // On another thread, since sampling must not be stopped from inside an API callback.
 void Recorder::follow_profiler_api(bool open) {
   if (!options_.windows.profiler_api || !recording()) return;
+  profiler_started_ = false;
   passes_.want_window(open);
-  const auto applied = in_background([self = shared_from_this()] { self->passes_.apply_window(); });
-  // It waits for a stream capture, which may be this thread's.
-  if (!passes_.stream_captures().any_open()) applied.wait_for(profiler_call_limit);
+  // It waits for a stream capture, which may be this thread's. The end of that then waits for it.
+  StreamCaptures& captures = passes_.stream_captures();
+  const auto applied =
+      in_background([self = shared_from_this(), booked = captures.book_turn()]() mutable {
+        const auto until_applied = std::move(booked);
+        self->passes_.apply_window();
+      });
+  if (!captures.any_open()) applied.wait_for(profiler_call_limit);
+  profiler_started_ = open;
+}
+
+void Recorder::note_late_window(CUstream launched_on) {
+  if (Driver::load().is_capturing(launched_on) || !profiler_started_.exchange(false)) return;
+  writer_->note_problem({reason::window_late,
+                         "Kernels just after cudaProfilerStart are missing: this pass had to wait "
+                         "for earlier work, or "
+                         "for a graph that was being captured. Synchronize before that call."});
 }
 
 void Recorder::start_tickers() {
@@ -58,6 +77,8 @@ void Recorder::follow_switch() {
   if (!recording() || !switch_.refresh()) return;
   passes_.want_window(switch_.open());
   passes_.apply_window();
+  // So that a report made right after `gpufl stop` has the window.
+  if (!switch_.open()) writer_->await_written(window_write_limit);
   position_ = switch_.position();
   LauncherLink().send("switched", Json().number("position", position_.load()));
 }

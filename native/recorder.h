@@ -76,6 +76,7 @@ class Recorder final : public CallbackListener, public std::enable_shared_from_t
   void tick();
   void follow_switch();
   void follow_profiler_api(bool open);
+  void note_late_window(CUstream launched_on);
   void note_devices();
   void report(const Failure& failure) const;
   std::vector<CUcontext> disarm_all();
@@ -105,6 +106,7 @@ class Recorder final : public CallbackListener, public std::enable_shared_from_t
   std::atomic<bool> stopping_{false};
   std::atomic<bool> awaiting_first_context_{true};
   std::atomic<bool> from_first_kernel_{false};
+  std::atomic<bool> profiler_started_{false};
   std::atomic<bool> devices_noted_{false}, fault_noted_{false};
   bool output_failure_seen_ = false;
 };

@@ -73,8 +73,9 @@ void end_in_a_hurry(Ending ending) {
   if (ending.cause != Ending::Cause::exec && ending.cause != Ending::Cause::failed_exec) {
     end(recorder, ending, gpu_wait_in_a_hurry);
   } else if (recorder->recording() && ending.cause == Ending::Cause::exec) {
-    recorder->suspend_for_exec(
-        GpuWait(recorder, GpuWait::Host::ends).ends_within(gpu_wait_in_a_hurry));
+    // The exec may fail, and the host's stream captures must then be intact.
+    const bool idle = GpuWait(recorder, GpuWait::Host::goes_on).ends_within(gpu_wait_in_a_hurry);
+    recorder->suspend_for_exec(idle && !recorder->passes().stream_captures().any_open());
   } else if (recorder->recording()) {
     recorder->resume_after_exec();
   }

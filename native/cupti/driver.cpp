@@ -64,6 +64,12 @@ bool Driver::initialized() const {
   return cuDeviceGetCount(&count) == CUDA_SUCCESS;
 }
 
+bool Driver::is_capturing(CUstream stream) const {
+  auto status = CU_STREAM_CAPTURE_STATUS_NONE;
+  cuStreamIsCapturing(stream, &status);
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
 std::string Driver::version_text() const {
   return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
 }

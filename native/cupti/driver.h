@@ -69,6 +69,7 @@ struct Driver {
   static const Driver* if_loaded();
 
   bool initialized() const;
+  bool is_capturing(CUstream stream) const;
   std::string version_text() const;
   std::string error_name(CUresult result) const;
   std::vector<Json> describe_devices() const;

@@ -11,6 +11,7 @@
 #include <cstring>
 #include <mutex>
 #include <string_view>
+#include <thread>
 
 #include "exits/flusher.h"
 #include "exits/signals.h"
@@ -41,6 +42,14 @@ bool forked_without_exec() {
   return (flags & 0x40) != 0;
 }
 
+// A thread that was let go on may since have set the signal to be ignored, as system() does. The
+// handler gets a head start, so that a core dump shows its thread.
+void see_signal_through(Ending ending) {
+  if (ending.cause != Cause::signal) return;
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  signals::die_if_signalled();
+}
+
 [[noreturn]] void host_exit(int status) {
   if (flusher::running()) {
     signals::die_if_signalled();
@@ -58,6 +67,7 @@ int around_exec(const char* path, Exec exec) {
   if (!flusher::running() || (path && access(path, X_OK) != 0)) return exec();
   signals::die_if_signalled();
   flusher::request_and_wait({Cause::exec});
+  signals::die_if_signalled();
   exec();
   const int error = errno;
   flusher::request_and_wait({Cause::failed_exec});
@@ -108,7 +118,7 @@ Redirect to(std::string_view symbol, Function* replacement) {
 void start(void (*save)(Ending)) {
   const std::lock_guard lock(per_process<Turn>().mutex);
   if (flusher::running()) return;
-  flusher::start(save);
+  flusher::start(save, see_signal_through);
   auto redirects = signals::redirects();
   redirects.insert(
       redirects.end(),

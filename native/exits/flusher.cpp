@@ -19,24 +19,26 @@ std::atomic<Ending> request{Ending{}};
 // They are equal while the thread is free.
 std::atomic<uint64_t> tickets_taken{0}, tickets_served{0};
 
-void serve(void (*save)(Ending)) {
-  for (;; ++tickets_served) {
+void serve(void (*save)(Ending), void (*see_through)(Ending)) {
+  for (;;) {
     while (sem_wait(&wake) != 0) {
     }
     const Ending ending = request;
     if (ending.cause == Ending::Cause::none) break;
     attempt([&] { save(ending); });
+    ++tickets_served;
+    see_through(ending);
   }
   owner = 0;
 }
 
 }  // namespace
 
-void start(void (*save)(Ending)) {
+void start(void (*save)(Ending), void (*see_through)(Ending)) {
   if (running()) return;
   sem_init(&wake, 0, 0);
   tickets_served = tickets_taken.load();  // the last thread left on a request, or a fork cut it off
-  in_background([save] { serve(save); });
+  in_background([=] { serve(save, see_through); });
   owner = getpid();
 }
 

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <string>
 
 #include "failure.h"
@@ -33,8 +34,11 @@ class LoadedObject {
         base_(info.dlpi_addr),
         headers_(info.dlpi_phdr, info.dlpi_phdr + info.dlpi_phnum) {}
 
+  bool is_library_with(const void* code) const {
+    return !name_.empty() && inside(PT_LOAD, reinterpret_cast<uintptr_t>(code));
+  }
+
   void redirect(const std::vector<Redirect>& redirects) const {
-    if (inside(PT_LOAD, reinterpret_cast<uintptr_t>(&redirect_imports))) return;
     // This waits for a dlopen that is still relocating the object, and keeps the object mapped.
     void* handle = dlopen(name_.empty() ? nullptr : name_.c_str(), RTLD_LAZY | RTLD_NOLOAD);
     if (!handle) return;
@@ -119,7 +123,16 @@ void redirect_imports(const std::vector<Redirect>& redirects) {
         return int{attempt([&] { found.emplace_back(*info); }).has_value()};
       },
       &objects);
-  for (const LoadedObject& object : objects) object.redirect(redirects);
+  if (objects.empty()) return;
+  // A library that wraps one of these functions may call another, which must not lead back to us.
+  std::vector<const void*> spared{reinterpret_cast<const void*>(&redirect_imports)};
+  for (const Redirect& each : redirects) {
+    spared.push_back(dlsym(RTLD_DEFAULT, std::string(each.symbol).c_str()));
+  }
+  for (const LoadedObject& object : objects) {
+    const auto holds = [&](const void* code) { return object.is_library_with(code); };
+    if (std::none_of(spared.begin(), spared.end(), holds)) object.redirect(redirects);
+  }
 }
 
 }  // namespace gpufl

@@ -22,6 +22,7 @@ constexpr std::array watched{SIGHUP, SIGINT, SIGQUIT, SIGABRT, SIGTERM};
 // lock holders that is only for one that was loaded later.
 constexpr int64_t step_in_lock_holder_ms = 1, step_elsewhere_ms = 200;
 constexpr long step_ns = 50'000;
+constexpr size_t unwinder_stack_bytes = 12 << 10;
 
 LockHolders lock_holders;
 
@@ -74,16 +75,35 @@ bool await_flush(int64_t until_ms) {
 
 struct Interruption {
   uintptr_t address;
-  bool ended_a_system_call;
+  bool after_a_system_call;
+  int64_t result;  // of that call
+  bool room_to_unwind;
 };
 
 Interruption interruption(const void* context) {
-  const auto& registers = static_cast<const ucontext_t*>(context)->uc_mcontext;
+  const auto& state = *static_cast<const ucontext_t*>(context);
+  const auto& registers = state.uc_mcontext;
+  const bool room = state.uc_stack.ss_size == 0 || state.uc_stack.ss_size >= unwinder_stack_bytes;
 #if defined(__x86_64__)
-  return {static_cast<uintptr_t>(registers.gregs[REG_RIP]), registers.gregs[REG_RAX] == -EINTR};
+  // The instruction leaves its return address in RCX.
+  return {static_cast<uintptr_t>(registers.gregs[REG_RIP]),
+          registers.gregs[REG_RCX] == registers.gregs[REG_RIP], registers.gregs[REG_RAX], room};
 #else
-  return {registers.pc, static_cast<int64_t>(registers.regs[0]) == -EINTR};
+  constexpr uint32_t svc = 0xD4000001;
+  const bool after_svc =
+      registers.pc % 4096 != 0 && reinterpret_cast<const uint32_t*>(registers.pc)[-1] == svc;
+  return {registers.pc, after_svc, static_cast<int64_t>(registers.regs[0]), room};
 #endif
+}
+
+// Going on is as if the signal had come a little later. That does not hold for the thread that sent
+// it, nor for one whose own sleep it ended.
+bool may_go_on(const Interruption& at, const siginfo_t& info) {
+  const bool from_itself = info.si_code != SI_TIMER && info.si_pid == getpid();
+  if (from_itself && info.si_code == SI_TKILL) return false;
+  const bool would_notice =
+      at.after_a_system_call && (at.result == -EINTR || (from_itself && at.result == 0));
+  return !would_notice || (at.room_to_unwind && lock_holders.called_from_cuda());
 }
 
 // By system call, since timer_create is not async-signal-safe. The process dies with its timers.
@@ -109,12 +129,9 @@ void on_signal(int number, siginfo_t* info, void* context) {
     dying_process = getpid();
   }
   // The interrupted thread may hold a lock that the flush needs, so it goes on in tiny steps until
-  // it is caught outside such code. That is as if the signal had come a little later, except for
-  // a signal that the process sent itself, or one that ended a sleep of the host's own.
+  // it is caught outside such code.
   const Interruption at = interruption(context);
-  const bool from_itself = info->si_code != SI_TIMER && info->si_pid == getpid();
-  const bool may_step =
-      !from_itself && (!at.ended_a_system_call || lock_holders.called_from_cuda());
+  const bool may_step = may_go_on(at, *info);
   const bool may_hold_lock = lock_holders.at(at.address) != LockHolders::Kind::none;
   const int64_t wait_ms = may_hold_lock ? step_in_lock_holder_ms : step_elsewhere_ms;
   if (may_step && !await_flush(flusher::now_ms() + wait_ms) && signal_again_soon(number)) {

@@ -1,5 +1,7 @@
 #include "passes/backlog_watch.h"
 
+#include <utility>
+
 #include "gpu_faults.h"
 #include "launcher_link.h"
 
@@ -13,6 +15,9 @@ constexpr int max_hangs_noted = 16;
 
 void BacklogWatch::look() {
   auto backlog = ActivityStream::buffers().backlog();
+  // While buffers keep coming back, the rest are only the host's own queue, and worth their times.
+  const bool held_back = backlog.oldest_loan == seen_.oldest_loan;
+  if (held_back && backlog.bytes > options_.memory.cupti_buffers()) return take_early();
   const auto now = Clock::now();
   if (!backlog.stood_still_since(seen_)) {
     seen_ = std::move(backlog);
@@ -26,11 +31,14 @@ void BacklogWatch::look() {
     stream_.flush_forced();
   } else if (hung) {
     if (stream_.flush_forced() > 0) report_hang(still);
-  } else if (backlog.bytes > options_.memory.cupti_buffers() && stream_.flush_forced() > 0) {
-    writer_.note_problem({reason::out_of_memory,
-                          "One long kernel held back so many records that they had to be taken "
-                          "early, and the work then under way has no times. Raise --max-memory."});
   }
+}
+
+void BacklogWatch::take_early() {
+  if (stream_.flush_forced() == 0 || std::exchange(took_early_, true)) return;
+  writer_.note_problem({reason::out_of_memory,
+                        "Unfinished GPU work held back so many records that they had to be taken "
+                        "early, and the work then under way has no times. Raise --max-memory."});
 }
 
 // Gives the answer to an earlier call's question, since the driver may be slow to give it.

@@ -7,7 +7,7 @@
 
 namespace gpufl {
 
-// Forces a flush when outstanding work stands still: after a device fault, after the hang limit, or
+// Forces a flush when outstanding work stands still after a device fault or for the hang limit, and
 // when the records held back behind it would pass the memory cap. Not thread-safe.
 class BacklogWatch {
  public:
@@ -19,6 +19,7 @@ class BacklogWatch {
 
  private:
   CUresult poll_for_fault();
+  void take_early();
   void report_hang(Millis still);
 
   const ActivityStream& stream_;
@@ -28,6 +29,7 @@ class BacklogWatch {
   Clock::time_point moved_at_, polled_at_;
   std::future<CUresult> fault_;
   int hangs_ = 0;
+  bool took_early_ = false;
 };
 
 }  // namespace gpufl

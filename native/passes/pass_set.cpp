@@ -12,8 +12,6 @@ namespace {
 
 using Kind = DriverCall::Kind;
 
-constexpr Millis window_write_limit{2'000};
-
 }  // namespace
 
 template <class Action>
@@ -95,9 +93,7 @@ void PassSet::follow_stream_captures(const DriverCall& call) {
   } else if (call.kind == Kind::end_capture) {
     if (call.returned) stream_captures_.end();
   } else if (late_ && launches(call.kind) && !call.returned) {
-    auto status = CU_STREAM_CAPTURE_STATUS_NONE;
-    Driver::load().cuStreamIsCapturing(call.stream, &status);
-    if (status != CU_STREAM_CAPTURE_STATUS_NONE) stream_captures_.notice();
+    if (Driver::load().is_capturing(call.stream)) stream_captures_.notice();
   }
 }
 
@@ -111,6 +107,7 @@ void PassSet::apply_window() {
     writer_.note("window",
                  Json().flag("open", open).number("realtime_ns", ClockAnchor().realtime_ns));
   };
+  in_window_ = false;
   if (!open) set_tracing(false);
   if (!open && was_open) note_window();
   const auto turn = stream_captures_.book_turn();
@@ -118,12 +115,11 @@ void PassSet::apply_window() {
   if (open) {
     for_each_pass([&](Pass& pass) { pass.open_window([&] { set_tracing(true); }); });
     set_tracing(true);
+    in_window_ = true;
     return note_window();
   }
   for_each_pass([](Pass& pass) { pass.close_window(); });
-  if (!was_open) return;
-  drain();
-  writer_.await_written(window_write_limit);
+  if (was_open) drain();
 }
 
 void PassSet::stop_tracing() {

@@ -31,9 +31,9 @@ class PassSet {
   StreamCaptures& stream_captures() { return stream_captures_; }
 
   void want_window(bool open) { window_wanted_ = open; }
-  // Makes the last wish true. It may wait for the GPU and for stream captures; closing also waits
-  // for the window's data to be written.
+  // Makes the last wish true. It may wait for the GPU and for stream captures.
   void apply_window();
+  bool window_is_late() const { return window_wanted_ && !in_window_ && !stopped_; }
   // For good, and without waiting.
   void stop_tracing();
 
@@ -59,7 +59,7 @@ class PassSet {
   bool arms_contexts_ = false, late_ = false;
 
   std::mutex window_mutex_;  // taken before tracing_mutex_
-  std::atomic<bool> window_wanted_{true};
+  std::atomic<bool> window_wanted_{true}, in_window_{false};
   std::optional<bool> window_open_;
 
   std::mutex tracing_mutex_;

@@ -94,9 +94,7 @@ class SassPass final : public Pass {
   void before_launch(const DriverCall& call) {
     open_launch = {};
     // A launch into a stream capture only adds a node to a graph.
-    auto status = CU_STREAM_CAPTURE_STATUS_NONE;
-    driver_.cuStreamIsCapturing(call.stream, &status);
-    if (status != CU_STREAM_CAPTURE_STATUS_NONE) return;
+    if (driver_.is_capturing(call.stream)) return;
 
     OpenLaunch launch{};
     launch.open = true;

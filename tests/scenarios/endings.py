@@ -79,6 +79,19 @@ class Endings:
         # The thread may go on for an instant, to let go of a lock.
         assert 0.9 * launched <= recorded <= launched + 50
 
+    @pytest.mark.parametrize("passes", ["kernel,pcsampling", "sass"])
+    def test_a_watchdog_thread_may_terminate_its_own_process_in_a_launch(self, machine, passes):
+        program = """
+            import threading
+            start(); replay = graph(*["k"] * 500); replay(1); sync()
+            threading.Timer(0.1, os.kill, (os.getpid(), 15)).start()
+            while True:
+                replay(1); sync()
+        """
+        result = machine.launch(program, "--pass", passes)
+        assert (result.status, result.process["end"]) == (143, "clean"), result.err
+        assert result.column("sass_launches" if passes == "sass" else "launches")["k"] > 500
+
     def test_a_sleeping_host_does_not_wake_before_it_dies(self, machine):
         program = (
             WORK + "launch('k', ms=1500); say('asleep'); ctypes.CDLL(None).pause(); say('woke')"
@@ -120,6 +133,18 @@ launch("k", 2, ms=5)
         result = machine.launch(program, "--pass", "all")
         assert_measured(result, PASSES, "k", 5)
         assert result.out == "Exec format error\n" * 2
+
+    @pytest.mark.parametrize("passes", ["kernel", "pcsampling"])
+    def test_a_failed_exec_leaves_a_stream_capture_intact(self, machine, passes):
+        program = """
+            import contextlib
+            start(); function("k"); stream = begin_graph(); launch("k", ms=5, stream=stream)
+            open("junk", "w").close(); os.chmod("junk", 0o755)
+            with contextlib.suppress(OSError):
+                os.execv("junk", ["junk"])
+            end_graph(stream)(2)
+        """
+        assert_measured(machine.launch(program, "--pass", passes), passes, "k", 2)
 
     def test_sigterm_inside_capture_keeps_it(self, machine):
         result = machine.python("""
