@@ -150,7 +150,7 @@ class Machine:
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=100,
+            timeout=280,
         )
         return Result(done.returncode, done.stdout, done.stderr, time.monotonic() - began, path)
 

@@ -49,6 +49,13 @@ def _seen_to_fail(file: CaptureFile, run: Run | None) -> dict[str, Any]:
     return next((event for event in failures if event["pid"] == file.header["pid"]), {})
 
 
+def _stopped_early(file: CaptureFile, run: Run | None) -> bool:
+    """Whether recording ended for lack of space, after which nothing counts the launches."""
+    told = [event for event in run.events if event.get("file") == file.name] if run else []
+    reasons = {each.get("reason") for each in (*file.notes("problem"), *told)}
+    return bool(reasons & {"size_limit", "output_unwritable"})
+
+
 def _windows(file: CaptureFile) -> list[dict[str, int | None]] | None:
     if "windows" not in file.header.get("options", {}):
         return None
@@ -123,6 +130,7 @@ def _describe(
         "ended_by": ending,
         "device_fault": endings.device_fault(file),
         "dropped": dropped,
+        "stopped_early": _stopped_early(file, run),
         "windows": _windows(file),
         "readiness": {
             "state": "ready" if ready else "failed",

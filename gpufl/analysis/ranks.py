@@ -53,5 +53,6 @@ def _totals(processes: Sequence[dict[str, Any]]) -> dict[str, Any]:
     for key in (*_PASS_OF_TOTAL, "dropped"):
         known = [process[key] for process in processes if process[key] is not None]
         totals[key] = sum(known) if known else None
+    totals["stopped_early"] = any(process["stopped_early"] for process in processes)
     clean = all(process["end"] == "clean" for process in processes)
     return {**totals, "end": "clean" if clean else "unfinished"}

@@ -2,29 +2,49 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 from gpufl.analysis.verdict import Verdict, counted, some_names
+from gpufl.record.job import rank_and_size
 from gpufl.store.directory import Run, StoredCapture
 
 
 def check_runs(stored: StoredCapture, verdict: Verdict) -> None:
+    unended = {run.launch for run in stored.runs if run.started and run.exit_status is None}
     for run in stored.runs:
-        _check_run(run, verdict)
+        _check_run(run, run.launch in unended, verdict)
         _check_events(run, verdict)
+    _check_ranks(stored, verdict)
     claimed = {file for run in stored.runs for file in run.files}
     if any(file not in claimed and file.header.get("mode") != "api" for file in stored.files):
         verdict.gaps.append("The manifest is missing, so whole runs or processes may be too.")
+
+
+def _check_ranks(stored: StoredCapture, verdict: Verdict) -> None:
     ranks = {run.rank for run in stored.runs}
     size = max((run.world_size or 0 for run in stored.runs), default=0)
-    if len(ranks) < size:
+    if len(ranks) < size and not stored.one_launch:
         verdict.cautions.append(
             f"The capture holds {len(ranks)} of the job's {size} ranks. If the others wrote "
             "elsewhere, give `gpufl report` their directories too."
         )
+    launches = defaultdict(set)
+    for run in stored.runs:
+        for file in run.files:
+            for name in run.passes:
+                launches[rank_and_size(file.header["environment"])[0], name].add(run.launch)
+    if any(len(each) > 1 for each in launches.values()):
+        verdict.cautions.append(
+            "The totals sum launches that no rank tells apart, such as reruns or different jobs. "
+            "Report each directory alone to keep them apart."
+        )
 
 
-def _check_run(run: Run, verdict: Verdict) -> None:
+def _check_run(run: Run, launch_unended: bool, verdict: Verdict) -> None:
     name = f"{' + '.join(run.passes)} run" + ("" if run.rank is None else f" of rank {run.rank}")
-    if not run.started:
+    if not run.started and launch_unended:
+        verdict.gaps.append(f"The {name} has not begun.")
+    elif not run.started:
         verdict.gaps.append(f"The {name} did not take place: an earlier run ended the job.")
     elif run.command and run.exit_status is None:
         verdict.gaps.append(f"The {name} has not ended, or its launcher was killed.")

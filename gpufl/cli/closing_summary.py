@@ -23,7 +23,7 @@ def summarize(path: Path, output: Output, quiet: bool) -> bool:
         summary = gpufl.Capture(path, launch=output.launch if output.member else None).summary()
         complete = bool(summary["complete"])
         # Of the ranks that share a directory, the last to end speaks for all.
-        speaks = not quiet and (not output.member or remote.all_ranks_ended(path, output.member))
+        speaks = not quiet and (not output.member or remote.all_ended(path))
         if speaks and output.member:
             summary = gpufl.open(path).summary()
     except (gpufl.GpuflError, OSError) as error:

@@ -14,7 +14,7 @@ from gpufl.cli.messages import say
 from gpufl.record import launcher
 from gpufl.record.job import identify
 from gpufl.record.output import Output
-from gpufl.record.settings import Settings, parse_passes, plan_runs, split_names
+from gpufl.record.settings import KILL_AFTER_S, Settings, parse_passes, plan_runs, split_names
 from gpufl.record.target import CommandError
 from gpufl.record.windows import WindowPlan
 
@@ -31,6 +31,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("-o", "--output", metavar="DIR", help="a new or empty directory (default: a new one here)")
     add("--job", metavar="ID", help="let the ranks that give this ID share the -o directory")
+    add(
+        "--kill-after",
+        metavar="SECONDS",
+        type=float,
+        default=KILL_AFTER_S,
+        help="how long the rest of an interrupted job may take to end (default: %(default)g)",
+    )
     add("--isolate", action="store_true", help="give each pass a run of its own")
     add("--strict", action="store_true", help="exit 125 if the capture is empty or incomplete")
     add("-q", "--quiet", action="store_true", help="print only warnings and errors")
@@ -114,6 +121,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise gpufl.UsageError("-o is empty. Name a directory, or leave the option out.")
     if arguments.job is not None and not (arguments.job and arguments.output):
         raise gpufl.UsageError("--job takes a name, and needs the -o directory that ranks share.")
+    if not arguments.kill_after >= 0:
+        raise gpufl.UsageError("--kill-after must be 0 or more seconds, or inf.")
     launcher.check_environment()
 
     path = Path(arguments.output or f"gpufl-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
@@ -126,7 +135,9 @@ def run(arguments: argparse.Namespace) -> int:
     if windows.paused:
         tell(f"paused; record with `gpufl start {shlex.quote(str(path))}`")
     stops = arguments.on_failure == "stop"
-    launch = launcher.Launch(command, settings, arguments.manual, stops, windows)
+    launch = launcher.Launch(
+        command, settings, arguments.manual, stops, windows, arguments.kill_after
+    )
     try:
         outcome = launcher.run_all(launch, output, tell, say)
     except CommandError:

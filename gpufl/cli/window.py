@@ -9,6 +9,8 @@ import gpufl
 from gpufl.cli.messages import say
 from gpufl.record import remote
 
+_TROUBLES_SHOWN = 3
+
 
 class _Command:
     def __init__(self, opens: bool, about: str, outcome: str) -> None:
@@ -31,8 +33,11 @@ class _Command:
         if not arguments.timeout > 0:
             raise gpufl.UsageError("--timeout must be more than 0 seconds.")
         remote.set_window(arguments.directory, self._opens, arguments.timeout)
-        say(self._outcome)
-        return 0
+        troubles = remote.troubles(arguments.directory) if self._opens else []
+        for trouble in troubles[:_TROUBLES_SHOWN]:
+            say(f"warning: {trouble}")
+        say("error: not every process can record" if troubles else self._outcome)
+        return int(bool(troubles))
 
 
 start = _Command(True, "Start recording a job that was launched --paused.", "recording")

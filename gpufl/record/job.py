@@ -7,6 +7,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from gpufl.errors import UsageError
+
 # The innermost launcher comes first.
 _RANK_AND_SIZE = (
     ("RANK", "WORLD_SIZE"),
@@ -23,6 +25,7 @@ class Member(NamedTuple):
     name: str
     rank: int | None
     world_size: int | None
+    agent: str | None = None  # the torchrun that started it, and may start it again
 
 
 def _number(text: str) -> int | None:
@@ -37,15 +40,16 @@ def rank_and_size(variables: Mapping[str, str]) -> tuple[int | None, int | None]
 
 
 def _torchrun_agent(variables: Mapping[str, str]) -> str | None:
-    """The random name of the agent's log folder, if that one agent runs the whole job."""
+    """The random name of the agent's log folder."""
     folder = re.search(r"([^/]+)/attempt_\d+/", variables.get("TORCHELASTIC_ERROR_FILE", ""))
-    alone = variables.get("LOCAL_WORLD_SIZE") == variables.get("WORLD_SIZE")
-    return folder[1] if folder and alone else None
+    return folder[1] if folder else None
 
 
 def _job_id(variables: Mapping[str, str]) -> str | None:
     if (run_id := variables.get("TORCHELASTIC_RUN_ID", "none")) != "none":
-        return f"torchrun {run_id}"
+        # People choose this id, and may do so again.
+        others = ("MASTER_ADDR", "MASTER_PORT", "SLURM_JOB_ID")
+        return " ".join(["torchrun", run_id, *filter(None, map(variables.get, others))])
     if namespace := variables.get("PMIX_NAMESPACE"):
         return f"pmix {namespace}"
     if step := variables.get("SLURM_STEP_ID"):
@@ -57,13 +61,17 @@ def _job_id(variables: Mapping[str, str]) -> str | None:
 def identify(job: str | None, variables: Mapping[str, str] = os.environ) -> Member | None:
     """None unless `job` is given, or this is one of several ranks of a job that has an id."""
     rank, size = rank_and_size(variables)
-    name = f"{os.uname().nodename}-{os.getpid()}" if rank is None else f"rank{rank}"
+    if job is not None and rank is None:
+        raise UsageError(
+            "--job (job=) lets each rank write once, and this process has no rank. Set RANK, to a "
+            "different number for each."
+        )
+    name, agent = f"rank{rank}", _torchrun_agent(variables)
     if job is None and (size or 0) > 1:
-        # An id that people choose can come again, so only the agent's is safe for restarts.
-        if agent := _torchrun_agent(variables):
+        if agent and variables.get("LOCAL_WORLD_SIZE") == variables.get("WORLD_SIZE"):
             job = f"torchrun {agent}"
             if restarts := _number(variables.get("TORCHELASTIC_RESTART_COUNT", "")):
                 name += f"-restart{restarts}"
         else:
             job = _job_id(variables)
-    return None if job is None else Member(job, name.replace("/", "_"), rank, size)
+    return None if job is None else Member(job, name, rank, size, agent)

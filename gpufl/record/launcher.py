@@ -11,8 +11,9 @@ from typing import NamedTuple
 from gpufl.errors import UsageError
 from gpufl.record import native
 from gpufl.record.job import rank_and_size
+from gpufl.record.leftovers import Leftovers
 from gpufl.record.output import FILE_PATTERN, Output
-from gpufl.record.settings import Settings
+from gpufl.record.settings import KILL_AFTER_S, Settings
 from gpufl.record.target import Target
 from gpufl.record.watchdog import Event, Watchdog
 from gpufl.record.windows import Switch, WindowPlan
@@ -34,6 +35,7 @@ class Launch(NamedTuple):
     manual: bool = False
     stop_on_failure: bool = True
     windows: WindowPlan = WindowPlan()
+    kill_after_s: float = KILL_AFTER_S
 
 
 class Outcome(NamedTuple):
@@ -62,8 +64,8 @@ def run_all(launch: Launch, output: Output, progress: Voice, warn: Voice) -> Out
                 progress(f"run {index + 1} of {len(output.runs)}: {' + '.join(run['passes'])}")
             outcome = _Run(launch, output, index, private, warn).execute()
             if outcome.status != 0:
-                return outcome
-    return Outcome(0)
+                break
+    return outcome
 
 
 def _undo_locale_coercion(environment: dict[str, str]) -> None:
@@ -97,13 +99,21 @@ class _Run:
                 file.unlink()
             self._entry["events"].clear()
             target, fatal = self._attempt()
+        outcome = self._outcome(target, fatal)
         self._entry["exit_status"] = target.status
+        self._output.details["ended"] = bool(outcome.status) or not self._has_successor
         self._save()
+        return outcome
+
+    @property
+    def _has_successor(self) -> bool:
+        return self._index + 1 < len(self._output.runs)
+
+    def _outcome(self, target: Target, fatal: Event | None) -> Outcome:
         if fatal:
             timed_out = fatal.get("reason") == "init_timeout"
             return Outcome(STATUS_INIT_TIMEOUT if timed_out else STATUS_NOT_READY, stopped=True)
-        more_runs = self._index + 1 < len(self._output.runs)
-        if not target.status and target.interrupted_by and more_runs:
+        if not target.status and target.interrupted_by and self._has_successor:
             return Outcome(128 + target.interrupted_by)
         return Outcome(target.status or 0)
 
@@ -122,12 +132,15 @@ class _Run:
         ):
             self._entry["started"] = True
             self._save()
-            fatal = self._watchdog.watch(target, self._switch.tick if self._switch else None)
+            self._watchdog.watch(target, self._switch.tick if self._switch else None)
+            leftovers = Leftovers(target, self._watchdog, self._switch, self._warn)
+            for pid in leftovers.settle(self._launch.kill_after_s):
+                self._on_event({"event": "left_running", "pid": pid})
         for pid in sorted({event["pid"] for event in self._entry["events"]} & target.ended.keys()):
             code = target.ended[pid]
             how = {"status": code} if code >= 0 else {"signal": -code}
             self._entry["events"].append({"event": "exited", "pid": pid, **how})
-        return target, fatal
+        return target, self._watchdog.fatal
 
     def _environment(self) -> dict[str, str]:
         environment = {
@@ -162,12 +175,16 @@ class _Run:
             return
         self._entry["events"].append({key: event[key] for key in _KEPT_EVENT_KEYS if key in event})
         if event["event"] == "deadlock" and self._may_retry():
-            self._warn(f"warning: {event['message']} Starting the run again without the two.")
+            self._warn(
+                f"warning: {event['message']} Starting the run again without the two. If they are "
+                "only slow, give --hang-after 0."
+            )
             self._watchdog.halt(event)
         elif event["event"] in _ALERTS:
             self._save()
             self._warn_once(event, f"warning: process {event['pid']}: {event['message']}")
         elif event["event"] == "failed":
+            self._save()
             stops = self._launch.stop_on_failure or "deadline_ms" in event
             verdict = "error: the target is stopped" if stops else "warning: the target runs on"
             self._warn_once(

@@ -6,7 +6,7 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,14 @@ def is_manifest(name: str) -> bool:
 def belongs_to_capture(name: str) -> bool:
     patterns = (FILE_PATTERN, f"{FILE_PATTERN}.[0-9]*", REQUEST)
     return is_manifest(name) or any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def read_manifests(directory: Path) -> Iterator[dict[str, Any]]:
+    """Unchecked, and without those that are being written."""
+    for file in directory.iterdir():
+        with contextlib.suppress(ValueError, TypeError, RecursionError):
+            if is_manifest(file.name) and file.is_file():
+                yield dict(json.loads(file.read_bytes()))
 
 
 def write_json(file: Path, content: dict[str, Any], *, new: bool = False) -> None:
@@ -76,7 +84,11 @@ class Output:
         }
         if member:
             self.details.update(
-                job=member.job, member=member.name, rank=member.rank, world_size=member.world_size
+                job=member.job,
+                member=member.name,
+                rank=member.rank,
+                world_size=member.world_size,
+                agent=member.agent,
             )
         try:
             self.path = path.absolute()
@@ -101,10 +113,21 @@ class Output:
         if not any(self.path.iterdir()):
             with contextlib.suppress(FileExistsError):
                 return write_json(self._manifest, self._content(), new=True)
-        if not self.member or not self._may_join(self.member):
+        if not self.member:
             raise FileExistsError
-        self._manifest = self.path / f"manifest-{self.member.name}.json"
+        if self._may_join(self.member):
+            self._manifest = self.path / f"manifest-{self.member.name}.json"
+            with contextlib.suppress(FileExistsError):
+                return write_json(self._manifest, self._content(), new=True)
+        if not (self.details["command"] and self._is_restart(self.member)):
+            raise FileExistsError
+        self._manifest = self.path / f"manifest-{self.member.name}-{self.launch}.json"
         write_json(self._manifest, self._content(), new=True)
+
+    def _is_restart(self, member: Member) -> bool:
+        """Ranks and ports can change in a restart, but no other job has the same agent."""
+        agents = (each.get("agent") for each in read_manifests(self.path))
+        return member.agent is not None and member.agent in agents
 
     def _may_join(self, member: Member) -> bool:
         deadline = time.monotonic() + _FIRST_MANIFEST_LIMIT_S

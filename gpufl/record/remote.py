@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import time
 from pathlib import Path
 from typing import Any
 
 from gpufl.errors import GpuflError, UsageError
-from gpufl.record.job import Member
-from gpufl.record.output import REQUEST, is_manifest, write_json
+from gpufl.record.output import REQUEST, read_manifests, write_json
 from gpufl.record.windows import TICK_S, Request
 
 
@@ -20,19 +18,15 @@ class NoAnswerError(GpuflError):
 
 def _manifests(directory: Path) -> list[dict[str, Any]]:
     manifests = []
-    for file in directory.iterdir():
-        with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
-            if is_manifest(file.name) and file.is_file():
-                manifest = dict(json.loads(file.read_bytes()))
-                manifest["request"] = int(manifest.get("request", 0))
-                manifest["ended"] = _has_ended(manifest)
-                manifests.append(manifest)
+    for manifest in read_manifests(directory):
+        with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError):
+            request = int(manifest.get("request", 0))
+            manifests.append({**manifest, "request": request, "ended": _has_ended(manifest)})
     return manifests
 
 
 def _has_ended(manifest: dict[str, Any]) -> bool:
-    statuses = [run["exit_status"] for run in manifest["runs"]]
-    return any(statuses) or None not in statuses or manifest["command"] is None
+    return bool(manifest.get("ended", "launch" not in manifest or manifest["command"] is None))
 
 
 def _listeners(directory: Path) -> list[dict[str, Any]]:
@@ -53,9 +47,23 @@ def _listeners(directory: Path) -> list[dict[str, Any]]:
     )
 
 
-def all_ranks_ended(directory: Path, member: Member) -> bool:
-    manifests = _manifests(directory)
-    return len(manifests) >= (member.world_size or 1) and all(each["ended"] for each in manifests)
+def all_ended(directory: Path) -> bool:
+    return all(each["ended"] for each in _manifests(directory))
+
+
+def troubles(directory: Path) -> list[str]:
+    """What keeps processes of the runs under way from recording."""
+    found = []
+    for manifest in _manifests(directory):
+        with contextlib.suppress(TypeError, KeyError):
+            found += [
+                f"process {event['pid']}: {event['message']}"
+                for run in manifest["runs"]
+                if run["exit_status"] is None
+                for event in run["events"]
+                if event["event"] in ("problem", "failed")
+            ]
+    return found
 
 
 def set_window(directory: Path, wanted_open: bool, limit_s: float) -> None:

@@ -15,6 +15,7 @@ from gpufl.record import native
 
 PASSES = ("kernel", "pcsampling", "sass")
 DEADLINE_VARIABLE = "GPUFL_INJECT_LAUNCH_WAIT_MS"
+KILL_AFTER_S = 30.0  # what Slurm and Kubernetes give a job between SIGTERM and SIGKILL
 
 # Setting, its variable, and the pass that it belongs to.
 _PASS_OPTIONS = (

@@ -9,7 +9,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING
 
@@ -74,7 +74,7 @@ class Target:
     ) -> None:
         self.status: int | None = None
         self.ended: dict[int, int] = {}
-        self._group_had_sigterm = False
+        self._group_had: set[int] = set()
         self.interrupted_by: int | None = None
         # Orphans then become our children, so that stop() can still find them.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -148,7 +148,7 @@ class Target:
         to_group = self._guardian.also_caught(number)
         if to_group:
             signal.sigtimedwait({number}, 0)  # our second copy, if the sender made two
-            self._group_had_sigterm |= number == signal.SIGTERM
+            self._group_had.add(number)
         if not (to_group and _in_our_group(self.pid)):
             os.kill(self.pid, number)
 
@@ -174,13 +174,24 @@ class Target:
 
         end_all(self.descendants, _TERM_GRACE_S)
 
-    def end_orphans(self) -> None:
-        """For an interrupted job: a shell that dies of a signal does not pass it on."""
-        from gpufl.record.process_tree import GRACE_S, end_all
+    @property
+    def ended_by_interruption(self) -> bool:
+        """False if it took the signal for something else, as servers take SIGHUP to reload."""
+        return self.interrupted_by == signal.SIGTERM or bool(self.interrupted_by and self.status)
 
-        end_all(
-            self.descendants, GRACE_S, lambda pid: self._group_had_sigterm and _in_our_group(pid)
-        )
+    def signalled_again(self) -> bool:
+        """Since the target ended, or the last call."""
+        return signal.sigtimedwait({signal.SIGINT, signal.SIGTERM}, 0) is not None
+
+    def end_orphans(self, grace_s: float, is_urgent: Callable[[], bool]) -> set[int]:
+        """A shell that dies of a signal does not pass it on. Returns the pids that it killed."""
+        from gpufl.record.process_tree import end_all, ignores
+
+        def was_asked(pid: int) -> bool:
+            number = self.interrupted_by
+            return number in self._group_had and _in_our_group(pid) and not ignores(pid, number)
+
+        return end_all(self.descendants, grace_s, was_asked, is_urgent)
 
 
 def _in_our_group(pid: int) -> bool:

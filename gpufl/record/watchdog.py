@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import selectors
-import signal
 import socket
 import time
 from collections.abc import Callable
@@ -20,8 +19,6 @@ Event = dict[str, Any]
 _SELF_TIMED_SLACK_S = 2.0
 # A host that was told of a failure gets this long to print the reason and leave.
 _HOST_GRACE_S = 2.0
-# Helpers often end just after their parent. Daemons never do, so the wait is short.
-_STRAGGLER_GRACE_S = 2.0
 
 
 class _Connection:
@@ -46,7 +43,7 @@ class Watchdog:
         self._selector.register(self._listener, selectors.EVENT_READ)
         self._connections: list[_Connection] = []
         self._failed_pids: set[int] = set()
-        self._fatal: Event | None = None
+        self.fatal: Event | None = None  # the event that the target is stopped for
         self._stop_at = float("inf")
 
     def close(self) -> None:
@@ -57,40 +54,22 @@ class Watchdog:
 
     def halt(self, cause: Event) -> None:
         """Has watch() stop the target."""
-        self._fatal = self._fatal or cause
+        self.fatal = self.fatal or cause
         self._stop_at = 0.0
 
-    def watch(self, target: Target, tick: Callable[[], None] | None = None) -> Event | None:
-        """Returns when the target has ended, with the event that it was stopped for, if any."""
+    def watch(self, target: Target, tick: Callable[[], None] | None = None) -> None:
+        """Returns when the target has ended, or is to be stopped."""
         self._selector.register(target, selectors.EVENT_READ)
         while target.status is None and time.monotonic() < self._stop_at:
             deadlines = [each.deadline for each in self._connections if each.step]
             wait = min([self._stop_at, *deadlines]) - time.monotonic()
-            self._receive(TICK_S if tick else None if wait == float("inf") else wait)
+            self.receive(TICK_S if tick else None if wait == float("inf") else wait)
             self._check_deadlines()
             if tick:
                 tick()
         self._selector.unregister(target)
-        # Ctrl-C has reached the others too, and they get the usual moment to act on it.
-        if target.interrupted_by in (None, signal.SIGINT):
-            self._await_stragglers(target)
-        if target.interrupted_by and not self._fatal and target.descendants():
-            target.end_orphans()
-        # A process may have reported just before it exited.
-        while self._receive(0):
-            pass
-        if self._fatal:
-            target.stop()
-        for process in target.descendants():
-            self._on_event({"event": "left_running", "pid": process.pid})
-        return self._fatal
 
-    def _await_stragglers(self, target: Target) -> None:
-        patience = time.monotonic() + _STRAGGLER_GRACE_S
-        while not self._fatal and target.descendants() and time.monotonic() < patience:
-            self._receive(0.02)
-
-    def _receive(self, timeout: float | None) -> bool:
+    def receive(self, timeout: float | None = 0) -> bool:
         ready = self._selector.select(timeout)
         for key, _ in ready:
             if key.fileobj is self._listener:
@@ -151,5 +130,5 @@ class Watchdog:
 
     def _fail(self, event: Event, grace_s: float) -> None:
         self._report_failure(event)
-        self._fatal = self._fatal or event
+        self.fatal = self.fatal or event
         self._stop_at = min(self._stop_at, time.monotonic() + grace_s)

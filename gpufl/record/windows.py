@@ -75,7 +75,8 @@ class Switch:
         self._reached: dict[int, int] = {}  # the position that each process has acted on
         self._opens_at = time.monotonic() + plan.delay_s if plan.delay_s else math.inf
         self._closes_at = math.inf
-        self._request = Request()
+        # A start with a duration was spent on the run that answered it.
+        self._request = Request(output.details.get("request", 0) if plan.duration_s else 0)
         self._looks_at = 0.0
         self._path.touch()
         self._turn(not plan.paused and not plan.delay_s)
@@ -92,6 +93,7 @@ class Switch:
             self._looks_at = now + _REQUEST_INTERVAL_S
             if (request := Request.read(self._output.path)).serial > self._request.serial:
                 self._request = request
+                self._opens_at = math.inf
                 self._turn(request.open)
         if now >= self._opens_at:
             self._turn(True)
@@ -100,9 +102,17 @@ class Switch:
         # The duration counts only from when there is a process to record.
         if self._plan.duration_s and self._is_open and self._position in self._reached.values():
             self._closes_at = min(self._closes_at, now + self._plan.duration_s)
-        if self._request.serial > self._output.details.get("request", 0) and self._all_followed():
+        if self._request.serial > self._output.details.get("request", 0) and not self.is_awaited():
             self._output.details["request"] = self._request.serial
             self._save()
+
+    def close_for_good(self) -> bool:
+        """For when the launcher leaves. Returns False if recording was to go on in any case."""
+        if self._is_open and not (self._plan.paused or self._plan.duration_s):
+            return False
+        self._opens_at = self._looks_at = math.inf
+        self._turn(False)
+        return True
 
     @property
     def _is_open(self) -> bool:
@@ -116,8 +126,9 @@ class Switch:
             self._position += 1
             os.truncate(self._path, self._position)
 
-    def _all_followed(self) -> bool:
+    def is_awaited(self) -> bool:
+        """Whether a process has yet to follow."""
         from gpufl.record.process_tree import is_running
 
         behind = (pid for pid, position in self._reached.items() if position < self._position)
-        return not any(map(is_running, behind))
+        return any(map(is_running, behind))

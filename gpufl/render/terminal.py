@@ -142,7 +142,7 @@ def _ranks(summary: Summary, names: dict[str, str], top: int) -> Iterator[Render
             number(rank["launches"]),
             duration(rank["total_ns"]),
             number(rank["samples"]),
-            number(rank["dropped"]),
+            number(rank["dropped"]) + "+" * rank["stopped_early"],
             rank["end"],
         )
         for rank in summary["ranks"]

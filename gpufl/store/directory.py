@@ -30,6 +30,7 @@ class StoredCapture:
     runs: list[Run] = field(default_factory=list)
     files: list[CaptureFile] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)  # a sentence for each thing left out
+    one_launch: bool = False  # other launches in the directory were passed over
     _tables: dict[str, pa.Table] = field(default_factory=dict)
 
     @cached_property
@@ -65,7 +66,8 @@ def read_directories(paths: Sequence[Path], launch: str | None = None) -> Stored
         if launch is None or not runs or name in named
     ]
     unreadable += [loss for file in files for loss in file.damage]
-    return StoredCapture(manifests[0].command if manifests else None, runs, files, unreadable)
+    command = manifests[0].command if manifests else None
+    return StoredCapture(command, runs, files, unreadable, one_launch=launch is not None)
 
 
 def _read_contents(path: Path, names: Sequence[str], launch: str | None) -> Contents:

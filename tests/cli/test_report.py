@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 
@@ -86,3 +87,14 @@ def test_a_closed_pipe_or_a_full_disk_gives_no_traceback(machine, form):
     assert report(writer) == (141, b"")
     full = report(os.open("/dev/full", os.O_WRONLY))
     assert full == (1, b"gpufl: error: [Errno 28] No space left on device\n")
+
+
+@pytest.mark.parametrize("no_color", ["", "1"])
+def test_no_color_takes_the_colours_off_a_terminal(machine, no_color):
+    screen, terminal = os.openpty()
+    environment = machine.environment(TERM="xterm", NO_COLOR=no_color)
+    subprocess.run([*GPUFL, "report", RECORDED], stdout=terminal, env=environment, check=True)
+    shown = os.read(screen, 4096).decode(errors="ignore")
+    os.close(screen), os.close(terminal)
+    assert "Capture complete" in shown
+    assert bool(re.search(r"\x1b\[(\d+;)*3\dm", shown)) == (not no_color)

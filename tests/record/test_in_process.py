@@ -145,3 +145,14 @@ def test_the_result_is_not_there_before_the_end():
 def test_not_ready_error_crosses_to_another_process():
     error = pickle.loads(pickle.dumps(gpufl.NotReadyError("init_timeout", "slow")))
     assert (error.reason, str(error)) == ("init_timeout", "init_timeout: slow")
+
+
+def test_leaving_waits_for_a_kernel_on_a_second_device(machine):
+    program = """
+        first = start(0); start(1)
+        with gpufl.capture(output=OUT):
+            launch("k", ms=400, stream=new_stream()); use(first)
+    """
+    result = machine.python(program, FAKE_DEVICES=2).whole()
+    (row,) = result.capture.kernels.to_pylist()
+    assert (row["device"], row["end_ns"] - row["start_ns"] >= 4e8) == (1, True)

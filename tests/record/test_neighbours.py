@@ -59,3 +59,12 @@ def test_a_full_gpu_is_told_from_a_wrong_cupti(machine, free_mib, reason):
     """
     faults = {"FAKE_FAIL": "cuptiActivityRegisterCallbacks=15", "FAKE_FREE_MIB": free_mib}
     assert machine.python(program, **faults).ok().out == f"{reason}\n"
+
+
+@pytest.mark.parametrize(("major", "version"), [(12, 26), (12, 28), (13, 130001), (13, 130500)])
+def test_every_pass_takes_cupti_from_12_8_to_the_newest(machine, fakes, major, version):
+    path = fakes / f"cupti{major}" / f"libcupti.so.{major}"
+    cupti = {"GPUFL_CUPTI_PATH": path, "FAKE_CUPTI_VERSION": version}
+    result = machine.launch(ONE_KERNEL, "--pass", "all", **cupti).whole()
+    assert {each["cupti_path"] for each in result.summary["processes"]} == {str(path)}
+    assert result.column("launches") == result.column("sass_launches") == {"k": 1}

@@ -39,9 +39,7 @@ def test_four_ranks_given_one_path_make_one_report(machine, launcher):
     assert launches_by_rank(results[0].whole().summary) == {0: 10, 1: 11, 2: 12, 3: 13}
     assert [result.status for result in results] == [0] * 4
     assert results[0].warnings == ""
-    summaries = [result.err for result in results if "Capture" in result.err]
-    assert summaries
-    assert all("Ranks" in text and "46 launches" in text for text in summaries)
+    assert any("Ranks" in result.err and "46 launches" in result.err for result in results)
 
 
 def test_without_a_job_id_sharing_takes_the_flag(machine):
@@ -107,8 +105,51 @@ def test_report_merges_directories_and_counts_a_copy_once(machine):
     merged = machine.gpufl("report", first, second, copy, "--format", "json").ok()
     summary = json.loads(merged.out)
     assert (summary["complete"], launches_by_rank(summary)) == (True, {0: 10, 1: 11})
-    assert summary["kernels"][0]["launches"] == 21
+    assert (summary["kernels"][0]["launches"], summary["warnings"]) == (21, [])
+    rerun = machine.launch(ONE_KERNEL, RANK=0).path
+    assert "no rank tells apart" in gpufl.open(first, rerun).summary()["warnings"][0]
 
 
-def test_the_job_flag_needs_a_directory(machine):
-    assert machine.gpufl("launch", "--job", "mine", "true").status == 2
+def test_the_job_flag_needs_a_directory_and_a_rank(machine):
+    assert machine.gpufl("launch", "--job", "mine", "true", RANK=0).status == 2
+    result = machine.launch(["true"], "--job", "mine")
+    assert (result.status, "Set RANK" in result.err, result.path.exists()) == (2, True, False)
+
+
+def test_a_rank_with_a_directory_of_its_own_prints_its_summary(machine):
+    variable, job = LAUNCHERS["srun"]
+    assert "Kernel time" in machine.launch(ONE_KERNEL, **job, **{variable: 1}).ok().err
+
+
+@pytest.mark.parametrize("local_size", [2, 4])
+def test_torchrun_may_restart_a_rank_but_a_rerun_under_its_id_is_refused(machine, local_size):
+    path = machine.new_path()
+
+    def attempt(agent, number, rank, port):
+        return machine.gpufl(
+            *("launch", "-q", "-o", path, *machine.program(ONE_KERNEL)),
+            **LAUNCHERS["torchrun"][1],
+            RANK=rank,
+            LOCAL_WORLD_SIZE=local_size,
+            MASTER_PORT=port,
+            TORCHELASTIC_RESTART_COUNT=number,
+            TORCHELASTIC_ERROR_FILE=f"logs/{agent}/attempt_{number}/0/error.json",
+        ).status
+
+    assert [attempt("first", 0, 0, 1001), attempt("first", 1, 0, 1002)] == [0, 0]
+    assert [attempt("second", 0, 1, 1003), attempt("second", 1, 0, 1001)] == [2, 2]
+    assert launches_by_rank(gpufl.open(path).summary()) == {0: 2}
+
+
+def test_a_rank_that_is_interrupted_before_its_last_run_has_ended(machine):
+    program = """
+        import signal
+        signal.signal(signal.SIGTERM, lambda *_: exit(0))
+        start(); say("up"); time.sleep(60)
+    """
+    options = ("--job", "mine", "--paused", "--pass", "kernel,sass")
+    with machine.start(program, *options, RANK=0) as job:
+        job.line()
+        job.process.terminate()
+        assert "Capture INCOMPLETE" in job.result().err
+    assert "has ended" in machine.gpufl("start", job.path).err

@@ -58,9 +58,10 @@ def test_a_shell_that_dies_of_the_signal_leaves_no_orphan(machine, send):
     assert "Kernel time" in result.err
 
 
-def test_a_killed_launcher_takes_its_target_along_and_the_capture_is_kept(machine):
+@pytest.mark.parametrize("shell", ["{}; sleep 60", "({} &); sleep 60"])
+def test_a_killed_launcher_takes_its_target_along_and_the_capture_is_kept(machine, shell):
     worker = " ".join(machine.program(ONE_KERNEL + "say(os.getpid()); time.sleep(60)"))
-    with machine.start(["sh", "-c", f"{worker}; sleep 60"]) as job:
+    with machine.start(["sh", "-c", shell.format(worker)]) as job:
         pid = int(job.line())
         job.process.kill()
         assert job.result().out == ""  # which ends only when no process holds the pipe
@@ -102,3 +103,79 @@ def test_after_capture_the_default_dispositions_are_back(machine):
         say(caught())
     """)
     assert result.ok().out.split() == ["1", "0"]
+
+
+def test_ignoring_the_signal_during_the_flush_comes_too_late(machine):
+    program = """
+        import signal, threading
+        start(); launch("k", ms=9000); reader, writer = os.pipe()
+        def send():
+            os.kill(os.getpid(), 15); time.sleep(0.05); os.write(writer, b"x")
+        threading.Timer(0.1, send).start()
+        os.read(reader, 1); signal.signal(15, signal.SIG_IGN)
+        time.sleep(8); say("survived")
+    """
+    result = machine.launch(program)
+    assert (result.status, result.out) == (143, "")
+
+
+def test_an_exec_does_not_overtake_a_signal_that_comes_during_its_flush(machine):
+    program = """
+        import subprocess, threading
+        start(); launch("k", ms=9000)
+        subprocess.Popen(["sh", "-c", f"sleep 0.1; kill {os.getpid()}"])
+        threading.Thread(target=os.execlp, args=("sleep", "sleep", "8")).start()
+        time.sleep(9)
+    """
+    assert machine.launch(program).status == 143
+
+
+SAVES = """
+    import signal
+    def save(*_):
+        await_file("saved"); say("saved"); os._exit(0)
+    signal.signal(signal.SIGTERM, save); signal.signal(signal.SIGINT, save)
+    start(); launch("k"); say(os.getpid()); time.sleep(60)
+"""
+
+
+def forked(machine):
+    """A parent that dies at once, and a worker that takes its time."""
+    parent = "import sys, subprocess; subprocess.Popen(sys.argv[1:]); time.sleep(60)"
+    return ["env", "--default-signal=INT", *machine.program(parent), *machine.program(SAVES)]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_worker_that_is_saving_is_waited_for(machine, number):
+    with machine.start(forked(machine)) as job:
+        pid = job.line()
+        os.killpg(job.process.pid, number)
+        eventually(lambda: f"for the rest of the job: {pid}." in job.err)
+        (machine.folder / "saved").touch()
+        assert job.result().out == "saved\n"
+
+
+@pytest.mark.parametrize("kill_after", ["0.5", "inf"])
+def test_the_time_limit_or_a_second_signal_kills_it_and_says_so(machine, kill_after):
+    with machine.start(forked(machine), "--kill-after", kill_after) as job:
+        pid = job.line()
+        to_group(job)
+        if kill_after == "inf":
+            eventually(lambda: "the rest of the job" in job.err)
+            to_launcher(job)
+        result = job.result()
+    assert f"killed {pid}." in result.err
+    assert result.process["ended_by"]["signal"] == "SIGKILL"
+
+
+def test_a_signal_that_the_target_takes_for_a_reload_spares_its_daemons(machine):
+    program = """
+        import signal, subprocess
+        signal.signal(signal.SIGHUP, lambda *_: open("reloaded", "w").close())
+        say(subprocess.Popen(["sleep", "30"], stdout=subprocess.DEVNULL).pid)
+        start(); launch("k"); os.kill(os.getppid(), signal.SIGHUP); await_file("reloaded")
+    """
+    with machine.start(program) as job:
+        result = job.result().ok()
+        assert is_running(int(result.out))
+    assert "outlived the target" in result.warnings

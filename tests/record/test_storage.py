@@ -47,6 +47,7 @@ def test_a_full_disk_ends_the_recording_at_once_and_not_the_job(machine, disk, p
     result = machine.launch(program, "--pass", passes, FAKE_DISK_BYTES=300_000, **disk).ok()
     assert result.out == "done\n"
     assert 0 < result.column("launches")["k"] < 10_000
+    assert result.process["stopped_early"]
     assert result.warnings.count("No space left on device") == 1
 
 
@@ -94,3 +95,14 @@ def test_a_bad_limit_is_refused_before_anything_runs(machine, options, words):
     result = machine.launch(["echo", "ran"], *options.split())
     assert (result.status, result.out, result.path.exists()) == (2, "", False)
     assert words in result.err
+
+
+def test_a_stalled_disk_does_not_hold_up_cuda_profiler_stop(machine, disk):
+    program = """
+        start(); open("stall", "w").close(); began = time.monotonic()
+        for _ in range(10):
+            call("cuProfilerStart"); launch("k"); sync(); call("cuProfilerStop")
+        say(time.monotonic() - began < 10); os.remove("stall")
+    """
+    result = machine.launch(program, "--capture-range", "cuda-profiler-api", **disk).whole()
+    assert (result.out, result.column("launches")) == ("True\n", {"k": 10})

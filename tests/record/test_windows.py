@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 from machine import ONE_KERNEL, eventually
@@ -106,3 +107,55 @@ def test_start_does_not_wait_for_a_worker_that_is_gone(machine, way_out):
     ) as job:
         job.line(), job.line()
         machine.gpufl("start", job.path, "--timeout", "20").ok()
+
+
+def test_stop_cancels_a_delay(machine):
+    with machine.start("say('up'); await_file('go')\n" + ONE_KERNEL, "--delay", "4") as job:
+        job.line()
+        machine.gpufl("stop", job.path).ok()
+        time.sleep(4)
+        (machine.folder / "go").touch()
+        assert job.result().ok().summary["kernels"] == []
+
+
+def test_start_fails_when_the_recording_has_ended_for_good(machine):
+    program = "start(); say('up'); await_file('go'); launch('k', 2000); await_file('leave')"
+    with machine.start(program, "--paused", "--max-size", "64K") as job:
+        job.line()
+        machine.gpufl("start", job.path).ok()
+        (machine.folder / "go").touch()
+        eventually(lambda: "reached --max-size" in job.err)
+        again = machine.gpufl("start", job.path)
+    assert (again.status, "reached --max-size" in again.err) == (1, True)
+
+
+def test_a_start_with_a_duration_serves_one_run(machine):
+    program = "start(); say('up'); await_file('go'); time.sleep(0.3); launch('k')"
+    with machine.start(program, "--paused", "--duration", "60", "--pass", "kernel,sass") as job:
+        job.line()
+        assert "The sass run has not begun." in gpufl.open(job.path).summary()["warnings"]
+        machine.gpufl("start", job.path).ok()
+        (machine.folder / "go").touch()
+        processes = job.result().ok().summary["processes"]
+    assert [len(process["windows"]) for process in processes] == [1, 0]
+
+
+def test_a_window_is_not_left_open_on_a_server_that_outlives_its_wrapper(machine):
+    server = " ".join(machine.program("start(); open('up', 'w').close(); time.sleep(60)"))
+    wrapper = f"{server} >/dev/null & until [ -e up ]; do sleep 0.1; done"
+    with machine.start(["sh", "-c", wrapper], "--duration", "50") as job:
+        assert "no more is recorded" in job.result().ok().err
+        assert closed_windows(job) == 1
+
+
+@pytest.mark.parametrize("passes", ["kernel,pcsampling", "sass"])
+def test_kernels_that_a_late_window_missed_make_the_capture_incomplete(machine, passes):
+    program = """
+        start(); function("k"); other = new_stream(); stream = begin_graph()
+        call("cuProfilerStart"); launch("k", stream=stream); launch("k", MISSED, stream=other)
+        end_graph(stream); launch("k", 2, ms=5); call("cuProfilerStop")
+    """
+    options = ("--capture-range", "cuda-profiler-api", "--pass", passes)
+    for missed in (0, 1):
+        result = machine.launch(program.replace("MISSED", str(missed)), *options).ok()
+        assert ("just after cudaProfilerStart" in result.warnings) == bool(missed)

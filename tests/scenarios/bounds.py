@@ -18,6 +18,7 @@ class Bounds:
         assert 490 << 10 < bytes_on_disk(result) <= 500 << 10
         assert list(result.column("launches")) == ["early"]
         assert (result.summary["complete"], result.process["end"]) == (False, "clean")
+        assert result.process["stopped_early"]
         assert result.warnings.count("reached --max-size") == 1
 
     def test_keep_last_keeps_the_newest_and_counts_the_rest(self, machine):
@@ -26,22 +27,25 @@ class Bounds:
         assert result.column("launches")["late"] == 1000
         assert result.capture.kernels.num_rows + result.process["dropped"] == 31_000
         assert not result.summary["complete"]
+        assert not result.process["stopped_early"]
         assert "gave up its oldest" in result.warnings
 
     @pytest.mark.skip_sanitized(reason="it measures memory")
-    def test_records_held_back_by_a_long_kernel_stay_under_the_cap(self, machine):
-        program = """
+    @pytest.mark.parametrize("slow", [1, 200])
+    def test_records_held_back_by_a_slow_stream_stay_under_the_cap(self, machine, slow):
+        program = f"""
             start(); replay = graph(*["k"] * 1000)
-            launch("long", ms=4000, stream=new_stream())
+            launch("long", {slow}, ms={3000 / slow}, stream=new_stream())
             for _ in range(150):
                 replay(1); time.sleep(0.01)
             sync()
         """
         result = machine.launch(program, "--max-memory", "32M").ok()
-        assert result.column("launches") == {"k": 150_000, "long": 1}
+        assert result.column("launches") == {"k": 150_000, "long": slow}
         assert "held back so many records" in result.warnings
 
     @pytest.mark.skip_sanitized(reason="it measures memory")
+    @pytest.mark.timeout(300)  # a real sampler takes over half a second to arm
     @pytest.mark.parametrize(
         ("passes", "key"),
         [("kernel", "launches"), ("sass", "sass_launches"), ("pcsampling", "samples")],
