@@ -1,0 +1,53 @@
+"""Captures recorded on an H100, which every later version must read alike. Never change them.
+
+Beside each is its summary and a checksum of each column. To add one, copy it here with
+scripts/copy-capture, and give its path to this file.
+"""
+
+import json
+import sys
+import zlib
+from pathlib import Path
+
+import pytest
+
+import gpufl
+
+HERE = Path(__file__).parent
+TABLES = ("kernels", "memcpys", "memsets", "pc_samples", "sass")
+
+
+def reading_of(path):
+    capture = gpufl.open(path)
+    summary = capture.summary()
+    summary["warnings"] = len(summary["warnings"])  # their wording may improve
+    columns = {
+        table: {
+            name: zlib.crc32(json.dumps(sorted(map(str, values))).encode())
+            for name, values in getattr(capture, table).to_pydict().items()
+        }
+        for table in TABLES
+    }
+    return {"summary": summary, "columns": columns}
+
+
+def without_new_keys(found, expected):
+    if isinstance(found, dict) and isinstance(expected, dict):
+        return {
+            key: without_new_keys(found[key], expected[key]) for key in found if key in expected
+        }
+    if isinstance(found, list) and isinstance(expected, list) and len(found) == len(expected):
+        return list(map(without_new_keys, found, expected))
+    return found
+
+
+@pytest.mark.parametrize("name", ["kernel", "pcsampling", "sass", "all-passes", "terminated"])
+def test_a_capture_of_format_1_opens_with_the_same_summary_and_rows(name):
+    expected = json.loads((HERE / "format1" / f"{name}.json").read_text())
+    assert without_new_keys(reading_of(HERE / "format1" / name), expected) == expected
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).with_suffix(".json").write_text(
+        json.dumps(reading_of(sys.argv[1]), indent=1) + "\n"
+    )
