@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cerrno>
+#include <charconv>
 #include <cstdarg>
 #include <cstdlib>
 #include <cstring>
@@ -37,8 +38,9 @@ bool forked_without_exec() {
   close(file);
   const char* field = was_read ? std::strrchr(stat.data(), ')') : nullptr;
   for (int skipped = 2; field && skipped < 9; ++skipped) field = std::strchr(field + 1, ' ');
+  if (!field) return false;
   unsigned flags = 0;
-  while (field && *++field >= '0' && *field <= '9') flags = flags * 10 + (*field & 15);
+  std::from_chars(field + 1, stat.data() + stat.size(), flags);
   return (flags & 0x40) != 0;
 }
 
@@ -60,11 +62,9 @@ void see_signal_through(Ending ending) {
   _exit(status);
 }
 
-// `path` is null if the program is yet to be searched for.
 template <class Exec>
-int around_exec(const char* path, Exec exec) {
-  // A search of PATH tries many that do not exist.
-  if (!flusher::running() || (path && access(path, X_OK) != 0)) return exec();
+int around_exec(Exec exec) {
+  if (!flusher::running()) return exec();
   signals::die_if_signalled();
   flusher::request_and_wait({Cause::exec});
   signals::die_if_signalled();
@@ -78,17 +78,19 @@ int around_exec(const char* path, Exec exec) {
 using Words = char* const*;
 
 int host_execve(const char* path, Words arguments, Words variables) {
-  return around_exec(path, [&] { return execve(path, arguments, variables); });
+  // A search of PATH tries many that do not exist.
+  if (flusher::running() && access(path, X_OK) != 0) return execve(path, arguments, variables);
+  return around_exec([&] { return execve(path, arguments, variables); });
 }
 int host_execv(const char* path, Words arguments) { return host_execve(path, arguments, environ); }
 int host_execvpe(const char* name, Words arguments, Words variables) {
-  return around_exec(nullptr, [&] { return execvpe(name, arguments, variables); });
+  return around_exec([&] { return execvpe(name, arguments, variables); });
 }
 int host_execvp(const char* name, Words arguments) {
   return host_execvpe(name, arguments, environ);
 }
 int host_fexecve(int file, Words arguments, Words variables) {
-  return around_exec(nullptr, [&] { return fexecve(file, arguments, variables); });
+  return around_exec([&] { return fexecve(file, arguments, variables); });
 }
 
 // execl, execlp and execle, whose variables follow the arguments.

@@ -169,7 +169,10 @@ sighandler_t host_signal(int number, sighandler_t handler) {
 // The first process of a container ignores what it has no handler for, so it gets none.
 void watch() {
   // Inherited from a parent that forked while it was dying.
-  if (dying_process != getpid()) ticket = fatal_signal = 0;
+  if (dying_process != getpid()) {
+    ticket = 0;
+    fatal_signal = 0;
+  }
   lock_holders.find();
   const struct sigaction ours = our_action();
   for (const int number : watched) {

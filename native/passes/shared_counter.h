@@ -80,7 +80,7 @@ class SharedCounter {
   SassCounter counter_;
   int launching_ = 0;
   std::atomic<bool> closed_{false};
-  std::atomic<Clock::time_point> hold_until_{};
+  std::atomic<Clock::time_point> hold_until_{Clock::time_point::min()};
   std::promise<void> switched_off_;
   const std::shared_future<void> off_ = switched_off_.get_future().share();
 };

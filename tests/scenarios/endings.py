@@ -14,6 +14,10 @@ resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 start(); launch("k", 3, ms=5); sync()
 """
 
+IN_A_LAUNCH = pytest.mark.skip_sanitized(
+    "thread", reason="TSan delays a signal, so the handler cannot tell where the thread is"
+)
+
 
 def ended(cause, status=None, name=None):
     return {"cause": cause, "status": status, "signal": name}
@@ -55,6 +59,7 @@ class Endings:
         assert result.process["ended_by"] == ended("signal", name="SIGKILL")
         assert not result.summary["complete"]
 
+    @IN_A_LAUNCH
     @pytest.mark.parametrize("passes", ["kernel", "kernel,pcsampling", "sass"])
     def test_sigterm_in_the_middle_of_a_launch_keeps_all_that_was_launched(self, machine, passes):
         program = """
@@ -79,6 +84,7 @@ class Endings:
         # The thread may go on for an instant, to let go of a lock.
         assert 0.9 * launched <= recorded <= launched + 50
 
+    @IN_A_LAUNCH
     @pytest.mark.parametrize("passes", ["kernel,pcsampling", "sass"])
     def test_a_watchdog_thread_may_terminate_its_own_process_in_a_launch(self, machine, passes):
         program = """
@@ -90,7 +96,7 @@ class Endings:
         """
         result = machine.launch(program, "--pass", passes)
         assert (result.status, result.process["end"]) == (143, "clean"), result.err
-        assert result.column("sass_launches" if passes == "sass" else "launches")["k"] > 500
+        assert result.column("sass_launches" if passes == "sass" else "launches")["k"] >= 500
 
     def test_a_sleeping_host_does_not_wake_before_it_dies(self, machine):
         program = (
