@@ -13,7 +13,7 @@ add_library(gpufl SHARED
   gpu_faults.cpp gpu_wait.cpp inject.cpp json.cpp kernel_names.cpp launcher_link.cpp options.cpp
   probe.cpp readiness.cpp recorder.cpp recorder_start.cpp session.cpp
   cupti/activity.cpp cupti/api.cpp cupti/buffer_pool.cpp cupti/driver.cpp cupti/locate.cpp
-  cupti/pc_sampler.cpp cupti/sass_counter.cpp cupti/subscription.cpp
+  cupti/launch_pause.cpp cupti/pc_sampler.cpp cupti/sass_counter.cpp cupti/subscription.cpp
   exits/exit_watch.cpp exits/flusher.cpp exits/imports.cpp exits/signals.cpp
   passes/backlog_watch.cpp passes/deadlock_watch.cpp passes/kernel.cpp passes/launch_ledger.cpp
   passes/pass_set.cpp passes/pc_sampling.cpp passes/sass.cpp

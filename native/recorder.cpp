@@ -164,8 +164,9 @@ std::optional<Failure> Recorder::stop(Ending ending, bool gpu_idle) {
 }
 
 std::optional<Failure> Recorder::finish(Ending ending, bool gpu_idle) {
-  const auto done =
-      in_background([self = shared_from_this(), gpu_idle] { self->tear_down(gpu_idle); });
+  const auto done = in_background([self = shared_from_this(), gpu_idle, ending] {
+    self->tear_down(gpu_idle, ending.cause == Ending::Cause::stop);
+  });
   std::optional<Failure> failure;
   if (ends_within(done, gpu_idle ? stop_limit_gpu_idle : stop_limit_gpu_busy)) {
     failure = done.get();
@@ -188,9 +189,11 @@ std::optional<Failure> Recorder::finish(Ending ending, bool gpu_idle) {
   return failure;
 }
 
-void Recorder::tear_down(bool gpu_idle) {
+void Recorder::tear_down(bool gpu_idle, bool host_goes_on) {
   contexts_.close();
-  passes_.stop_tracing();
+  // Where this may wait for the GPU, it must not keep the records waiting, nor the process's end.
+  const bool stops_first = !passes_.pauses_launches() || (gpu_idle && host_goes_on);
+  if (stops_first) passes_.stop_tracing();
   drain_ticker_.stop();
   // Some drivers refuse an activity flush while PC sampling is armed, so disarming comes before the
   // last one if it can. It may block, so what the passes have must reach the writer before that.
@@ -201,6 +204,10 @@ void Recorder::tear_down(bool gpu_idle) {
   if (writer_->has_rows()) note_devices();
   switch_ticker_.stop();
   disarm_all();
+  if (host_goes_on && !stops_first) {
+    passes_.stop_tracing();
+    passes_.salvage();  // or the next capture would get what was traced meanwhile
+  }
   passes_.unsubscribe();
   release_.set_value();
 }

@@ -81,7 +81,7 @@ class Recorder final : public CallbackListener, public std::enable_shared_from_t
   void report(const Failure& failure) const;
   std::vector<CUcontext> disarm_all();
   std::optional<Failure> finish(Ending ending, bool gpu_idle);
-  void tear_down(bool gpu_idle);
+  void tear_down(bool gpu_idle, bool host_goes_on);
 
   const Options options_;
   const Mode mode_;

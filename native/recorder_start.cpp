@@ -47,7 +47,7 @@ void Recorder::initialize(CUcontext current) {
   if (failure) readiness_.fail(*failure);
   readiness_.succeed();
   if (recording_ || stopping_.exchange(true)) return;
-  attempt([&] { tear_down(true); });
+  attempt([&] { tear_down(true, true); });
   writer_->close(true, undo_limit);
   close_.set_value();
 }
@@ -125,7 +125,10 @@ void Recorder::arm_passes(CUcontext context) {
 }
 
 void Recorder::announce(const std::optional<Failure>& failure, double init_ms) {
-  if (!failure) recording_ = true;
+  if (!failure) {
+    passes_.expect_launches();
+    recording_ = true;
+  }
   Json outcome = failure ? describe(*failure) : Json();
   outcome.text("state", failure ? "failed" : "ready").decimal("init_ms", init_ms);
   writer_->note("readiness", Json(outcome).flag("from_first_kernel", from_first_kernel_));

@@ -83,6 +83,9 @@ struct Cupti {
   // is attached but idle, a kernel's first launch makes that kernel "non-user" to PC sampling for
   // good. Only `reset` cures that, and it can crash a host that is in CUDA on another thread.
   bool attach(bool reset) const;
+  // Before 13.0 update 1, enabling or disabling a kind can crash on a copy or a fill that is under
+  // way, and disabling can deadlock with a graph launch, and wait for the GPU.
+  bool switches_tracing_safely() const { return api_version >= 130001; }
   Context identify(CUcontext context) const;
 
   std::string version_text() const;

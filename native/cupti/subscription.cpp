@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 #include <mutex>
+#include <optional>
 
 #include "per_process.h"
 
@@ -80,48 +81,59 @@ bool is_transfer(const char* name) {
   return name && (std::strncmp(name, "cuMemcpy", 8) == 0 || std::strncmp(name, "cuMemset", 8) == 0);
 }
 
-// A callback can outlast cuptiUnsubscribe, so it holds its own reference to the listener.
+struct Receivers {
+  std::shared_ptr<CallbackListener> listener;
+  std::shared_ptr<LaunchGate> gate;
+};
+
+// A callback can outlast cuptiUnsubscribe, so it holds its own references.
 class Listening {
  public:
-  std::shared_ptr<CallbackListener> get() {
+  Receivers get() {
     const std::lock_guard lock(mutex_);
-    return listener_;
+    return receivers_;
   }
-  void set(std::shared_ptr<CallbackListener> listener) {
+  void set(Receivers receivers) {
     const std::lock_guard lock(mutex_);
-    listener_.swap(listener);
+    std::swap(receivers_, receivers);
   }
 
  private:
   std::mutex mutex_;
-  std::shared_ptr<CallbackListener> listener_;
+  Receivers receivers_;
 };
 
-void pass_on_driver_call(CallbackListener& listener, CUpti_CallbackId id,
-                         const CUpti_CallbackData& data) {
+std::optional<DriverCall> read_call(CUpti_CallbackId id, const CUpti_CallbackData& data) {
   const auto* watched = std::find_if(watched_calls.begin(), watched_calls.end(),
                                      [&](const WatchedCall& call) { return call.id == id; });
   const bool returned = data.callbackSite == CUPTI_API_EXIT;
   if (watched == watched_calls.end()) {
-    if (is_transfer(data.functionName))
-      listener.on_driver_call({Kind::transfer, data.context, returned});
-    return;
+    if (!is_transfer(data.functionName)) return std::nullopt;
+    return DriverCall{Kind::transfer, data.context, returned};
   }
   DriverCall call{watched->kind, data.context, returned};
   call.succeeded = call.returned && *static_cast<CUresult*>(data.functionReturnValue) == 0;
   if (watched->read) watched->read(data.functionParams, call);
   if (watched->per_thread_stream && !call.stream) call.stream = CU_STREAM_PER_THREAD;
-  listener.on_driver_call(call);
+  return call;
 }
 
-void pass_on(CallbackListener& listener, CUpti_CallbackDomain domain, CUpti_CallbackId id,
+void pass_on(const Receivers& to, const DriverCall& call) {
+  const bool gated = to.gate && submits_work(call.kind);
+  if (gated && call.returned) to.gate->leave();
+  if (to.listener) to.listener->on_driver_call(call);
+  if (gated && !call.returned) to.gate->enter();
+}
+
+void pass_on(const Receivers& to, CUpti_CallbackDomain domain, CUpti_CallbackId id,
              const void* data) {
   if (domain == CUPTI_CB_DOMAIN_DRIVER_API) {
-    pass_on_driver_call(listener, id, *static_cast<const CUpti_CallbackData*>(data));
-  } else if (domain == CUPTI_CB_DOMAIN_RESOURCE) {
+    const auto call = read_call(id, *static_cast<const CUpti_CallbackData*>(data));
+    if (call) pass_on(to, *call);
+  } else if (domain == CUPTI_CB_DOMAIN_RESOURCE && to.listener) {
     CUcontext context = static_cast<const CUpti_ResourceData*>(data)->context;
-    if (id == CUPTI_CBID_RESOURCE_CONTEXT_CREATED) listener.on_context_created(context);
-    if (id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) listener.on_context_ending(context);
+    if (id == CUPTI_CBID_RESOURCE_CONTEXT_CREATED) to.listener->on_context_created(context);
+    if (id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) to.listener->on_context_ending(context);
   }
 }
 
@@ -132,11 +144,9 @@ void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId i
   if (inside) return;
   inside = true;
   attempt([&] {
-    const auto listener = per_process<Listening>().get();
-    if (!listener) return;
-    if (const auto failure = attempt([&] { pass_on(*listener, domain, id, data); })) {
-      listener->on_callback_failed(*failure);
-    }
+    const Receivers to = per_process<Listening>().get();
+    const auto failure = attempt([&] { pass_on(to, domain, id, data); });
+    if (failure && to.listener) to.listener->on_callback_failed(*failure);
   });
   inside = false;
 }
@@ -147,6 +157,7 @@ Subscription::Subscription(const Cupti& cupti, Callbacks wanted, bool profiler_a
     : cupti_(cupti) {
   GPUFL_CUPTI_CALL(cupti, cuptiSubscribe, &handle_, on_callback, nullptr);
   try {
+    deliver_to(nullptr);
     enable(wanted, profiler_api);
   } catch (...) {
     release();
@@ -157,7 +168,8 @@ Subscription::Subscription(const Cupti& cupti, Callbacks wanted, bool profiler_a
 Subscription::~Subscription() { release(); }
 
 void Subscription::deliver_to(std::shared_ptr<CallbackListener> listener) {
-  per_process<Listening>().set(std::move(listener));
+  per_process<Listening>().set(
+      {std::move(listener), cupti_.switches_tracing_safely() ? nullptr : gate_});
 }
 
 void Subscription::enable(Callbacks wanted, bool profiler_api) const {
@@ -192,7 +204,7 @@ void Subscription::enable(Callbacks wanted, bool profiler_api) const {
 
 void Subscription::release() const {
   cupti_.cuptiUnsubscribe(handle_);
-  per_process<Listening>().set(nullptr);
+  per_process<Listening>().set({});
 }
 
 }  // namespace gpufl

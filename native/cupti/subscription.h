@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "cupti/api.h"
+#include "cupti/launch_gate.h"
 
 namespace gpufl {
 
@@ -35,6 +36,10 @@ inline bool launches(DriverCall::Kind kind) {
   return kind == DriverCall::Kind::launch || kind == DriverCall::Kind::graph_launch;
 }
 
+inline bool submits_work(DriverCall::Kind kind) {
+  return launches(kind) || kind == DriverCall::Kind::transfer;
+}
+
 inline uint64_t warps_of(uint64_t grid_x, uint64_t grid_y, uint64_t grid_z, uint64_t block_x,
                          uint64_t block_y, uint64_t block_z) {
   return grid_x * grid_y * grid_z * ((block_x * block_y * block_z + 31) / 32);
@@ -62,6 +67,8 @@ class Subscription {
 
   // Callbacks are ignored until then.
   void deliver_to(std::shared_ptr<CallbackListener> listener);
+  // Where CUPTI cannot switch tracing safely, work passes through this, after the listener.
+  LaunchGate& gate() const { return *gate_; }
 
  private:
   void enable(Callbacks wanted, bool profiler_api) const;
@@ -69,6 +76,7 @@ class Subscription {
 
   const Cupti& cupti_;
   CUpti_SubscriberHandle handle_ = nullptr;
+  std::shared_ptr<LaunchGate> gate_ = std::make_shared<LaunchGate>();
 };
 
 }  // namespace gpufl

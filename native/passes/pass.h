@@ -39,7 +39,7 @@ class Pass {
   virtual void drain() = 0;
   // Also hands over what only the end of the process justifies giving up.
   virtual void salvage() { drain(); }
-  // The last drain, after the required kinds are disabled.
+  // The last drain.
   virtual void finish() { drain(); }
   // Waits up to `limit` for the work that the pass has seen launched, with no call to the driver.
   // False if that work stood still all the while, or if the pass cannot tell.

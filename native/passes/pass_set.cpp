@@ -38,8 +38,10 @@ void PassSet::make_passes(bool late) {
     callbacks = std::max(callbacks, passes_.back()->required_callbacks());
   }
   arms_contexts_ = callbacks != Callbacks::none;
-  late_ = late;
+  launches_expected_ = late_ = late;
+  pauses_launches_ = options_.has_pass("kernel") && !cupti_->switches_tracing_safely();
   if (arms_contexts_ || options_.windows.profiler_api) {
+    if (pauses_launches_) callbacks = std::max(callbacks, Callbacks::launches);
     subscription_.emplace(*cupti_, callbacks, options_.windows.profiler_api);
   }
 }
@@ -47,6 +49,7 @@ void PassSet::make_passes(bool late) {
 // Also for a capture that starts paused, so that a refusal fails readiness.
 void PassSet::enable_required_kinds() {
   const std::lock_guard lock(tracing_mutex_);
+  const auto pause = pause_launches();
   ActivityTally tally;
   for (const auto& pass : passes_) {
     for (const CUpti_ActivityKind kind : pass->required_kinds()) {
@@ -81,6 +84,7 @@ void PassSet::disarm(CUcontext context, ContextFate fate) {
 }
 
 void PassSet::on_driver_call(const DriverCall& call) {
+  if (!arms_contexts_) return;
   if (launches(call.kind)) follow_stream_captures(call);
   for_each_pass([&](Pass& pass) { pass.on_driver_call(call); });
   if (!launches(call.kind)) follow_stream_captures(call);
@@ -127,10 +131,16 @@ void PassSet::stop_tracing() {
   set_tracing(false);
 }
 
+std::optional<LaunchPause> PassSet::pause_launches() const {
+  if (!pauses_launches_ || !launches_expected_) return std::nullopt;
+  return std::make_optional<LaunchPause>(*cupti_, subscription_);
+}
+
 void PassSet::set_tracing(bool on) {
   const std::lock_guard lock(tracing_mutex_);
   if (on == tracing_ || (on && stopped_)) return;
   tracing_ = on;
+  const auto pause = pause_launches();
   for (const CUpti_ActivityKind kind : kinds_) {
     const auto failure = attempt([&] {
       if (on) GPUFL_CUPTI_CALL(*cupti_, cuptiActivityEnable, kind);
@@ -138,6 +148,11 @@ void PassSet::set_tracing(bool on) {
     });
     if (failure) writer_.note_problem(*failure);
   }
+}
+
+void PassSet::unsubscribe() {
+  const std::lock_guard lock(tracing_mutex_);
+  subscription_.reset();
 }
 
 void PassSet::drain() {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "cupti/launch_pause.h"
 #include "passes/pass.h"
 
 namespace gpufl {
@@ -23,6 +24,8 @@ class PassSet {
   void enable_required_kinds();
   // Last, since a callback may arm a sampler, beside which tracing cannot be enabled.
   void listen(std::shared_ptr<CallbackListener> listener);
+  // Once the start is over, which may have been inside cuInit.
+  void expect_launches() { launches_expected_ = true; }
 
   bool arms_contexts() const { return arms_contexts_; }
   void arm(CUcontext context);
@@ -34,19 +37,21 @@ class PassSet {
   // Makes the last wish true. It may wait for the GPU and for stream captures.
   void apply_window();
   bool window_is_late() const { return window_wanted_ && !in_window_ && !stopped_; }
-  // For good, and without waiting.
+  // For good. If it pauses launches, it waits for the GPU.
   void stop_tracing();
+  bool pauses_launches() const { return pauses_launches_; }
 
   void drain();
   void salvage();
   // Whether the GPU is known to be idle or moving, without asking the driver.
   bool await_work(Millis limit);
   void finish();
-  void unsubscribe() { subscription_.reset(); }
+  void unsubscribe();
 
  private:
   template <class Action>
   void for_each_pass(Action action);
+  std::optional<LaunchPause> pause_launches() const;
   void set_tracing(bool on);
   void follow_stream_captures(const DriverCall& call);
 
@@ -56,7 +61,8 @@ class PassSet {
   StreamCaptures stream_captures_;
   std::vector<std::unique_ptr<Pass>> passes_;
   std::optional<Subscription> subscription_;
-  bool arms_contexts_ = false, late_ = false;
+  bool arms_contexts_ = false, late_ = false, pauses_launches_ = false;
+  std::atomic<bool> launches_expected_{false};
 
   std::mutex window_mutex_;  // taken before tracing_mutex_
   std::atomic<bool> window_wanted_{true}, in_window_{false};

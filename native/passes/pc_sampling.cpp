@@ -1,8 +1,8 @@
 #include <map>
 
+#include "cupti/launch_gate.h"
 #include "cupti/pc_sampler.h"
 #include "passes/context_map.h"
-#include "passes/launch_gate.h"
 #include "passes/pass.h"
 
 namespace gpufl {
@@ -38,7 +38,7 @@ class PcSamplingPass final : public Pass {
     const auto lock = exclude_switching();
     const auto failure = attempt([&] {
       const bool launched_on = fate == ContextFate::lives_on && samplers_.find(context);
-      const auto hold = launched_on ? gate_.hold({context}) : nullptr;
+      const auto hold = launched_on ? hold_launches({context}) : nullptr;
       if (const auto sampler = samplers_.take(context)) sampler->stop();
     });
     release_device(context);
@@ -46,7 +46,7 @@ class PcSamplingPass final : public Pass {
   }
 
   void on_driver_call(const DriverCall& call) override {
-    if (!launches(call.kind) && call.kind != DriverCall::Kind::transfer) return;
+    if (!submits_work(call.kind)) return;
     call.returned ? gate_.leave() : gate_.enter();
   }
 
@@ -82,7 +82,14 @@ class PcSamplingPass final : public Pass {
   LaunchGate::Hold hold_launches() {
     std::vector<CUcontext> contexts;
     for (const auto& entry : samplers_.all()) contexts.push_back(entry.first);
-    return gate_.hold(contexts);
+    return hold_launches(contexts);
+  }
+
+  // A launch that meets cuptiPCSamplingDisable can deadlock with it.
+  LaunchGate::Hold hold_launches(const std::vector<CUcontext>& contexts) {
+    return gate_.hold([&] {
+      for (CUcontext context : contexts) ContextScope(context).synchronize();
+    });
   }
 
   void start_sampler(const Context& context) {

@@ -35,6 +35,8 @@ struct Activity {
   std::string unloaded_name;  // the next new module's kernel gets it
   std::map<CUfunction, std::string> cached_names;
   std::atomic<size_t> dropped = setting("FAKE_DROPPED_RECORDS", 0);
+  std::atomic<bool> switching{false};
+  std::atomic<CUcontext> last_context{nullptr};
 };
 Activity& activity() { return state<Activity>(); }
 
@@ -128,6 +130,15 @@ void deliver(bool forced, size_t kept = 0) {
   }).join();
 }
 
+// Before 13.0 update 1, work must not meet a switch, and disabling waits for the GPU.
+void be_switching(CUpti_ActivityKind kind, bool on) {
+  if (kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL || version() >= 130001) return;
+  activity().switching = true;
+  if (CUcontext context = activity().last_context; context && !on) wait_for(context);
+  usleep(3000);
+  activity().switching = false;
+}
+
 }  // namespace
 
 bool fake::traces_kernels() {
@@ -136,6 +147,10 @@ bool fake::traces_kernels() {
 }
 
 void fake::trace(const Work& work) {
+  if (work.end) {
+    if (activity().switching) misuse("work met a switch of tracing: a crash or a deadlock");
+    activity().last_context = work.context;
+  }
   std::unique_lock lock(activity().mutex);
   const bool wanted =
       activity().kinds.count(work.kind) ||
@@ -203,6 +218,7 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
   ENTER();
   if (kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && samples_any())
     return CUPTI_ERROR_NOT_COMPATIBLE;
+  be_switching(kind, true);
   const std::lock_guard lock(activity().mutex);
   activity().kinds.insert(kind);
   return CUPTI_SUCCESS;
@@ -217,6 +233,7 @@ CUptiResult cuptiActivityEnableAndDump(CUpti_ActivityKind kind) {
 
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
   ENTER();
+  be_switching(kind, false);
   const std::lock_guard lock(activity().mutex);
   activity().kinds.erase(kind);
   return CUPTI_SUCCESS;

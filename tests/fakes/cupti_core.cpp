@@ -86,7 +86,7 @@ extern "C" {
 CUptiResult cuptiGetVersion(uint32_t* version) {
   if (!has_driver) misuse("cuptiGetVersion was called with no driver");
   ENTER();
-  *version = setting("FAKE_CUPTI_VERSION", FAKE_MAJOR == 13 ? 130001 : 28);
+  *version = fake::version();
   return CUPTI_SUCCESS;
 }
 

@@ -16,6 +16,8 @@ inline thread_local bool seen_api_callback = false;
 inline std::atomic<int> epoch{0};  // cuptiFinalize starts a new one
 constexpr uint32_t cubin_crc = 0xF468E1DC;
 
+inline long version() { return setting("FAKE_CUPTI_VERSION", FAKE_MAJOR == 13 ? 130001 : 28); }
+
 bool callback_enabled(CUpti_CallbackDomain domain, CUpti_CallbackId id);
 bool counters_initialized();
 // As cuCtxSynchronize does, it fails during a stream capture, and invalidates that.

@@ -37,7 +37,7 @@ class Concurrency:
         assert len(set(rows["stream"])) == 3
         assert max(rows["start_ns"]) < min(rows["end_ns"])
 
-    @pytest.mark.parametrize("passes", ["kernel,pcsampling", "sass"])
+    @pytest.mark.parametrize("passes", ["kernel", "kernel,pcsampling", "sass"])
     def test_captures_come_and_go_while_other_threads_launch(self, machine, passes):
         machine.python(f"""{BUSY_THREADS}
 for _ in range(10):
@@ -47,7 +47,7 @@ for _ in range(10):
 finish_threads()
 """).ok()
 
-    @pytest.mark.parametrize("passes", ["pcsampling", "all"])
+    @pytest.mark.parametrize("passes", ["kernel", "pcsampling", "all"])
     def test_windows_come_and_go_while_other_threads_launch(self, machine, passes):
         program = f"""{BUSY_THREADS}
 for _ in range(4):
@@ -57,8 +57,19 @@ finish_threads()
         result = machine.launch(program, "--capture-range", "cuda-profiler-api", "--pass", passes)
         for process in result.ok().summary["processes"]:
             assert (process["end"], len(process["windows"])) == ("clean", 4)
-        assert result.column("samples")["k"] > 0
+        assert result.column("launches" if passes == "kernel" else "samples")["k"] > 0
         assert "failed with" not in result.warnings
+
+    def test_start_and_stop_may_meet_launches(self, machine):
+        program = f"{BUSY_THREADS}\nsay('busy'); await_file('done'); finish_threads()"
+        with machine.start(program, "--paused") as job:
+            job.line()
+            for command in ["start", "stop"] * 3:
+                machine.gpufl(command, job.path).ok()
+            (machine.folder / "done").touch()
+            result = job.result()
+        assert len(result.whole().process["windows"]) == 3
+        assert result.column("launches")["node"] > 0
 
     def test_contexts_may_come_and_go(self, machine):
         program = """

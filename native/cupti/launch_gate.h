@@ -8,12 +8,11 @@
 #include <vector>
 
 #include "background.h"
-#include "cupti/driver.h"
 
 namespace gpufl {
 
-// Keeps the host's launches out while PC sampling is switched. If one meets cuptiPCSamplingDisable,
-// the two can deadlock inside CUPTI. Thread-safe.
+// Keeps the host's launches out while CUPTI switches something that they would deadlock with, or
+// crash on. Thread-safe.
 class LaunchGate {
  public:
   struct Reopen {
@@ -40,15 +39,16 @@ class LaunchGate {
     if (holds_ > 0) changed_.notify_all();
   }
 
-  // Returns with the gate shut and the contexts idle. A running kernel may be waiting for a launch,
-  // so the gate opens again if they take long; and stays shut for longer next time, since a deep
-  // queue would otherwise never drain.
-  Hold hold(const std::vector<CUcontext>& contexts) {
+  // Returns with the gate shut, once `await_gpu` has run behind it. A running kernel may be waiting
+  // for a launch, so the gate opens again if that takes long; and stays shut for longer next time,
+  // since a deep queue would otherwise never drain.
+  template <class Wait>
+  Hold hold(const Wait& await_gpu) {
     for (Millis patience{1'000};; patience *= 2) {
       Hold held = shut();
       const auto idle = in_background([&] {
         await_nobody_inside();
-        for (CUcontext context : contexts) ContextScope(context).synchronize();
+        await_gpu();
       });
       if (ends_within(idle, patience)) return held;
       held.reset();
