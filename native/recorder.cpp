@@ -204,10 +204,15 @@ void Recorder::tear_down(bool gpu_idle, bool host_goes_on) {
   if (writer_->has_rows()) note_devices();
   switch_ticker_.stop();
   disarm_all();
-  if (host_goes_on && !stops_first) {
-    passes_.stop_tracing();
-    passes_.salvage();  // or the next capture would get what was traced meanwhile
-  }
+  if (stops_first || !host_goes_on) return leave_cupti();
+  in_background([self = shared_from_this()] {
+    attempt([&] { self->passes_.stop_tracing(); });
+    self->passes_.salvage();  // or the next capture would get what was traced meanwhile
+    self->leave_cupti();
+  });
+}
+
+void Recorder::leave_cupti() {
   passes_.unsubscribe();
   release_.set_value();
 }

@@ -54,8 +54,9 @@ class Recorder final : public CallbackListener, public std::enable_shared_from_t
   // Saves everything but keeps the file open, since an exec can fail.
   void suspend_for_exec(bool gpu_idle);
   void resume_after_exec();
-  // Whether a thread of this capture may still be inside CUPTI, as after a timeout.
-  bool busy() const { return !ends_within(released_, Millis(0)); }
+  // Whether a thread of this capture may still be inside CUPTI, as after a timeout. One that
+  // was waiting for the GPU gets a moment to leave.
+  bool busy() const { return !ends_within(released_, Millis(500)); }
   // For when another thread is stopping the capture.
   void await_stop(Millis limit) const;
 
@@ -82,6 +83,7 @@ class Recorder final : public CallbackListener, public std::enable_shared_from_t
   std::vector<CUcontext> disarm_all();
   std::optional<Failure> finish(Ending ending, bool gpu_idle);
   void tear_down(bool gpu_idle, bool host_goes_on);
+  void leave_cupti();
 
   const Options options_;
   const Mode mode_;

@@ -52,8 +52,9 @@ def in_words(ending: dict[str, Any]) -> str:
 def check_ending(file: CaptureFile, who: str, ending: dict[str, Any], verdict: Verdict) -> None:
     if fault := device_fault(file):
         verdict.gaps.append(
-            f"{who} had a device fault ({fault}), which ended its GPU work. The kernel at fault is "
-            "among those that did not finish; compute-sanitizer finds the instruction."
+            f"{who} had a device fault ({fault}), which ended its GPU work and can erase the times "
+            "of kernels that finished just before. The kernel at fault is among those without "
+            "times; compute-sanitizer finds the instruction."
         )
     what = f"{who} {in_words(ending)}"
     if file.closed:

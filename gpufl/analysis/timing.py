@@ -85,19 +85,34 @@ def check_work(stored: StoredCapture, verdict: Verdict) -> None:
 
 
 def unfinished(kernels: pa.Table, processes: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """For each stream with unfinished kernels, the first of them, which holds up the rest."""
+    """For each stream with unfinished kernels, the first of them, which holds up the rest.
+
+    A device fault also erases the times of kernels that finished, so there each name is listed.
+    """
     place = ["process", "device", "context", "stream"]
     untimed = kernels.filter(pc.is_null(kernels["end_ns"]))
     untimed = untimed.sort_by([(key, "ascending") for key in (*place, "correlation_id")])
+    faulted = np.array([bool(process["device_fault"]) for process in processes], dtype=bool)
+    in_fault = pa.array(faulted[untimed["process"].to_numpy()])
     streams = (
         untimed.select(place)
+        .append_column("suspect", pc.if_else(in_fault, _codes(untimed["name"]), -1))
         .append_column("row", pa.array(np.arange(untimed.num_rows)))
-        .group_by(place)
+        .group_by([*place, "suspect"])
         .aggregate([("row", "min"), ([], "count_all")])
         .sort_by("row_min")
     )
     first = untimed.select([*place, "pid", "name", "graph_id"]).take(streams["row_min"])
     return [
-        {**kernel, "rank": processes[kernel["process"]]["rank"], "queued_behind": count - 1}
+        {
+            **kernel,
+            "rank": processes[kernel["process"]]["rank"],
+            "queued_behind": None if faulted[kernel["process"]] else count - 1,
+        }
         for kernel, count in zip(first.to_pylist(), streams["count_all"].to_pylist(), strict=True)
     ]
+
+
+def _codes(names: pa.ChunkedArray) -> pa.Array:
+    """A number for each name, so that long ones are not copied."""
+    return pc.dictionary_encode(names).unify_dictionaries().combine_chunks().indices

@@ -118,10 +118,16 @@ def _ranked(summary: Summary, present: str, weight: str) -> list[dict[str, Any]]
     return sorted(kernels, key=lambda kernel: -(kernel[weight] or 0))
 
 
+def _doubt(unfinished: Summary) -> str:
+    if unfinished["queued_behind"] is None:
+        return " (a suspect for the fault)"
+    return "" if unfinished["graph_id"] is None else ", or later in its graph"
+
+
 def _unfinished(summary: Summary, names: dict[str, str], top: int) -> Iterator[RenderableType]:
     rows = [
         (
-            names[each["name"]] + ("" if each["graph_id"] is None else ", or later in its graph"),
+            names[each["name"]] + _doubt(each),
             *(
                 "-" if each[key] is None else str(each[key])
                 for key in ("rank", "pid", "device", "stream")

@@ -83,9 +83,13 @@ struct Cupti {
   // is attached but idle, a kernel's first launch makes that kernel "non-user" to PC sampling for
   // good. Only `reset` cures that, and it can crash a host that is in CUDA on another thread.
   bool attach(bool reset) const;
-  // Before 13.0 update 1, enabling or disabling a kind can crash on a copy or a fill that is under
-  // way, and disabling can deadlock with a graph launch, and wait for the GPU.
-  bool switches_tracing_safely() const { return api_version >= 130001; }
+  // Up to 13.0, enabling or disabling a kind can crash on a copy or a fill that is under way, and
+  // on 12.x deadlock with a graph launch. The pause is untried on later versions, and in the newest
+  // the end of its subscription may also end the tracing.
+  bool needs_launch_pause() const { return api_version < 130100; }
+  // Later versions give an error to a second process that samples a GPU. This one records nothing
+  // there, not even kernels, and can corrupt its heap.
+  bool second_sampler_is_unsafe() const { return api_version < 130000; }
   Context identify(CUcontext context) const;
 
   std::string version_text() const;

@@ -80,6 +80,12 @@ std::string Driver::error_name(CUresult result) const {
   return name ? name : "CUDA error " + std::to_string(result);
 }
 
+std::string Driver::device_uuid(int ordinal) const {
+  CUdevice device = 0;
+  CUuuid uuid{};
+  return cuDeviceGet(&device, ordinal) || cuDeviceGetUuid(&uuid, device) ? "" : uuid_text(uuid);
+}
+
 std::vector<Json> Driver::describe_devices() const {
   std::vector<Json> devices;
   int count = 0;

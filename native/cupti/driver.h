@@ -73,6 +73,8 @@ struct Driver {
   std::string version_text() const;
   std::string error_name(CUresult result) const;
   std::vector<Json> describe_devices() const;
+  // Empty if the driver cannot give it.
+  std::string device_uuid(int ordinal) const;
   // Null for a function whose name the driver cannot give.
   const char* function_name(CUfunction function) const;
 };

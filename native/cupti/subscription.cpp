@@ -169,7 +169,7 @@ Subscription::~Subscription() { release(); }
 
 void Subscription::deliver_to(std::shared_ptr<CallbackListener> listener) {
   per_process<Listening>().set(
-      {std::move(listener), cupti_.switches_tracing_safely() ? nullptr : gate_});
+      {std::move(listener), cupti_.needs_launch_pause() ? gate_ : nullptr});
 }
 
 void Subscription::enable(Callbacks wanted, bool profiler_api) const {

@@ -67,7 +67,7 @@ class Subscription {
 
   // Callbacks are ignored until then.
   void deliver_to(std::shared_ptr<CallbackListener> listener);
-  // Where CUPTI cannot switch tracing safely, work passes through this, after the listener.
+  // Where CUPTI needs a launch pause, work passes through this, after the listener.
   LaunchGate& gate() const { return *gate_; }
 
  private:

@@ -39,7 +39,7 @@ void PassSet::make_passes(bool late) {
   }
   arms_contexts_ = callbacks != Callbacks::none;
   launches_expected_ = late_ = late;
-  pauses_launches_ = options_.has_pass("kernel") && !cupti_->switches_tracing_safely();
+  pauses_launches_ = options_.has_pass("kernel") && cupti_->needs_launch_pause();
   if (arms_contexts_ || options_.windows.profiler_api) {
     if (pauses_launches_) callbacks = std::max(callbacks, Callbacks::launches);
     subscription_.emplace(*cupti_, callbacks, options_.windows.profiler_api);

@@ -2,6 +2,7 @@
 
 #include "cupti/launch_gate.h"
 #include "cupti/pc_sampler.h"
+#include "host_claim.h"
 #include "passes/context_map.h"
 #include "passes/pass.h"
 
@@ -26,6 +27,7 @@ class PcSamplingPass final : public Pass {
     const auto lock = exclude_switching();
     claim_device(context);
     try {
+      if (cupti_.second_sampler_is_unsafe() && !claim_among_processes(context)) return;
       cupti_.initialize_counters();
       start_sampler(context);
     } catch (...) {
@@ -122,7 +124,23 @@ class PcSamplingPass final : public Pass {
     devices_[context.handle] = context.device;
   }
 
+  bool claim_among_processes(const Context& context) {
+    const std::string uuid = Driver::load().device_uuid(static_cast<int>(context.device));
+    if (uuid.empty()) return true;
+    const auto claim = std::make_shared<HostClaim>("gpufl-pcsampling-" + uuid);
+    if (claim->held_by_another()) {
+      writer_.note_problem({reason::counters_busy,
+                            "Device " + std::to_string(context.device) +
+                                " was not sampled: another process samples the same GPU. Sample "
+                                "one process per GPU at a time."});
+      return false;
+    }
+    host_claims_.add(context.handle, claim);
+    return true;
+  }
+
   void release_device(CUcontext context) {
+    host_claims_.take(context);
     const std::lock_guard lock(mutex_);
     devices_.erase(context);
   }
@@ -134,6 +152,7 @@ class PcSamplingPass final : public Pass {
   std::mutex switch_mutex_;
   bool window_open_ = true;
   LaunchGate gate_;
+  ContextMap<HostClaim> host_claims_;
   ContextMap<PcSampler> samplers_;
   std::mutex mutex_;
   std::map<CUcontext, uint32_t> devices_;

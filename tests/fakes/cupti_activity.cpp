@@ -13,6 +13,7 @@ using namespace fake;
 namespace {
 
 struct Times {
+  CUcontext context;
   uint8_t* place;
   uint64_t start_and_end[2];
 };
@@ -54,7 +55,7 @@ Record& add(Buffer& buffer, const Work& work) {
   auto& record = *reinterpret_cast<Record*>(buffer.data + buffer.used);
   memset(buffer.data + buffer.used, 0xA5, size_of(work.kind));
   buffer.unfinished.push_back(
-      {buffer.data + buffer.used + offsetof(Record, start), {work.start, work.end}});
+      {work.context, buffer.data + buffer.used + offsetof(Record, start), {work.start, work.end}});
   buffer.used += size_of(work.kind);
   record.kind = work.kind;
   record.start = record.end = 0;
@@ -98,11 +99,11 @@ void add_kernel(Buffer& buffer, const Work& work) {
 }
 
 // Fills in times in launch order, so one running kernel holds back all that came after it. Forcing
-// passes over it. True if the buffer is due.
+// passes over it. A fault takes the times not yet fetched with it. True if the buffer is due.
 bool complete(Buffer& buffer, bool forced) {
   for (auto& left = buffer.unfinished; !left.empty(); left.pop_front()) {
     const Times& times = left.front();
-    const bool finished = times.start_and_end[1] <= now();
+    const bool finished = times.start_and_end[1] <= now() && now() < times.context->faults_at;
     if (!finished && !forced) return false;
     if (finished) memcpy(times.place, times.start_and_end, sizeof times.start_and_end);
   }
@@ -130,11 +131,12 @@ void deliver(bool forced, size_t kept = 0) {
   }).join();
 }
 
-// Before 13.0 update 1, work must not meet a switch, and disabling waits for the GPU.
+// Up to 13.0, work must not meet a switch. On 12.x, disabling also waits for the GPU.
 void be_switching(CUpti_ActivityKind kind, bool on) {
-  if (kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL || version() >= 130001) return;
+  if (kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL || version() >= 130100) return;
   activity().switching = true;
-  if (CUcontext context = activity().last_context; context && !on) wait_for(context);
+  CUcontext context = activity().last_context;
+  if (context && !on && version() < 130000) wait_for(context);
   usleep(3000);
   activity().switching = false;
 }

@@ -252,6 +252,9 @@ CUresult cuDeviceGetName(char* name, int size, CUdevice) {
 CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
   ENTER();
   memset(uuid, 0xA0 + device, sizeof *uuid);
+  // Tests that run at once have a folder, and so a GPU, each.
+  const size_t test = std::hash<std::string>()(getenv("TMPDIR") ? getenv("TMPDIR") : "");
+  memcpy(uuid, &test, sizeof test);
   return CUDA_SUCCESS;
 }
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {

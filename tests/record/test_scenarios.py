@@ -9,8 +9,39 @@ class TestOnStandIns(scenarios.Scenarios, DeviceFault):
 
 
 class TestOnCupti12(InProcess, scenarios.Hangs, scenarios.Concurrency, scenarios.Windows):
-    """Where tracing cannot be switched beside a launch."""
+    """Where switching tracing off waits for the GPU."""
 
     @pytest.fixture(autouse=True)
     def older_cupti(self, machine, fakes):
         machine.variables["GPUFL_CUPTI_DIRS"] = str(fakes / "cupti12")
+
+    def test_a_second_process_on_a_gpu_is_traced_and_not_sampled(self, machine):
+        work, both = "start(); launch('k', 2, ms=20); sync()", ["--pass", "kernel,pcsampling"]
+        with machine.start(f"{work}; say('up'); await_file('go')", *both) as job:
+            job.line()
+            second = machine.launch(work, *both).ok()
+            (machine.folder / "go").touch()
+            job.result().whole()
+        assert (second.column("launches"), second.summary["sampling"]["total"]) == ({"k": 2}, 0)
+        assert "another process samples the same GPU" in second.warnings
+        machine.launch(work, *both).whole()
+
+    def test_a_forked_child_does_not_keep_the_gpu_from_the_next_capture(self, machine):
+        machine.python("""
+            start()
+            with gpufl.capture("pcsampling"):
+                if not (child := os.fork()):
+                    open("forked", "w").close(); await_file("go"); os._exit(0)
+                await_file("forked")
+            with gpufl.capture("pcsampling", OUT):
+                launch("k", ms=20)
+            open("go", "w").close(); os.waitpid(child, 0)
+        """).whole()
+
+
+class TestOnTheNewestCupti(InProcess, scenarios.Windows):
+    """Where tracing is switched with no pause."""
+
+    @pytest.fixture(autouse=True)
+    def newest_cupti(self, machine):
+        machine.variables["FAKE_CUPTI_VERSION"] = "130500"

@@ -327,9 +327,12 @@ class InProcess:
                     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
             except KeyboardInterrupt:
                 print(capture.result.kernels.num_rows)
-            sync()
+            launch("between"); sync()
+            with gpufl.capture("kernel") as later:
+                launch("quick")
+            print(*later.result.kernels["name"].to_pylist())
         """).ok()
-        assert result.out == "5\n"
+        assert result.out == "5\nquick\n"
         assert result.column("launches") == {"quick": 4, "slow": 1}
         assert result.column("total_ns")["slow"] is None
         assert not result.summary["complete"]

@@ -168,6 +168,7 @@ class DeviceFault:
     def test_a_device_fault_is_named_while_the_process_still_lives(self, machine):
         program = """
             start(); function("fault")
+            launch("early", 50); sync(); time.sleep(0.3)
             launch("before", 100); sync()
             launch("fault")
             say(library().cuCtxSynchronize())
@@ -183,5 +184,8 @@ class DeviceFault:
         for summary in (result.summary, live):
             assert summary["processes"][0]["device_fault"] == "CUDA_ERROR_ILLEGAL_ADDRESS"
             assert not summary["complete"]
-            assert [each["name"] for each in summary["unfinished"]] == ["fault"]
-        assert result.column("launches") == {"before": 100, "fault": 1}
+            # The fault erases the times that had not been fetched, so "before" may be listed too.
+            suspects = {each["name"]: each["queued_behind"] for each in summary["unfinished"]}
+            assert suspects in ({"fault": None}, {"before": None, "fault": None})
+        assert result.column("launches") == {"early": 50, "before": 100, "fault": 1}
+        assert "fault (a suspect for the fault)" in result.err
