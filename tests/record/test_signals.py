@@ -65,7 +65,7 @@ def test_a_killed_launcher_takes_its_target_along_and_the_capture_is_kept(machin
         pid = int(job.line())
         job.process.kill()
         assert job.result().out == ""  # which ends only when no process holds the pipe
-        assert not is_running(pid)
+        eventually(lambda: not is_running(pid), 5)  # its files close before its exit is over
     summary = gpufl.open(job.path).summary()
     assert (summary["kernels"][0]["launches"], summary["processes"][0]["end"]) == (1, "clean")
     assert "its launcher was killed" in summary["warnings"][0]
