@@ -1,4 +1,8 @@
-"""Sums over Arrow tables."""
+"""Sums over Arrow tables.
+
+Analysis keeps off Arrow's thread pool: a worker that frees a numpy buffer while Python exits aborts
+the process. So pass `use_threads=False`, and filter by a mask, not by an expression.
+"""
 
 from __future__ import annotations
 

@@ -80,7 +80,7 @@ def coverage_by_kernel(stored: StoredCapture, instructions: pa.Table) -> dict[st
     for row in sum_by(stored.table("sass_launches"), ["name", "in_graph"], columns).to_pylist():
         launches = Launches(*(row[column] for column in columns))
         setattr(coverage[row["name"]], "replayed" if row["in_graph"] else "direct", launches)
-    entries = instructions.filter(pc.field("pc_offset") == 0)
+    entries = instructions.filter(pc.equal(instructions["pc_offset"], 0))
     for row in sum_by(entries, ["name"], ["inst_executed"]).to_pylist():
         coverage[row["name"]].entry_warps = row["inst_executed"]
     return dict(coverage)

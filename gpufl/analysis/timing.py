@@ -28,7 +28,7 @@ def launch_shapes(kernels: pa.Table) -> dict[str, list[dict[str, Any]]]:
     grouped = (
         kernels.select(keys)
         .append_column("ns", durations(kernels))
-        .group_by(keys)
+        .group_by(keys, use_threads=False)
         .aggregate([([], "count_all"), ("ns", "sum")])
         .sort_by([("ns_sum", "descending"), *((key, "ascending") for key in keys[1:])])
     )
@@ -98,7 +98,7 @@ def unfinished(kernels: pa.Table, processes: Sequence[Mapping[str, Any]]) -> lis
         untimed.select(place)
         .append_column("suspect", pc.if_else(in_fault, _codes(untimed["name"]), -1))
         .append_column("row", pa.array(np.arange(untimed.num_rows)))
-        .group_by([*place, "suspect"])
+        .group_by([*place, "suspect"], use_threads=False)
         .aggregate([("row", "min"), ([], "count_all")])
         .sort_by("row_min")
     )
