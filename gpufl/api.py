@@ -123,8 +123,7 @@ class Recording:
         """The capture, once the block has ended. In a shared directory, this rank's part."""
         if not self._capture.ended:
             raise UsageError("The capture has not ended. Read .result after the `with` block.")
-        output = self._capture.output
-        return Capture(self.path, launch=output.launch if output.member else None)
+        return Capture(self.path, launch=self._capture.output.own_part)
 
 
 def capture(

@@ -85,8 +85,7 @@ void Recorder::follow_switch() {
 
 void Recorder::tick() {
   passes_.drain();
-  // Rows prove that cuInit is over, so asking the driver cannot race with it.
-  if (writer_->has_rows()) note_devices();
+  note_devices();
   const auto failure = writer_->failure();
   if (!failure || std::exchange(output_failure_seen_, true)) return;
   // Nothing more can be stored, so the job need not pay for it.
@@ -96,7 +95,8 @@ void Recorder::tick() {
 }
 
 void Recorder::note_devices() {
-  if (devices_noted_.exchange(true)) return;
+  // Rows prove that cuInit is over, so asking the driver cannot race with it.
+  if (!writer_->has_rows() || devices_noted_.exchange(true)) return;
   for (const Json& device : Driver::load().describe_devices()) writer_->note("device", device);
 }
 
@@ -125,7 +125,7 @@ std::vector<CUcontext> Recorder::disarm_all() {
 void Recorder::suspend_for_exec(bool gpu_idle) {
   if (gpu_idle) suspended_ = disarm_all();
   passes_.salvage();
-  if (writer_->has_rows()) note_devices();
+  note_devices();
   const bool whole = gpu_idle || !passes_.arms_contexts();
   writer_->note_last("ending", Ending{Ending::Cause::exec}.describe().flag("flushed", whole));
   writer_->await_written(storage_limit);
@@ -146,7 +146,7 @@ std::optional<Failure> Recorder::stop(Ending ending, bool gpu_idle) {
   // Already torn down after a failure, or still stuck in initialization: keep out of CUPTI.
   if (!recording_ || stopping_.exchange(true)) return std::nullopt;
   StreamCaptures& stream_captures = passes_.stream_captures();
-  if (ending.cause != Ending::Cause::stop) stream_captures.abandon();
+  if (!ending.host_goes_on()) stream_captures.abandon();
   auto turn = stream_captures.book_turn();
   if (!stream_captures.any_open()) {
     return finish(ending, gpu_idle);
@@ -165,7 +165,7 @@ std::optional<Failure> Recorder::stop(Ending ending, bool gpu_idle) {
 
 std::optional<Failure> Recorder::finish(Ending ending, bool gpu_idle) {
   const auto done = in_background([self = shared_from_this(), gpu_idle, ending] {
-    self->tear_down(gpu_idle, ending.cause == Ending::Cause::stop);
+    self->tear_down(gpu_idle, ending.host_goes_on());
   });
   std::optional<Failure> failure;
   if (ends_within(done, gpu_idle ? stop_limit_gpu_idle : stop_limit_gpu_busy)) {
@@ -201,7 +201,7 @@ void Recorder::tear_down(bool gpu_idle, bool host_goes_on) {
   if (gpu_idle) disarm_all();
   // A failed automatic start is still inside cuInit, where there is nothing to collect.
   if (recording_ || mode_ != Mode::automatic) passes_.finish();
-  if (writer_->has_rows()) note_devices();
+  note_devices();
   switch_ticker_.stop();
   disarm_all();
   if (stops_first || !host_goes_on) return leave_cupti();

@@ -44,7 +44,7 @@ void release(const std::shared_ptr<Recorder>& recorder) {
 
 std::optional<Failure> end(const std::shared_ptr<Recorder>& recorder, Ending ending,
                            Millis gpu_wait) {
-  const bool goes_on = ending.cause == Ending::Cause::stop;
+  const bool goes_on = ending.host_goes_on();
   if (recorder->recording()) {
     recorder->note_ending(ending);
     const GpuWait wait(recorder, goes_on ? GpuWait::Host::goes_on : GpuWait::Host::ends);

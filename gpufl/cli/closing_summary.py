@@ -20,7 +20,7 @@ def summarize(path: Path, output: Output, quiet: bool) -> bool:
     from gpufl.render.terminal import write_text
 
     try:
-        summary = gpufl.Capture(path, launch=output.launch if output.member else None).summary()
+        summary = gpufl.Capture(path, launch=output.own_part).summary()
         complete = bool(summary["complete"])
         # Of the ranks that share a directory, the last to end speaks for all.
         speaks = not quiet and (not output.member or remote.all_ended(path))

@@ -107,6 +107,11 @@ class Output:
                 f"Cannot write to {path}: {error.strerror}. Choose a writable directory.",
             ) from None
 
+    @property
+    def own_part(self) -> str | None:
+        """The id that picks this capture out of a shared directory. None if it has its own."""
+        return self.launch if self.member else None
+
     def _claim(self) -> None:
         # Creation is exclusive, so that of two captures that race for a name only one gets it.
         self._manifest = self.path / MANIFEST

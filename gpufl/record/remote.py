@@ -29,14 +29,17 @@ def _has_ended(manifest: dict[str, Any]) -> bool:
     return bool(manifest.get("ended", "launch" not in manifest or manifest["command"] is None))
 
 
-def _listeners(directory: Path) -> list[dict[str, Any]]:
+def _listens(manifest: dict[str, Any]) -> bool:
+    return not manifest["ended"] and manifest.get("windows") == "launcher"
+
+
+def _require_listener(directory: Path) -> None:
     manifests = _manifests(directory)
-    running = [manifest for manifest in manifests if not manifest["ended"]]
-    if listeners := [manifest for manifest in running if manifest.get("windows") == "launcher"]:
-        return listeners
+    if any(map(_listens, manifests)):
+        return
     cause = (
         "was launched without --paused, --delay or --duration"
-        if running
+        if not all(manifest["ended"] for manifest in manifests)
         else "has ended"
         if manifests
         else "was not found"
@@ -69,7 +72,7 @@ def troubles(directory: Path) -> list[str]:
 def set_window(directory: Path, wanted_open: bool, limit_s: float) -> None:
     """Returns when every process of the job has acted on it."""
     try:
-        _listeners(directory)
+        _require_listener(directory)
         request = Request(Request.read(directory).serial + 1, wanted_open)
         write_json(directory / REQUEST, request._asdict())
     except OSError as error:
@@ -81,9 +84,7 @@ def set_window(directory: Path, wanted_open: bool, limit_s: float) -> None:
     while behind := [
         str(manifest.get("member") or manifest.get("host"))
         for manifest in _manifests(directory)
-        if not manifest["ended"]
-        and manifest.get("windows") == "launcher"
-        and manifest["request"] < request.serial
+        if _listens(manifest) and manifest["request"] < request.serial
     ]:
         if time.monotonic() > deadline:
             raise NoAnswerError(

@@ -93,11 +93,10 @@ std::vector<Json> Driver::describe_devices() const {
   for (int ordinal = 0; ordinal < count; ++ordinal) {
     CUdevice device = 0;
     std::array<char, 256> name{};
-    CUuuid uuid{};
+    const std::string uuid = device_uuid(ordinal);
     int major = 0, minor = 0, sms = 0;
     if (cuDeviceGet(&device, ordinal) ||
-        cuDeviceGetName(name.data(), static_cast<int>(name.size() - 1), device) ||
-        cuDeviceGetUuid(&uuid, device) ||
+        cuDeviceGetName(name.data(), static_cast<int>(name.size() - 1), device) || uuid.empty() ||
         cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device) ||
         cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device) ||
         cuDeviceGetAttribute(&sms, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device)) {
@@ -107,7 +106,7 @@ std::vector<Json> Driver::describe_devices() const {
         Json()
             .number("device", ordinal)
             .text("name", name.data())
-            .text("uuid", uuid_text(uuid))
+            .text("uuid", uuid)
             .text("compute_capability", std::to_string(major) + "." + std::to_string(minor))
             .number("sms", sms));
   }

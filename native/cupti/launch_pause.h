@@ -6,8 +6,8 @@
 
 namespace gpufl {
 
-// Holds the host's launches, copies and fills back while it lives. It needs launch callbacks: those
-// of `held`, or else of a subscription of its own. If another tool has that, it can do nothing.
+// Holds the host's launches, copies and fills back while it lives. It needs a gated subscription:
+// `held`, or else one of its own. If another tool has that, it can do nothing.
 class LaunchPause {
  public:
   LaunchPause(const Cupti& cupti, const std::optional<Subscription>& held);

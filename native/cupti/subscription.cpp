@@ -153,8 +153,8 @@ void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId i
 
 }  // namespace
 
-Subscription::Subscription(const Cupti& cupti, Callbacks wanted, bool profiler_api)
-    : cupti_(cupti) {
+Subscription::Subscription(const Cupti& cupti, Callbacks wanted, bool profiler_api, bool gated)
+    : cupti_(cupti), gate_(gated ? std::make_shared<LaunchGate>() : nullptr) {
   GPUFL_CUPTI_CALL(cupti, cuptiSubscribe, &handle_, on_callback, nullptr);
   try {
     deliver_to(nullptr);
@@ -168,8 +168,7 @@ Subscription::Subscription(const Cupti& cupti, Callbacks wanted, bool profiler_a
 Subscription::~Subscription() { release(); }
 
 void Subscription::deliver_to(std::shared_ptr<CallbackListener> listener) {
-  per_process<Listening>().set(
-      {std::move(listener), cupti_.needs_launch_pause() ? gate_ : nullptr});
+  per_process<Listening>().set({std::move(listener), gate_});
 }
 
 void Subscription::enable(Callbacks wanted, bool profiler_api) const {

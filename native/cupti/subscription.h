@@ -60,14 +60,14 @@ class CallbackListener {
 // CUPTI's one subscription. It locks other profilers out, so hold it only while it is needed.
 class Subscription {
  public:
-  Subscription(const Cupti& cupti, Callbacks wanted, bool profiler_api);
+  // If it is `gated`, work passes through gate(), after the listener.
+  Subscription(const Cupti& cupti, Callbacks wanted, bool profiler_api, bool gated);
   ~Subscription();
   Subscription(const Subscription&) = delete;
   Subscription& operator=(const Subscription&) = delete;
 
   // Callbacks are ignored until then.
   void deliver_to(std::shared_ptr<CallbackListener> listener);
-  // Where CUPTI needs a launch pause, work passes through this, after the listener.
   LaunchGate& gate() const { return *gate_; }
 
  private:
@@ -76,7 +76,7 @@ class Subscription {
 
   const Cupti& cupti_;
   CUpti_SubscriberHandle handle_ = nullptr;
-  std::shared_ptr<LaunchGate> gate_ = std::make_shared<LaunchGate>();
+  const std::shared_ptr<LaunchGate> gate_;
 };
 
 }  // namespace gpufl

@@ -22,6 +22,8 @@ struct alignas(8) Ending {
   Cause cause = Cause::none;
   int32_t number = 0;  // the exit status, or the signal
 
+  bool host_goes_on() const { return cause == Cause::stop; }
+
   // Whether the process chose or was asked to end. Otherwise its file is marked unfinished.
   bool orderly() const {
     if (cause == Cause::signal) return number != SIGABRT && number != SIGQUIT;

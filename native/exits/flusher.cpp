@@ -35,7 +35,6 @@ void serve(void (*save)(Ending), void (*see_through)(Ending)) {
 }  // namespace
 
 void start(void (*save)(Ending), void (*see_through)(Ending)) {
-  if (running()) return;
   sem_init(&wake, 0, 0);
   tickets_served = tickets_taken.load();  // the last thread left on a request, or a fork cut it off
   in_background([=] { serve(save, see_through); });

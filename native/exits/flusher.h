@@ -10,7 +10,8 @@ namespace gpufl::flusher {
 
 inline constexpr int64_t limit_ms = 5'000;
 
-// The caller keeps these two apart. `see_through` runs once the requester has been let go.
+// The caller keeps these two apart, and starts none that is running.
+// `see_through` runs once the requester has been let go.
 void start(void (*save)(Ending), void (*see_through)(Ending));
 void stop();
 

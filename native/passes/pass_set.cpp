@@ -42,7 +42,7 @@ void PassSet::make_passes(bool late) {
   pauses_launches_ = options_.has_pass("kernel") && cupti_->needs_launch_pause();
   if (arms_contexts_ || options_.windows.profiler_api) {
     if (pauses_launches_) callbacks = std::max(callbacks, Callbacks::launches);
-    subscription_.emplace(*cupti_, callbacks, options_.windows.profiler_api);
+    subscription_.emplace(*cupti_, callbacks, options_.windows.profiler_api, pauses_launches_);
   }
 }
 
