@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dlfcn.h>
 #include <link.h>
 #include <unwind.h>
 
@@ -7,6 +8,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <cstdlib>
 #include <string_view>
 #include <utility>
 
@@ -17,19 +19,24 @@ class LockHolders {
  public:
   enum class Kind : uint8_t {
     none,
-    runtime,  // of C and C++, and ourselves
+    runtime,  // of C and C++, the allocator, and ourselves
     cuda,     // the driver, CUPTI and PerfWorks
   };
 
   // Not thread-safe.
   void find() {
     count_ = 0;
+    // Jobs often preload another, such as jemalloc.
+    Dl_info allocator{};
+    dladdr(reinterpret_cast<void*>(&std::malloc), &allocator);
+    std::pair search{this, std::string_view(allocator.dli_fname ? allocator.dli_fname : "")};
     dl_iterate_phdr(
-        [](dl_phdr_info* info, size_t, void* self) {
-          static_cast<LockHolders*>(self)->add(*info, kind_of(info->dlpi_name));
+        [](dl_phdr_info* info, size_t, void* state) {
+          const auto& [self, allocator_path] = *static_cast<decltype(search)*>(state);
+          self->add(*info, kind_of(info->dlpi_name, allocator_path));
           return 0;
         },
-        this);
+        &search);
     called_from_cuda();  // the unwinder sets itself up on its first use
   }
 
@@ -60,13 +67,14 @@ class LockHolders {
     std::atomic<Kind> kind;
   };
 
-  static Kind kind_of(std::string_view path) {
+  static Kind kind_of(std::string_view path, std::string_view allocator_path) {
     const std::string_view name = path.substr(path.rfind('/') + 1);
     const auto among = [&](std::initializer_list<std::string_view> prefixes) {
       return std::any_of(prefixes.begin(), prefixes.end(),
                          [&](std::string_view prefix) { return name.rfind(prefix, 0) == 0; });
     };
     if (among({"libcuda.", "libcupti", "libnv"})) return Kind::cuda;
+    if (!path.empty() && path == allocator_path) return Kind::runtime;
     const bool runtime =
         among({"libgpufl", "libc.", "libc-", "libpthread", "libstdc++", "ld-", "linux-vdso"});
     return runtime ? Kind::runtime : Kind::none;
