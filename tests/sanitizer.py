@@ -32,7 +32,8 @@ def with_runtime(environment):
     if not PRELOAD:
         return environment
     libraries = f"{PRELOAD}:{environment.get('LD_PRELOAD', '')}".rstrip(":")
-    return {**environment, "LD_PRELOAD": libraries}
+    # Arrow's own allocator picks random addresses, which TSan may have no shadow for.
+    return {**environment, "LD_PRELOAD": libraries, "ARROW_DEFAULT_MEMORY_POOL": "system"}
 
 
 if __name__ == "__main__":
