@@ -6,6 +6,7 @@ pytest.register_assert_rewrite("machine", "scenarios")
 
 import sanitizer  # noqa: E402
 import stand_ins  # noqa: E402
+from board import Board  # noqa: E402
 from machine import Machine  # noqa: E402
 
 
@@ -35,9 +36,17 @@ def fakes():
 @pytest.fixture
 def machine(tmp_path, fakes):
     """A machine with a stand-in GPU. As with NVIDIA's wheel, CUPTI is off the loader's path."""
-    return Machine(
+    machine = Machine(
         tmp_path, LD_LIBRARY_PATH=str(fakes / "driver"), GPUFL_CUPTI_DIRS=str(fakes / "cupti13")
     )
+    for name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"):  # which are about the real GPUs
+        machine.variables.pop(name, None)
+    return machine
+
+
+@pytest.fixture
+def board(machine):
+    return Board(machine)
 
 
 @pytest.fixture

@@ -1,1 +1,1 @@
-"""Small GPU programs of our own, which the demo and the doctor run."""
+"""The GPUs themselves: their identity and telemetry, and programs of our own to run on them."""

@@ -16,6 +16,7 @@ function(stand_in target folder file)
 endfunction()
 
 stand_in(driver driver libcuda.so.1 driver.cpp)
+stand_in(nvml driver libnvidia-ml.so.1 nvml.cpp)
 stand_in(disk disk libdisk.so disk.cpp)
 foreach(major 12 13)
   stand_in(cupti${major} cupti${major} libcupti.so.${major}

@@ -9,6 +9,7 @@
 
 #include "cubin.h"
 #include "fake.h"
+#include "visible.h"
 
 using namespace fake;
 
@@ -42,6 +43,7 @@ struct State {
   std::set<CUgraph> captures;
   std::map<std::pair<uint32_t, uint32_t>, std::deque<uint64_t>> ends;  // by context and stream
   std::atomic<pid_t> initialized_in{0};
+  const std::optional<std::vector<Gpu>> gpus = visible_gpus();
 };
 State& driver() { return state<State>(); }
 
@@ -53,6 +55,7 @@ thread_local CUcontext stack[16];
 thread_local int depth = 0;
 
 CUcontext current() { return depth ? stack[depth - 1] : nullptr; }
+Gpu gpu_of(CUdevice device) { return driver().gpus->at(device); }
 bool is_made(CUstream stream) { return reinterpret_cast<uintptr_t>(stream) > 2; }
 
 #define ENTER()                                                  \
@@ -105,6 +108,22 @@ CUresult traced(CUpti_CallbackId id, Params params, Body body) {
 }
 #define CBID(name) CUPTI_DRIVER_TRACE_CBID_##name
 
+// Tells the stand-in NVML. A kernel's name says which units it keeps busy.
+void post_on_board(const Work& work) {
+  if (!getenv("FAKE_BOARD")) return;
+  const auto named = [&](const char* word) {
+    return work.function->name.find(word) != std::string::npos;
+  };
+  const char* kind = "fill";
+  if (work.function) kind = named("gemm") ? "tensor" : named("bandwidth") ? "dram" : "kernel";
+  if (work.kind == CUPTI_ACTIVITY_KIND_MEMCPY) {
+    kind = work.value == CUPTI_ACTIVITY_MEMCPY_KIND_HTOD ? "upload" : "download";
+  }
+  const Gpu gpu = gpu_of(work.context->device);
+  post("work", O_CREAT, gpu.card, kind, work.start, work.end, work.bytes);
+  if (work.context->faults_at == work.start) post("xids", O_CREAT, gpu.card, 31, gpu.instance);
+}
+
 CUresult submit(Work work, CUstream stream, uint32_t correlation) {
   const Hooks* hooks = driver().hooks;
   const std::lock_guard lock(driver().mutex);
@@ -128,6 +147,7 @@ CUresult submit(Work work, CUstream stream, uint32_t correlation) {
   if (work.function && work.function->name.rfind("fault", 0) == 0) {
     work.context->faults_at = work.start;
   }
+  post_on_board(work);
   if (work.end > work.context->faults_at) work.end = UINT64_MAX;
   if (hooks && work.function) {
     hooks->module(CUPTI_CBID_RESOURCE_MODULE_PROFILED, work.context, work.function->module);
@@ -206,7 +226,8 @@ CUresult cuInit(unsigned) {
   if (!driver().initialized_in.compare_exchange_strong(first, getpid()) && first != getpid()) {
     return CUDA_ERROR_NOT_INITIALIZED;  // CUDA does not survive a fork
   }
-  if (setting("FAKE_DEVICES", 1) == 0) return CUDA_ERROR_NO_DEVICE;
+  if (!driver().gpus) return CUDA_ERROR_INVALID_DEVICE;
+  if (driver().gpus->empty()) return CUDA_ERROR_NO_DEVICE;
   std::call_once(driver().injection, [] {
     const char* path = getenv("CUDA_INJECTION64_PATH");
     void* library = path ? dlopen(path, RTLD_NOW) : nullptr;
@@ -241,11 +262,12 @@ CUresult cuGetErrorName(CUresult result, const char** name) {
 CUresult cuDeviceGetCount(int* count) {
   ENTER();
   return traced(CBID(cuDeviceGetCount), 0,
-                [&](uint32_t) { return give(count, setting("FAKE_DEVICES", 1)); });
+                [&](uint32_t) { return give(count, driver().gpus->size()); });
 }
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {
   ENTER();
-  return give(device, ordinal);
+  return size_t(ordinal) < driver().gpus->size() ? give(device, ordinal)
+                                                 : CUDA_ERROR_INVALID_DEVICE;
 }
 CUresult cuDeviceGetName(char* name, int size, CUdevice) {
   ENTER();
@@ -254,10 +276,11 @@ CUresult cuDeviceGetName(char* name, int size, CUdevice) {
 }
 CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
   ENTER();
-  memset(uuid, 0xA0 + device, sizeof *uuid);
-  // Tests that run at once have a folder, and so a GPU, each.
-  const size_t test = std::hash<std::string>()(getenv("TMPDIR") ? getenv("TMPDIR") : "");
-  memcpy(uuid, &test, sizeof test);
+  return give(uuid, uuid_of(gpu_of(device)));
+}
+CUresult cuDeviceGetPCIBusId(char* text, int size, CUdevice device) {
+  ENTER();
+  snprintf(text, size, "0000:%02x:00.0", pci_bus(gpu_of(device).card));
   return CUDA_SUCCESS;
 }
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {

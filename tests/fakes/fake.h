@@ -2,12 +2,13 @@
 //
 //   FAKE_FAIL=name=code[@n],...   the call returns `code`, from its nth use on
 //   FAKE_DELAY=name=ms[@n],...    the call first sleeps
-//   FAKE_DEVICES, FAKE_DRIVER_VERSION, FAKE_CUPTI_VERSION, FAKE_STALL_REASONS,
+//   FAKE_DRIVER_VERSION, FAKE_CUPTI_VERSION, FAKE_STALL_REASONS,
 //   FAKE_DROPPED_RECORDS, FAKE_DROPPED_SAMPLES, FAKE_PCS (distinct PCs per launch),
 //   FAKE_PERIOD (the one sampling period that is accepted), FAKE_OVERFLOW (of the last samples),
 //   FAKE_FREE_MIB (of device memory), FAKE_CUBIN_BYTES (of padding in each cubin)
 //
-// A kernel whose name starts with "fault" kills its context. disk.cpp has variables of its own.
+// A kernel whose name starts with "fault" kills its context. board.h and disk.cpp have variables of
+// their own.
 #pragma once
 
 #include <cupti.h>

@@ -1,0 +1,119 @@
+"""The plain NVML query behind each series. Each raises NVMLError if it fails."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+from gpufl.device.identity import Gpu
+
+Query = Callable[[Gpu], tuple[float | None, ...]]
+
+_ALL_LINKS = 0xFFFFFFFF
+_FIELD_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal")  # by nvmlValueType_t
+
+
+def _first_known(handle: Any, *calls: tuple[Any, ...]) -> Any:
+    """Old drivers and bindings lack the newer forms of a call, and new ones drop the older."""
+    for name, *arguments in calls:
+        try:
+            if function := getattr(pynvml, name, None):
+                return function(handle, *arguments)
+        except pynvml.NVMLError_FunctionNotFound:
+            continue
+    raise pynvml.NVMLError(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+
+
+def _field(handle: Any, field: int, scope: int = 0) -> float:
+    (found,) = pynvml.nvmlDeviceGetFieldValues(handle, [(field, scope)])
+    if found.nvmlReturn:
+        raise pynvml.NVMLError(found.nvmlReturn)
+    value: float = getattr(found.value, _FIELD_MEMBERS[found.valueType])
+    return value
+
+
+def memory(gpu: Gpu) -> Any:
+    """In bytes. Only the second version keeps what the driver reserves out of `used`."""
+    call = "nvmlDeviceGetMemoryInfo"
+    return _first_known(gpu.handle, (call, pynvml.nvmlMemory_v2), (call,))
+
+
+def _memory(gpu: Gpu) -> tuple[float, float]:
+    found = memory(gpu)
+    return found.used >> 20, found.free >> 20
+
+
+def _utilization(gpu: Gpu) -> tuple[float, float]:
+    if gpu.is_instance:  # for which NVML has none, and calls the handle invalid
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+    rates = pynvml.nvmlDeviceGetUtilizationRates(gpu.handle)
+    return rates.gpu, rates.memory
+
+
+def _temperature(gpu: Gpu) -> tuple[float]:
+    calls = ("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature")
+    return (
+        _first_known(gpu.card_handle, *((call, pynvml.NVML_TEMPERATURE_GPU) for call in calls)),
+    )
+
+
+def _memory_temperature(gpu: Gpu) -> tuple[float]:
+    if not (degrees := _field(gpu.card_handle, pynvml.NVML_FI_DEV_MEMORY_TEMP)):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)  # a card without the sensor gives 0
+    return (degrees,)
+
+
+def _throttle_reasons(gpu: Gpu) -> tuple[float]:
+    calls = (f"nvmlDeviceGetCurrentClocks{word}Reasons" for word in ("Event", "Throttle"))
+    return (_first_known(gpu.card_handle, *((call,) for call in calls)),)
+
+
+def _of_card(call: str, *arguments: int, to_unit: Callable[[int], float] = int) -> Query:
+    return lambda gpu: (to_unit(getattr(pynvml, call)(gpu.card_handle, *arguments)),)
+
+
+def _watts(call: str) -> Query:
+    return _of_card(call, to_unit=lambda milliwatts: milliwatts / 1000)
+
+
+def _pcie(counter: int) -> Query:
+    """It blocks for the 20 ms over which it counts."""
+    return _of_card("nvmlDeviceGetPcieThroughput", counter, to_unit=lambda kib: kib * 1024)
+
+
+class _NvlinkRate:
+    """From a counter of KiB, so the first call gives None."""
+
+    def __init__(self, field: int) -> None:
+        self._field = field
+        self._last: tuple[float, float] | None = None
+
+    def __call__(self, gpu: Gpu) -> tuple[float | None]:
+        kib, now = _field(gpu.card_handle, self._field, _ALL_LINKS), time.monotonic()
+        last, self._last = self._last, (kib, now)
+        if last is None or kib < last[0]:
+            return (None,)
+        return (round((kib - last[0]) * 1024 / (now - last[1])),)
+
+
+def new_queries() -> dict[tuple[str, ...], Query]:
+    """For one GPU, by the series that each gives. The slow ones come last."""
+    return {
+        ("utilization", "memory_utilization"): _utilization,
+        ("memory_used", "memory_free"): _memory,
+        ("power",): _watts("nvmlDeviceGetPowerUsage"),
+        ("power_limit",): _watts("nvmlDeviceGetEnforcedPowerLimit"),
+        ("temperature",): _temperature,
+        ("memory_temperature",): _memory_temperature,
+        ("sm_clock",): _of_card("nvmlDeviceGetClockInfo", pynvml.NVML_CLOCK_SM),
+        ("memory_clock",): _of_card("nvmlDeviceGetClockInfo", pynvml.NVML_CLOCK_MEM),
+        ("throttle_reasons",): _throttle_reasons,
+        ("nvlink_tx",): _NvlinkRate(pynvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX),
+        ("nvlink_rx",): _NvlinkRate(pynvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX),
+        ("energy",): _of_card("nvmlDeviceGetTotalEnergyConsumption"),
+        ("pcie_tx",): _pcie(pynvml.NVML_PCIE_UTIL_TX_BYTES),
+        ("pcie_rx",): _pcie(pynvml.NVML_PCIE_UTIL_RX_BYTES),
+    }

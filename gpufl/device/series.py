@@ -1,0 +1,79 @@
+"""The telemetry series: their names, units and groups. Nothing here needs NVML."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gpufl.errors import UsageError
+
+
+class Series(NamedTuple):
+    name: str
+    unit: str  # "%", "MiB", "W", "mJ", "C", "MHz", "B/s", or "mask" for THROTTLE_REASONS' bits
+    title: str
+    groups: str  # the other names that select it
+
+
+SERIES = {
+    each.name: each
+    for each in (
+        Series("utilization", "%", "Utilization", "default"),
+        Series("sm_active", "%", "SM active", "gpm"),
+        Series("tensor_active", "%", "Tensor active", "gpm"),
+        Series("sm_occupancy", "%", "SM occupancy", "gpm"),
+        Series("dram_active", "%", "DRAM active", "gpm"),
+        Series("memory_utilization", "%", "Memory utilization", "default"),
+        Series("memory_used", "MiB", "Memory used", "default memory"),
+        Series("memory_free", "MiB", "Memory free", "default memory"),
+        Series("power", "W", "Power", "default"),
+        Series("power_limit", "W", "Power limit", "default"),
+        Series("energy", "mJ", "Energy", ""),
+        Series("temperature", "C", "Temperature", "default"),
+        Series("memory_temperature", "C", "Memory temperature", "default"),
+        Series("sm_clock", "MHz", "SM clock", "default clocks"),
+        Series("memory_clock", "MHz", "Memory clock", "default clocks"),
+        Series("throttle_reasons", "mask", "Throttle reasons", "default"),
+        Series("pcie_tx", "B/s", "PCIe TX", "default pcie"),
+        Series("pcie_rx", "B/s", "PCIe RX", "default pcie"),
+        Series("nvlink_tx", "B/s", "NVLink TX", "default nvlink"),
+        Series("nvlink_rx", "B/s", "NVLink RX", "default nvlink"),
+    )
+}
+GROUPS = {
+    group: tuple(name for name, each in SERIES.items() if group in f"{each.groups} all".split())
+    for group in ("default", "gpm", "memory", "clocks", "pcie", "nvlink", "all")
+}
+DEFAULT, GPM = GROUPS["default"], GROUPS["gpm"]
+
+# NVML's bits. The GPU wanted a higher clock under those of SLOWDOWNS, and not under the rest.
+THROTTLE_REASONS = {
+    "idle": 0x1,
+    "application_clocks": 0x2,
+    "power_cap": 0x4,
+    "hw_slowdown": 0x8,
+    "sync_boost": 0x10,
+    "sw_thermal": 0x20,
+    "hw_thermal": 0x40,
+    "power_brake": 0x80,
+    "display_clock": 0x100,
+}
+SLOWDOWNS = ("power_cap", "hw_slowdown", "sync_boost", "sw_thermal", "hw_thermal", "power_brake")
+
+
+def reasons_in(mask: float) -> list[str]:
+    return [name for name, bit in THROTTLE_REASONS.items() if int(mask) & bit]
+
+
+def parse_series(given: Iterable[str]) -> tuple[str, ...]:
+    """The series that the names of series and groups select, in the order of SERIES."""
+    chosen: set[str] = set()
+    for name in list(given) or [""]:
+        key = name.lower().replace("-", "_")
+        if key not in SERIES and key not in GROUPS:
+            raise UsageError(
+                f"Unknown series {name[:80]!r}. Choose from {', '.join(SERIES)}, or from the "
+                f"groups {', '.join(GROUPS)}."
+            )
+        chosen.update(GROUPS.get(key, (key,)))
+    return tuple(name for name in SERIES if name in chosen)
