@@ -13,6 +13,7 @@ from gpufl.errors import UsageError
 from gpufl.record.in_process import InProcessCapture
 from gpufl.record.ranges import Range
 from gpufl.record.settings import Settings, parse_passes, split_names
+from gpufl.record.telemetry import plan_telemetry
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -103,6 +104,11 @@ class Capture:
 
         return _for_users(by_instruction(self._stored))
 
+    @cached_property
+    def telemetry(self) -> pa.Table:
+        """A row per sample of each GPU that a process used, with a column per series."""
+        return self._stored.table("telemetry")
+
     def summary(
         self,
         *,
@@ -181,6 +187,8 @@ def capture(
     memory_metrics: bool = True,
     exclusive: bool = False,
     detach_cupti: bool = False,
+    telemetry: bool | str | Iterable[str] | None = None,
+    telemetry_interval: float | None = None,
 ) -> Recording:
     """Captures the GPU work of a `with` block; see docs/python.md.
 
@@ -206,7 +214,9 @@ def capture(
         exclusive=exclusive,
         detach_cupti=detach_cupti,
     )
-    return Recording(InProcessCapture(settings, None if output is None else Path(output), job))
+    plan = plan_telemetry(telemetry, telemetry_interval, settings.max_bytes)
+    path = None if output is None else Path(output)
+    return Recording(InProcessCapture(settings, path, job, plan))
 
 
 def range(

@@ -14,13 +14,16 @@ import numpy as np
 from store.handmade import CLOSE, READY, encode
 from store.packer import PACKED, pack
 
-from gpufl.store.capture_file import HEADER, NOTE, STRING
+from gpufl.record.chunks import HEADER, NOTE, SAMPLES, STRING, TELEMETRY_MAGIC
+from gpufl.record.output import telemetry_name
+from gpufl.store.capture_file import MAGIC
 from gpufl.store.columns import FIELDS, TEXT
 from gpufl.store.cubins import FOLDER, cubin_name
 
 H100 = {
     "device": 0,
     "name": "NVIDIA H100 80GB HBM3",
+    "uuid": "00000000-0000-0000-0000-000000000001",
     "compute_capability": "9.0",
     "sms": 132,
     "max_threads_per_sm": 2048,
@@ -28,6 +31,14 @@ H100 = {
     "registers_per_sm": 65536,
     "shared_bytes_per_sm": 233472,
     "reserved_shared_bytes_per_block": 1024,
+}
+H100_IN_NVML = {
+    "gpu": 3,
+    "uuid": f"GPU-{H100['uuid']}",
+    "name": H100["name"],
+    "hears_xids": True,
+    "max_sm_clock_mhz": 1980,
+    "memory_total_mib": 81559,
 }
 _NULLABLE = {"start_ns", "end_ns", "graph_id", "graph_node_id", "parent_id", "flops"}
 _NULLABLE |= {"cluster_x", "cluster_y", "cluster_z"}
@@ -73,6 +84,39 @@ class Process:
     devices: tuple = (H100,)
     notes: tuple = ()
     closed: bool = True
+
+
+@dataclass
+class Telemetry:
+    """Of run 0. `samples` has `time_ns`, perhaps `place` (in `gpus`), and a column per series.
+
+    A lone value fills its column, and None is a failed query. An Xid is (time_ns, code, place).
+    """
+
+    samples: dict = field(default_factory=dict)
+    xids: tuple = ()
+    gpus: tuple = (H100_IN_NVML,)
+    header: dict = field(default_factory=dict)
+    closed: bool = True
+
+    @property
+    def series(self):
+        return [name for name in self.samples if name not in ("time_ns", "place")]
+
+    def chunks(self):
+        times = self.samples.get("time_ns", ())
+        columns = {"time_ns": "<i8", "place": "<i8", **dict.fromkeys(self.series, "<f8")}
+        rows = np.zeros(len(times), list(columns.items()))
+        for name, values in self.samples.items():
+            rows[name] = np.array(values, columns[name])
+        anchors = {"realtime_ns": 1, "monotonic_raw_ns": 1, "interval_s": 0.125}
+        yield HEADER, {**anchors, "series": self.series, "gpus": self.gpus, **self.header}
+        for first in range(0, len(rows), _ROWS_PER_CHUNK):
+            yield SAMPLES, rows[first : first + _ROWS_PER_CHUNK].tobytes()
+        for time_ns, code, place in self.xids:
+            yield NOTE, {"note": "xid", "code": code, "time_ns": time_ns, "places": [place]}
+        if self.closed:
+            yield CLOSE
 
 
 def _rows(table, given, strings):
@@ -131,7 +175,7 @@ def checksum(cubin):
     return zlib.crc32(cubin)
 
 
-def write_job(folder, *processes, cubins=(), command=("app",), version=2):
+def write_job(folder, *processes, cubins=(), command=("app",), version=2, telemetry=None):
     (folder / FOLDER).mkdir(parents=True)
     runs = {}
     for pid, process in enumerate(processes, 100):
@@ -140,6 +184,10 @@ def write_job(folder, *processes, cubins=(), command=("app",), version=2):
         run = {"passes": list(process.passes), "started": True, "exit_status": 0, "events": []}
         events = runs.setdefault(process.run, run)["events"]
         events.append({"event": "ready", "pid": pid, "file": name})
+    if telemetry:
+        runs[0]["telemetry"] = {"series": telemetry.series, "started": True}
+        content = encode(telemetry.chunks(), version).replace(MAGIC, TELEMETRY_MAGIC, 1)
+        (folder / telemetry_name(None, 0)).write_bytes(content)
     for cubin in cubins:
         (folder / FOLDER / cubin_name(checksum(cubin), cubin)).write_bytes(cubin)
     manifest = {

@@ -21,6 +21,7 @@ from gpufl.analysis.verdict import some_names
 from gpufl.errors import UsageError
 from gpufl.record.job import rank_and_size
 from gpufl.store.directory import StoredCapture
+from gpufl.store.telemetry import Track
 from gpufl.store.workers import in_processes
 
 _TIMED_TABLES = (*WORK_TABLES, "host_calls", "ranges")
@@ -117,6 +118,11 @@ class SelectedCapture(StoredCapture):
         found = in_processes(codes, np.flatnonzero(self.processes).tolist(), self.workers)
         return {names[code] for each in found for code in each}
 
+    @cached_property
+    def tracks(self) -> list[Track]:
+        """Those of the selected ranks, with all their samples."""
+        return [track for track in self.whole.tracks if self.processes[track.process]]
+
     @once_per_capture
     def kept(self, name: str) -> Array:
         """Marks the selected rows of the whole capture's table."""
@@ -127,6 +133,9 @@ class SelectedCapture(StoredCapture):
                 marks &= map_texts(table, "name", self._selected_kernels.__contains__)
             elif name in _TIMED_TABLES:
                 marks[marks.copy()] = self._kept_of_timed[name]
+            elif name == "telemetry" and self.selection.by_time:
+                times = values(table, "time_ns")
+                marks &= (times >= self.period[0]) & (times <= self.period[1])
         return marks
 
     def table(self, name: str) -> pa.Table:

@@ -11,14 +11,17 @@ from pathlib import Path
 import gpufl
 from gpufl.cli.closing_summary import summarize
 from gpufl.cli.messages import say
+from gpufl.device.series import GROUPS, SERIES
 from gpufl.record import launcher
 from gpufl.record.job import identify
 from gpufl.record.output import Output
 from gpufl.record.settings import KILL_AFTER_S, Settings, parse_passes, plan_runs, split_names
 from gpufl.record.target import CommandError
+from gpufl.record.telemetry import INTERVAL_S, plan_telemetry
 from gpufl.record.windows import LIGHT_DURATION_S, LIGHT_EVERY_S, WindowPlan
 
 _LIGHT = {"every": LIGHT_EVERY_S, "duration": LIGHT_DURATION_S, "max_size": "256M"}
+_LIGHT_INTERVAL_S = 1
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -56,6 +59,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
         choices=("stop", "continue"),
         default="stop",
         help="what becomes of a program that cannot be captured (default: stop)",
+    )
+
+    add = parser.add_argument_group("telemetry").add_argument
+    add(
+        "--telemetry",
+        nargs="?",
+        action="append",
+        metavar="=SERIES",
+        help="sample utilization, memory, power, clocks and link rates from outside the program; "
+        "or, as --telemetry=default,gpm, the series named (see `gpufl monitor --help`)",
+    )
+    add(
+        "--telemetry-interval",
+        metavar="SECONDS",
+        help=f"between samples (default: {INTERVAL_S}; {_LIGHT_INTERVAL_S} with --light)",
     )
 
     add = parser.add_argument_group("when to record").add_argument
@@ -125,9 +143,28 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 
+def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    """A bare --telemetry must not take the command for its value, nor be changed within it."""
+    spelled = ["--telemetry=default" if word == "--telemetry" else word for word in words]
+    arguments = parser.parse_args(spelled)
+    arguments.command = words[len(words) - len(arguments.command) :]
+    return arguments
+
+
+def _refuse_series_as_command(word: str) -> None:
+    import shutil
+
+    if set(split_names(word) or [""]) <= {*SERIES, *GROUPS} and not shutil.which(word):
+        raise gpufl.UsageError(f"{word!r} is not a command. Write --telemetry={word}, with the =.")
+
+
 def run(arguments: argparse.Namespace) -> int:
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if arguments.telemetry and command:
+        _refuse_series_as_command(command[0])
     if arguments.light:
+        if arguments.telemetry and arguments.telemetry_interval is None:
+            arguments.telemetry_interval = _LIGHT_INTERVAL_S
         arguments.keep_last = True
         for option, value in _LIGHT.items():
             if getattr(arguments, option) is None:
@@ -165,6 +202,9 @@ def run(arguments: argparse.Namespace) -> int:
         )
     plan = plan_runs(settings.passes, arguments.isolate)
     settings.check(plan[0])
+    telemetry = plan_telemetry(
+        arguments.telemetry, arguments.telemetry_interval, settings.max_bytes
+    )
     if not command:
         raise gpufl.UsageError("No command was given. Try `gpufl launch ./app`.")
     if arguments.output == "":
@@ -193,7 +233,7 @@ def run(arguments: argparse.Namespace) -> int:
         tell("CUPTI slows launches between windows too, unless --detach-cupti is given")
     stops = arguments.on_failure == "stop"
     launch = launcher.Launch(
-        command, settings, arguments.manual, stops, windows, arguments.kill_after
+        command, settings, arguments.manual, stops, windows, arguments.kill_after, telemetry
     )
     try:
         outcome = launcher.run_all(launch, output, tell, say)

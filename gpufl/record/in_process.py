@@ -12,6 +12,7 @@ from gpufl.record import native, ranges
 from gpufl.record.job import identify
 from gpufl.record.output import Output
 from gpufl.record.settings import Settings
+from gpufl.record.telemetry import TelemetryPlan, TelemetryRecorder
 
 # Python handles Ctrl-C only between native calls.
 _WAIT_SLICE_MS = 50
@@ -28,12 +29,16 @@ def _wait_for_gpu() -> None:
 
 
 class InProcessCapture:
-    def __init__(self, settings: Settings, output: Path | None, job: str | None) -> None:
+    def __init__(
+        self, settings: Settings, output: Path | None, job: str | None, telemetry: TelemetryPlan
+    ) -> None:
         settings.check(settings.passes)
         if job is not None and not (isinstance(job, str) and job and output):
             raise UsageError("job= takes a name, as a str, and needs the output= that ranks share.")
         self._job = job
         self._settings = settings
+        self._telemetry = telemetry
+        self._recorder: TelemetryRecorder | None = None
         self._wanted = output
         self._output: Output | None = None
         self._pid = 0
@@ -57,21 +62,36 @@ class InProcessCapture:
         member = identify(self._job) if self._wanted else None
         output = Output(self._wanted or _temporary_path(), [passes], member=member)
         output.runs[0]["started"] = True
-        output.save()
         try:
-            place = {"GPUFL_OUTPUT": str(output.path), "GPUFL_LAUNCH": output.launch}
-            native.start({**self._settings.variables(passes), **place})
-        except NotReadyError:
-            output.discard()
-            if self._wanted is None:
-                with contextlib.suppress(OSError):
-                    output.path.rmdir()
+            self._arm(output)
+        except BaseException as error:
+            self._stop_telemetry()
+            if isinstance(error, NotReadyError):
+                output.discard()
+                if self._wanted is None:
+                    with contextlib.suppress(OSError):
+                        output.path.rmdir()
             raise
+        self._output, self._pid = output, os.getpid()
+
+    def _arm(self, output: Output) -> None:
+        if self._telemetry.series:
+            self._recorder = TelemetryRecorder(self._telemetry, output, 0)
+            if self._recorder.failure:
+                raise self._recorder.failure
+        output.save()
+        place = {"GPUFL_OUTPUT": str(output.path), "GPUFL_LAUNCH": output.launch}
+        try:
+            native.start({**self._settings.variables(self._settings.passes), **place})
         except KeyboardInterrupt:
             # It arrives once the library has returned, and no __exit__ will follow.
             native.stop(0)
             raise
-        self._output, self._pid = output, os.getpid()
+
+    def _stop_telemetry(self, after_failure: bool = False) -> None:
+        if recorder := self._recorder:
+            self._recorder = None
+            recorder.stop(after_failure)
 
     def stop(self, unwinding: BaseException | None) -> None:
         """Never replaces the exception that the block is `unwinding` with."""
@@ -85,7 +105,10 @@ class InProcessCapture:
         finally:
             was_ready = native.is_ready()
             self.ended = True
-            failure = native.stop(last_wait_ms)
+            try:
+                failure = native.stop(last_wait_ms)
+            finally:
+                self._stop_telemetry(after_failure=isinstance(unwinding, Exception))
         if failure is None or unwinding is not None:
             return
         if not was_ready:

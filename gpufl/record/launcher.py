@@ -16,6 +16,7 @@ from gpufl.record.output import FILE_PATTERN, Output
 from gpufl.record.ranges import NVTX_VARIABLE
 from gpufl.record.settings import KILL_AFTER_S, Settings
 from gpufl.record.target import Target
+from gpufl.record.telemetry import TelemetryPlan, TelemetryRecorder, has_nvml
 from gpufl.record.watchdog import Event, Watchdog
 from gpufl.record.windows import Switch, WindowPlan
 
@@ -37,6 +38,7 @@ class Launch(NamedTuple):
     stop_on_failure: bool = True
     windows: WindowPlan = WindowPlan()
     kill_after_s: float = KILL_AFTER_S
+    telemetry: TelemetryPlan = TelemetryPlan()
 
 
 class Outcome(NamedTuple):
@@ -93,6 +95,29 @@ class _Run:
         self._attempts = 0
 
     def execute(self) -> Outcome:
+        recorder, target = self._start_telemetry(), None
+        try:
+            target, fatal = self._attempt_until_no_deadlock()
+        finally:
+            if recorder:
+                recorder.stop(after_failure=bool(target and target.status))
+        outcome = self._outcome(target, fatal)
+        self._entry["exit_status"] = target.status
+        self._output.details["ended"] = bool(outcome.status) or not self._has_successor
+        self._save()
+        return outcome
+
+    def _start_telemetry(self) -> TelemetryRecorder | None:
+        # Later runs repeat the first one's work, at a pace that their pass distorts.
+        plan = TelemetryPlan() if self._index else self._launch.telemetry
+        if not plan.series and not has_nvml():
+            return None
+        recorder = TelemetryRecorder(plan, self._output, self._index)
+        if recorder.failure and plan.series:
+            self._warn(f"warning: the target runs without telemetry. {recorder.failure.message}")
+        return recorder
+
+    def _attempt_until_no_deadlock(self) -> tuple[Target, Event | None]:
         target, fatal = self._attempt()
         while fatal and fatal["event"] == "deadlock" and not target.interrupted_by:
             self._deadlocking += fatal["symbols"]
@@ -100,11 +125,7 @@ class _Run:
                 file.unlink()
             self._entry["events"].clear()
             target, fatal = self._attempt()
-        outcome = self._outcome(target, fatal)
-        self._entry["exit_status"] = target.status
-        self._output.details["ended"] = bool(outcome.status) or not self._has_successor
-        self._save()
-        return outcome
+        return target, fatal
 
     @property
     def _has_successor(self) -> bool:

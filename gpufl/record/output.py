@@ -27,8 +27,12 @@ def is_manifest(name: str) -> bool:
     return name == MANIFEST or fnmatchcase(name, "manifest-*.json")
 
 
+def telemetry_name(launch: str | None, run: int) -> str:
+    return f"run{run}-{launch}.telemetry"
+
+
 def belongs_to_capture(name: str) -> bool:
-    patterns = (FILE_PATTERN, f"{FILE_PATTERN}.[0-9]*", REQUEST)
+    patterns = (FILE_PATTERN, f"{FILE_PATTERN}.[0-9]*", "run[0-9]*-*.telemetry", REQUEST)
     return is_manifest(name) or any(fnmatchcase(name, pattern) for pattern in patterns)
 
 

@@ -133,6 +133,10 @@ class Settings(NamedTuple):
     exclusive: bool = False
     detach_cupti: bool = False
 
+    @property
+    def max_bytes(self) -> int | None:
+        return None if self.max_size is None else int(_bytes("max_size", self.max_size))
+
     def _pass_option(self, setting: str) -> str:
         value = getattr(self, setting)
         return ",".join(value) if isinstance(value, tuple) else "" if value is None else str(value)

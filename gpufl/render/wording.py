@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gpufl.analysis import short_names as shortening
+from gpufl.device.series import reasons_in
 
 
 def printable(text: str) -> str:
@@ -42,3 +43,18 @@ def number(value: int | None) -> str:
 
 def share(part: int | None, whole: int) -> str:
     return "-" if part is None or not whole else f"{part / whole:.1%}"
+
+
+def reading(value: float | None, unit: str) -> str:
+    """A telemetry value, in the unit of its series."""
+    if value is None:
+        return "-"
+    if unit == "mask":
+        return ", ".join(reasons_in(value)) or "none"
+    if unit == "MiB":
+        return size(value * (1 << 20))
+    if unit == "B/s":
+        return _scaled(value, ("B/s", "kB/s", "MB/s", "GB/s", "TB/s"), 1000)
+    if unit == "mJ":
+        return _scaled(value, ("mJ", "J", "kJ", "MJ", "GJ"), 1000)
+    return f"{value:.1f}%" if unit == "%" else f"{value:,.0f} {unit}"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import struct
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,14 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpufl.record.chunks import CHUNK_HEAD, PREAMBLE
 from gpufl.store.blocks import in_threads
 from gpufl.store.layout import TableLayout
 from gpufl.store.rows import Rows
 
 MAGIC = b"GPUFLCAP"
-PREAMBLE = struct.Struct("<8sI")
-CHUNK_HEAD = struct.Struct("<III")  # CRC-32 of the rest of the chunk, table, payload bytes
-HEADER, STRING, NOTE, END = range(4)
 MAX_CHUNK_BYTES = 4 << 20
 _LEAST_READ, _MOST_READ = 64 << 10, 16 << 20
 _READ_BY_A_THREAD = 2 << 20
@@ -45,6 +42,7 @@ class CaptureFile:
     tables: dict[str, Rows] = field(default_factory=dict, repr=False)  # those that are in memory
     extent: Extent | None = None  # set if some tables were left on the disk
     first_ns: int | None = None  # the earliest start of any row
+    devices: set[int] = field(default_factory=set)  # the ordinals that its rows name
     all_notes: list[dict[str, Any]] = field(default_factory=list, repr=False)
     closed: bool = False
     unreadable_bytes: int = 0  # at the end of the main file

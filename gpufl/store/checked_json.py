@@ -65,6 +65,17 @@ def check(value: dict[str, Any], rule: Rule) -> None:
         raise InvalidError(f"`{place.lstrip('.')}` is missing or invalid")
 
 
+def parse_note(payload: bytes, rules: dict[str, Rule]) -> dict[str, Any]:
+    """`rules` has one for each kind of note that is known."""
+    note = parse(payload)
+    check(note, {"note": str})
+    try:
+        check(note, rules.get(note["note"], {}))
+    except InvalidError as error:
+        raise InvalidError(f"in `{note['note']}`, {error}") from None
+    return note
+
+
 def _breach(value: Any, rule: Rule) -> str | None:
     """The path to the first value that breaks its rule. It quotes nothing from the file."""
     if isinstance(rule, tuple):

@@ -17,10 +17,11 @@ from gpufl.store.capture_file import CaptureFile
 from gpufl.store.cubins import CubinShelf
 from gpufl.store.file_batch import Outcome, read_files
 from gpufl.store.folder import USE_ORIGINAL, NewerFormatError, NoCaptureError, list_names, shown
-from gpufl.store.manifest import Run, read_manifest
+from gpufl.store.manifest import Run, add_telemetry, read_manifest
 from gpufl.store.merge import Contents, merge
 from gpufl.store.parts import find_parts
 from gpufl.store.tables import TableBuilder
+from gpufl.store.telemetry import Track, find_tracks, telemetry_table
 
 __all__ = ["Run", "StoredCapture", "read_directories"]
 
@@ -41,9 +42,19 @@ class StoredCapture:
     def builder(self) -> TableBuilder:
         return TableBuilder(self.files)
 
+    @cached_property
+    def tracks(self) -> list[Track]:
+        """By process and device."""
+        found = find_tracks(self.runs, self.files)
+        return sorted(found, key=lambda track: (track.process, track.device))
+
     def table(self, name: str) -> pa.Table:
         if name not in self._tables:
-            self._tables[name] = self.builder.build(name)
+            self._tables[name] = (
+                telemetry_table(self.tracks, self.files)
+                if name == "telemetry"
+                else self.builder.build(name)
+            )
         return self._tables[name]
 
     @cached_property
@@ -83,6 +94,9 @@ def read_directories(
         _add_files(contents, path, names, found)
         contents.manifests = [each for each in contents.manifests if launch in (None, each.launch)]
     manifests, files = merge(directories)
+    names_in = {path: set(names) for path, names in listed.values()}
+    for manifest in manifests:
+        add_telemetry(manifest, names_in[manifest.directory])
     runs = [run for manifest in manifests for run in manifest.runs]
     if not runs and not files:
         raise NoCaptureError(paths[0], f"it has nothing of launch {launch}.")

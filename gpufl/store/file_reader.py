@@ -5,24 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from gpufl.errors import CaptureFormatError
+from gpufl.record.chunks import CHUNK_HEAD, END, HEADER, NOTE, PREAMBLE, STRING
 from gpufl.record.output import FORMAT_VERSION
 from gpufl.store import schema
-from gpufl.store.capture_file import (
-    CHUNK_HEAD,
-    END,
-    HEADER,
-    MAGIC,
-    NOTE,
-    PREAMBLE,
-    STRING,
-    CaptureFile,
-    ChunkReader,
-    Extent,
-)
-from gpufl.store.checked_json import InvalidError, check, parse
+from gpufl.store.capture_file import MAGIC, CaptureFile, ChunkReader, Extent
+from gpufl.store.checked_json import InvalidError, check, parse, parse_note
 from gpufl.store.columns import OWN_FIELDS
 from gpufl.store.folder import USE_ORIGINAL, NewerFormatError, VanishedError, open_regular, shown
 from gpufl.store.layout import parse_layouts
@@ -43,6 +33,8 @@ def read_file(
         if launch is not None and file.header.get("launch") != launch:
             return None
         extent = _Reader(path, file, stream).read(parts, stream.tell())
+    named = (rows.templates["device"] for rows in file.tables.values() if rows.has("device"))
+    file.devices = {device for column in named for device in column.tolist()}
     # The parts of a running writer may be gone before they are read again.
     settled = not file.header.get("parts") or (file.closed and not file.damage)
     if settled and not hold:
@@ -92,16 +84,6 @@ def _read_header(path: Path, stream: BinaryIO) -> CaptureFile:
         ) from None
 
 
-def _parse_note(payload: bytes) -> dict[str, Any]:
-    note = parse(payload)
-    check(note, {"note": str})
-    try:
-        check(note, schema.NOTES.get(note["note"], {}))
-    except InvalidError as error:
-        raise InvalidError(f"in `{note['note']}`, {error}") from None
-    return note
-
-
 class _Reader:
     def __init__(self, path: Path, file: CaptureFile, stream: BinaryIO) -> None:
         self._path = path
@@ -140,7 +122,7 @@ class _Reader:
                 file.closed = True
             elif table == NOTE:
                 try:
-                    file.all_notes.append(_parse_note(bytes(payload)))
+                    file.all_notes.append(parse_note(bytes(payload), schema.NOTES))
                 except InvalidError as error:
                     invalid.append(str(error))
             elif not self._rows.add(table, payload):
@@ -169,7 +151,7 @@ class _Reader:
         with open_regular(path) as stream:
             if _read_version(path, stream) > FORMAT_VERSION:
                 raise InvalidError("its format version is not that of its main file")
-            note = _parse_note(_first_chunk(stream, NOTE))
+            note = parse_note(_first_chunk(stream, NOTE), schema.NOTES)
             owner = str(self._file.header.get("realtime_ns"))
             if [note.get(key) for key in ("note", "file", "index")] != ["part", owner, index]:
                 raise InvalidError("it is not the part that its name says")

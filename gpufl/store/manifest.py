@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from gpufl.errors import CaptureFormatError
-from gpufl.record.output import FORMAT_VERSION
+from gpufl.record.output import FORMAT_VERSION, telemetry_name
 from gpufl.store import schema
 from gpufl.store.capture_file import CaptureFile
 from gpufl.store.checked_json import InvalidError, check, parse
 from gpufl.store.folder import USE_ORIGINAL, NewerFormatError, open_regular, shown
+from gpufl.store.telemetry_file import TelemetryFile, read_telemetry
 
 MAX_MANIFEST_BYTES = 64 << 20
 _LAUNCHER_KEYS = ("command", "launch", "host", "job", "rank", "world_size", "windows", "duty_cycle")
@@ -35,7 +37,10 @@ class Run:
     world_size: int | None = None
     windows: str | None = None
     duty_cycle: dict[str, float] | None = None
+    telemetry: dict[str, Any] | None = None
     files: list[CaptureFile] = field(default_factory=list)
+    telemetry_file: TelemetryFile | None = None
+    telemetry_loss: str | None = None  # a sentence on why that file cannot be read
 
 
 @dataclass
@@ -44,6 +49,7 @@ class Manifest:
     command: list[str] | None
     launch: str | None
     runs: list[Run]
+    directory: Path
 
 
 def read_manifest(path: Path) -> Manifest:
@@ -62,10 +68,34 @@ def read_manifest(path: Path) -> Manifest:
         ) from None
     launcher: dict[str, Any] = {key: manifest.get(key) for key in _LAUNCHER_KEYS}
     runs = [
-        Run(run["passes"], run["started"], run["exit_status"], _events(run), index, **launcher)
+        Run(
+            run["passes"],
+            run["started"],
+            run["exit_status"],
+            _events(run),
+            index,
+            telemetry=run.get("telemetry"),
+            **launcher,
+        )
         for index, run in enumerate(manifest["runs"])
     ]
-    return Manifest(path.name, manifest["command"], manifest.get("launch"), runs)
+    return Manifest(path.name, manifest["command"], manifest.get("launch"), runs, path.parent)
+
+
+def add_telemetry(manifest: Manifest, names: Collection[str]) -> None:
+    """`names` are those in its directory. No other is opened, whatever the manifest says."""
+    for run in manifest.runs:
+        if run.telemetry is None:
+            continue
+        if (name := telemetry_name(run.launch, run.index)) in names:
+            try:
+                run.telemetry_file = read_telemetry(manifest.directory / name)
+            except NewerFormatError:
+                raise
+            except CaptureFormatError as error:
+                run.telemetry_loss = str(error)
+        elif run.telemetry.get("started"):
+            run.telemetry_loss = f"{shown(name)} is missing. {USE_ORIGINAL}"
 
 
 def _events(run: dict[str, Any]) -> list[dict[str, Any]]:

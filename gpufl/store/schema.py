@@ -93,6 +93,28 @@ NOTES: dict[str, Rule] = {
     "skipped": {"symbol": str, "reason": str},
 }
 
+LATEST_NS = 2**62  # of telemetry, so that moving it to another clock cannot overflow
+_GPU = {
+    "gpu": _INDEX,
+    "uuid": (str, None),
+    "name": (str, None),
+    "hears_xids": bool,
+    "max_sm_clock_mhz?": (_INDEX, None),
+    "max_memory_clock_mhz?": (_INDEX, None),
+    "memory_total_mib?": (_INDEX, None),
+}
+TELEMETRY_HEADER: Rule = {
+    "realtime_ns": range(LATEST_NS),
+    "monotonic_raw_ns": range(LATEST_NS),
+    "series": [str, 1024],
+    "interval_s": (float, _COUNT),
+    "gpus": [_GPU, 4096],
+}
+TELEMETRY_NOTES: dict[str, Rule] = {
+    "xid": {"code": _COUNT, "time_ns": range(LATEST_NS), "places": [_INDEX, 4096]},
+    "trouble": {"place": _INDEX, "message": str},
+}
+
 _EVENT = {
     "event": str,
     "pid": _INDEX,
@@ -102,7 +124,13 @@ _EVENT = {
     "status?": _INTEGER,
     "signal?": _INTEGER,
 }
-_RUN = {"passes": [str], "started": bool, "exit_status": (_INTEGER, None), "events": [_EVENT]}
+_RUN = {
+    "passes": [str],
+    "started": bool,
+    "exit_status": (_INTEGER, None),
+    "events": [_EVENT],
+    "telemetry?": {"series": [str], "started?": bool, "reason?": str, "message?": str},
+}
 MANIFEST: Rule = {
     "gpufl_format": range(1, 2**32),
     "command": ([str], None),

@@ -9,9 +9,10 @@ from machine import ROOT
 from store.packer import PACKED, WIDTHS, pack
 
 import gpufl
+from gpufl.record.chunks import END, HEADER, NOTE, STRING
 from gpufl.render.json_report import write_json
 from gpufl.render.terminal import write_text
-from gpufl.store.capture_file import END, HEADER, NOTE, STRING, whole_chunks
+from gpufl.store.capture_file import whole_chunks
 
 
 def chunks_of(file):

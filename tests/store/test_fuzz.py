@@ -12,8 +12,8 @@ from store.handmade import TABLES, encode, in_format_2, kernel, manifest, part, 
 from store.packer import PACKED, WIDTHS
 
 import gpufl
+from gpufl.record.chunks import HEADER, NOTE, STRING
 from gpufl.store import schema
-from gpufl.store.capture_file import HEADER, NOTE, STRING
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 0))
 fuzz = settings(

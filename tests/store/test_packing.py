@@ -20,8 +20,8 @@ from store.handmade import (
 from store.packer import PACKED, column, pieces
 
 import gpufl
+from gpufl.record.chunks import STRING
 from gpufl.store import blocks, row_collector
-from gpufl.store.capture_file import STRING
 
 KERNELS = {**TABLES["kernels"], "packed": PACKED["kernels"]}
 TIMED = ("kernels", "memcpys", "memsets", "host_calls", "ranges")

@@ -11,8 +11,8 @@ from store.handmade import (
     write_capture,
 )
 
+from gpufl.record.chunks import NOTE, STRING
 from gpufl.store import directory, file_reader
-from gpufl.store.capture_file import NOTE, STRING
 from gpufl.store.directory import read_directories
 
 TOTALS = (NOTE, {"note": "parts", "count": 12, "records": 24})

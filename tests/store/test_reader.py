@@ -8,7 +8,7 @@ from machine import RECORDED
 from store.handmade import chunks_of, write
 
 import gpufl
-from gpufl.store.capture_file import HEADER, NOTE, PREAMBLE
+from gpufl.record.chunks import HEADER, NOTE, PREAMBLE
 
 
 def test_the_capture_recorded_in_format_1_opens_whole():

@@ -16,7 +16,8 @@ from store.handmade import (
 )
 
 import gpufl
-from gpufl.store.capture_file import MAX_CHUNK_BYTES, NOTE, STRING
+from gpufl.record.chunks import NOTE, STRING
+from gpufl.store.capture_file import MAX_CHUNK_BYTES
 from gpufl.store.directory import read_directories
 
 

@@ -14,8 +14,8 @@ from timeline_rows import T0, filtered
 
 import gpufl
 from gpufl.analysis.summary import summarize
+from gpufl.record.chunks import NOTE, PREAMBLE
 from gpufl.store import file_batch
-from gpufl.store.capture_file import NOTE, PREAMBLE
 from gpufl.store.directory import read_directories
 from gpufl.store.workers import in_processes
 

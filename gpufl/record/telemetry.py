@@ -1,0 +1,145 @@
+"""What telemetry to record, and the life of the process that records it."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import json
+import os
+import sys
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gpufl.device.series import DEFAULT, parse_series
+from gpufl.errors import NotReadyError, UsageError
+from gpufl.record.output import Output, telemetry_name
+from gpufl.record.settings import split_names
+
+INTERVAL_S = 0.125  # GPM needs more than 0.1
+_INTERVALS_S = (0.01, 3600)
+
+_START_LIMIT_S = 75.0  # longer than identity.py waits for CUDA
+# A job is not held up for Xids alone. If NVML starts this slowly, so will the job's CUDA.
+_LISTENER_START_LIMIT_S = 2.0
+_END_LIMIT_S = 5.0
+_LINGER_S = 0.2  # the driver may report a fault only as it tears the process down
+_BOOT = (
+    "import sys; sys.path[:] = sys.argv[2:]; "
+    "from gpufl.record.telemetry_process import main; main(sys.argv[1])"
+)
+
+
+class TelemetryPlan(NamedTuple):
+    """With no `series`, only Xids are recorded."""
+
+    series: tuple[str, ...] = ()
+    interval_s: float = INTERVAL_S
+    max_bytes: int | None = None
+
+
+def plan_telemetry(
+    series: bool | str | Iterable[str] | None, interval_s: object, max_bytes: int | None
+) -> TelemetryPlan:
+    if series is None or series is False:
+        if interval_s is not None:
+            raise UsageError(
+                "--telemetry-interval (telemetry_interval=) needs --telemetry (telemetry=). Add "
+                "that, or leave the option out."
+            )
+        return TelemetryPlan()
+    chosen = DEFAULT if series is True else parse_series(split_names(series))
+    least, most = _INTERVALS_S
+    with contextlib.suppress(ValueError):
+        seconds = INTERVAL_S if interval_s is None else float(str(interval_s))
+        if least <= seconds <= most:
+            return TelemetryPlan(chosen, seconds, max_bytes)
+    raise UsageError(
+        f"--telemetry-interval (telemetry_interval=) must be from {least} to {most} seconds, "
+        f"not {interval_s!r}."
+    )
+
+
+def has_nvml() -> bool:
+    try:
+        ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:
+        return False
+    return True
+
+
+class TelemetryRecorder:
+    """Records from when it is made until stop(), and says so in the run's manifest entry.
+
+    `failure` says why it could not start.
+    """
+
+    def __init__(self, plan: TelemetryPlan, output: Output, run: int) -> None:
+        import socket
+        import subprocess
+
+        self.failure: NotReadyError | None = None
+        self._entry = output.runs[run]["telemetry"] = {"series": plan.series}
+        path = output.path / telemetry_name(output.launch, run)
+        told = json.dumps({**plan._asdict(), "path": str(path), "owner": os.getpid()})
+        self._link, theirs = socket.socketpair()
+        self._process: subprocess.Popen[bytes] | None = None
+        try:
+            with theirs:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-c", _BOOT, told, *map(str, sys.path)],
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    start_new_session=True,  # out of reach of Ctrl-C and Ctrl-Z
+                )
+            self._await_start(bool(plan.series))
+        except OSError as error:
+            self._fail(
+                "telemetry_failed",
+                f"The process that reads NVML did not start ({error}). Check that `gpufl monitor "
+                "--once` works.",
+            )
+        except BaseException:
+            self._kill()
+            raise
+
+    def _await_start(self, insist: bool) -> None:
+        self._link.settimeout(_START_LIMIT_S if insist else _LISTENER_START_LIMIT_S)
+        try:
+            answer = self._link.recv(1 << 16)
+        except TimeoutError:
+            if insist:
+                raise
+            return
+        if not answer:
+            raise ConnectionError("it ended at once")
+        if problem := json.loads(answer):
+            self._fail(problem["reason"], problem["message"])
+        else:
+            self._entry["started"] = True
+
+    def _fail(self, reason: str, message: str) -> None:
+        self.failure = NotReadyError(reason, message)
+        self._entry.update(reason=reason, message=message)
+        self._kill()
+
+    def stop(self, after_failure: bool = False) -> None:
+        import socket
+
+        try:
+            with contextlib.suppress(OSError):
+                self._link.settimeout(_END_LIMIT_S)
+                self._link.send(b"%f\n" % (_LINGER_S * after_failure), socket.MSG_NOSIGNAL)
+                while self._link.recv(1 << 16):
+                    pass
+        finally:
+            self._kill()
+
+    def _kill(self) -> None:
+        import subprocess
+
+        self._link.close()
+        if self._process:
+            self._process.kill()
+            with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in the driver
+                self._process.wait(1)

@@ -1,0 +1,117 @@
+"""Joins a run's telemetry, by UUID, to the devices on which its processes worked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpufl.device.series import SERIES
+from gpufl.store.capture_file import CaptureFile
+from gpufl.store.columns import typed
+from gpufl.store.manifest import Run
+from gpufl.store.packing import Array
+from gpufl.store.telemetry_file import TelemetryFile
+
+SCHEMA = pa.schema(
+    {
+        **typed(wide="time_ns", narrow="device gpu"),
+        "uuid": pa.string(),
+        **{n: pa.int64() if each.unit == "mask" else pa.float64() for n, each in SERIES.items()},
+        **typed(narrow="pid process"),
+    }
+)
+
+
+@dataclass(eq=False)
+class Track:
+    """What was recorded of one device of one process. Times are on the clock of its kernels.
+
+    Processes that share a GPU have the same samples, since NVML sees only the whole.
+    """
+
+    process: int  # an index into the capture's files
+    device: int  # the CUDA ordinal
+    place: int  # in the header's `gpus`
+    source: TelemetryFile
+    shift_ns: int  # from the wall clock
+
+    @property
+    def gpu(self) -> dict[str, Any]:
+        entry: dict[str, Any] = self.source.header["gpus"][self.place]
+        return entry
+
+    @cached_property
+    def _rows(self) -> Array:
+        own = self.source.rows[self.source.rows["place"] == self.place]
+        in_order: Array = own[np.argsort(own["time_ns"], kind="stable")]  # the clock can step back
+        return in_order
+
+    @cached_property
+    def time_ns(self) -> Array:
+        """Of each sample. Activity and rates are means over the time before it."""
+        times: Array = self._rows["time_ns"] + self.shift_ns
+        return times
+
+    @cached_property
+    def series(self) -> dict[str, Array]:
+        """Those that were asked for, in the order of SERIES, with NaN for what was not read."""
+        names = self.source.header["series"]
+        return {n: self._rows["values"][:, names.index(n)] for n in SERIES if n in names}
+
+    @property
+    def xids(self) -> list[tuple[int, int]]:
+        """The time and code of each."""
+        notes = (note for note in self.source.notes("xid") if self.place in note["places"])
+        return [(note["time_ns"] + self.shift_ns, note["code"]) for note in notes]
+
+
+def _shift_ns(file: CaptureFile, source: TelemetryFile) -> int:
+    """Under WSL, CUPTI's clock is the raw monotonic one."""
+    wall, raw = (source.header[key] for key in ("realtime_ns", "monotonic_raw_ns"))
+    first = file.first_ns
+    return raw - wall if first is not None and abs(first - raw) < abs(first - wall) else 0
+
+
+def _bare(uuid: str | None) -> str | None:
+    return uuid and uuid.removeprefix("GPU-").removeprefix("MIG-")
+
+
+def find_tracks(runs: Sequence[Run], files: Sequence[CaptureFile]) -> Iterator[Track]:
+    positions = {file: position for position, file in enumerate(files)}
+    for run in runs:
+        if not (source := run.telemetry_file):
+            continue
+        places = {_bare(gpu["uuid"]): at for at, gpu in enumerate(source.header["gpus"])}
+        for file in run.files:
+            uuids = {note["device"]: note.get("uuid") for note in file.notes("device")}
+            for device in sorted(file.devices):
+                if (uuid := uuids.get(device)) and uuid in places:
+                    shift_ns = _shift_ns(file, source)
+                    yield Track(positions[file], device, places[uuid], source, shift_ns)
+
+
+def telemetry_table(tracks: Sequence[Track], files: Sequence[CaptureFile]) -> pa.Table:
+    batches = []
+    for track in tracks:
+        same = {
+            "device": track.device,
+            "gpu": track.gpu["gpu"],
+            "uuid": track.gpu["uuid"],
+            "pid": files[track.process].header["pid"],
+            "process": track.process,
+        }
+        columns = {"time_ns": pa.array(track.time_ns)}
+        for column in SCHEMA:
+            if (values := track.series.get(column.name)) is not None:
+                known = pa.array(np.nan_to_num(values), mask=np.isnan(values))
+                columns[column.name] = known.cast(column.type, safe=False)
+            elif column.name not in columns:
+                value = pa.scalar(same.get(column.name), column.type)
+                columns[column.name] = pa.repeat(value, len(track.time_ns))
+        batches.append(pa.RecordBatch.from_pydict(columns, SCHEMA))
+    return pa.Table.from_batches(batches, SCHEMA)
