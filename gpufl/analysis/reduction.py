@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpufl.analysis import collectives, timing
+from gpufl.analysis import collectives, sample_weights, timing
 from gpufl.analysis.breakdown import Breakdown
 from gpufl.analysis.findings.evidence import DeviceEvidence, Evidence
 from gpufl.analysis.graphs import GraphTotals
@@ -66,6 +66,7 @@ class Reduced(_Mergeable):
     graphs: GraphTotals = field(default_factory=GraphTotals)
     members: list[collectives.Member] = field(default_factory=list)
     unfinished: list[Entry] = field(default_factory=list)
+    weights: list[tuple[tuple[int, int], sample_weights.Weights]] = field(default_factory=list)
     evidence: Evidence = field(default_factory=Evidence)
 
 
@@ -95,6 +96,7 @@ class _Reducer:
         self._several_ranks = len({each["rank"] for each in entries} - {None}) > 1
         self._any_ranges = any(file.has_rows("ranges") for file in view.files)
         self._any_calls = any(file.has_rows("host_calls") for file in view.files)
+        self._tracks = {(each.process, each.device): each for each in view.tracks}
 
     def reduce(self, indices: Sequence[int]) -> Reduced:
         reduced = Reduced()
@@ -140,3 +142,6 @@ class _Reducer:
             sweep(device, host, [breakdown.read, evidence.read])
             reduced.time += breakdown.entries(entry["rank"])
             evidence.add_to(reduced.evidence, breakdown.times, entry["rank"])
+            track = self._tracks.get(place := (process.index, device.number))
+            if track and len(track.time_ns):
+                reduced.weights.append((place, sample_weights.by_work(device, track.time_ns)))

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from gpufl.analysis import findings, kernel_times, ranks, samples, sass, source
+from gpufl.analysis import findings, kernel_times, ranks, samples, sass, source, xids
 from gpufl.analysis.collectives import match_collectives
 from gpufl.analysis.families import family
 from gpufl.analysis.grouping import sum_by
@@ -17,6 +17,8 @@ from gpufl.analysis.reduction import Reduced, WorkTotals, reduce_processes
 from gpufl.analysis.runs import check_runs, duty_cycle
 from gpufl.analysis.selection import SelectedCapture, Selection, describe, origin_ns, view_of
 from gpufl.analysis.short_names import short_names
+from gpufl.analysis.telemetry import summarize_telemetry
+from gpufl.analysis.telemetry_checks import check_telemetry
 from gpufl.analysis.verdict import Verdict
 from gpufl.analysis.work import WorkNames
 from gpufl.store.directory import StoredCapture
@@ -41,7 +43,7 @@ _MEASURES = [
 _SECTIONS = [
     *["origin_ns", "time", "host_calls", "ranges", "ranges_left_out", "outside_ranges"],
     *["graphs", "graphs_left_out", "collectives", "unfinished", "memcpys", "memsets"],
-    *["sampling", "sass_uncounted"],
+    *["sampling", "sass_uncounted", "telemetry", "xids"],
 ]
 _VARIANT_KEYS = (
     *kernel_times.SHAPE_KEYS,
@@ -91,7 +93,9 @@ def summarize(stored: StoredCapture, details: bool = True) -> dict[str, Any]:
     """
     view, verdict = view_of(stored), Verdict()
     processes = describe_processes(view.whole, verdict)
+    xids.warn_of_xids(view.whole, verdict)
     check_runs(view.whole, verdict)
+    check_telemetry(view.whole, verdict)
     reduced = reduce_processes(view, processes, details)
     ranks.add_totals(view, processes, dict(reduced.by_process))
     measured = measured_passes(view.whole)
@@ -128,6 +132,8 @@ def summarize(stored: StoredCapture, details: bool = True) -> dict[str, Any]:
         **sections,
     }
     if details:
+        summary["telemetry"] = summarize_telemetry(view, processes, dict(reduced.weights))
+        summary["xids"] = xids.describe_xids(view, processes)
         summary["findings"] = findings.find(view, summary, reduced.evidence)
     return summary
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from gpufl.render.wording import duration, number, printable, size
+from gpufl.device.series import SERIES
+from gpufl.render.wording import duration, number, printable, reading, size
 
 LONGEST_NAME = 160
 _PATH_STEPS_SHOWN = 4
@@ -53,6 +55,8 @@ def _flops(rate: float) -> str:
 _WORDS: dict[str, Callable[[Any], str]] = {"text": clip, "name": clip, "path": _path}
 _FIGURES: dict[str, Callable[[Any], str]] = {
     "id": str,
+    **{each.unit: partial(reading, unit=each.unit) for each in SERIES.values()},
+    "reading": str,  # already worded, in a column of several units
     "number": number,
     "large": _large,
     "decimal": "{:.1f}".format,

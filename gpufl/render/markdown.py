@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
-from gpufl.render import job_tables, listing_remarks, work_tables
+from gpufl.render import job_tables, listing_remarks, telemetry, work_tables
 from gpufl.render.cells import Column, Table, clip, percent, place, ratio, tabulate
 from gpufl.render.outline import Outline, leading_stall
 from gpufl.render.phrases import verdict_in_words
@@ -45,7 +45,7 @@ def write_markdown(
 ) -> None:
     """Shows the `top` rows of each table, or all of them if it is 0."""
     outline = Outline(summary)
-    blocks = [*_heading(outline, top), *_findings(outline)]
+    blocks = [*_heading(outline, top), *_xids(outline, top), *_findings(outline)]
     graphs = (summary["graphs"] or [])[: top or None]
     for table in (
         job_tables.unfinished(outline, top),
@@ -59,6 +59,7 @@ def write_markdown(
         job_tables.transfers(outline, top),
         job_tables.host_calls(outline, top),
         job_tables.ranks(outline, top),
+        telemetry.table(summary, top),
         job_tables.uncounted(outline, top),
         job_tables.processes(outline, top),
     ):
@@ -79,6 +80,13 @@ def _heading(outline: Outline, top: int) -> Iterator[str]:
         yield "\n".join(f"> - {warning}" for warning in warnings)
     facts = [f"- Command: {code(outline.command)}"] if outline.command else []
     yield "\n".join([*facts, *(f"- {label}: {prose(text)}" for label, text in outline.facts())])
+
+
+def _xids(outline: Outline, top: int) -> Iterator[str]:
+    for xid in (outline.summary["xids"] or [])[: top or None]:
+        yield f"## {prose(telemetry.xid_title(xid))}"
+        facts = telemetry.xid_facts(outline.summary, xid, outline.short)
+        yield "\n".join(f"- {label}: {prose(text)}" for label, text in facts)
 
 
 def _findings(outline: Outline) -> Iterator[str]:

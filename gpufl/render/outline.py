@@ -62,6 +62,7 @@ class Outline:
             "Kernel time": launches and timed,
             "By kind": ", ".join(f"{name} {share:.0%}" for name, share in self.families()),
             "PC samples": summary["sampling"] and f"{summary['sampling']['total']:,}",
+            "Xids": summary["xids"] == [] and "none",
             "Only": summary["filter"] and selection_in_words(summary["filter"]),
         }
         return [(label, clip(text, 300)) for label, text in facts.items() if text]

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from gpufl.render.text import kernel_tables, overview, rank_tables, time_tables
+from gpufl.render.text import kernel_tables, overview, rank_tables, telemetry, time_tables
 from gpufl.render.text.table import SEE_ALL, Report, Table, lay_out, one_line
 
 _WIDTH_OFF_TERMINAL = 120
@@ -19,6 +19,7 @@ _Section = Callable[[Report], Iterator[Table]]
 _DETAILS: tuple[_Section, ...] = (
     rank_tables.devices,
     rank_tables.ranks,
+    telemetry.series,
     time_tables.ranges,
     time_tables.graphs,
     time_tables.gaps,
@@ -62,12 +63,13 @@ def report_lines(report: Report, ascii_only: bool = False, brief: bool = False) 
             yield from _table(table, report.width, rule)
 
     yield from overview.heading(report)
+    yield from telemetry.xids(report)
     yield from tables(kernel_tables.unfinished)
     yield from overview.time_spent(report, block)
     yield from overview.top_findings(report)
     yield from tables(kernel_tables.times)
     if brief and report.summary["time"]:
-        yield from tables(rank_tables.ranks)
+        yield from tables(rank_tables.ranks, telemetry.series)
     else:
         yield from overview.findings_in_full(report)
         yield from tables(*_DETAILS)

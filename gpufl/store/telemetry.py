@@ -45,6 +45,10 @@ class Track:
         entry: dict[str, Any] = self.source.header["gpus"][self.place]
         return entry
 
+    @property
+    def began_ns(self) -> int:
+        return int(self.source.header["realtime_ns"]) + self.shift_ns
+
     @cached_property
     def _rows(self) -> Array:
         own = self.source.rows[self.source.rows["place"] == self.place]
@@ -93,6 +97,25 @@ def find_tracks(runs: Sequence[Run], files: Sequence[CaptureFile]) -> Iterator[T
                 if (uuid := uuids.get(device)) and uuid in places:
                     shift_ns = _shift_ns(file, source)
                     yield Track(positions[file], device, places[uuid], source, shift_ns)
+
+
+def unused_tracks(run: Run, used: Sequence[Track], files: Sequence[CaptureFile]) -> Iterator[Track]:
+    """For the cards with Xids that the run could see, and that none of its `used` tracks is on.
+
+    Each has the device -1, and belongs to the run's first process that did not close, or its first.
+    """
+    if not (source := run.telemetry_file) or not run.files or not source.notes("xid"):
+        return
+    gpus, file = source.header["gpus"], min(run.files, key=lambda each: each.closed)
+    visible = {note.get("uuid") for each in run.files for note in each.notes("device")}
+    in_use = {track.gpu["gpu"] for track in used if track.source is source}
+    cards = {
+        gpus[place]["gpu"]: place
+        for place in reversed(range(len(gpus)))  # a card comes before its MIG instances
+        if not visible or _bare(gpus[place]["uuid"]) in visible
+    }
+    for card in sorted(cards.keys() - in_use):
+        yield Track(files.index(file), -1, cards[card], source, _shift_ns(file, source))
 
 
 def telemetry_table(tracks: Sequence[Track], files: Sequence[CaptureFile]) -> pa.Table:

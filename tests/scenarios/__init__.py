@@ -7,9 +7,12 @@ from scenarios.concurrency import Concurrency
 from scenarios.costs import Costs
 from scenarios.endings import Endings
 from scenarios.hangs import Hangs
+from scenarios.telemetry import Telemetry
 from scenarios.trees import Trees
 from scenarios.windows import Windows
 
 
-class Scenarios(Basics, Endings, Hangs, Trees, Concurrency, Bounds, Windows, Attribution, Costs):
+class Scenarios(
+    Basics, Endings, Hangs, Trees, Concurrency, Bounds, Windows, Attribution, Costs, Telemetry
+):
     pass

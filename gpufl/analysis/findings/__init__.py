@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gpufl.analysis.findings import defects, straggler
+from gpufl.analysis.findings import defects, straggler, throttling
 from gpufl.analysis.findings.evidence import Evidence
 from gpufl.analysis.findings.finding import LEAST_NS, Finding
 from gpufl.analysis.findings.kernel import Defect, Kernel
@@ -36,6 +36,7 @@ def find(
         *evidence.idle.findings(working_ns, [each.measures["rank"] for each in stragglers]),
         *evidence.copies.findings(working_ns),
         *stragglers,
+        *throttling.findings(summary["telemetry"], working_ns),
         *(
             defects.describe(same)
             for same in defects.gather(defects.find_defects(kernels, evidence.grids))

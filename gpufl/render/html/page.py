@@ -9,7 +9,7 @@ from typing import TextIO
 
 from gpufl.analysis import source
 from gpufl.analysis.samples import FEW_SAMPLES
-from gpufl.render import job_tables, time_remarks, work_tables
+from gpufl.render import job_tables, telemetry, time_remarks, work_tables
 from gpufl.render.cells import clip
 from gpufl.render.html import stalls
 from gpufl.render.html.packing import fitted, pack, scaled
@@ -68,6 +68,7 @@ def write_html(
             summary=summary,
             top=top,
             job=job_tables,
+            telemetry=telemetry,
             work=work_tables,
             remarks=time_remarks,
             kernels=kernels,

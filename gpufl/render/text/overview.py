@@ -151,6 +151,8 @@ def ending(report: Report) -> Iterator[Text]:
         yield Text(f"Process  {printable(_process(process))}")
     if len(processes) > _PROCESSES_SHOWN:
         yield Text(f"         and {len(processes) - _PROCESSES_SHOWN:,} more")
+    if report.summary["xids"] == []:
+        yield Text("Xids     none during the run")
     if not _warnings_fit(report):
         yield Text("\nWarnings", "bold")
         yield from _warnings(report)

@@ -1,0 +1,64 @@
+"""How much each telemetry sample counts: by the selected work in the interval before it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpufl.analysis.arrays import Array
+from gpufl.analysis.work import COPY, DeviceWork
+from gpufl.store.blocks import blocks
+
+
+class Weights(NamedTuple):
+    """In ns, for each sample."""
+
+    interval: Array  # 0 if it had no work, and cut to the first and the last work
+    kernels: Array | None  # the time in it in which a kernel ran; None if no work was timed
+
+
+class _Cover:
+    """The time covered up to each edge, by intervals that come in the order of their starts."""
+
+    def __init__(self, edges: Array) -> None:
+        self._edges, self._before = edges, np.zeros(len(edges), np.int64)
+        self.first: int | None = None
+        self.reach = 0
+
+    def add(self, start: Array, end: Array) -> None:
+        if not len(start):
+            return
+        self.first = int(start[0]) if self.first is None else self.first
+        reach = np.maximum.accumulate(np.concatenate([[self.reach], end]))
+        start, self.reach = np.maximum(start, reach[:-1]), int(reach[-1])
+        lengths = np.maximum(end - start, 0)
+        at = np.maximum(np.searchsorted(start, self._edges, "right") - 1, 0)
+        earlier = (np.cumsum(lengths) - lengths)[at]
+        self._before += earlier + (self._edges - start[at]).clip(0, lengths[at])
+
+    @property
+    def per_interval(self) -> Array:
+        return np.diff(self._before, prepend=self._before[:1])
+
+
+def _intervals(times: Array, first: int, last: int) -> Array:
+    within = times.clip(first, last)
+    return np.diff(within, prepend=within[:1])
+
+
+def by_work(device: DeviceWork, times: Array) -> Weights:
+    work_cover, kernel_cover = _Cover(times), _Cover(times)
+    for block in blocks(len(device)):
+        work = device.take(np.arange(*block.indices(len(device))))
+        kept = slice(None) if work.selected is None else work.selected
+        start, end = (device.process.clipped(each[kept]) for each in (work.start, work.end))
+        is_kernel = work.kind[kept] != COPY
+        work_cover.add(start, end)
+        kernel_cover.add(start[is_kernel], end[is_kernel])
+    intervals = _intervals(times, work_cover.first or 0, work_cover.reach)
+    return Weights(intervals * (work_cover.per_interval > 0), kernel_cover.per_interval)
+
+
+def by_time(times: Array, period: tuple[int, int]) -> Weights:
+    return Weights(_intervals(times, *period), None)

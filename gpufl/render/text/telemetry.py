@@ -1,0 +1,42 @@
+"""Xids and telemetry in the terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from gpufl.analysis.verdict import counted
+from gpufl.render import telemetry
+from gpufl.render.text.overview import wrapped
+from gpufl.render.text.table import SEE_ALL, Column, Report, Table
+
+_XIDS_SHOWN = 3
+_LABEL = 16
+
+
+def xids(report: Report) -> Iterator[Text]:
+    every = report.summary["xids"] or []
+    shown = every[: _XIDS_SHOWN if report.top else None]
+    for xid in shown:
+        yield Text("")
+        yield from wrapped(telemetry.xid_title(xid), report.width, style="bold red")
+        for label, text in telemetry.xid_facts(report.summary, xid, report.name):
+            first, *rest = wrapped(text, report.width, " " * _LABEL)
+            yield Text(f"  {label:<{_LABEL - 2}}{first.plain[_LABEL:]}")
+            yield from rest
+    if more := len(every) - len(shown):
+        yield Text(f"and {counted(more, 'further Xid')}: {SEE_ALL}", "dim")
+
+
+def series(report: Report) -> Iterator[Table]:
+    found = telemetry.table(report.summary, report.top)
+    columns = [
+        Column(each.heading, text=not each.is_figure, optional=at > 3)
+        for at, each in enumerate(found.columns)
+    ]
+    rows = [
+        [column.word(value) for column, value in zip(found.columns, row, strict=True)]
+        for row in found.rows
+    ]
+    yield Table(found.title, columns, rows, found.left_out, notes=found.notes)
