@@ -26,6 +26,7 @@ TABLES = (
     "sass",
     "processes",
 )
+_TELEMETRY_TABLES = ("telemetry", "xids")
 _TRACES = ("perfetto", "chrome")
 
 
@@ -40,7 +41,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         required=True,
         help="a file, or - for standard output; a directory for all tables and for --per-rank",
     )
-    add("--table", choices=TABLES, type=str.lower, help="parquet, csv: only this table, as a file")
+    add(
+        "--table",
+        choices=(*TABLES, *_TELEMETRY_TABLES),
+        type=str.lower,
+        help="parquet, csv: only this table, as a file",
+    )
     add(
         "--per-rank",
         action="store_true",
@@ -64,7 +70,7 @@ def run(arguments: argparse.Namespace) -> int:
     elif arguments.format == "chrome":
         planned = files.chrome_files(view, about, arguments.per_rank)
     else:
-        names = [arguments.table] if arguments.table else TABLES
+        names = [arguments.table] if arguments.table else [*TABLES, *files.telemetry_tables(view)]
         planned = files.table_files(view, about, names, arguments.format)
 
     for notice in about.notices:
@@ -122,8 +128,10 @@ def _write_folder(planned: Files, folder: Path, compress: bool) -> None:
         for name, write in planned.items():
             with (drafts / name).open("xb") as stream:
                 _write(write, stream, compress)
-    say(f"wrote {counted(len(planned), 'file')} in {folder}: {some_names(planned, len(TABLES))}")
-    if any(name.startswith("rank-") for name in planned):
+    per_rank = any(name.startswith("rank-") for name in planned)
+    names = some_names(planned, len(TABLES) if per_rank else len(planned))
+    say(f"wrote {counted(len(planned), 'file')} in {folder}: {names}")
+    if per_rank:
         others = {path.name for kind in ("*.json", "*.gz") for path in folder.glob(kind)}
         if others := others - planned.keys():
             say(

@@ -26,11 +26,18 @@ class Slice:
 
 
 @dataclass
+class Counter:
+    unit: str
+    points: list = field(default_factory=list)  # (time_ns, value), each until the next
+
+
+@dataclass
 class Timeline:
     origin_ns: int
     slices: list = field(default_factory=list)
     arrows: list = field(default_factory=list)  # (from, to)
     notices: list = field(default_factory=list)
+    counters: dict = field(default_factory=dict)  # by row and name
 
     def add(self, each):
         if each.category == "gpufl":
@@ -40,6 +47,10 @@ class Timeline:
 
     def __getitem__(self, name):
         (found,) = (each for each in self.slices if each.name == name)
+        return found
+
+    def counter(self, name):
+        (found,) = (each for row, each in self.counters.items() if row.endswith(f" {name}"))
         return found
 
     def of(self, category):
@@ -63,6 +74,7 @@ def read_perfetto(path):
     assert {packet.trusted_packet_sequence_id for packet in trace.packet} == {1}
 
     rows, pids, interned, events = {0: ""}, {}, defaultdict(dict), []
+    counters = {}
     for packet in trace.packet:
         for kind, entries in packet.interned_data.ListFields():
             for entry in entries:
@@ -72,7 +84,14 @@ def read_perfetto(path):
             clocks = {clock.clock_id: clock.timestamp for clock in packet.clock_snapshot.clocks}
             timeline = Timeline(clocks[1] - clocks[6])
         elif packet.HasField("track_descriptor"):
-            _describe(packet.track_descriptor, rows, pids)
+            _describe(track := packet.track_descriptor, rows, pids)
+            if track.HasField("counter"):
+                counters[track.uuid] = Counter(track.counter.unit_name)
+                timeline.counters[rows[track.uuid]] = counters[track.uuid]
+        elif packet.track_event.type == TrackEvent.TYPE_COUNTER:
+            assert packet.timestamp < 2**63, "a negative time"
+            event = packet.track_event
+            counters[event.track_uuid].points.append((packet.timestamp, event.double_counter_value))
         elif packet.HasField("track_event"):
             events.append((packet, _begun(packet, rows, interned)))
 
@@ -116,7 +135,7 @@ def _begun(packet, rows, interned):
     name = interned["event_names"][event.name_iid] if event.name_iid else event.name
     (category,) = [interned["event_categories"][i] for i in event.category_iids] or event.categories
     names = interned["debug_annotation_names"]
-    args = {names[each.name_iid]: _value(each) for each in event.debug_annotations}
+    args = {each.name or names[each.name_iid]: _value(each) for each in event.debug_annotations}
     track = event.track_uuid
     return Slice(name, category, packet.timestamp, None, args, track, rows[track])
 
@@ -148,6 +167,11 @@ def read_chrome(path):
         if event["ph"] == "M":
             continue
         track, now = (event["pid"], event["tid"]), _nanoseconds(event["ts"])
+        if event["ph"] == "C":
+            ((unit, value),) = event["args"].items()
+            row = f"{names[event['pid']]} {event['name']}"
+            timeline.counters.setdefault(row, Counter(unit)).points.append((now, float(value)))
+            continue
         stack = stacks[track]
         if event["ph"] in "sf":
             assert stack[-1].start_ns <= now <= stack[-1].end_ns, "an arrow on no slice"

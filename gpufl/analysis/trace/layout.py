@@ -13,7 +13,8 @@ from gpufl.analysis.arrays import Array, group, values
 from gpufl.analysis.batches import batches
 from gpufl.analysis.lanes import assign_lanes, assign_nested_lanes
 from gpufl.analysis.launches import WORK_TABLES, call_of
-from gpufl.analysis.selection import origin_ns
+from gpufl.analysis.selection import origin_ns, view_of
+from gpufl.analysis.timeline_steps import steps_of
 from gpufl.analysis.trace.events import (
     TABLES,
     UNFINISHED,
@@ -73,7 +74,7 @@ class Trace:
         self._firsts = np.cumsum([0, *sizes])
         process, call = self._column("process"), self._calls(stored)
         untimed = np.concatenate([each["end_ns"].is_null().to_numpy() for each in self._tables])
-        start, end = self._times(origin_ns(stored), untimed)
+        start, end = self._times(origin_ns(stored) or _first_reading_ns(stored), untimed)
         _place_untimed(start, end, untimed, process, call)
 
         is_range = np.arange(len(call)) < sizes[0]
@@ -89,6 +90,7 @@ class Trace:
         del call, position
         self.labels, self.label = self._label()
         self.tracks, self.track = self._lay_out()
+        self.telemetry = steps_of(view_of(stored), self.origin_ns)
 
     def _column(self, name: str, absent: int = 0) -> Array:
         """Of all tables, end to end."""
@@ -146,6 +148,12 @@ class Trace:
         return tracks, np.argsort(order).astype(np.int32)[track]
 
     @cached_property
+    def processes(self) -> list[int]:
+        """Those that have slices or telemetry."""
+        sampled = {steps.track.process for steps in self.telemetry}
+        return sorted(sampled | {track.process for track in self.tracks})
+
+    @cached_property
     def first_ns(self) -> int:
         return int(self.start_ns.min()) if len(self.start_ns) else 0
 
@@ -178,6 +186,13 @@ class Trace:
                 taken = whole.take(rows[mine] - self._firsts[index])
                 parts.append(Batch(chosen[mine], arguments_of(TABLES[index], taken)))
             yield parts
+
+
+def _first_reading_ns(stored: StoredCapture) -> int:
+    """Time 0 where nothing else has a time, as when the only kernel faulted."""
+    found = steps_of(view_of(stored), 0)
+    samples = (int(steps.time_ns[0]) for steps in found if steps.names)
+    return min((*samples, *(steps.xids[0][0] for steps in found if steps.xids)), default=0)
 
 
 def _place_untimed(start: Array, end: Array, untimed: Array, process: Array, call: Array) -> None:

@@ -48,6 +48,10 @@ def only_where(mask: Array, column: Bytes) -> pa.Array:
 def in_order(run: Sequence[Batch], encoded: Sequence[pa.Array]) -> memoryview:
     """The bytes of a run's slices, with those of its tables interleaved again."""
     order = np.argsort(np.concatenate([batch.slices for batch in run]), kind="stable")
-    ordered = pa.concat_arrays(encoded).take(order)
-    _, offsets, data = ordered.buffers()
-    return memoryview(data)[: np.frombuffer(offsets, np.int64)[len(ordered)]]
+    return end_to_end(pa.concat_arrays(encoded).take(order))
+
+
+def end_to_end(column: pa.Array) -> memoryview:
+    """Of a column that is not a slice of another."""
+    _, offsets, data = column.buffers()
+    return memoryview(data)[: np.frombuffer(offsets, np.int64)[len(column)]]

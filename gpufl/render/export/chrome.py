@@ -13,12 +13,23 @@ import pyarrow.compute as pc
 
 from gpufl.analysis.arrays import Array
 from gpufl.analysis.provenance import Provenance
+from gpufl.analysis.timeline_steps import Steps
 from gpufl.analysis.trace import Batch, Trace
+from gpufl.analysis.trace.counters import XID_CATEGORY, XID_TRACK, counters_of, xids_of
 from gpufl.analysis.trace.layout import HOST
-from gpufl.render.export.byte_columns import BINARY, Bytes, column_of, in_order, join, only_where
+from gpufl.render.export.byte_columns import (
+    BINARY,
+    Bytes,
+    column_of,
+    end_to_end,
+    in_order,
+    join,
+    only_where,
+)
 from gpufl.render.export.identifiers import keep_apart
 
 _FRACTIONS = column_of(b".%03d" % nanoseconds for nanoseconds in range(1000))
+_XIDS = -1  # in place of the index of a track
 _DEVICE_KEYS = {
     "device": "id",
     "name": "name",
@@ -38,6 +49,9 @@ class ChromeWriter:
             b',"cat":%b,"name":%b' % (_json(label.category), _json(label.name))
             for label in trace.labels
         )
+        self._telemetry: dict[int, dict[int, Steps]] = {}  # by process and device
+        for steps in trace.telemetry:
+            self._telemetry.setdefault(steps.track.process, {})[steps.track.device] = steps
 
     def write(self, processes: Sequence[int], rank: int | None, stream: BinaryIO) -> None:
         trace, about = self._trace, self._about
@@ -52,38 +66,54 @@ class ChromeWriter:
         head |= {"displayTimeUnit": "ms", "baseTimeNanoseconds": trace.origin_ns}
         stream.write(_json(head, colon=": ")[:-1] + b',\n"traceEvents": [')
 
-        places, described = self._places(processes)
+        places, described, sampled = self._places(processes)
         stream.write(b",".join(b"\n" + _json(event) for event in described))
         for slices in _merged([trace.slices_of(process) for process in processes]):
             for run in trace.batches(slices):
                 stream.write(in_order(run, [self._encode(batch, places) for batch in run]))
+        for steps, pid, tid in sampled:
+            stream.writelines(_telemetry_events(steps, pid, tid))
         other = {**about.as_json(), "processes": [about.processes[each] for each in processes]}
         stream.write(b'\n],\n"otherData":%b}\n' % _json({"gpufl": other}))
 
-    def _places(self, processes: Sequence[int]) -> tuple[_Places, list[dict[str, Any]]]:
-        """A pid for each process and each of its GPUs, and a tid for each track."""
+    def _places(
+        self, processes: Sequence[int]
+    ) -> tuple[_Places, list[dict[str, Any]], list[tuple[Steps, int, int]]]:
+        """A pid for each process and each of its GPUs, and a tid for each track.
+
+        Also gives the events that name them, and each GPU's telemetry with its pid and tid.
+        """
         trace, about = self._trace, self._about
         groups: dict[tuple[int, int], list[int]] = {}
-        for index in (index for process in processes for index in trace.tracks_of(process)):
-            groups.setdefault(trace.tracks[index][:2], []).append(index)
+        for process in processes:
+            for index in trace.tracks_of(process):
+                groups.setdefault(trace.tracks[index][:2], []).append(index)
+            for device in self._telemetry.get(process, ()):
+                groups.setdefault((process, device), [])
         hosts = {key: about.processes[key[0]]["pid"] for key in groups if key[1] == HOST}
         gpus = {key: key[1] for key in groups if key[1] != HOST}
         notes = (-1, HOST)
         pids = keep_apart({**hosts, **gpus, notes: None})
         described = list(self._notes(pids[notes]))
-        places = {}
+        places, sampled = {}, []
         for order, ((process, device), tracks) in enumerate(groups.items(), 1):
             pid, name = pids[process, device], about.process_name(process)
             if device != HOST:
                 name = f"{name} {about.device_name(process, device)}"
             described += _naming("process", pid, 0, name, order)
-            tids = keep_apart({index: trace.tracks[index].own_id or None for index in tracks})
+            wanted = {index: trace.tracks[index].own_id or None for index in tracks}
+            tids = keep_apart({**wanted, _XIDS: None})
+            xids_tid = tids.pop(_XIDS)
+            if steps := self._telemetry.get(process, {}).get(device):
+                sampled.append((steps, pid, xids_tid))
+                if steps.xids:
+                    described += _naming("thread", pid, xids_tid, XID_TRACK, len(trace.tracks))
             for index, tid in tids.items():
                 track = trace.tracks[index]
                 lane = f" (overlap {track.lane})" if track.lane else ""
                 described += _naming("thread", pid, tid, track.name + lane, index)
                 places[index] = b',"pid":%d,"tid":%d,"ts":' % (pid, tid)
-        return _Places(places), described
+        return _Places(places), described, sampled
 
     def _notes(self, pid: int) -> Iterator[dict[str, Any]]:
         if self._about.notices:
@@ -141,6 +171,21 @@ class _Places:
 
     def of(self, tracks: Array) -> pa.Array:
         return self._texts.take(np.searchsorted(self._tracks, tracks))
+
+
+def _telemetry_events(steps: Steps, pid: int, tid: int) -> Iterator[Bytes]:
+    """None has a `dur`, so Holistic Trace Analysis passes over them."""
+    place = b',"pid":%d,"tid":%d,"ts":' % (pid, tid)
+    for counter in counters_of(steps):
+        head = b',\n{"ph":"C","cat":"telemetry","name":%b%b' % (_json(counter.name), place)
+        unit = b',"args":{%b:' % _json(counter.unit)
+        for time_ns, values in counter.batches():
+            value = _value(pa.array(values))
+            yield end_to_end(join(head, _microseconds(time_ns), unit, value, b"}}"))
+    for xid in xids_of(steps):
+        label = b',\n{"ph":"i","s":"t","cat":%b,"name":%b' % (_json(XID_CATEGORY), _json(xid.name))
+        time = b"%d.%03d" % divmod(xid.time_ns, 1000)
+        yield b'%b%b%b,"args":%b}' % (label, place, time, _json(xid.arguments))
 
 
 def _merged(spans: Sequence[slice]) -> list[slice]:

@@ -27,15 +27,24 @@ def perfetto_files(view: SelectedCapture, about: Provenance) -> Files:
 def chrome_files(view: SelectedCapture, about: Provenance, per_rank: bool) -> Files:
     trace = _trace(view, about)
     writer = ChromeWriter(trace, about)
-    shown = sorted({track.process for track in trace.tracks})
     if per_rank:
+        # Holistic Trace Analysis fails on a file that has only telemetry.
+        shown = sorted({track.process for track in trace.tracks})
         return {
             f"rank-{rank}.json": partial(writer.write, processes, rank)
             for rank, processes in _by_rank(shown, view, about).items()
         }
-    ranks = {about.processes[index]["rank"] for index in shown}
+    ranks = {about.processes[index]["rank"] for index in trace.processes}
     rank = (ranks.pop() or 0) if len(ranks) == 1 else None
-    return {"trace.json": partial(writer.write, shown, rank)}
+    return {"trace.json": partial(writer.write, trace.processes, rank)}
+
+
+def telemetry_tables(view: SelectedCapture) -> list[str]:
+    """Those worth a file. Every launch listens for Xids, and nearly none hears one."""
+    tracks = view.whole.tracks
+    if any(len(track.time_ns) for track in tracks):
+        return ["telemetry", "xids"]
+    return ["xids"] if any(track.xids for track in tracks) else []
 
 
 def table_files(
@@ -55,6 +64,10 @@ def table_files(
 def _was_measured(table: str, view: SelectedCapture, about: Provenance) -> bool:
     if table in ("host_calls", "ranges"):
         return bool(recorded(view, table).any() or view.table(table).num_rows)
+    if table == "telemetry":
+        return table in telemetry_tables(view)
+    if table == "xids":
+        return any(track.gpu["hears_xids"] for track in view.whole.tracks)
     return table == "processes" or _PASS_OF_TABLE.get(table, "kernel") in about.measured
 
 
@@ -66,7 +79,7 @@ def _trace(view: SelectedCapture, about: Provenance) -> Trace:
             "The trace is empty: only the kernel pass has times, and this capture has nothing of "
             "it. Capture with --pass kernel or --pass all."
         )
-    elif not trace.tracks:
+    elif not trace.processes:
         about.warnings.append("The trace is empty.")
     elif not _was_measured("host_calls", view, about):
         about.notes.append("The capture has no host calls, so the trace has no arrows.")

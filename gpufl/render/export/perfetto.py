@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -22,7 +23,6 @@ from gpufl.render.export.perfetto_fields import (
     END,
     INSTANT,
     NEEDS_STATE,
-    PACKET,
     REALTIME,
     STATE_CLEARED,
     Argument,
@@ -33,20 +33,18 @@ from gpufl.render.export.perfetto_fields import (
     Owner,
     Packet,
 )
+from gpufl.render.export.perfetto_packets import packet, track_packet
+from gpufl.render.export.perfetto_telemetry import telemetry_packets
 from gpufl.render.export.protobuf import fixed64, integer, message, text
 
 
 def write_perfetto(trace: Trace, about: Provenance, stream: BinaryIO) -> None:
-    stream.write(_packet(integer(Packet.FLAGS, STATE_CLEARED)))
+    stream.write(packet(integer(Packet.FLAGS, STATE_CLEARED)))
     stream.write(_clocks(trace.origin_ns))
     stream.writelines(_tracks(trace, about))
     events = _Events(trace, stream)
     for run in trace.batches():
         stream.write(in_order(run, [events.encode(batch) for batch in run]))
-
-
-def _packet(*fields: Bytes) -> Bytes:
-    return message(PACKET, integer(Packet.SEQUENCE, 1), *fields)
 
 
 def _clocks(origin_ns: int) -> Bytes:
@@ -55,44 +53,43 @@ def _clocks(origin_ns: int) -> Bytes:
     readings = (
         message(CLOCK, integer(Entry.ID, clock), integer(Entry.VALUE, now)) for clock, now in clocks
     )
-    return _packet(message(Packet.CLOCKS, *readings))
-
-
-def _track(uuid: int, *fields: Bytes) -> Bytes:
-    return _packet(message(Packet.TRACK, integer(Descriptor.UUID, uuid), *fields))
+    return packet(message(Packet.CLOCKS, *readings))
 
 
 def _tracks(trace: Trace, about: Provenance) -> Iterator[bytes]:
-    """A track's uuid is its index plus one. Those of processes and the notes follow."""
-    shown = sorted({track.process for track in trace.tracks})
+    """A track's uuid is its index plus one. Those of processes, notes and telemetry follow."""
+    shown = trace.processes
     pids = keep_apart({index: about.processes[index]["pid"] or None for index in shown})
     uuids = {index: uuid for uuid, index in enumerate(shown, len(trace.tracks) + 1)}
     for index in shown:
         name = text(Owner.PROCESS_NAME, about.process_name(index))
         process = message(Descriptor.PROCESS, integer(Owner.PID, pids[index]), name)
-        yield _track(uuids[index], process)
+        yield track_packet(uuids[index], process)
     for uuid, track in enumerate(trace.tracks, 1):
         pid, parent = pids[track.process], integer(Descriptor.PARENT, uuids[track.process])
         if track.is_thread and track.own_id:
             is_main = track.number == about.processes[track.process]["pid"]
             ids = integer(Owner.PID, pid), integer(Owner.TID, pid if is_main else track.number)
             name = text(Owner.THREAD_NAME, track.name)
-            yield _track(uuid, parent, message(Descriptor.THREAD, *ids, name))
+            yield track_packet(uuid, parent, message(Descriptor.THREAD, *ids, name))
         else:
             # The viewer stacks tracks of one name, so a stream's lanes show as one.
             device = "" if track.device == HOST else f"GPU {track.device} "
-            yield _track(uuid, parent, text(Descriptor.NAME, device + track.name))
-    yield from _notes(about, len(trace.tracks) + len(shown) + 1, trace.first_ns)
+            yield track_packet(uuid, parent, text(Descriptor.NAME, device + track.name))
+    spare = itertools.count(len(trace.tracks) + len(shown) + 1)
+    yield from _notes(about, next(spare), trace.first_ns)
+    for steps in trace.telemetry:
+        yield from telemetry_packets(steps, uuids[steps.track.process], spare)
 
 
 def _notes(about: Provenance, uuid: int, at_ns: int) -> Iterator[bytes]:
     if not about.notices:
         return
-    yield _track(uuid, text(Descriptor.NAME, about.headline))
+    yield track_packet(uuid, text(Descriptor.NAME, about.headline))
     for notice in about.notices:
         event = integer(Event.TYPE, INSTANT), integer(Event.TRACK, uuid)
         label = text(Event.CATEGORY, "gpufl"), text(Event.NAME, notice)
-        yield _packet(integer(Packet.TIMESTAMP, at_ns), message(Packet.EVENT, *event, *label))
+        yield packet(integer(Packet.TIMESTAMP, at_ns), message(Packet.EVENT, *event, *label))
 
 
 class _Events:
@@ -116,7 +113,7 @@ class _Events:
             iids[name] = len(iids) + 1
             entry = message(kind, integer(Entry.ID, iids[name]), text(Entry.VALUE, name))
             flags = integer(Packet.FLAGS, NEEDS_STATE)
-            self._stream.write(_packet(flags, message(Packet.INTERNED, entry)))
+            self._stream.write(packet(flags, message(Packet.INTERNED, entry)))
         return iids[name]
 
     def encode(self, batch: Batch) -> pa.Array:
@@ -134,8 +131,8 @@ class _Events:
         end = message(Packet.EVENT, integer(Event.TYPE, END), track)
         flags = integer(Packet.FLAGS, NEEDS_STATE)
         return join(
-            _packet(integer(Packet.TIMESTAMP, trace.start_ns[slices]), flags, begin),
-            only_where(~untimed, _packet(integer(Packet.TIMESTAMP, trace.end_ns[slices]), end)),
+            packet(integer(Packet.TIMESTAMP, trace.start_ns[slices]), flags, begin),
+            only_where(~untimed, packet(integer(Packet.TIMESTAMP, trace.end_ns[slices]), end)),
             skip_nulls=True,
         )
 

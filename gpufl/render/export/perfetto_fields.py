@@ -4,7 +4,9 @@ from enum import IntEnum
 
 PACKET = 1  # in a Trace
 CLOCK = 1  # in a ClockSnapshot
-BEGIN, END, INSTANT = 1, 2, 3  # TrackEvent.Type
+UNIT_NAME = 6  # in a CounterDescriptor
+BEGIN, END, INSTANT, COUNTER = 1, 2, 3, 4  # TrackEvent.Type
+BY_RANK = 3  # TrackDescriptor.ChildTracksOrdering
 STATE_CLEARED, NEEDS_STATE = 1, 2  # TracePacket.SequenceFlags
 REALTIME, BOOTTIME = 1, 6  # BuiltinClock; the second is the trace's own
 
@@ -27,6 +29,7 @@ class Event(IntEnum):
     TRACK = 11
     CATEGORY = 22
     NAME = 23
+    COUNTER_VALUE = 44
     FLOW = 47
     FLOW_END = 48
 
@@ -36,6 +39,7 @@ class Argument(IntEnum):
     INTEGER = 4
     DOUBLE = 5
     TEXT = 6
+    NAME = 10
     ITEM = 12
 
 
@@ -45,6 +49,9 @@ class Descriptor(IntEnum):
     PROCESS = 3
     THREAD = 4
     PARENT = 5
+    COUNTER = 8
+    CHILD_ORDER = 11
+    RANK = 12
 
 
 class Owner(IntEnum):

@@ -14,7 +14,10 @@ import pyarrow.compute as pc
 from gpufl.analysis import samples, sass
 from gpufl.analysis.batches import batches
 from gpufl.analysis.provenance import Provenance
-from gpufl.store.columns import TEXT
+from gpufl.analysis.selection import view_of
+from gpufl.analysis.timeline_steps import xids_in
+from gpufl.device.xid_codes import explain
+from gpufl.store.columns import TEXT, typed
 from gpufl.store.directory import StoredCapture
 
 _PROCESSES = pa.schema(
@@ -25,6 +28,13 @@ _PROCESSES = pa.schema(
         "run": pa.int32(),
         **dict.fromkeys(("passes", "end"), TEXT),
         "dropped": pa.int64(),
+    }
+)
+_XIDS = pa.schema(
+    {
+        **typed(wide="time_ns code"),
+        **typed("meaning side", narrow="device gpu"),
+        **typed("uuid", narrow="pid process"),
     }
 )
 _BATCH_ROWS, _BATCH_BYTES = 1 << 17, 32 << 20
@@ -39,6 +49,8 @@ def table_named(name: str, stored: StoredCapture, about: Provenance) -> pa.Table
         return samples.by_instruction(stored.table(name))
     if name == "sass":
         return sass.by_instruction(stored)
+    if name == "xids":
+        return _xids(stored, about)
     if name != "processes":
         return stored.table(name)
     rows = [
@@ -48,12 +60,31 @@ def table_named(name: str, stored: StoredCapture, about: Provenance) -> pa.Table
     return pa.Table.from_pylist(rows, _PROCESSES)
 
 
+def _xids(stored: StoredCapture, about: Provenance) -> pa.Table:
+    view = view_of(stored)
+    rows = [
+        {
+            "time_ns": time_ns,
+            "code": code,
+            **explain(code)._asdict(),
+            "device": track.device,
+            "gpu": track.gpu["gpu"],
+            "uuid": track.gpu["uuid"],
+            "pid": about.processes[track.process]["pid"],
+            "process": track.process,
+        }
+        for track in view.tracks
+        for time_ns, code in xids_in(track, view)
+    ]
+    return pa.Table.from_pylist(rows, _XIDS)
+
+
 def write_parquet(table: pa.Table, about: Provenance, stream: BinaryIO) -> None:
     import pyarrow.parquet as pq
 
     schema = _plain_schema(table).with_metadata({"gpufl": json.dumps(about.as_json())})
     # Parquet's own dictionaries hold what repeats. Times and ids only count up.
-    counting = {"start_ns", "end_ns", "correlation_id"} & set(schema.names)
+    counting = {"start_ns", "end_ns", "time_ns", "correlation_id"} & set(schema.names)
     repeating = [name for name in schema.names if name not in counting]
     with pq.ParquetWriter(stream, schema, compression="zstd", use_dictionary=repeating) as writer:
         for part in _plain_parts(table, schema, lambda texts: texts):
@@ -65,6 +96,9 @@ def write_csv(table: pa.Table, about: Provenance, stream: BinaryIO) -> None:
 
     # The names of extra metrics come from the capture.
     table = table.rename_columns([_as_text_cell(name) for name in table.column_names])
+    for at, field in enumerate(table.schema):
+        if pa.types.is_string(field.type):  # only a dictionary's texts are made safe
+            table = table.set_column(at, field.name, table[at].dictionary_encode())
     schema = _plain_schema(table)
     with csv.CSVWriter(stream, schema) as writer:
         for part in _plain_parts(table, schema, _as_text_cells):
