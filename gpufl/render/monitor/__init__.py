@@ -1,0 +1,1 @@
+"""The forms of `gpufl monitor`: the live view, snapshots, rows and Prometheus metrics."""
