@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from cuda.bindings import driver, nvrtc
@@ -12,11 +14,21 @@ from gpufl.errors import GpuflError
 
 Argument = ctypes.c_void_p | ctypes.c_int | ctypes.c_uint | ctypes.c_float
 
+_DEFAULT_STREAM = 0
+
+
+class CudaError(GpuflError):
+    """`name` is the status, such as "CUDA_ERROR_OUT_OF_MEMORY"."""
+
+    def __init__(self, call: str, name: str) -> None:
+        super().__init__(f"{call} failed with {name}. Run `gpufl doctor`.")
+        self.name = name
+
 
 def _call(function: Callable[..., Any], *arguments: object) -> Any:
     status, *results = function(*arguments)
     if status != 0:
-        raise GpuflError(f"{function.__name__} failed with {status.name}. Run `gpufl doctor`.")
+        raise CudaError(function.__name__, status.name)
     return results[0] if results else None
 
 
@@ -46,13 +58,67 @@ def compile_cubin(source: str, file_name: str, architecture: str) -> bytes:
         nvrtc.nvrtcDestroyProgram(program)
 
 
+def device_count() -> int:
+    """Raises GpuflError, with the cause, where there is none."""
+    try:
+        _call(driver.cuInit, 0)
+    except RuntimeError:
+        raise GpuflError("The NVIDIA driver (libcuda.so.1) was not found. Install it.") from None
+    return int(_call(driver.cuDeviceGetCount))
+
+
+class Event:
+    """The point that the default stream of the current context has been filled to."""
+
+    def __init__(self) -> None:
+        self._event = _call(driver.cuEventCreate, int(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        _call(driver.cuEventRecord, self._event, _DEFAULT_STREAM)
+
+    def is_reached(self) -> bool:
+        if self._event is not None:
+            (status,) = driver.cuEventQuery(self._event)
+            if status == driver.CUresult.CUDA_ERROR_NOT_READY:
+                return False
+            if status != 0:
+                raise CudaError("cuEventQuery", status.name)
+            _call(driver.cuEventDestroy, self._event)
+            self._event = None
+        return True
+
+
 class Device:
-    """A GPU's primary context, made current. What it allocates lasts until the process ends."""
+    """A GPU's primary context, made current. All work goes to its default stream."""
 
     def __init__(self, ordinal: int = 0) -> None:
         _call(driver.cuInit, 0)
+        self.ordinal = ordinal
         self._device = _call(driver.cuDeviceGet, ordinal)
-        _call(driver.cuCtxSetCurrent, _call(driver.cuDevicePrimaryCtxRetain, self._device))
+        self._context = _call(driver.cuDevicePrimaryCtxRetain, self._device)
+        self.make_current()
+
+    def make_current(self) -> None:
+        """On this thread. The other methods act on whichever device is current."""
+        _call(driver.cuCtxSetCurrent, self._context)
+
+    @contextlib.contextmanager
+    def as_current(self) -> Iterator[None]:
+        _call(driver.cuCtxPushCurrent, self._context)
+        try:
+            yield
+        finally:
+            _call(driver.cuCtxPopCurrent)
+
+    def release(self) -> None:
+        _call(driver.cuDevicePrimaryCtxRelease, self._device)
+
+    @property
+    def name(self) -> str:
+        padded: bytes = _call(driver.cuDeviceGetName, 256, self._device)
+        return padded.partition(b"\0")[0].decode(errors="replace")
+
+    @property
+    def uuid(self) -> str:
+        return str(uuid.UUID(bytes=bytes(_call(driver.cuDeviceGetUuid, self._device).bytes)))
 
     def attribute(self, name: str) -> int:
         attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -71,11 +137,57 @@ class Device:
     def allocate(self, size: int) -> ctypes.c_void_p:
         return ctypes.c_void_p(int(_call(driver.cuMemAlloc, size)))
 
+    def free(self, address: ctypes.c_void_p) -> None:
+        _call(driver.cuMemFree, address.value)
+
+    def free_bytes(self) -> int:
+        return int(_call(driver.cuMemGetInfo))
+
+    def allocate_pinned(self, size: int) -> ctypes.c_void_p:
+        return ctypes.c_void_p(int(_call(driver.cuMemHostAlloc, size, 0)))
+
+    def free_pinned(self, address: ctypes.c_void_p) -> None:
+        _call(driver.cuMemFreeHost, address.value)
+
+    def reserve_addresses(self, size: int) -> int:
+        """The first of a range with no memory behind it, which no allocation can be given."""
+        return int(_call(driver.cuMemAddressReserve, size, 0, 0, 0))
+
     def upload(self, data: Any) -> ctypes.c_void_p:
         """Copies a NumPy array to new device memory."""
         address = self.allocate(data.nbytes)
         _call(driver.cuMemcpyHtoD, address.value, data.ctypes.data, data.nbytes)
         return address
+
+    def queue_upload(self, to: ctypes.c_void_p, pinned: ctypes.c_void_p, size: int) -> None:
+        _call(driver.cuMemcpyHtoDAsync, to.value, pinned.value, size, _DEFAULT_STREAM)
+
+    def queue_download(self, pinned: ctypes.c_void_p, source: ctypes.c_void_p, size: int) -> None:
+        _call(driver.cuMemcpyDtoHAsync, pinned.value, source.value, size, _DEFAULT_STREAM)
+
+    def can_access(self, ordinal: int) -> bool:
+        peer = _call(driver.cuDeviceGet, ordinal)
+        return bool(_call(driver.cuDeviceCanAccessPeer, self._device, peer))
+
+    def has_nvlink_to(self, ordinal: int) -> bool:
+        """CUDA does not name the link, but only NVLink carries all atomics to a peer."""
+        atomics = driver.CUdevice_P2PAttribute.CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED
+        peer = _call(driver.cuDeviceGet, ordinal)
+        return bool(_call(driver.cuDeviceGetP2PAttribute, atomics, self._device, peer))
+
+    def enable_access(self, peer: Device) -> None:
+        try:
+            _call(driver.cuCtxEnablePeerAccess, peer._context, 0)
+        except CudaError as error:
+            if error.name != "CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED":
+                raise
+
+    def queue_copy_to(
+        self, peer: Device, to: ctypes.c_void_p, source: ctypes.c_void_p, size: int
+    ) -> None:
+        """On the stream of the current device, which may be either."""
+        ends = (to.value, peer._context, source.value, self._context)
+        _call(driver.cuMemcpyPeerAsync, *ends, size, _DEFAULT_STREAM)
 
     def launch(self, kernel: Any, blocks: int, threads: int, *arguments: Argument) -> None:
         pointers = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, arguments))

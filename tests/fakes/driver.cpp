@@ -3,110 +3,20 @@
 
 #include <algorithm>
 #include <cstring>
-#include <deque>
-#include <set>
 #include <vector>
 
 #include "cubin.h"
-#include "fake.h"
-#include "visible.h"
+#include "driver_parts.h"
 
 using namespace fake;
 
-struct CUgraphNode_st {
-  Work work;
-};
-struct CUgraph_st {
-  std::vector<CUgraphNode> nodes;
-  bool invalidated = false;
-};
-struct CUgraphExec_st {
-  CUgraph graph;
-  uint32_t id;
-  bool patchable;  // only if it was instantiated while SASS metrics were on
-};
-struct CUstream_st {
-  uint32_t id;
-  CUgraph capture = nullptr;
-};
-
 namespace {
 
-struct State {
-  std::recursive_mutex mutex;
-  std::once_flag injection;
-  std::atomic<bool> initialized{false};
-  std::atomic<uint32_t> ids{10}, correlation{0};
-  std::atomic<const Hooks*> hooks{nullptr};
-  CUctx_st primary[8];
-  int retains[8] = {};
-  std::set<CUgraph> captures;
-  std::map<std::pair<uint32_t, uint32_t>, std::deque<uint64_t>> ends;  // by context and stream
-  std::atomic<pid_t> initialized_in{0};
-  const std::optional<std::vector<Gpu>> gpus = visible_gpus();
-};
-State& driver() { return state<State>(); }
-
 constexpr size_t queue_depth = 8192;
-constexpr uint32_t default_stream = 7;
-
-thread_local bool injecting = false, relaxed = false;
-thread_local CUcontext stack[16];
-thread_local int depth = 0;
-
-CUcontext current() { return depth ? stack[depth - 1] : nullptr; }
-Gpu gpu_of(CUdevice device) { return driver().gpus->at(device); }
-bool is_made(CUstream stream) { return reinterpret_cast<uintptr_t>(stream) > 2; }
-
-#define ENTER()                                                  \
-  FAULTS(CUresult);                                              \
-  if (injecting) misuse("the driver was called from in cuInit"); \
-  if (!driver().initialized) return CUDA_ERROR_NOT_INITIALIZED
-
-#define ENTER_WITH_CONTEXT()                                     \
-  ENTER();                                                       \
-  if (!current()) return CUDA_ERROR_INVALID_CONTEXT;             \
-  if (!current()->alive) return CUDA_ERROR_CONTEXT_IS_DESTROYED; \
-  if (outcome()) return outcome()
-
-// A thread that has not asked to be exempt may not make these calls during anyone's capture.
-#define ENTER_UNSAFE()  \
-  ENTER_WITH_CONTEXT(); \
-  if (!relaxed && fake_invalidate_captures()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
-
-CUresult outcome() {
-  return now() >= current()->faults_at ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
-}
-
-uint32_t id_of(CUstream stream) { return is_made(stream) ? stream->id : default_stream; }
-
-uint64_t busy_until(CUstream stream) {
-  const std::lock_guard lock(driver().mutex);
-  const auto& ends = driver().ends[{current()->id, id_of(stream)}];
-  return std::min<uint64_t>(ends.empty() ? 0 : ends.back(), current()->faults_at);
-}
 
 void prepare(CUfunction function) {
   if (const Hooks* hooks = driver().hooks) hooks->launching(current(), function);
 }
-
-template <class Params, class Body>
-CUresult traced(CUpti_CallbackId id, Params params, Body body) {
-  CUresult result = CUDA_ERROR_UNKNOWN;
-  uint64_t correlation_data = 0xA5A5;
-  CUpti_CallbackData data{CUPTI_API_ENTER, call_name(id) ? call_name(id) : "call", &params,
-                          &result};
-  data.symbolName = reinterpret_cast<const char*>(0xA5);  // as on CUPTI 13.1
-  data.context = current();
-  data.correlationData = &correlation_data;
-  data.correlationId = ++driver().correlation;
-  if (const Hooks* hooks = driver().hooks) hooks->api(id, data);
-  result = body(data.correlationId);
-  data.callbackSite = CUPTI_API_EXIT;
-  if (const Hooks* hooks = driver().hooks) hooks->api(id, data);
-  return result;
-}
-#define CBID(name) CUPTI_DRIVER_TRACE_CBID_##name
 
 // Tells the stand-in NVML. A kernel's name says which units it keeps busy.
 void post_on_board(const Work& work) {
@@ -124,46 +34,14 @@ void post_on_board(const Work& work) {
   if (work.context->faults_at == work.start) post("xids", O_CREAT, gpu.card, 31, gpu.instance);
 }
 
-CUresult submit(Work work, CUstream stream, uint32_t correlation) {
-  const Hooks* hooks = driver().hooks;
-  const std::lock_guard lock(driver().mutex);
-  work.context = current();
-  if (is_made(stream) && stream->capture) {
-    work.node = ++driver().ids;
-    stream->capture->nodes.push_back(new CUgraphNode_st{work});
-    return CUDA_SUCCESS;
-  }
-  if (work.context->sampler_switching) misuse("a launch met a switch of sampling: a deadlock");
-  work.stream = id_of(stream);
-  work.correlation = correlation;
-  auto& ends = driver().ends[{work.context->id, work.stream}];
-  if (ends.size() == queue_depth) {
-    while (now() < ends.front()) usleep(100);
-    ends.pop_front();
-  }
-  work.start = std::max(now(), ends.empty() ? 0 : ends.back());
-  ends.push_back(work.end = work.start + work.duration + 500);
-  work.context->busy_until = std::max<uint64_t>(work.context->busy_until, work.end);
-  if (work.function && work.function->name.rfind("fault", 0) == 0) {
-    work.context->faults_at = work.start;
-  }
-  post_on_board(work);
-  if (work.end > work.context->faults_at) work.end = UINT64_MAX;
-  if (hooks && work.function) {
-    hooks->module(CUPTI_CBID_RESOURCE_MODULE_PROFILED, work.context, work.function->module);
-  }
-  if (hooks) hooks->work(work);
-  if (work.function) work.function->launched = true;
-  return CUDA_SUCCESS;
-}
-
 template <class Shape>
 CUresult launch(CUfunction function, const Shape& shape, void** arguments, uint32_t correlation,
                 const unsigned* cluster = nullptr) {
   if (shape.blockDimX * shape.blockDimY * shape.blockDimZ > 1024) return CUDA_ERROR_INVALID_VALUE;
   Work work{CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL};
   work.function = function;
-  work.duration = function->takes_duration ? *static_cast<uint64_t*>(arguments[0]) : 1'000'000;
+  work.duration =
+      function->takes_duration ? *static_cast<uint64_t*>(arguments[0]) : driver().kernel_ns;
   const unsigned grid[] = {shape.gridDimX, shape.gridDimY, shape.gridDimZ};
   const unsigned block[] = {shape.blockDimX, shape.blockDimY, shape.blockDimZ};
   memcpy(work.grid, grid, sizeof grid);
@@ -200,13 +78,40 @@ void destroy(CUcontext context) {
   context->alive = false;
 }
 
-template <class Out, class Value>
-CUresult give(Out* out, Value value) {
-  *out = value;
+}  // namespace
+
+CUresult fake::submit(Work work, CUstream stream, uint32_t correlation) {
+  const Hooks* hooks = driver().hooks;
+  const std::lock_guard lock(driver().mutex);
+  work.context = current();
+  if (is_made(stream) && stream->capture) {
+    work.node = ++driver().ids;
+    stream->capture->nodes.push_back(new CUgraphNode_st{work});
+    return CUDA_SUCCESS;
+  }
+  if (work.context->sampler_switching) misuse("a launch met a switch of sampling: a deadlock");
+  work.stream = id_of(stream);
+  work.correlation = correlation;
+  auto& ends = driver().ends[{work.context->id, work.stream}];
+  if (ends.size() == queue_depth) {
+    while (now() < ends.front()) usleep(100);
+    ends.pop_front();
+  }
+  work.start = std::max(now(), ends.empty() ? 0 : ends.back());
+  ends.push_back(work.end = work.start + work.duration + 500);
+  work.context->busy_until = std::max<uint64_t>(work.context->busy_until, work.end);
+  if (work.function && work.function->name.rfind("fault", 0) == 0 && !setting("FAKE_NO_FAULT", 0)) {
+    work.context->faults_at = work.start;
+  }
+  post_on_board(work);
+  if (work.end > work.context->faults_at) work.end = UINT64_MAX;
+  if (hooks && work.function) {
+    hooks->module(CUPTI_CBID_RESOURCE_MODULE_PROFILED, work.context, work.function->module);
+  }
+  if (hooks) hooks->work(work);
+  if (work.function) work.function->launched = true;
   return CUDA_SUCCESS;
 }
-
-}  // namespace
 
 extern "C" {
 
@@ -271,7 +176,7 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
 }
 CUresult cuDeviceGetName(char* name, int size, CUdevice) {
   ENTER();
-  snprintf(name, size, "Stand-in GPU");
+  snprintf(name, size, "%s", getenv("FAKE_NAME") ? getenv("FAKE_NAME") : "Stand-in GPU");
   return CUDA_SUCCESS;
 }
 CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
@@ -290,6 +195,9 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
       {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 2048},
       {CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR, 32},
+      {CU_DEVICE_ATTRIBUTE_CLOCK_RATE, 1'980'000},
+      {CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 2'619'000},
+      {CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 5120},
       {CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR, 65536},
       {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, 233472},
       {CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK, 1024}};
@@ -394,11 +302,6 @@ CUresult cuMemHostUnregister(void*) {
   wait_for(current());
   return outcome();
 }
-CUresult cuMemGetInfo(size_t* free, size_t* total) {
-  ENTER_WITH_CONTEXT();
-  *total = size_t{80} << 30;
-  return give(free, setting("FAKE_FREE_MIB", 70'000) << 20);
-}
 CUresult cuProfilerStart() {
   ENTER_WITH_CONTEXT();
   return traced(CBID(cuProfilerStart), 0, [](uint32_t) { return CUDA_SUCCESS; });
@@ -463,10 +366,6 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction f, void** arg
       });
 }
 
-CUresult cuMemAlloc(CUdeviceptr* address, size_t) {
-  ENTER_WITH_CONTEXT();
-  return give(address, 0x7000);
-}
 CUresult cuMemcpyHtoD(CUdeviceptr, const void*, size_t bytes) {
   ENTER_WITH_CONTEXT();
   return transfer(CBID(cuMemcpyHtoD_v2), CUPTI_ACTIVITY_KIND_MEMCPY, bytes,
