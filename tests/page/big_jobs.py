@@ -12,9 +12,13 @@ import time
 from pathlib import Path
 
 import numpy as np
-from made_up import Process, write_job
+from made_up import H100, H100_IN_NVML, Process, Telemetry, write_job
+
+from gpufl.device.series import SERIES
 
 T0 = 1_800_000_000 * 10**9
+INTERVAL_NS = 125_000_000
+_USUAL = {"%": 100, "MiB": 80_000, "W": 700, "mJ": 1e9, "C": 90, "MHz": 1980, "B/s": 5e10}
 
 
 def _steps(count, names, seed=0, **fields):
@@ -86,6 +90,33 @@ def million_ranges(folder, count=1_000_000, distinct=1_000_000):
     return write_job(folder, process)
 
 
+def noisy_job(folder, ranks, samples, kernels=1000, xids=0):
+    """A GPU for each rank, with every series. The values are noise, so they deflate badly."""
+    random, count = np.random.default_rng(0), ranks * samples
+    names = [f"kernel_{at}" for at in range(20)]
+    job = (
+        _steps(kernels, names, rank, rank=rank, devices=[{**H100, "uuid": str(rank)}])
+        for rank in range(ranks)
+    )
+    ticks = np.repeat(np.arange(samples), ranks) * INTERVAL_NS
+    columns = {
+        "time_ns": T0 + ticks + random.integers(0, 10**6, count),
+        "place": np.tile(np.arange(ranks), samples),
+        **{n: random.uniform(0, _USUAL.get(s.unit, 8), count) for n, s in SERIES.items()},
+    }
+    gpus = [{**H100_IN_NVML, "gpu": rank, "uuid": f"GPU-{rank}"} for rank in range(ranks)]
+    heard = [(T0 + at * 1000, 31, at % ranks) for at in range(xids)]
+    return write_job(folder, *job, telemetry=Telemetry(columns, heard, gpus))
+
+
+def sampled_day(folder):
+    return noisy_job(folder, 8, 86_400 * 10**9 // INTERVAL_NS)
+
+
+def sampled_ranks(folder):
+    return noisy_job(folder, 1024, 1000)
+
+
 def huge_listings(names, rows):
     """The hottest row of each is the one in the middle."""
     texts = _noise(rows, 200)
@@ -147,6 +178,7 @@ def _measure(name, folder):
 
 if __name__ == "__main__":
     every = ["million_kernels", "many_ranks", "long_names", "million_ranges", "huge_listings"]
+    every += ["sampled_day", "sampled_ranks"]
     for case in sys.argv[1:] or every:
         with tempfile.TemporaryDirectory() as temporary:
             _measure(case, Path(temporary))

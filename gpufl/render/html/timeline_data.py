@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -18,6 +19,7 @@ from gpufl.analysis.verdict import counted
 from gpufl.render.html.packing import pack, scaled
 from gpufl.render.html.templating import render
 from gpufl.render.html.timeline_names import Names, most_used, shapes
+from gpufl.render.html.timeline_telemetry import TimelineTelemetry
 from gpufl.render.outline import Outline
 from gpufl.render.wording import duration
 from gpufl.store.directory import StoredCapture
@@ -34,6 +36,7 @@ class TimelineSection:
         self._stored, self._outline = stored, outline
         self._layers = lay_out(stored)
         self._names = Names(stored, outline)
+        self._telemetry = TimelineTelemetry(stored)
 
     def _budgets(self, slices: int) -> dict[str, int]:
         """What one layer does not need goes to the others."""
@@ -69,12 +72,14 @@ class TimelineSection:
         call = self._calls(events["work"][alone], *merged["calls"])
         launch[slices] = np.where(call < 0, -1, call + len(events["ranges"]))
 
+        telemetry = self._telemetry.thin(scale)
         data = pack(
             {
                 "groups": self._groups(),
                 "names": [self._names.describe(key) for key in keys[examples].tolist()],
                 "shapes": shape_texts,
                 "setup": self._setup(),
+                "telemetry": telemetry.value,
             },
             slicesInRow=np.concatenate([np.bincount(each.row) for each in blocks.values()]),
             gap=start - np.concatenate([[0], (start + length)[:-1]]),
@@ -84,9 +89,16 @@ class TimelineSection:
             name=name,
             shape=shape,
             launchStep=np.diff(launch, prepend=0),
+            **telemetry.columns,
         )
-        notes = list(self._notes(blocks, unnamed))
-        return render("timeline.html", outline=self._outline, data=data, notes=notes)
+        return render(
+            "timeline.html",
+            outline=self._outline,
+            data=data,
+            notes=list(self._notes(blocks, unnamed)),
+            telemetry_notes=telemetry.notes,
+            gpus=self._telemetry.gpus,
+        )
 
     def _setup(self) -> list[int] | None:
         """From when gpufl began to set sampling up until the first kernel started."""
@@ -108,14 +120,19 @@ class TimelineSection:
         return np.asarray(slice_of[call[work]])
 
     def _groups(self) -> list[dict[str, Any]]:
-        """A process's devices and streams, then each thread's ranges and calls."""
-        by_process, row = defaultdict(list), 0
+        """Each device's streams and telemetry, then each thread's ranges and calls."""
+        by_process: dict[int, list[tuple[Any, dict[str, Any]]]] = defaultdict(list)
+        row = 0
         for name, layer in self._layers.items():
             for track in layer.tracks:
                 order = (name != "work", track.device, len(track.ids) > 1, track.ids[0])
                 entry = {"label": _label(name, track), "kind": name, "row": row, "rows": track.rows}
+                entry["device"] = track.device
                 by_process[track.process].append((order, entry))
                 row += track.rows
+        for at, steps in enumerate(self._telemetry.gpus):
+            after_streams = (False, steps.track.device, True, math.inf)
+            by_process[steps.track.process].append((after_streams, {"kind": "gpu", "gpu": at}))
         processes = self._outline.summary["processes"]
         return [
             {

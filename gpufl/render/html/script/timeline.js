@@ -53,6 +53,37 @@ class Timeline {
     return this.slices.distance(at, time) <= this.timeAt(x + 3) - time ? at : -1;
   }
 
+  bandAt(y) {
+    return this.slices.bandAt(y + this.scroller.scrollTop);
+  }
+
+  /** Shows the "main" series, "all" or "none". That GPU, or the topmost in view, keeps its place. */
+  showSeries(shown, gpu = this.slices.bands.find((band) => band.gpu && band.top >= this.scroller.scrollTop)?.gpu) {
+    const { slices, scroller } = this;
+    const topOfGpu = () => slices.bands.find((band) => gpu && band.gpu === gpu)?.streamsTop;
+    const [before, scrolled] = [topOfGpu(), scroller.scrollTop];
+    byId("telemetry-shown").value = slices.telemetry.shown = shown;
+    slices.layOut();
+    this.canvas.parentElement.style.height = `${slices.height}px`;
+    scroller.scrollTop = Math.min(scrolled, before ?? scrolled) + (topOfGpu() - before || 0);
+    this.repaint();
+  }
+
+  selectXid(xid) {
+    const { slices, scroller } = this;
+    this.select(-1);
+    this.xid = xid;
+    byId("selection").replaceChildren(...describeXid(xid));
+    if (xid.time < this.from || xid.time > this.to) this.centre(xid.time);
+    const { streamsTop, bottom } = slices.bands.find((band) => band.gpu === xid.gpu);
+    scroller.scrollTop = clamp(scroller.scrollTop, bottom - scroller.clientHeight, streamsTop - HEADER_HEIGHT);
+  }
+
+  selectNextXid() {
+    const { xids } = this.slices.telemetry;
+    this.selectXid(xids[(xids.indexOf(this.xid) + 1) % xids.length]);
+  }
+
   /** The span that can be shown: within the capture, and not below what a double tells apart. */
   allowed(span) {
     const { first, last } = this.slices;
@@ -120,7 +151,7 @@ class Timeline {
     const { slices, selected } = this;
     if (selected < 0) {
       const [row] = slices.rowsBetween(this.scroller.scrollTop, Infinity);
-      return this.go(Math.min(slices.from(row, this.from), row.stop - 1));
+      return row && this.go(Math.min(slices.from(row, this.from), row.stop - 1));
     }
     const row = slices.rowOf(selected);
     if (along) return this.go(clamp(selected + along, row.first, row.stop - 1));

@@ -3,7 +3,16 @@ const DRAG_PIXELS = 4;
 function listenToPointer(timeline) {
   const { canvas, scroller, slices } = timeline;
   const xOf = (event) => event.clientX - canvas.getBoundingClientRect().left;
-  const sliceAt = (event) => timeline.sliceAt(xOf(event), event.clientY - canvas.getBoundingClientRect().top);
+  const yOf = (event) => event.clientY - canvas.getBoundingClientRect().top;
+  const sliceAt = (event) => timeline.sliceAt(xOf(event), yOf(event));
+  const click = (event) => {
+    const band = timeline.bandAt(yOf(event));
+    const xid = xidAt(timeline, band, xOf(event));
+    if (xid) timeline.selectXid(xid);
+    else if (band?.folds) timeline.showSeries(slices.telemetry.shown === "all" ? "main" : "all", band.gpu);
+    else return timeline.select(sliceAt(event));
+    hideTooltip();
+  };
   let drag = null;
 
   // A bare wheel scrolls the page past the timeline until the user has clicked into it.
@@ -25,9 +34,10 @@ function listenToPointer(timeline) {
   });
   canvas.addEventListener("pointermove", (event) => {
     if (!drag) {
-      const at = sliceAt(event);
-      canvas.style.cursor = at < 0 ? "grab" : "pointer";
-      return at < 0 ? hideTooltip() : showTooltip(describeSlice(slices, at, false), event);
+      const [at, band] = [sliceAt(event), timeline.bandAt(yOf(event))];
+      canvas.style.cursor = at >= 0 || band?.folds || xidAt(timeline, band, xOf(event)) ? "pointer" : "grab";
+      const said = at < 0 ? describeTelemetry(timeline, band, xOf(event)) : describeSlice(slices, at, false);
+      return said ? showTooltip(said, event) : hideTooltip();
     }
     drag.moved ||= Math.hypot(xOf(event) - drag.x, event.clientY - drag.y) > DRAG_PIXELS;
     if (!drag.moved) return;
@@ -41,7 +51,7 @@ function listenToPointer(timeline) {
     timeline.pan((drag.time - time) / (timeline.to - timeline.from));
   });
   canvas.addEventListener("pointerup", (event) => {
-    if (drag && !drag.moved) timeline.select(sliceAt(event));
+    if (drag && !drag.moved) click(event);
     else if (drag?.marks) timeline.view(...timeline.marked);
     if (drag?.marks) timeline.mark();
     drag = null;
@@ -81,6 +91,8 @@ function listenToKeys(timeline) {
   byId("zoom-in").addEventListener("click", zoomIn);
   byId("zoom-out").addEventListener("click", zoomOut);
   byId("zoom-all").addEventListener("click", showAll);
+  byId("next-xid")?.addEventListener("click", () => timeline.selectNextXid());
+  byId("telemetry-shown")?.addEventListener("change", (event) => timeline.showSeries(event.target.value));
 
   const search = byId("timeline-search");
   search.addEventListener("input", () => timeline.highlight(search.value));

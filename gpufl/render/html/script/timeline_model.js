@@ -13,7 +13,7 @@ const COLOURS_OF_KIND = {
 
 /** The slices as columns, ordered by row and time, and where each row lies. */
 class Slices {
-  constructor({ groups, names, shapes, setup }, columns) {
+  constructor({ groups, names, shapes, setup, telemetry }, columns) {
     const { gap, duration, idle, count, name, shape, launchStep, slicesInRow } = columns;
     Object.assign(this, { duration, idle, count, name, shape, shapes, setup, start: gap, launch: launchStep });
     this.first = Infinity;
@@ -27,14 +27,19 @@ class Slices {
       this.last = Math.max(this.last, this.end(at));
     }
     this.last = Math.max(this.last, this.first + 1);
+    this.ofSlices = [this.first, this.last];
+    this.telemetry = telemetry && new Telemetry(telemetry, columns);
+    if (telemetry) [this.first, this.last] = this.telemetry.around(this.first, this.last);
     this.names = names.map(([text, kind, kernel], at) => {
       const colours = COLOURS_OF_KIND[kind];
       return { text, kind, kernel, colour: colours[(kernel ?? at) % colours.length] };
     });
-    this.layOut(groups, slicesInRow);
+    Object.assign(this, { groups, slicesInRow });
+    this.layOut();
   }
 
-  layOut(groups, slicesInRow) {
+  layOut() {
+    const { groups, slicesInRow } = this;
     const edges = [0];
     for (const count of slicesInRow) edges.push(edges.at(-1) + count);
     this.bands = []; // headers and tracks, from the top
@@ -44,7 +49,17 @@ class Slices {
       if (groups.length > 1) {
         this.bands.push({ label: group.label, isHeader: true, top, bottom: (top += HEADER_HEIGHT) });
       }
-      for (const { label, kind, row, rows } of group.tracks) {
+      const topOfDevice = new Map();
+      for (const { label, kind, row, rows, device, gpu } of group.tracks) {
+        if (kind === "gpu") {
+          const own = Object.assign(this.telemetry.gpus[gpu], { owner: group.label });
+          const streamsTop = topOfDevice.get(own.device) ?? top;
+          for (const band of this.telemetry.bandsOf(gpu)) {
+            this.bands.push({ ...band, group, streamsTop, top, bottom: (top += band.height) });
+          }
+          continue;
+        }
+        if (!topOfDevice.has(device)) topOfDevice.set(device, top);
         const height = ROW_HEIGHTS[kind];
         const band = { label, kind, group, top, bottom: top + rows * height + 2 * TRACK_PADDING };
         for (let depth = 0; depth < rows; depth++) {
@@ -69,6 +84,10 @@ class Slices {
 
   rowOf(at) {
     return this.rowsInOrder[bisect(0, this.rows.length, (row) => this.rowsInOrder[row].stop > at)];
+  }
+
+  bandAt(y) {
+    return this.bands[bisect(0, this.bands.length, (at) => this.bands[at].bottom > y)];
   }
 
   rowsBetween(top, bottom) {
@@ -135,16 +154,17 @@ class Slices {
 
   /** Where the work begins: after gpufl's own set-up, if that would take up much of the view. */
   afterSetup() {
-    const [from, to] = (this.setup ?? [0, 0]).map((time) => clamp(time, this.first, this.last));
-    if (to - from < (this.last - this.first) / 20 || to === this.last) return this.first;
-    return Math.max(to - (this.last - to) / 50, this.first);
+    const [first, last] = this.ofSlices;
+    const [from, to] = (this.setup ?? [0, 0]).map((time) => clamp(time, first, last));
+    if (to - from < (last - first) / 20 || to === last) return first;
+    return Math.max(to - (last - to) / 50, first);
   }
 
   /** The period with nearly all the kernel time, if start-up or an end dwarfs it; else all the work. */
   mainPeriod() {
-    const first = this.afterSetup();
+    const [first, last] = [this.afterSetup(), this.ofSlices[1]];
     const cells = new Float64Array(1000);
-    const period = (this.last - first) / cells.length;
+    const period = (last - first) / cells.length;
     const cellOf = (time) => clamp(Math.floor((time - first) / period), 0, cells.length - 1);
     let whole = 0;
     for (let at = 0; at < this.start.length; at++) {
@@ -157,12 +177,108 @@ class Slices {
     let sum = 0;
     const running = cells.map((cell) => (sum += cell));
     const [from, to] = [0.01, 0.99].map((share) => running.findIndex((each) => each >= share * whole));
-    if (!whole || to - from > cells.length / 4) return [first, this.last];
+    if (!whole || to - from > cells.length / 4) return [first, last];
     const margin = 1 + (to - from) / 10;
-    return [from - margin, to + 1 + margin].map((cell) => clamp(first + cell * period, first, this.last));
+    return [from - margin, to + 1 + margin].map((cell) => clamp(first + cell * period, first, last));
   }
 
   busy(at) {
     return this.idle[at] ? 1 - this.idle[at] / this.duration[at] : 1;
   }
+}
+
+const BAND_HEIGHTS = { xids: 20, throttle: 20, lane: 30, fold: 20 };
+
+/** One series of one GPU. Step `at` holds from the GPU's `times[at]` until the next. */
+class Lane {
+  /** `take` gives the next so many steps of the packed columns. */
+  constructor(gpu, series, { scale, flat }, take) {
+    Object.assign(this, series, { gpu, scale, isFlat: flat !== null });
+    const filled = (value) => new Float64Array(gpu.times.length).fill(value);
+    [this.highs, this.spreads, this.unread] = this.isFlat ? [flat, 0, 0].map(filled) : take(gpu.times.length);
+  }
+
+  /** Negative where there is no reading. */
+  high(at) {
+    return this.highs[at] / this.parts;
+  }
+
+  low(at) {
+    return (this.highs[at] - this.spreads[at]) / this.parts;
+  }
+}
+
+/** Each GPU's lanes and Xids, and which of the lanes are shown. */
+class Telemetry {
+  constructor({ gpus, series, reasons, slowdowns, codes }, { tick, highStep, spread, unread }) {
+    Object.assign(this, { reasons, slowdowns, shown: "main" });
+    for (let at = 1; at < highStep.length; at++) highStep[at] += highStep[at - 1];
+    let [ticks, values] = [0, 0];
+    const take = (count) => {
+      values += count;
+      return [highStep, spread, unread].map((column) => column.subarray(values - count, values));
+    };
+    this.gpus = gpus.map(({ device, period, steps, stride, lanes, xids }) => {
+      const times = tick.subarray(ticks, (ticks += steps));
+      for (let at = 1; at < steps; at++) times[at] += times[at - 1];
+      const gpu = { device, period, stride, times };
+      gpu.lanes = lanes.map((lane) => new Lane(gpu, series[lane.series], lane, take));
+      // One from before the first event is drawn at the start, and says when it came.
+      gpu.xids = xids.map(([heard, code]) => ({ gpu, heard, time: Math.max(heard, 0), code, ...codes[code] }));
+      return gpu;
+    });
+    this.xids = this.gpus.flatMap((gpu) => gpu.xids).sort((a, b) => a.time - b.time);
+  }
+
+  /** The period, widened to hold the samples and the Xids. */
+  around(first, last) {
+    for (const { times, period } of this.gpus.filter((gpu) => gpu.times.length)) {
+      first = Math.min(first, clamp(times[0], ...period));
+      last = Math.max(last, clamp(times.at(-1), ...period));
+    }
+    if (!this.xids.length) return [first, last];
+    first = Math.min(first, this.xids[0].time);
+    const latest = this.xids.at(-1).time;
+    return [first, Math.max(last, latest + (latest - first) / 50)];
+  }
+
+  /** The bands under a GPU's streams. Xids and throttling are never folded away. */
+  bandsOf(index) {
+    const gpu = this.gpus[index];
+    const mask = gpu.lanes.find((lane) => lane.unit === "mask");
+    const throttle = mask?.highs.some((bits) => bits > 0 && bits & this.slowdowns) ? mask : null;
+    const varying = gpu.lanes.filter((lane) => !lane.isFlat && lane !== mask);
+    const main = this.gpus.length > 2 ? 1 : 4;
+    const drawn = varying.slice(0, { none: 0, main, all: Infinity }[this.shown]);
+    const folded = gpu.lanes.filter((lane) => lane !== throttle && !drawn.includes(lane));
+    const flat = folded.filter((lane) => lane.isFlat);
+    const more = varying.length - drawn.length;
+    const folds = varying.length > main;
+    const label = more ? `+ ${more} more series` : folds ? "\u2212 Fewer series" : "Constant";
+    return [
+      gpu.xids.length && { kind: "xids", label: `GPU ${gpu.device}, Xids` },
+      throttle && { kind: "throttle", label: `GPU ${gpu.device}, throttled`, lane: throttle },
+      ...drawn.map((lane) => ({ kind: "lane", label: lane.title, lane })),
+      this.shown !== "none" && (folds || flat.length) && { kind: "fold", label, folds, folded, flat },
+    ]
+      .filter(Boolean)
+      .map((band) => ({ ...band, gpu, height: BAND_HEIGHTS[band.kind] }));
+  }
+
+  reasonsIn(bits) {
+    return Object.keys(this.reasons).filter((name) => bits & this.reasons[name]).join(", ") || "none";
+  }
+
+  /** A step's value, or its extremes, in words. */
+  spell(lane, at) {
+    if (lane.high(at) < 0) return "no reading";
+    const say = (value) => (lane.unit === "mask" ? this.reasonsIn(value) : reading(value, lane.unit));
+    const extremes = [...new Set([lane.low(at), lane.high(at)].map(say))];
+    return extremes.join(" to ") + (lane.unread[at] ? ", with gaps" : "");
+  }
+}
+
+/** The step that holds at that time: -1 before the first, and the last from its time on. */
+function stepAt({ times }, time) {
+  return bisect(0, times.length, (at) => times[at] > time) - 1;
 }

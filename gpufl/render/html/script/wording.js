@@ -13,6 +13,17 @@ function duration(ns) {
   return `${value.toFixed(size === 1 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2)} ${unit}`;
 }
 
+const UNIT_LADDERS = { MiB: [1024, "MiB", "GiB", "TiB"], "B/s": [1000, "B/s", "kB/s", "MB/s", "GB/s", "TB/s"], mJ: [1000, "mJ", "J", "kJ", "MJ", "GJ"] };
+
+/** A telemetry value, in the unit of its series. */
+function reading(value, unit) {
+  if (unit === "%") return percent(value / 100);
+  const [step, ...units] = UNIT_LADDERS[unit] ?? [1, unit];
+  let power = 0;
+  for (; value >= step - 0.5 && power + 1 < units.length; power++) value /= step;
+  return `${number(power ? Number(value.toPrecision(3)) : Math.round(value))} ${units[power]}`;
+}
+
 /** A point in time, with the digits that tell it from one `step` later, in the unit of `like`. */
 function instant(ns, step, like = ns) {
   const [size, unit] = unitOf(like);
