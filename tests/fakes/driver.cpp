@@ -20,7 +20,8 @@ void prepare(CUfunction function) {
 
 // Tells the stand-in NVML. A kernel's name says which units it keeps busy.
 void post_on_board(const Work& work) {
-  if (!getenv("FAKE_BOARD")) return;
+  // A peer copy has two ends, which its call posts.
+  if (!getenv("FAKE_BOARD") || work.kind == CUPTI_ACTIVITY_KIND_MEMCPY2) return;
   const auto named = [&](const char* word) {
     return work.function->name.find(word) != std::string::npos;
   };

@@ -23,6 +23,7 @@ class Tensor(Workload):
         self._torch = import_torch(device)
         self._place = f"cuda:{device.ordinal}"
         self._matrices: list[Any] = []
+        held.callback(self._torch.cuda.empty_cache)  # for what a traceback kept from the attempt
         most, least = (_BYTES_PER_CELL * side**2 for side in (_MOST_SIDE, _LEAST_SIDE))
         try:
             _, side = fit(self._allocate, held, most, least, device.free_bytes())
