@@ -30,6 +30,7 @@ _MOST_LISTINGS = 12  # when the user chose none; each may take nvdisasm a second
 _LONGEST_FULL_NAME = 2000
 _SCRIPTS = (
     "dom.js", "wording.js", "packing.js", "theme.js", "tables.js", "kernels.js", "source.js",
+    "telemetry_model.js", "telemetry_paint.js", "telemetry_details.js",
     "timeline_model.js", "timeline_paint.js", "timeline_details.js", "timeline_input.js",
     "timeline.js", "main.js",
 )  # fmt: skip
