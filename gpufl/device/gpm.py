@@ -11,6 +11,7 @@ import pynvml
 from gpufl.device.identity import Gpu
 
 LEAST_GAP_S = 0.101  # NVML asks for more than 100 ms between the samples
+LAG_S = 0.15  # a sample shows the GPU as it was up to this long before
 
 _MIB = 1 << 20
 # The metric's id, and the factor to the series' unit.

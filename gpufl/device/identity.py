@@ -12,7 +12,7 @@ import pynvml
 
 from gpufl.device import nvml
 from gpufl.device.nvml import ask
-from gpufl.device.visible_devices import guess_visible, named_by
+from gpufl.device.visible_devices import digits_of, guess_visible, named_by
 from gpufl.errors import UsageError
 
 VISIBLE_VARIABLE = "CUDA_VISIBLE_DEVICES"
@@ -105,7 +105,7 @@ def _ask_cuda() -> list[list[str]] | None:
 
 def _find(gpus: Sequence[Gpu], uuid: str, pci_bus_id: str) -> Gpu | None:
     """Where NVML does not list a MIG instance, the PCI address still gives its card."""
-    by_uuid = (gpu for gpu in gpus if (gpu.uuid or "")[4:].replace("-", "") == uuid)
+    by_uuid = (gpu for gpu in gpus if digits_of(gpu.uuid) == uuid)
     # CUDA writes the domain with four digits, and NVML with eight.
     address = pci_bus_id.upper().lstrip("0")
     by_address = (

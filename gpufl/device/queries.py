@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,9 @@ from gpufl.device.identity import Gpu
 Query = Callable[[Gpu], tuple[float | None, ...]]
 
 _ALL_LINKS = 0xFFFFFFFF
+_PCIE_BYTES = (197, 198)  # the fields for TX and RX, which older bindings do not name
+_PCIE_WINDOW_S = 0.02
+_PCIE_WRAP_S = 2**32 / 128e9  # at the rate of PCIe 6
 _FIELD_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal")  # by nvmlValueType_t
 
 
@@ -27,12 +31,16 @@ def _first_known(handle: Any, *calls: tuple[Any, ...]) -> Any:
     raise pynvml.NVMLError(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 
 
-def _field(handle: Any, field: int, scope: int = 0) -> float:
-    (found,) = pynvml.nvmlDeviceGetFieldValues(handle, [(field, scope)])
-    if found.nvmlReturn:
-        raise pynvml.NVMLError(found.nvmlReturn)
-    value: float = getattr(found.value, _FIELD_MEMBERS[found.valueType])
-    return value
+def _fields(handle: Any, *fields: int, scope: int = 0) -> list[tuple[float, float]]:
+    """Each one's value, and the time in seconds at which NVML read it."""
+    values = []
+    for found in pynvml.nvmlDeviceGetFieldValues(handle, [(field, scope) for field in fields]):
+        if found.nvmlReturn:
+            raise pynvml.NVMLError(found.nvmlReturn)
+        values.append(
+            (getattr(found.value, _FIELD_MEMBERS[found.valueType]), found.timestamp / 1e6)
+        )
+    return values
 
 
 def memory(gpu: Gpu) -> Any:
@@ -61,7 +69,7 @@ def _temperature(gpu: Gpu) -> tuple[float]:
 
 
 def _memory_temperature(gpu: Gpu) -> tuple[float]:
-    if not (degrees := _field(gpu.card_handle, pynvml.NVML_FI_DEV_MEMORY_TEMP)):
+    if not (degrees := _fields(gpu.card_handle, pynvml.NVML_FI_DEV_MEMORY_TEMP)[0][0]):
         raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)  # a card without the sensor gives 0
     return (degrees,)
 
@@ -79,9 +87,18 @@ def _watts(call: str) -> Query:
     return _of_card(call, to_unit=lambda milliwatts: milliwatts / 1000)
 
 
-def _pcie(counter: int) -> Query:
-    """It blocks for the 20 ms over which it counts."""
-    return _of_card("nvmlDeviceGetPcieThroughput", counter, to_unit=lambda kib: kib * 1024)
+def _pcie(gpu: Gpu) -> tuple[float, ...]:
+    """Over a moment, since the counters have 32 bits and wrap several times a second."""
+    with contextlib.suppress(pynvml.NVMLError):  # older drivers lack these fields
+        before = _fields(gpu.card_handle, *_PCIE_BYTES)
+        time.sleep(_PCIE_WINDOW_S)
+        pairs = zip(before, _fields(gpu.card_handle, *_PCIE_BYTES), strict=True)
+        moved = [((new - old) % 2**32, end - start) for (old, start), (new, end) in pairs]
+        if all(0 < seconds < _PCIE_WRAP_S for _, seconds in moved):
+            return tuple(round(count / seconds) for count, seconds in moved)
+    # The same, one way at a time, for twice the processor time. Its KB are 1,000 bytes.
+    ways = (pynvml.NVML_PCIE_UTIL_TX_BYTES, pynvml.NVML_PCIE_UTIL_RX_BYTES)
+    return tuple(1000 * pynvml.nvmlDeviceGetPcieThroughput(gpu.card_handle, way) for way in ways)
 
 
 class _NvlinkRate:
@@ -92,7 +109,7 @@ class _NvlinkRate:
         self._last: tuple[float, float] | None = None
 
     def __call__(self, gpu: Gpu) -> tuple[float | None]:
-        kib, now = _field(gpu.card_handle, self._field, _ALL_LINKS), time.monotonic()
+        kib, now = _fields(gpu.card_handle, self._field, scope=_ALL_LINKS)[0][0], time.monotonic()
         last, self._last = self._last, (kib, now)
         if last is None or kib < last[0]:
             return (None,)
@@ -114,6 +131,5 @@ def new_queries() -> dict[tuple[str, ...], Query]:
         ("nvlink_tx",): _NvlinkRate(pynvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX),
         ("nvlink_rx",): _NvlinkRate(pynvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX),
         ("energy",): _of_card("nvmlDeviceGetTotalEnergyConsumption"),
-        ("pcie_tx",): _pcie(pynvml.NVML_PCIE_UTIL_TX_BYTES),
-        ("pcie_rx",): _pcie(pynvml.NVML_PCIE_UTIL_RX_BYTES),
+        ("pcie_tx", "pcie_rx"): _pcie,
     }

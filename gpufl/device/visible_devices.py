@@ -26,7 +26,13 @@ def named_by(entry: str, gpus: Sequence[Gpu]) -> list[Gpu]:
 
 
 def _starts(uuid: str | None, prefix: str) -> bool:
-    return len(prefix) > len("GPU-") and (uuid or "").startswith(prefix[:4] + prefix[4:].lower())
+    """The driver reads 32 digits at most, in either case, and passes over the hyphens."""
+    wanted = digits_of(prefix)[:32].lower()
+    return bool(wanted) and prefix[:4] in ("GPU-", "MIG-") and digits_of(uuid).startswith(wanted)
+
+
+def digits_of(uuid: str | None) -> str:
+    return (uuid or "")[4:].replace("-", "")
 
 
 def guess_visible(variable: str | None, gpus: Sequence[Gpu]) -> list[Gpu]:
@@ -46,7 +52,7 @@ def _listed(entries: Sequence[str], cards: Sequence[Gpu], gpus: Sequence[Gpu]) -
     listed: list[Gpu] = []
     for entry in entries:
         if not by_index:
-            found = named_by(entry.strip(), gpus)
+            found = named_by(entry, gpus)
         elif (index := _INDEX.match(entry)) and int(index[1]) in range(len(cards)):
             found = [cards[int(index[1])]]
         else:

@@ -15,9 +15,10 @@ import signal
 import time
 from typing import Any
 
-from gpufl.device.gpm import LEAST_GAP_S
+from gpufl.device.gpm import LAG_S
 from gpufl.device.identity import cuda_gpus, machine_gpus
 from gpufl.device.sampler import Sampler, ticks
+from gpufl.device.series import GPM
 from gpufl.device.xids import XidListener
 from gpufl.errors import GpuflError
 from gpufl.record.telemetry_writer import TelemetryWriter
@@ -35,7 +36,6 @@ class _Recording:
         self._sampler = Sampler(sampled, plan["series"]) if sampled else None
         self._writer = TelemetryWriter(plan["path"], gpus, plan["series"])
         self._writer.begin(sampled, self._listener.deaf, plan["interval_s"])
-        self._sampled_at = -math.inf
         self._linger_s = 0.0
         if self._sampler:
             self._sampler.prime()
@@ -44,7 +44,6 @@ class _Recording:
     def _sample(self) -> None:
         if self._sampler:
             self._writer.add_readings(self._sampler.read())
-            self._sampled_at = time.monotonic()
 
     def _hear_xids(self) -> None:
         for xid in self._listener.poll():
@@ -73,8 +72,8 @@ class _Recording:
             stride = 1 if room == math.inf else 1 << int(math.log2(room / max(left, 1)))
             if tick and tick % stride == 0 and left > 0:
                 self._sample()
-        # The last sample must not repeat the one before it, which may precede all the work.
-        time.sleep(max(self._linger_s, self._sampled_at + LEAST_GAP_S - time.monotonic()))
+        lags = self._sampler and not set(GPM).isdisjoint(self._sampler.series)
+        time.sleep(max(self._linger_s, LAG_S if lags else 0))
         self._sample()
         self._hear_xids()
         self._writer.close()

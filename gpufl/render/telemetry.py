@@ -121,4 +121,4 @@ def _notes(entries: list[Entry]) -> Iterator[str]:
     if lacking := [n for n in SERIES if n not in read and any(n in e["series"] for e in entries)]:
         yield f"Not available: {', '.join(lacking)}."
     if entries and max(entry["samples"] for entry in entries) < _FEW_SAMPLES:
-        yield "With so few samples, the idle time around the work pulls the activity down."
+        yield "With so few samples the activity reads low: NVML lags, and averages in idle time."

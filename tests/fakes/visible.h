@@ -35,7 +35,7 @@ inline std::optional<Gpu> by_name(std::string name) {
   std::vector<Gpu> found;
   for (int card = 0; card < card_count(); ++card) {
     for (int each = 0; each <= (is_split(card) ? instances_per_card : 0); ++each) {
-      if (name.size() > 4 && uuid_text({card, each}).rfind(name, 0) == 0) {
+      if (name.size() > 4 && uuid_text({card, each}).rfind(name.substr(0, 40), 0) == 0) {
         found.push_back({card, each + instance});
       }
     }

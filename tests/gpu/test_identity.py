@@ -8,6 +8,7 @@ PROGRAM = """
     forms = ["0", "", "0,0", " 0", "0 ,1", "0gpu2", "+0", "-1", "0,-1", "0,1,0", "1,0", ",0", "all"]
     forms += [gpu.uuid, gpu.uuid[:8], gpu.uuid.upper(), f"{gpu.uuid},0", f"0,{gpu.uuid}"]
     forms += [f"{gpu.uuid},{gpu.uuid}", f" {gpu.uuid}", f"{gpu.uuid} ", "GPU-", gpu.uuid.lower()]
+    forms += [f"{gpu.uuid}x", "MIG" + gpu.uuid[3:], "GPU-" + gpu.uuid[4:].replace("-", "")]
     script = identity.__file__.replace("identity", "list_cuda")
 
     def differs(form):

@@ -20,9 +20,10 @@ def check_alignment(capture):
     )
     times, active = columns(capture.telemetry, "time_ns", "sm_active")
     begins, ends, active, margin = times[:-1], times[1:], active[1:], 30e6
-    within = active[(begins > first + margin) & (ends < last - margin)]
+    lag = 150e6  # of GPM behind its sample
+    within = active[(begins > first + lag) & (ends < last - margin)]
     before = active[(ends < first - margin) & (begins > first - 500e6)]
-    after = active[begins > last + margin]
+    after = active[begins > last + lag]
     print(np.round((ends - first) / 1e9, 3).tolist(), active.tolist())
     assert min(map(len, (before, within, after))) > 0
     assert max(*before, *after) < 0.1 < within.min()

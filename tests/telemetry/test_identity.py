@@ -53,6 +53,8 @@ BY_UUID = [
     ("{gpu1},0,{gpu2}", "gpu1"),
     ("{gpu1},GPU-ffff,{gpu2}", "gpu1"),
     ("{gpu1},{gpu1}", ""),
+    ("{gpu1} ,{gpu2}x", "gpu1 gpu2"),
+    ("{gpu1}, {gpu2}", "gpu1"),  # unlike an index, it cannot follow a space
 ]
 UNDER_MIG = [
     ("{gpu1_2}", "gpu1_2"),

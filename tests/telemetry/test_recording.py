@@ -281,3 +281,24 @@ def test_bad_arguments_are_refused_by_capture(given):
 def test_a_launch_that_captured_nothing_leaves_no_directory(machine):
     machine.gpufl("launch", "--telemetry", sys.executable, "-c", "pass").ok()
     assert not [name for name in os.listdir(machine.folder) if name.startswith("gpufl-")]
+
+
+@pytest.mark.parametrize("old_driver", [0, 1])
+def test_pcie_rates_come_right_from_counters_that_wrap_and_without_them(machine, board, old_driver):
+    board.set(no_pcie_counters=old_driver)
+    now, seconds = time.time_ns(), 200
+    transfers = (
+        f"0 {kind} {now} {now + seconds * 10**9} {rate * seconds * 10**9}\n"
+        for kind, rate in (("upload", 50), ("download", 3))
+    )
+    (board.folder / "work").write_text("".join(transfers))
+    program = ONE_KERNEL + "time.sleep(0.5)"
+    table = (
+        machine.launch(program, "--telemetry=pcie", "--telemetry-interval=.03")
+        .whole()
+        .capture.telemetry
+    )
+    assert table["pcie_rx"].to_pylist() == pytest.approx([50e9] * table.num_rows, rel=0.001)
+    assert table["pcie_tx"].to_pylist() == pytest.approx([3e9] * table.num_rows, rel=0.001)
+    slow_ones = len(board.calls("nvmlDeviceGetPcieThroughput")) // 2
+    assert (slow_ones == table.num_rows) == bool(old_driver)
