@@ -1,6 +1,6 @@
 """Profile NVIDIA GPU programs: `with gpufl.capture():`, or `gpufl launch ./app`."""
 
-from gpufl.api import Capture, Recording, capture, open
+from gpufl.api import Capture, Recording, capture, count_flops, open
 from gpufl.api import range as range  # not in __all__, where it would hide the built-in
 from gpufl.errors import CaptureFormatError, GpuflError, NotReadyError, UsageError
 
@@ -12,6 +12,7 @@ __all__ = [
     "Recording",
     "UsageError",
     "capture",
+    "count_flops",
     "open",
 ]
 

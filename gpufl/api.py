@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from gpufl.errors import UsageError
+from gpufl.record.flops import FlopCount
 from gpufl.record.in_process import InProcessCapture
 from gpufl.record.ranges import Range
 from gpufl.record.settings import Settings, parse_passes, split_names
@@ -116,12 +117,16 @@ class Capture:
         end_ns: int | None = None,
         range: str | Sequence[str] | None = None,
         ranks: Collection[int] | None = None,
+        arch: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
-        """What `gpufl report --format json` prints, given --from, --to, --range and --rank."""
+        """What `gpufl report --format json` prints, given --from, --to, --range, --rank, --arch."""
         from gpufl.analysis.selection import Selection, select
         from gpufl.analysis.summary import summarize
+        from gpufl.store.arch_file import read_arch
 
-        return summarize(select(self._stored, Selection(start_ns, end_ns, range, ranks)))
+        ceilings = None if arch is None else read_arch(arch)
+        chosen = select(self._stored, Selection(start_ns, end_ns, range, ranks))
+        return summarize(chosen, arch=ceilings)
 
     def listings(self, kernel: str) -> list[dict[str, Any]]:
         """Annotated source and SASS of the kernels that the regular expression matches."""
@@ -233,6 +238,14 @@ def range(
     It needs no capture, and costs little outside one.
     """
     return Range(name, flops, bytes, dtype, all_threads)
+
+
+def count_flops() -> FlopCount:
+    """Counts the FLOPs of a `with` block by PyTorch's own counter, for `range(flops=...)`.
+
+    Counting slows the block, so do it on a warm-up run.
+    """
+    return FlopCount()
 
 
 def open(

@@ -31,6 +31,9 @@ H100 = {
     "registers_per_sm": 65536,
     "shared_bytes_per_sm": 233472,
     "reserved_shared_bytes_per_block": 1024,
+    "sm_clock_khz": 1_980_000,
+    "memory_clock_khz": 2_619_000,
+    "memory_bus_bits": 5120,
 }
 H100_IN_NVML = {
     "gpu": 3,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -28,8 +29,22 @@ class Paths:
     levels: list[range]
 
 
-class Amounts:
-    """The selected work's time and kernel count, summed along the segments of the calls."""
+class Running:
+    """Amounts, each summed along the segments of the calls."""
+
+    def __init__(self, by_segment: Iterable[Array]) -> None:
+        self._running = [np.append(0, np.cumsum(each)) for each in by_segment]
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def within(self, first: Array, stop: Array) -> Array:
+        """A row for each amount."""
+        return np.array([running[stop] - running[first] for running in self._running])
+
+
+class Amounts(Running):
+    """The selected work's time, and its count of kernels."""
 
     def __init__(self, process: ProcessView) -> None:
         segment, calls = process.ownership.segment, process.call_of
@@ -45,16 +60,13 @@ class Amounts:
             in_blocks(partial(add, table), len(process.kept(table)))
         time, kernels = np.sum([each.sums for each in totals.values()], 0), totals["kernels"].counts
         self.unlinked = int(time[-1]), int(kernels[-1])
-        self._running = [np.append(0, np.cumsum(each[:-1])) for each in (time, kernels)]
-
-    def within(self, first: Array, stop: Array) -> Array:
-        """A row of times and a row of counts."""
-        return np.array([running[stop] - running[first] for running in self._running])
+        super().__init__(each[:-1] for each in (time, kernels))
 
 
-def find_paths(process: ProcessView) -> Paths:
-    """Under a range filter, paths begin at the outermost match."""
-    names = process.codes("ranges", "name")[process.ranges.template]
+def find_paths(process: ProcessView, names: Array | None = None) -> Paths:
+    """Under a range filter, paths begin at the outermost match. `names` can tell more apart."""
+    if names is None:
+        names = process.codes("ranges", "name")[process.ranges.template]
     above, chosen = process.parent_rows, process.matching_ranges
     above = np.where((above >= 0) & chosen[above], above, -1)
     of_range, waiting = np.full(len(names), -1, np.int32), np.flatnonzero(chosen)
@@ -82,17 +94,17 @@ def path_columns(
     active = process.kept("ranges").copy()
     active[owners.range[amounts.within(owners.first, owners.stop).any(axis=0)]] = True
     columns = _host_columns(process, paths, active)
-    columns["gpu_ns"], columns["launches"] = _owned(process, paths, amounts)
+    columns["gpu_ns"], columns["launches"] = owned_amounts(process, paths, amounts)
     return columns, int((active & process.matching_ranges & (paths.of_range < 0)).sum())
 
 
-def _owned(process: ProcessView, paths: Paths, amounts: Amounts) -> Array:
-    """Each path's time and kernels. Work counts once, however many of its ranges own it."""
+def owned_amounts(process: ProcessView, paths: Paths, amounts: Running) -> Array:
+    """For each amount and path. Work counts once, however many of the path's ranges own it."""
     owners = process.ownership
     path_of_slice = paths.of_range[owners.range]
     # Each path gets a stretch of its own on one axis, so that one union serves a whole level.
     step = owners.segments + 1
-    totals = np.zeros((2, len(paths.parent)), np.int64)
+    totals = np.zeros((len(amounts), len(paths.parent)), np.int64)
     path = first = stop = np.empty(0, np.int64)
     for level in reversed(paths.levels):
         own = (path_of_slice >= level.start) & (path_of_slice < level.stop)

@@ -20,6 +20,10 @@ MOST_PATHS = 1000
 _LONGEST_NAME = 1000
 
 
+def short_name(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
+
+
 class RangeTotals:
     """Sums for each path, over processes."""
 
@@ -97,8 +101,7 @@ class RangeTotals:
         def visit(parent: int, trail: list[str]) -> None:
             for path in children[parent]:
                 row = {key: column[path].tolist() for key, column in self._columns.items()}
-                name = texts[paths[path][1]]
-                name = name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
+                name = short_name(texts[paths[path][1]])
                 entry = {"path": [*trail, name], "count": row["count"], "host_ns": row["host_ns"]}
                 for key in ("gpu_ns", "launches"):
                     entry[key] = None if row["unlinked"] else row[key]

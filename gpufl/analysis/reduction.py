@@ -18,13 +18,16 @@ from gpufl.analysis.kernel_times import ShapeTotals, durations_by_name
 from gpufl.analysis.launches import WORK_TABLES
 from gpufl.analysis.process_view import ProcessView
 from gpufl.analysis.ranges import RangeTotals
+from gpufl.analysis.roofline.totals import RooflineTotals
 from gpufl.analysis.selection import SelectedCapture
 from gpufl.analysis.stretches import sweep
 from gpufl.analysis.tally import Tally, tally
 from gpufl.analysis.value_counts import ValueCounts
 from gpufl.analysis.work import by_device
+from gpufl.store.arch_file import Arch
 from gpufl.store.blocks import blocks, in_threads
 from gpufl.store.columns import OWN_FIELDS
+from gpufl.store.telemetry import Track
 from gpufl.store.workers import in_processes
 
 _ROWS_AS_SLOW_AS_A_PROCESS = 30_000
@@ -63,6 +66,7 @@ class Reduced(_Mergeable):
     time: list[Entry] = field(default_factory=list)
     calls: CallTotals = field(default_factory=CallTotals)
     ranges: RangeTotals = field(default_factory=RangeTotals)
+    roofline: RooflineTotals = field(default_factory=RooflineTotals)
     graphs: GraphTotals = field(default_factory=GraphTotals)
     members: list[collectives.Member] = field(default_factory=list)
     unfinished: list[Entry] = field(default_factory=list)
@@ -70,9 +74,11 @@ class Reduced(_Mergeable):
     evidence: Evidence = field(default_factory=Evidence)
 
 
-def reduce_processes(view: SelectedCapture, entries: Sequence[Entry], details: bool) -> Reduced:
+def reduce_processes(
+    view: SelectedCapture, entries: Sequence[Entry], details: bool, arch: Arch
+) -> Reduced:
     """`entries` are the summary's processes."""
-    reducer, reduced = _Reducer(view, entries, details), Reduced()
+    reducer, reduced = _Reducer(view, entries, details, arch), Reduced()
     _ = view.whole.builder  # made once here, or each worker would demangle the names again
     for part in in_processes(reducer.reduce, _shares(view), view.workers):
         reduced.merge(part)
@@ -90,13 +96,17 @@ def _shares(view: SelectedCapture) -> list[list[int]]:
 
 
 class _Reducer:
-    def __init__(self, view: SelectedCapture, entries: Sequence[Entry], details: bool) -> None:
-        self._view, self._entries, self._details = view, entries, details
+    def __init__(
+        self, view: SelectedCapture, entries: Sequence[Entry], details: bool, arch: Arch
+    ) -> None:
+        self._view, self._entries, self._details, self._arch = view, entries, details, arch
         self._selected = int(view.processes.sum())
         self._several_ranks = len({each["rank"] for each in entries} - {None}) > 1
         self._any_ranges = any(file.has_rows("ranges") for file in view.files)
         self._any_calls = any(file.has_rows("host_calls") for file in view.files)
-        self._tracks = {(each.process, each.device): each for each in view.tracks}
+        self._tracks: dict[int, dict[int, Track]] = {}  # by process and device
+        for track in view.tracks:
+            self._tracks.setdefault(track.process, {})[track.device] = track
 
     def reduce(self, indices: Sequence[int]) -> Reduced:
         reduced = Reduced()
@@ -128,11 +138,12 @@ class _Reducer:
         reduced.calls.add(process)
 
     def _add_timeline(self, reduced: Reduced, process: ProcessView) -> None:
-        entry = self._entries[process.index]
+        entry, tracks = self._entries[process.index], self._tracks.get(process.index, {})
         reduced.graphs.add(process)
         reduced.unfinished += timing.unfinished(process, entry)
         if self._any_ranges:
             reduced.ranges.add(process)
+            reduced.roofline.add(process, tracks, self._arch)
         if self._several_ranks and entry["rank"] is not None:
             reduced.members += collectives.members(process, entry["rank"])
         host = Host(process)
@@ -142,6 +153,6 @@ class _Reducer:
             sweep(device, host, [breakdown.read, evidence.read])
             reduced.time += breakdown.entries(entry["rank"])
             evidence.add_to(reduced.evidence, breakdown.times, entry["rank"])
-            track = self._tracks.get(place := (process.index, device.number))
-            if track and len(track.time_ns):
-                reduced.weights.append((place, sample_weights.by_work(device, track.time_ns)))
+            if (track := tracks.get(device.number)) and len(track.time_ns):
+                weights = sample_weights.by_work(device, track.time_ns)
+                reduced.weights.append(((process.index, device.number), weights))

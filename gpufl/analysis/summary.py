@@ -14,6 +14,7 @@ from gpufl.analysis.grouping import sum_by
 from gpufl.analysis.launches import recorded
 from gpufl.analysis.processes import describe_processes, measured_passes
 from gpufl.analysis.reduction import Reduced, WorkTotals, reduce_processes
+from gpufl.analysis.roofline.section import roofline
 from gpufl.analysis.runs import check_runs, duty_cycle
 from gpufl.analysis.selection import SelectedCapture, Selection, describe, origin_ns, view_of
 from gpufl.analysis.short_names import short_names
@@ -21,6 +22,7 @@ from gpufl.analysis.telemetry import summarize_telemetry
 from gpufl.analysis.telemetry_checks import check_telemetry
 from gpufl.analysis.verdict import Verdict
 from gpufl.analysis.work import WorkNames
+from gpufl.store.arch_file import Arch
 from gpufl.store.directory import StoredCapture
 
 SCHEMA = 1
@@ -43,7 +45,7 @@ _MEASURES = [
 _SECTIONS = [
     *["origin_ns", "time", "host_calls", "ranges", "ranges_left_out", "outside_ranges"],
     *["graphs", "graphs_left_out", "collectives", "unfinished", "memcpys", "memsets"],
-    *["sampling", "sass_uncounted", "telemetry", "xids"],
+    *["sampling", "sass_uncounted", "telemetry", "xids", "roofline"],
 ]
 _VARIANT_KEYS = (
     *kernel_times.SHAPE_KEYS,
@@ -86,7 +88,9 @@ class _Kernels:
         return sorted(kernels, key=lambda kernel: [-(kernel[key] or 0) for key in weights])
 
 
-def summarize(stored: StoredCapture, details: bool = True) -> dict[str, Any]:
+def summarize(
+    stored: StoredCapture, details: bool = True, arch: Arch | None = None
+) -> dict[str, Any]:
     """`stored` may be a selection. The verdict is on the whole capture even then.
 
     Without `details` it has no timeline, source lines or findings, which take most of the time.
@@ -96,7 +100,7 @@ def summarize(stored: StoredCapture, details: bool = True) -> dict[str, Any]:
     xids.warn_of_xids(view.whole, verdict)
     check_runs(view.whole, verdict)
     check_telemetry(view.whole, verdict)
-    reduced = reduce_processes(view, processes, details)
+    reduced = reduce_processes(view, processes, details, arch or Arch())
     ranks.add_totals(view, processes, dict(reduced.by_process))
     measured = measured_passes(view.whole)
     if "kernel" in measured:
@@ -108,6 +112,8 @@ def summarize(stored: StoredCapture, details: bool = True) -> dict[str, Any]:
         kernels, sections = _measure(view, reduced.selected, measured, Verdict())
     if details and "kernel" in measured:
         sections.update(_add_timeline(view, kernels, reduced))
+    if details:
+        sections["roofline"] = roofline(view, reduced.roofline, arch, verdict)
     for name, lines in source.lines_by_kernel(view, verdict).items() if details else ():
         if name in kernels.measures:
             kernels.measures[name]["lines"] = lines

@@ -15,6 +15,7 @@ from gpufl.cli.output_file import writing
 from gpufl.errors import UsageError
 
 if TYPE_CHECKING:
+    from gpufl.store.arch_file import Arch
     from gpufl.store.directory import StoredCapture
 
 DEFAULT_TOP = 20
@@ -44,6 +45,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="also look for source files here; may repeat",
     )
+    add(
+        "--arch",
+        metavar="FILE",
+        help="the card's ceilings for the roofline, from `gpufl bench` (default: the peak table)",
+    )
     filters.configure(parser)
 
 
@@ -52,6 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from gpufl.analysis.selection import select
+    from gpufl.store.arch_file import read_arch
     from gpufl.store.directory import read_directories
 
     if arguments.top < 0:
@@ -67,22 +74,25 @@ def run(arguments: argparse.Namespace) -> int:
     if form == "html" and output is None and sys.stdout.isatty():
         raise UsageError("A page is not for the terminal. Add -o report.html.")
     selection = filters.selection(arguments)
+    arch = None if arguments.arch is None else read_arch(arguments.arch)
     # A page's timeline needs the rows of all ranks at once.
     stored = read_directories(list(map(Path, arguments.directories)), in_workers=form != "html")
     stored.source_dirs = arguments.source_dir
     stored = select(stored, selection)
     if output is None:
-        _write(stored, form, arguments, sys.stdout)
+        _write(stored, arch, arguments, sys.stdout)
     else:
         with writing(output) as stream:
-            _write(stored, form, arguments, stream)
+            _write(stored, arch, arguments, stream)
     return 0
 
 
-def _write(stored: StoredCapture, form: str, arguments: argparse.Namespace, stream: TextIO) -> None:
+def _write(
+    stored: StoredCapture, arch: Arch | None, arguments: argparse.Namespace, stream: TextIO
+) -> None:
     from gpufl.analysis.summary import summarize
 
-    summary = summarize(stored)
+    summary, form = summarize(stored, arch=arch), arguments.format
     listings: list[dict[str, Any]] | None = None
     if arguments.kernel is not None:
         from gpufl.analysis.kernel_choice import matching_listings

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
-from gpufl.render import job_tables, listing_remarks, telemetry, work_tables
+from gpufl.render import job_tables, listing_remarks, roofline, telemetry, work_tables
 from gpufl.render.cells import Column, Table, clip, percent, place, ratio, tabulate
 from gpufl.render.outline import Outline, leading_stall
 from gpufl.render.phrases import verdict_in_words
@@ -53,6 +53,7 @@ def write_markdown(
         work_tables.kernels(outline, top),
         work_tables.lines(outline, top),
         work_tables.ranges(outline, top),
+        roofline.table(summary, top),
         work_tables.graphs(outline, top),
         *(work_tables.nodes(outline, graph, top) for graph in graphs),
         job_tables.gaps(outline, top and min(top, _GAPS_SHOWN)),

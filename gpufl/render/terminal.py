@@ -21,6 +21,7 @@ _DETAILS: tuple[_Section, ...] = (
     rank_tables.ranks,
     telemetry.series,
     time_tables.ranges,
+    time_tables.roofline,
     time_tables.graphs,
     time_tables.gaps,
     kernel_tables.hot_lines,

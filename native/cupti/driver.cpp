@@ -88,13 +88,17 @@ std::string Driver::device_uuid(int ordinal) const {
 }
 
 std::vector<Json> Driver::describe_devices() const {
-  static constexpr std::array occupancy_limits{
+  // For occupancy, and for the rated ceilings.
+  static constexpr std::array limits{
       std::pair{"max_threads_per_sm", CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR},
       std::pair{"max_blocks_per_sm", CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR},
       std::pair{"registers_per_sm", CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR},
       std::pair{"shared_bytes_per_sm", CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR},
       std::pair{"reserved_shared_bytes_per_block",
-                CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK}};
+                CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK},
+      std::pair{"sm_clock_khz", CU_DEVICE_ATTRIBUTE_CLOCK_RATE},
+      std::pair{"memory_clock_khz", CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE},
+      std::pair{"memory_bus_bits", CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH}};
   std::vector<Json> devices;
   int count = 0;
   cuDeviceGetCount(&count);
@@ -117,7 +121,7 @@ std::vector<Json> Driver::describe_devices() const {
             .text("uuid", uuid)
             .text("compute_capability", std::to_string(major) + "." + std::to_string(minor))
             .number("sms", sms);
-    for (const auto& [key, attribute] : occupancy_limits) {
+    for (const auto& [key, attribute] : limits) {
       int limit = 0;
       if (!cuDeviceGetAttribute(&limit, attribute, device)) described.number(key, limit);
     }

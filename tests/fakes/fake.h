@@ -2,7 +2,7 @@
 //
 //   FAKE_FAIL=name=code[@n],...   the call returns `code`, from its nth use on
 //   FAKE_DELAY=name=ms[@n],...    the call first sleeps
-//   FAKE_DRIVER_VERSION, FAKE_CUPTI_VERSION, FAKE_STALL_REASONS,
+//   FAKE_NAME, FAKE_DRIVER_VERSION, FAKE_CUPTI_VERSION, FAKE_STALL_REASONS,
 //   FAKE_DROPPED_RECORDS, FAKE_DROPPED_SAMPLES, FAKE_PCS (distinct PCs per launch),
 //   FAKE_PERIOD (the one sampling period that is accepted), FAKE_OVERFLOW (of the last samples),
 //   FAKE_FREE_MIB (of device memory), FAKE_CUBIN_BYTES (of padding in each cubin)

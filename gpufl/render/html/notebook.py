@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpufl.render import job_tables, telemetry, work_tables
+from gpufl.render import job_tables, roofline, telemetry, work_tables
 from gpufl.render.html.templating import render
 from gpufl.render.outline import Outline
 from gpufl.render.picks import Entry
@@ -24,5 +24,9 @@ def notebook_html(summary: Entry) -> str:
         outline=outline,
         summary=summary,
         top=_TOP,
-        tables=[*(table(outline, _TOP) for table in tables), telemetry.table(summary, _TOP)],
+        tables=[
+            *(table(outline, _TOP) for table in tables),
+            roofline.table(summary, _TOP),
+            telemetry.table(summary, _TOP),
+        ],
     )

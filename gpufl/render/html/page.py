@@ -9,9 +9,9 @@ from typing import TextIO
 
 from gpufl.analysis import source
 from gpufl.analysis.samples import FEW_SAMPLES
-from gpufl.render import job_tables, telemetry, time_remarks, work_tables
+from gpufl.render import job_tables, roofline, telemetry, time_remarks, work_tables
 from gpufl.render.cells import clip
-from gpufl.render.html import stalls
+from gpufl.render.html import roofline_plot, stalls
 from gpufl.render.html.packing import fitted, pack, scaled
 from gpufl.render.html.source_data import LONGEST_PATH, metrics_in_words, source_section
 from gpufl.render.html.templating import asset, render
@@ -70,6 +70,8 @@ def write_html(
             top=top,
             job=job_tables,
             telemetry=telemetry,
+            roofline=roofline.table(summary, top),
+            roofline_plot=roofline_plot,
             work=work_tables,
             remarks=time_remarks,
             kernels=kernels,

@@ -9,6 +9,7 @@ from typing import Any
 from rich.cells import cell_len, set_cell_size
 
 from gpufl.analysis.short_names import cut, fit_names, short_names
+from gpufl.render import cells
 from gpufl.render.wording import printable
 
 Entry = dict[str, Any]
@@ -38,6 +39,16 @@ class Table:
     left_out: int = 0
     lead: str | None = None  # a line under the title
     notes: list[str] = field(default_factory=list)
+
+
+def for_terminal(shared: cells.Table, needed: int) -> Table:
+    """Of a table that all formats show. Columns past the `needed` ones go if there is no room."""
+    columns = [
+        Column(each.heading, not each.is_figure, each.kind == "name", optional=at >= needed)
+        for at, each in enumerate(shared.columns)
+    ]
+    rows = [list(map(cells.Column.word, shared.columns, row)) for row in shared.rows]
+    return Table(shared.title, columns, rows, shared.left_out, notes=shared.notes)
 
 
 class Report:

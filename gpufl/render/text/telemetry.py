@@ -9,7 +9,7 @@ from rich.text import Text
 from gpufl.analysis.verdict import counted
 from gpufl.render import telemetry
 from gpufl.render.text.overview import wrapped
-from gpufl.render.text.table import SEE_ALL, Column, Report, Table
+from gpufl.render.text.table import SEE_ALL, Report, Table, for_terminal
 
 _XIDS_SHOWN = 3
 _LABEL = 16
@@ -30,13 +30,4 @@ def xids(report: Report) -> Iterator[Text]:
 
 
 def series(report: Report) -> Iterator[Table]:
-    found = telemetry.table(report.summary, report.top)
-    columns = [
-        Column(each.heading, text=not each.is_figure, optional=at > 3)
-        for at, each in enumerate(found.columns)
-    ]
-    rows = [
-        [column.word(value) for column, value in zip(found.columns, row, strict=True)]
-        for row in found.rows
-    ]
-    yield Table(found.title, columns, rows, found.left_out, notes=found.notes)
+    yield for_terminal(telemetry.table(report.summary, report.top), needed=4)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gpufl.render import roofline as shared_roofline
 from gpufl.render.picks import copies_and_fills, heaviest_ranges, longest_gaps, work_ns
 from gpufl.render.table_notes import range_notes
-from gpufl.render.text.table import Column, Entry, Report, Table
+from gpufl.render.text.table import Column, Entry, Report, Table, for_terminal
 from gpufl.render.wording import duration, number, printable, share, size
 
 _GAPS_SHOWN = 5
@@ -55,6 +56,10 @@ def _range_row(each: Entry, whole: int) -> tuple[str, ...]:
         _rate(each["flops"], each["gpu_ns"], "FLOP"),
         _rate(each["bytes"], each["gpu_ns"], "B"),
     )
+
+
+def roofline(report: Report) -> Iterator[Table]:
+    yield for_terminal(shared_roofline.table(report.summary, report.top), needed=6)
 
 
 def graphs(report: Report) -> Iterator[Table]:

@@ -1,0 +1,107 @@
+"""Dense operations per clock per SM, where a multiply-add is two. docs/roofline.md has the sources.
+
+Cards of one compute capability can differ by a factor of two, so a row also needs the name.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Literal, NamedTuple
+
+UNKNOWN: Literal["unknown"] = "unknown"
+UNSUPPORTED: Literal["unsupported"] = "unsupported"
+Rate = int | Literal["unknown", "unsupported"]
+
+# The matrix types are on tensor cores, with FP32 accumulation where there is a choice.
+_COLUMNS = (
+    *("matrix_fp16", "matrix_bf16", "matrix_tf32", "matrix_fp8", "matrix_mxfp8", "matrix_fp4"),
+    *("matrix_int8", "matrix_fp64", "vector_fp32", "vector_fp64"),
+)
+# No tensor core takes fp32, and on most cards none takes fp64. The plain cores then do the product.
+_ON_PLAIN_CORES = {"matrix_fp32": "vector_fp32", "matrix_fp64": "vector_fp64"}
+
+
+class Part(NamedTuple):
+    capability: str
+    products: str
+    pattern: str  # of the name that the driver gives
+    rates: dict[str, Rate]
+    source: str
+
+
+def _part(capability: str, products: str, pattern: str, rates: str, source: str) -> Part:
+    """In `rates`, - is a type that the part lacks, and ? a rate that no source confirms."""
+    marks: dict[str, Rate] = {"-": UNSUPPORTED, "?": UNKNOWN}
+    cells = (marks.get(cell) or int(cell) for cell in rates.split())
+    return Part(capability, products, pattern, dict(zip(_COLUMNS, cells, strict=True)), source)
+
+
+def _geforce(series: int) -> str:
+    return rf"GeForce RTX {series}\d0(?! D\b)"  # the D models are cut down for export
+
+
+# fmt: off
+PARTS = (
+    #  fp16  bf16  tf32    fp8  mxfp8    fp4   int8  fp64  fp32  fp64
+    _part("7.0", "V100", "V100S?",
+     "1024     -     -      -      -      -      -     -   128    64",
+     "NVIDIA's A100 comparison table"),
+    _part("7.5", "T4, Quadro RTX", "T4|Quadro RTX",
+     "1024     -     -      -      -      -   2048     -   128     4",
+     "NVIDIA's Turing table, for the Quadro RTX 6000; the T4's listed figures"),
+    _part("7.5", "GeForce RTX 20", _geforce(20),
+     " 512     -     -      -      -      -   2048     -   128     4",
+     "NVIDIA's Turing table, for the RTX 2080 Ti"),
+    _part("8.0", "A100", "A100",
+     "2048  2048  1024      -      -      -   4096   128   128    64",
+     "NVIDIA's Hopper comparison table"),
+    _part("8.6", "A40", "A40",
+     "1024  1024   512      -      -      -   2048     -   256     4",
+     "The A40 datasheet"),
+    _part("8.6", "GeForce RTX 30", _geforce(30),
+     " 512     ?     ?      -      -      -      ?     -   256     4",
+     "The RTX 3090's specification"),
+    _part("8.9", "L40S", "L40S",
+     "1024  1024   512   2048      -      -   2048     -   256     4",
+     "The L40S datasheet"),
+    _part("8.9", "L40", "L40",
+     " 512   512   256   1024      -      -   1024     -   256     4",
+     "The L40 datasheet; another listing gives twice these"),
+    _part("8.9", "GeForce RTX 40", _geforce(40),
+     " 512   512   256   1024      -      -   2048     -   256     4",
+     "The Ada whitepaper, for the RTX 4090"),
+    _part("9.0", "H100, H200", "H[12]00",
+     "4096  4096  2048   8192      -      -   8192   256   256   128",
+     "The H100 SXM's published figures"),
+    _part("10.0", "B200, GB200", "G?B200",
+     "8192  8192  4096  16384  16384  32768  16384   128   256   128",
+     "The Blackwell datasheet, with the clock solved for; cuDNN frontend's table"),
+    _part("10.3", "B300, GB300", "G?B300",
+     "8192  8192  4096  16384  16384      ?      ?     ?   256     4",
+     "The B300's listed figures, with the clock solved for; cuDNN frontend's table"),
+    _part("12.0", "RTX PRO 6000", "RTX PRO 6000",
+     "1024  1024   512   2048   2048   4096   2048     -   256     4",
+     "The RTX PRO whitepaper; cuDNN frontend's table"),
+    _part("12.0", "GeForce RTX 50", _geforce(50),
+     " 512   512   256      ?      ?   4096   2048     -   256     4",
+     "The RTX Blackwell whitepaper, for the RTX 5090; fp8 has been measured at twice its rate"),
+)
+# fmt: on
+
+
+def find_part(name: str, capability: str | None) -> Part | None:
+    alike = (part for part in PARTS if part.capability == capability)
+    return next((part for part in alike if re.search(rf"\b(?:{part.pattern})\b", name)), None)
+
+
+def peak_rate(name: str, capability: str | None, kind: str) -> Rate:
+    """`capability` is as in "9.0", and `kind` a key of an arch file, as in "matrix_bf16"."""
+    if not (part := find_part(name, capability)):
+        return UNKNOWN
+    if kind in _ON_PLAIN_CORES and part.rates.get(kind, UNSUPPORTED) == UNSUPPORTED:
+        kind = _ON_PLAIN_CORES[kind]
+    return part.rates.get(kind, UNKNOWN)
+
+
+def peak_tflops(rate: int, sms: int, clock_mhz: float) -> float:
+    return rate * sms * clock_mhz / 1e6
