@@ -86,6 +86,21 @@ class Event:
         return True
 
 
+class Timestamp:
+    """The GPU's time when the default stream gets to this point."""
+
+    def __init__(self) -> None:
+        self._event = _call(driver.cuEventCreate, int(driver.CUevent_flags.CU_EVENT_DEFAULT))
+        _call(driver.cuEventRecord, self._event, _DEFAULT_STREAM)
+
+    def ms_since(self, earlier: Timestamp) -> float:
+        """Both must have been reached."""
+        return float(_call(driver.cuEventElapsedTime, earlier._event, self._event))
+
+    def destroy(self) -> None:
+        _call(driver.cuEventDestroy, self._event)
+
+
 class Device:
     """A GPU's primary context, made current. All work goes to its default stream."""
 
@@ -143,6 +158,9 @@ class Device:
     def free_bytes(self) -> int:
         return int(_call(driver.cuMemGetInfo))
 
+    def total_bytes(self) -> int:
+        return int(_call(driver.cuDeviceTotalMem, self._device))
+
     def allocate_pinned(self, size: int) -> ctypes.c_void_p:
         return ctypes.c_void_p(int(_call(driver.cuMemHostAlloc, size, 0)))
 
@@ -158,6 +176,19 @@ class Device:
         address = self.allocate(data.nbytes)
         _call(driver.cuMemcpyHtoD, address.value, data.ctypes.data, data.nbytes)
         return address
+
+    def write(self, address: ctypes.c_void_p, data: Any) -> None:
+        """Copies a NumPy array to device memory."""
+        _call(driver.cuMemcpyHtoD, address.value, data.ctypes.data, data.nbytes)
+
+    def read(self, address: ctypes.c_void_p, size: int, offset: int = 0) -> bytes:
+        """Waits for the work before it."""
+        data = ctypes.create_string_buffer(size)
+        _call(driver.cuMemcpyDtoH, ctypes.addressof(data), (address.value or 0) + offset, size)
+        return data.raw
+
+    def queue_copy(self, to: ctypes.c_void_p, source: ctypes.c_void_p, size: int) -> None:
+        _call(driver.cuMemcpyDtoDAsync, to.value, source.value, size, _DEFAULT_STREAM)
 
     def queue_upload(self, to: ctypes.c_void_p, pinned: ctypes.c_void_p, size: int) -> None:
         _call(driver.cuMemcpyHtoDAsync, to.value, pinned.value, size, _DEFAULT_STREAM)
@@ -193,6 +224,28 @@ class Device:
         pointers = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
         shape = (blocks, 1, 1, threads, 1, 1)
         _call(driver.cuLaunchKernel, kernel, *shape, 0, 0, ctypes.addressof(pointers), 0)
+
+    def round_trip(self, kernel: Any) -> Callable[[], None]:
+        """Gives what launches one thread of `kernel` and waits, with the least Python between."""
+        launch, wait = driver.cuLaunchKernel, driver.cuStreamSynchronize
+        stream = driver.CUstream(_DEFAULT_STREAM)
+
+        def run() -> None:
+            if status := launch(kernel, 1, 1, 1, 1, 1, 1, 0, stream, 0, 0)[0] or wait(stream)[0]:
+                raise CudaError("A launch", status.name)
+
+        return run
+
+    def graph_of(self, kernel: Any, count: int) -> Callable[[], None]:
+        """Gives what queues a graph that runs one thread of `kernel` `count` times in a row."""
+        stream = _call(driver.cuStreamCreate, 0)  # the default stream cannot be captured
+        mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        _call(driver.cuStreamBeginCapture, stream, mode)
+        for _ in range(count):
+            _call(driver.cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, stream, 0, 0)
+        graph = _call(driver.cuStreamEndCapture, stream)
+        executable = _call(driver.cuGraphInstantiate, graph, 0)
+        return lambda: _call(driver.cuGraphLaunch, executable, _DEFAULT_STREAM)
 
     def synchronize(self) -> None:
         _call(driver.cuCtxSynchronize)

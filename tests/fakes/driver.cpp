@@ -49,6 +49,7 @@ CUresult launch(CUfunction function, const Shape& shape, void** arguments, uint3
   memcpy(work.block, block, sizeof block);
   if (cluster) memcpy(work.cluster, cluster, sizeof work.cluster);
   work.shared = shape.sharedMemBytes;
+  compute(work, arguments);
   if (!is_made(shape.hStream) || !shape.hStream->capture) prepare(function);
   return submit(work, shape.hStream, correlation);
 }
@@ -192,10 +193,12 @@ CUresult cuDeviceGetPCIBusId(char* text, int size, CUdevice device) {
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
   ENTER();
   static const auto& known = *new std::map<CUdevice_attribute, int>{
-      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, setting("FAKE_CC_MAJOR", 9)},
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
       {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 2048},
       {CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR, 32},
+      {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, setting("FAKE_SMS", 4)},
+      {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, l2_bytes},
       {CU_DEVICE_ATTRIBUTE_CLOCK_RATE, 1'980'000},
       {CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 2'619'000},
       {CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 5120},
@@ -367,13 +370,15 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction f, void** arg
       });
 }
 
-CUresult cuMemcpyHtoD(CUdeviceptr, const void*, size_t bytes) {
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) {
   ENTER_WITH_CONTEXT();
+  move_bytes(to, reinterpret_cast<uint64_t>(from), bytes);
   return transfer(CBID(cuMemcpyHtoD_v2), CUPTI_ACTIVITY_KIND_MEMCPY, bytes,
                   CUPTI_ACTIVITY_MEMCPY_KIND_HTOD);
 }
-CUresult cuMemcpyDtoH(void*, CUdeviceptr, size_t bytes) {
+CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
   ENTER_WITH_CONTEXT();
+  move_bytes(reinterpret_cast<uint64_t>(to), from, bytes);
   return transfer(CBID(cuMemcpyDtoH_v2), CUPTI_ACTIVITY_KIND_MEMCPY, bytes,
                   CUPTI_ACTIVITY_MEMCPY_KIND_DTOH);
 }

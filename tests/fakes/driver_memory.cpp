@@ -33,7 +33,7 @@ struct Block {
 struct Memory {
   std::recursive_mutex mutex;
   std::map<uint64_t, Block> blocks;
-  uint64_t next_address = uint64_t{1} << 48;      // above the host's
+  uint64_t next_address = first_device_address;
   std::set<std::pair<uint32_t, uint32_t>> peers;  // by context id
 };
 Memory& memory() { return state<Memory>(); }
@@ -110,11 +110,20 @@ CUresult copy_with_host(CUpti_CallbackId call, uint32_t direction, CUdeviceptr o
   if (!holds(host, reinterpret_cast<uint64_t>(on_host), bytes)) {
     misuse("an asynchronous copy of memory that is not pinned would block");
   }
+  const uint64_t ends[] = {on_device, reinterpret_cast<uint64_t>(on_host)};
+  const bool is_upload = direction == CUPTI_ACTIVITY_MEMCPY_KIND_HTOD;
+  move_ends(ends[!is_upload], ends[is_upload], bytes);
   const Work work = copy_of(CUPTI_ACTIVITY_KIND_MEMCPY, direction, bytes, pcie_bytes_per_ns);
   return traced(call, 0, [&](uint32_t id) { return submit(work, stream, id); });
 }
 
 }  // namespace
+
+size_t fake::size_of_block(uint64_t address) {
+  const std::lock_guard lock(memory().mutex);
+  const auto found = memory().blocks.find(address);
+  return found == memory().blocks.end() ? 0 : found->second.bytes;
+}
 
 extern "C" {
 
@@ -217,7 +226,13 @@ CUresult cuEventCreate(CUevent* event, unsigned) {
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   ENTER_WITH_CONTEXT();
   if (event->destroyed || event->context != current()) return CUDA_ERROR_INVALID_HANDLE;
-  return give(&event->reached, busy_until(stream));
+  return give(&event->reached, std::max(busy_until(stream), now()));
+}
+CUresult cuEventElapsedTime(float* ms, CUevent start, CUevent end) {
+  ENTER_WITH_CONTEXT();
+  if (start->destroyed || end->destroyed) misuse("an event was used after it was destroyed");
+  if (now() < end->reached) return CUDA_ERROR_NOT_READY;
+  return give(ms, (end->reached - start->reached) / 1e6);
 }
 CUresult cuEventQuery(CUevent event) {
   ENTER_UNSAFE();

@@ -2,6 +2,7 @@
 //
 //   FAKE_KERNEL_US=n   how long a kernel takes, unless it is given a duration
 //   FAKE_NO_FAULT=1    a kernel named "fault..." is harmless
+//   FAKE_SMS=n, FAKE_CC_MAJOR=n   the device's SMs, and the major number of its compute capability
 #pragma once
 
 #include <deque>
@@ -47,6 +48,8 @@ struct Driver {
 inline Driver& driver() { return state<Driver>(); }
 
 constexpr uint32_t default_stream = 7;
+constexpr uint64_t first_device_address = uint64_t{1} << 48;  // above the host's
+constexpr int l2_bytes = 50 << 20;
 
 inline thread_local bool injecting = false, relaxed = false;
 inline thread_local CUcontext stack[16];
@@ -109,5 +112,11 @@ CUresult give(Out* out, Value value) {
 }
 
 CUresult submit(Work work, CUstream stream, uint32_t correlation);
+size_t size_of_block(uint64_t address);  // 0 unless an allocation starts there
+
+// From driver_compute.cpp. An address may be the host's or a device's.
+void compute(Work& work, void** arguments);
+void move_bytes(uint64_t to, uint64_t from, size_t bytes);
+void move_ends(uint64_t to, uint64_t from, size_t bytes);
 
 }  // namespace fake
