@@ -108,13 +108,12 @@ def run(arguments: argparse.Namespace) -> int:
     ]
     vigil = Vigil()
     survey = Survey(chosen, options, vigil)
-    with noting_signals(vigil):
-        with contextlib.closing(BenchTable(sys.stderr, len(chosen))) as table:
-            survey.run(arguments.allow_busy, table)
-        if survey.card:
-            for warning in survey.warnings:
-                say(f"warning: {warning}")
-            _deliver(arch_json(survey, survey.card), arguments.output)
+    with noting_signals(vigil), contextlib.closing(BenchTable(sys.stderr, len(chosen))) as table:
+        survey.run(arguments.allow_busy, table)
+    if survey.card:
+        for warning in survey.warnings:
+            say(f"warning: {warning}")
+        _deliver(arch_json(survey, survey.card), arguments.output)
     if vigil.signal:
         return 128 + vigil.signal
     if failed := [each.benchmark.key for each in survey.outcomes if each.failed]:
@@ -138,4 +137,4 @@ def _deliver(result: dict[str, Any], path: Path | None) -> None:
     except UsageError:  # as when the disk is full
         write_json(result, sys.stdout)
         raise
-    say(f"wrote {path}. Use it with `gpufl report DIR --arch {path}`.")
+    say(f"wrote {path}")
