@@ -15,9 +15,11 @@ import psutil
 import pynvml
 
 from gpufl.device.identity import Gpu
+from gpufl.device.nvml import ask
 
 _REFRESH_S = 2.5  # processes change more slowly than the series
-_QUERIES = ("nvmlDeviceGetComputeRunningProcesses", "nvmlDeviceGetGraphicsRunningProcesses")
+# On an old driver, the names without a version raise something that is no NVMLError.
+_QUERIES = ("nvmlDeviceGetComputeRunningProcesses_v3", "nvmlDeviceGetGraphicsRunningProcesses_v3")
 _DRIVER_FILES = re.compile(rb"/dev/nvidia|/libcuda\.so|/libnvidia-")
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # a constant of the kernel
 
@@ -33,9 +35,8 @@ class GpuProcess(NamedTuple):
 def _memory_by_pid(gpu: Gpu) -> dict[int, int | None]:
     found: dict[int, int | None] = {}
     for query in _QUERIES if gpu.handle else ():
-        # The second is what the bindings raise for a driver that is older than they are.
-        with contextlib.suppress(pynvml.NVMLError, pynvml.NVMLLibraryMismatchError):
-            found |= {each.pid: each.usedGpuMemory for each in getattr(pynvml, query)(gpu.handle)}
+        for each in ask(getattr(pynvml, query), gpu.handle) or ():
+            found[each.pid] = each.usedGpuMemory
     return found
 
 

@@ -42,6 +42,9 @@ def remember(series: Sequence[str], notify: Callable[[str], None]) -> None:
     file = Path(os.path.realpath(_file()))  # a link into someone's dotfiles stays a link
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        write_json(file, {"series": list(series)})
+        if file.is_file() or not file.exists():
+            write_json(file, {"series": list(series)})
+        else:  # such as /dev/null, which must not be replaced
+            notify(f"The choice is not saved (not a regular file): {file}")
     except OSError as error:
         notify(f"The choice is not saved ({error.strerror}): {file}")

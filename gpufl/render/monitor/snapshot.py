@@ -53,7 +53,8 @@ def _other_series(readings: Sequence[Reading]) -> Iterator[list[str]]:
     ]
     links = [name for name in names if name.endswith(("_tx", "_rx"))]
     rest = [name for name in names if name not in links]
-    for group in (rest[:_COLUMNS_A_TABLE], rest[_COLUMNS_A_TABLE:], links):
+    first = len(rest) if len(rest) <= _COLUMNS_A_TABLE else len(rest) // 2
+    for group in (rest[:first], rest[first:], links):
         columns = [Column("GPU", text=True), *(Column(words.title(name)) for name in group)]
         rows = [
             [words.label(each.gpu), *(words.value(name, each.values[name]) for name in group)]
