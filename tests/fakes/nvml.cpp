@@ -2,12 +2,15 @@
 //
 // A test overrides them in the board's `values`: utilization, memory_used (MiB), power (W),
 // temperature, sm_clock, throttle_reasons, and gpm_ID for a metric. There too, lost=1 fails every
-// call on a card, CALL=code fails that one, and hang=ms delays them. no_gpm, no_nvlink and no_xids
-// take a feature away, and `process` is the pid of one that holds 512 MiB.
+// call on a card, CALL=code fails that one, and hang=ms delays them. no_gpm, no_nvlink, no_xids and
+// no_pcie_counters take a feature away. `process` is the pid of one that holds 512 MiB, and
+// `processes` adds so many smaller ones, whose pids exist nowhere. odd_name=1 puts markup and
+// escapes in the card's name.
 #include <nvml.h>
 
 #include <cmath>
 #include <deque>
+#include <utility>
 
 #include "board.h"
 
@@ -27,6 +30,7 @@ struct nvmlGpmSample_st {
 namespace {
 
 constexpr uint64_t millisecond = 1'000'000, mebibyte = 1 << 20;
+constexpr uint64_t gpm_lag = 60 * millisecond;  // on an H100, from 19 to 124
 
 struct Posted {
   int card;
@@ -107,7 +111,7 @@ nvmlReturn_t give_text(char* out, unsigned size, const std::string& text) {
 
 nvmlReturn_t take_sample(Gpu gpu, nvmlGpmSample_t sample) {
   if (value(gpu.card, "no_gpm")) return NVML_ERROR_NOT_SUPPORTED;
-  return give(sample, nvmlGpmSample_st{gpu, now()});
+  return give(sample, nvmlGpmSample_st{gpu, now() - gpm_lag});
 }
 
 #define ENTER()               \
@@ -157,6 +161,7 @@ nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* uuid, unsigned size) {
 }
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char* name, unsigned size) {
   ENTER_DEVICE();
+  if (value(card, "odd_name")) return give_text(name, size, "[red]\"G,\x1b[2J\n\u754c");
   return give_text(name, size, device->instance ? "Stand-in GPU MIG 3g.40gb" : "Stand-in GPU");
 }
 nvmlReturn_t nvmlDeviceGetPciInfo(nvmlDevice_t device, nvmlPciInfo_t* pci) {
@@ -239,13 +244,13 @@ nvmlReturn_t nvmlDeviceGetCurrentClocksEventReasons(nvmlDevice_t device, unsigne
   return give(mask, value(card, "throttle_reasons", !lately(card, kernels)));
 }
 nvmlReturn_t nvmlDeviceGetPcieThroughput(nvmlDevice_t device, nvmlPcieUtilCounter_t counter,
-                                         unsigned* kib_per_s) {
+                                         unsigned* kb_per_s) {
   ENTER_CARD();
   const uint64_t from = now();
   usleep(20'000);
   const uint64_t to = now();
   const char* kind = counter == NVML_PCIE_UTIL_TX_BYTES ? "download" : "upload";
-  return give(kib_per_s, done(card, kind, from, to).bytes / 1024 * 1e9 / (to - from));
+  return give(kb_per_s, done(card, kind, from, to).bytes / 1000 * 1e9 / (to - from));
 }
 nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t* fields) {
   ENTER_CARD();
@@ -254,7 +259,14 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
     const bool is_link = sends || field->fieldId == NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX;
     memset(&field->value, 0xA5, sizeof field->value);
     field->nvmlReturn = NVML_ERROR_NOT_SUPPORTED;
-    if (field->fieldId == NVML_FI_DEV_MEMORY_TEMP) {
+    field->timestamp = now() / 1000;
+    const bool downloads = field->fieldId == NVML_FI_DEV_PCIE_COUNT_TX_BYTES;
+    const bool is_pcie = downloads || field->fieldId == NVML_FI_DEV_PCIE_COUNT_RX_BYTES;
+    if (is_pcie && !value(card, "no_pcie_counters")) {
+      const Done moved = done(card, downloads ? "download" : "upload", 0, 1000 * field->timestamp);
+      field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;  // and so it wraps
+      field->nvmlReturn = give(&field->value.uiVal, uint64_t(4e9 + moved.bytes));
+    } else if (field->fieldId == NVML_FI_DEV_MEMORY_TEMP) {
       field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
       field->nvmlReturn = give(&field->value.uiVal, 40 + card);
     } else if (is_link && field->scopeId == UINT32_MAX && !value(card, "no_nvlink")) {
@@ -269,10 +281,17 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned* count,
                                                   nvmlProcessInfo_t* processes) {
   ENTER_DEVICE();
-  const unsigned pid = value(card, "process"), room = *count;
-  if (!(*count = pid != 0)) return NVML_SUCCESS;
-  if (!room) return NVML_ERROR_INSUFFICIENT_SIZE;
-  return give(processes, nvmlProcessInfo_t{pid, 512 * mebibyte, UINT32_MAX, UINT32_MAX});
+  std::vector<nvmlProcessInfo_t> listed;
+  for (unsigned at = 0; at < value(card, "processes"); ++at) {
+    listed.push_back({5'000'000 + 100 * card + at, (at + 1) * mebibyte, UINT32_MAX, UINT32_MAX});
+  }
+  if (const unsigned pid = value(card, "process")) {
+    listed.push_back({pid, 512 * mebibyte, UINT32_MAX, UINT32_MAX});
+  }
+  if (device->instance > 1) listed.clear();  // on a split card, all run in the first instance
+  if (std::exchange(*count, listed.size()) < listed.size()) return NVML_ERROR_INSUFFICIENT_SIZE;
+  std::copy(listed.begin(), listed.end(), processes);
+  return NVML_SUCCESS;
 }
 nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses(nvmlDevice_t device, unsigned* count,
                                                    nvmlProcessInfo_t*) {

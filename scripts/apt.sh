@@ -1,0 +1,13 @@
+# Sourced by the scripts that take a program from the distribution. None asks for a password.
+
+apt=(apt-get --quiet=2 --option DPkg::Lock::Timeout=300)
+
+# Whether apt has the package $1. Root first brings its lists up to date.
+apt_offers() {
+  command -v apt-get >/dev/null || return 1
+  if ((EUID == 0)) && [[ -z ${apt_is_current:-} ]]; then
+    "${apt[@]}" update || return 1
+    apt_is_current=yes
+  fi
+  [[ $(apt-cache show "$1" 2>/dev/null) == *"Package: $1"* ]]
+}
