@@ -18,16 +18,28 @@ from benchmarks import (
     footprint,
     instruction_counts,
     light_mode,
+    monitor_cost,
     overhead,
     report_speed,
     sampling,
     start_up,
     table,
+    telemetry_cost,
 )
 from benchmarks.figures import Measure, MissingError
 from benchmarks.toolkit import Toolkit
 
-PARTS = ("overhead", "light", "sampling", "footprint", "counts", "report", "start-up")
+PARTS = (
+    "overhead",
+    "light",
+    "sampling",
+    "footprint",
+    "counts",
+    "telemetry",
+    "monitor",
+    "report",
+    "start-up",
+)
 
 
 class _Run:
@@ -59,6 +71,10 @@ class _Run:
             yield from instruction_counts.measure(self._toolkit, few)
         elif part == "report":
             yield from report_speed.measure(self._scratch, few)
+        elif part == "telemetry":
+            yield from telemetry_cost.measure(self._toolkit, self._rounds)
+        elif part == "monitor":
+            yield from monitor_cost.measure(self._scratch, self._rounds)
         else:
             yield from start_up.measure(self._scratch, 5 * self._rounds)
 
