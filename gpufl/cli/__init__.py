@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from gpufl.cli import demo, diff, doctor, export, launch, report, window
+from gpufl.cli import bench, demo, diff, doctor, export, launch, load, monitor, report, window
 from gpufl.cli.messages import say
 from gpufl.errors import GpuflError
 
@@ -23,6 +23,9 @@ _COMMANDS: dict[str, Any] = {
     "report": report,
     "export": export,
     "diff": diff,
+    "monitor": monitor,
+    "load": load,
+    "bench": bench,
     "doctor": doctor,
     "demo": demo,
 }
@@ -50,7 +53,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     parser = _parser()
-    arguments = parser.parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    is_launch = words[:1] == ["launch"]
+    arguments = launch.parse(parser, words) if is_launch else parser.parse_args(words)
     try:
         if arguments.version:
             from gpufl.record import native
