@@ -150,6 +150,7 @@ Options Options::parse(const char* const* overrides) {
   options.reset_cupti = settings.number("GPUFL_RESET_CUPTI", "reset_cupti", 0, 1) == 1U;
   options.detach_cupti = settings.number("GPUFL_DETACH_CUPTI", "--detach-cupti", 0, 1) == 1U;
   options.exclusive = settings.number("GPUFL_EXCLUSIVE", "--exclusive", 0, 1) == 1U;
+  options.await_launcher = settings.text("GPUFL_AWAIT_LAUNCHER") == "1";
   const bool stays_subscribed = options.passes != Options().passes || options.windows.profiler_api;
   if (options.detach_cupti && options.windows.any() && stays_subscribed) {
     throw Failure(reason::invalid_option,

@@ -71,8 +71,9 @@ struct Options {
   WindowSource windows;
   CuptiSearch cupti;
   bool reset_cupti = false;
-  bool detach_cupti = false;  // at the end, and between windows
-  bool exclusive = false;     // the kernel pass may hold CUPTI's subscription
+  bool detach_cupti = false;    // at the end, and between windows
+  bool await_launcher = false;  // before the first kernel
+  bool exclusive = false;       // the kernel pass may hold CUPTI's subscription
 
   // Reads the GPUFL_* settings from `overrides` ("NAME=value", NULL-terminated) and then from the
   // environment. Throws invalid_option.

@@ -135,14 +135,15 @@ void Recorder::announce(const std::optional<Failure>& failure, double init_ms) {
   if (failure) writer_->await_written(undo_limit);
 
   // A host that waits on the handshake is told by its result. Any other is held here, short of its
-  // first kernel, until the launcher has decided whether it may go on.
-  const bool held = failure && (mode_ == Mode::automatic || recording_);
+  // first kernel, until the launcher has decided whether it may go on, or listens for Xids.
+  const bool automatic = mode_ == Mode::automatic;
+  const bool held = failure ? automatic || recording_ : automatic && options_.await_launcher;
   if (output_open_) outcome.text("file", file_name_);
   if (!failure) outcome.number("position", position_.load());
   const LauncherLink link;
   if (link.send(failure ? "failed" : "ready", outcome.flag("held", held))) {
     if (held) link.await_verdict();
-  } else if (held && mode_ != Mode::api) {
+  } else if (failure && held && mode_ != Mode::api) {
     print_error(std::string("not capturing: ") + failure->what());
   }
 }

@@ -73,10 +73,10 @@ def _options(arguments: argparse.Namespace) -> Options:
 
 
 def _table_bytes(text: str) -> int:
-    from gpufl.record.settings import _bytes
+    from gpufl.record.settings import parse_size
 
     with contextlib.suppress(UsageError):
-        if _LEAST_TABLE <= (count := int(_bytes("table_size", text))) <= _MOST_TABLE:
+        if _LEAST_TABLE <= (count := parse_size("table_size", text)) <= _MOST_TABLE:
             return count
     raise UsageError(f"--table-size must be from 16KiB to 8GiB, such as 64MiB, not {text[:80]!r}.")
 

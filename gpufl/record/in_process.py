@@ -77,8 +77,8 @@ class InProcessCapture:
     def _arm(self, output: Output) -> None:
         if self._telemetry.series:
             self._recorder = TelemetryRecorder(self._telemetry, output, 0)
-            if self._recorder.failure:
-                raise self._recorder.failure
+            if failure := self._recorder.await_start():
+                raise failure
         output.save()
         place = {"GPUFL_OUTPUT": str(output.path), "GPUFL_LAUNCH": output.launch}
         try:

@@ -93,29 +93,33 @@ class _Run:
         self._said: set[str] = set()
         self._deadlocking: list[str] = []
         self._attempts = 0
+        self._recorder: TelemetryRecorder | None = None
 
     def execute(self) -> Outcome:
-        recorder, target = self._start_telemetry(), None
+        target = None
         try:
+            self._start_telemetry()
             target, fatal = self._attempt_until_no_deadlock()
         finally:
-            if recorder:
-                recorder.stop(after_failure=bool(target and target.status))
+            if self._recorder:
+                self._recorder.stop(after_failure=bool(target and target.status))
         outcome = self._outcome(target, fatal)
         self._entry["exit_status"] = target.status
         self._output.details["ended"] = bool(outcome.status) or not self._has_successor
         self._save()
         return outcome
 
-    def _start_telemetry(self) -> TelemetryRecorder | None:
+    def _start_telemetry(self) -> None:
         # Later runs repeat the first one's work, at a pace that their pass distorts.
         plan = TelemetryPlan() if self._index else self._launch.telemetry
         if not plan.series and not has_nvml():
-            return None
-        recorder = TelemetryRecorder(plan, self._output, self._index)
-        if recorder.failure and plan.series:
-            self._warn(f"warning: the target runs without telemetry. {recorder.failure.message}")
-        return recorder
+            return
+        self._recorder = TelemetryRecorder(plan, self._output, self._index)
+        # Otherwise it starts beside the target, whose cuInit waits for it.
+        if plan.series or self._launch.manual:
+            failure = self._recorder.await_start()
+            if failure and plan.series:
+                self._warn(f"warning: the target runs without telemetry. {failure.message}")
 
     def _attempt_until_no_deadlock(self) -> tuple[Target, Event | None]:
         target, fatal = self._attempt()
@@ -148,9 +152,10 @@ class _Run:
                 self._launch.windows, f"{self._socket}.switch", self._output, self._save
             )
         self._watchdog = Watchdog(self._socket, self._launch.stop_on_failure, self._on_event)
+        ours = self._recorder.pids if self._recorder else ()
         with (
             contextlib.closing(self._watchdog),
-            Target(self._launch.command, self._environment(), self._private) as target,
+            Target(self._launch.command, self._environment(), self._private, ours) as target,
         ):
             self._entry["started"] = True
             self._save()
@@ -175,6 +180,7 @@ class _Run:
             "GPUFL_SWITCH": f"{self._socket}.switch" if self._switch else "",
             "GPUFL_PROFILER_API": str(int(self._launch.windows.profiler_api)),
             "GPUFL_DEADLOCKING": "\n".join(self._deadlocking),
+            "GPUFL_AWAIT_LAUNCHER": str(int(bool(self._recorder))),
         }
         library = str(native.library_path())
         environment["CUDA_INJECTION64_PATH"] = library
@@ -203,6 +209,8 @@ class _Run:
             environment[NVTX_VARIABLE] = library
 
     def _on_event(self, event: Event) -> None:
+        if self._recorder:
+            self._recorder.await_start()
         if self._switch:
             self._switch.hear(event)
         if event["event"] in _PASSING_EVENTS:

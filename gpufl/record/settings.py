@@ -99,17 +99,19 @@ def _hang_milliseconds(seconds: object) -> str:
     )
 
 
-def _bytes(setting: str, size: object) -> str:
+def parse_size(setting: str, size: object) -> int:
     """As `du` reads sizes: K, KiB and so on are powers of 1,024, and KB powers of 1,000."""
-    if size is None:
-        return ""
     found = re.fullmatch(r"([0-9]{1,19}(?:\.[0-9]*)?) ?(?:([KMGT])(IB|I|B)?|B)?", str(size).upper())
     if not found:
         raise UsageError(
             f"{_spellings(setting)} must be a size such as 500M or 2GiB, not {size!r}."
         )
     step = 1000 if found[3] == "B" else 1024
-    return str(int(float(found[1]) * step ** " KMGT".index(found[2] or " ")))
+    return int(float(found[1]) * step ** " KMGT".index(found[2] or " "))
+
+
+def _bytes(setting: str, size: object) -> str:
+    return "" if size is None else str(parse_size(setting, size))
 
 
 class Settings(NamedTuple):
@@ -135,7 +137,7 @@ class Settings(NamedTuple):
 
     @property
     def max_bytes(self) -> int | None:
-        return None if self.max_size is None else int(_bytes("max_size", self.max_size))
+        return None if self.max_size is None else parse_size("max_size", self.max_size)
 
     def _pass_option(self, setting: str) -> str:
         value = getattr(self, setting)

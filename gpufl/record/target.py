@@ -9,7 +9,8 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING
 
@@ -52,25 +53,35 @@ class CommandError(GpuflError):
         super().__init__(f"The command {command!r} {message}")
 
 
-def _children() -> list[psutil.Process]:
+def _children(besides: set[int]) -> list[psutil.Process]:
+    """Usually there is none, which is found without the time that importing psutil takes."""
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
-        return []  # the usual case, known without importing psutil
+        return []
+    with contextlib.suppress(OSError):
+        lists = (each.read_text() for each in Path("/proc/self/task").glob("*/children"))
+        if set() < set(map(int, " ".join(lists).split())) <= besides:  # some kernels list none
+            return []
     import psutil
 
-    return psutil.Process().children()
+    return [child for child in psutil.Process().children() if child.pid not in besides]
 
 
 class Target:
     """Runs the command with our streams, terminal and process group, as a shell would.
 
     `fileno()` becomes readable when it has exited, and then `status` is set. `ended` has the exit
-    code, or the negated signal, of each process that ended as our child.
+    code, or the negated signal, of each process that ended as our child. `ours` are the pids of
+    children that are no part of it.
     """
 
     def __init__(
-        self, command: Sequence[str], environment: Mapping[str, str], scratch: str
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        scratch: str,
+        ours: Iterable[int] = (),
     ) -> None:
         self.status: int | None = None
         self.ended: dict[int, int] = {}
@@ -80,7 +91,8 @@ class Target:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         # After `helper & exec gpufl launch`, we have children that are not the target's.
-        self._strangers = {child.pid for child in _children()}
+        self._strangers = set(ours)
+        self._strangers.update(child.pid for child in _children(self._strangers))
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
         self._guardian = Guardian(_FORWARDED, scratch)
         try:
@@ -161,8 +173,7 @@ class Target:
         """The target and what it has started, as far as they still run."""
         if self.status is not None:
             self._reap()
-        others = {*self._strangers, self._guardian.pid}
-        if not (own := [child for child in _children() if child.pid not in others]):
+        if not (own := _children({*self._strangers, self._guardian.pid})):
             return []
         from gpufl.record.process_tree import with_descendants
 

@@ -7,7 +7,7 @@ import ctypes
 import json
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gpufl.device.series import DEFAULT, parse_series
@@ -68,47 +68,57 @@ def has_nvml() -> bool:
 
 
 class TelemetryRecorder:
-    """Records from when it is made until stop(), and says so in the run's manifest entry.
-
-    `failure` says why it could not start.
-    """
+    """Starts the process, and keeps the run's entry in the manifest true of it."""
 
     def __init__(self, plan: TelemetryPlan, output: Output, run: int) -> None:
         import socket
         import subprocess
 
-        self.failure: NotReadyError | None = None
+        self._plan, self._awaited = plan, False
+        self._failure: NotReadyError | None = None
         self._entry = output.runs[run]["telemetry"] = {"series": plan.series}
-        path = output.path / telemetry_name(output.launch, run)
-        told = json.dumps({**plan._asdict(), "path": str(path), "owner": os.getpid()})
+        self._path = output.path / telemetry_name(output.launch, run)
+        told = json.dumps({**plan._asdict(), "path": str(self._path), "owner": os.getpid()})
         self._link, theirs = socket.socketpair()
         self._process: subprocess.Popen[bytes] | None = None
+        with theirs, self._noting_failure():
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _BOOT, told, *map(str, sys.path)],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # out of reach of Ctrl-C and Ctrl-Z
+            )
+
+    @property
+    def pids(self) -> list[int]:
+        return [self._process.pid] if self._process and self._process.returncode is None else []
+
+    @contextlib.contextmanager
+    def _noting_failure(self) -> Iterator[None]:
         try:
-            with theirs:
-                self._process = subprocess.Popen(
-                    [sys.executable, "-c", _BOOT, told, *map(str, sys.path)],
-                    stdin=theirs.fileno(),
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    start_new_session=True,  # out of reach of Ctrl-C and Ctrl-Z
-                )
-            self._await_start(bool(plan.series))
+            yield
         except OSError as error:
             self._fail(
                 "telemetry_failed",
                 f"The process that reads NVML did not start ({error}). Check that `gpufl monitor "
                 "--once` works.",
             )
-        except BaseException:
-            self._kill()
-            raise
 
-    def _await_start(self, insist: bool) -> None:
-        self._link.settimeout(_START_LIMIT_S if insist else _LISTENER_START_LIMIT_S)
+    def await_start(self) -> NotReadyError | None:
+        """Returns why it failed, if it did. Only the first call waits."""
+        if not (self._awaited or self._failure):
+            self._awaited = True
+            with self._noting_failure():
+                self._hear_answer()
+        return self._failure
+
+    def _hear_answer(self) -> None:
+        self._link.settimeout(_START_LIMIT_S if self._plan.series else _LISTENER_START_LIMIT_S)
         try:
             answer = self._link.recv(1 << 16)
         except TimeoutError:
-            if insist:
+            if self._plan.series:
                 raise
             return
         if not answer:
@@ -119,13 +129,19 @@ class TelemetryRecorder:
             self._entry["started"] = True
 
     def _fail(self, reason: str, message: str) -> None:
-        self.failure = NotReadyError(reason, message)
+        self._failure = NotReadyError(reason, message)
         self._entry.update(reason=reason, message=message)
         self._kill()
 
     def stop(self, after_failure: bool = False) -> None:
+        """If it was never awaited, nothing used CUDA and there is nothing to keep."""
         import socket
 
+        if not self._awaited:
+            self._kill()
+            with contextlib.suppress(OSError):
+                self._path.unlink()
+            return
         try:
             with contextlib.suppress(OSError):
                 self._link.settimeout(_END_LIMIT_S)

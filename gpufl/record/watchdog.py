@@ -28,6 +28,14 @@ class _Connection:
         self.step: Event | None = None
         self.deadline = 0.0
 
+    def release(self) -> None:
+        with contextlib.suppress(OSError):
+            self.link.send(b"c", socket.MSG_NOSIGNAL)
+
+    @property
+    def is_overdue(self) -> bool:
+        return self.step is not None and time.monotonic() >= self.deadline
+
 
 class Watchdog:
     """Listens on `path`. `on_event` gets all events but those of a deadline's start and end."""
@@ -106,17 +114,20 @@ class Watchdog:
             connection.step = None
         elif event["event"] != "failed":
             self._on_event(event)
+            if event.get("held"):
+                connection.release()
         elif self._stop_on_failure:
             self._fail(event, 0 if event["held"] else _HOST_GRACE_S)
         else:
             self._report_failure(event)
-            with contextlib.suppress(OSError):
-                connection.link.send(b"c", socket.MSG_NOSIGNAL)
+            connection.release()
 
     def _check_deadlines(self) -> None:
+        if any(connection.is_overdue for connection in self._connections):
+            self.receive()  # its end may have come while `on_event` was waiting
         for connection in self._connections:
             step = connection.step
-            if step is None or time.monotonic() < connection.deadline:
+            if step is None or not connection.is_overdue:
                 continue
             connection.step = None
             # A host that got 0 from the handshake has left its stuck worker behind. Any other

@@ -215,10 +215,17 @@ def test_without_nvml_python_raises_before_the_block_and_leaves_nothing(machine)
 
 
 def test_a_slow_nvml_holds_a_plain_launch_only_briefly_and_is_named(machine):
-    program = "say(time.time_ns()); " + ONE_KERNEL + "time.sleep(5)"
+    program = ONE_KERNEL + "say(time.time_ns()); time.sleep(5)"
     result = machine.launch(program, FAKE_DELAY="nvmlInitWithFlags=5000").whole()
     assert int(result.out) < result.capture._stored.tracks[0].began_ns
     assert "NVML started late" in result.warnings
+
+
+def test_the_first_kernel_waits_for_the_listener_and_the_program_s_start_does_not(machine):
+    program = "say(time.time_ns()); " + ONE_KERNEL
+    result = machine.launch(program, FAKE_DELAY="nvmlInitWithFlags=900").whole()
+    first_kernel = result.capture.kernels["start_ns"][0].as_py()
+    assert int(result.out) < result.capture._stored.tracks[0].began_ns < first_kernel
 
 
 def test_only_the_first_run_is_sampled_and_every_run_hears_xids(machine):
@@ -246,7 +253,7 @@ def test_a_size_limit_thins_the_samples_and_does_not_end_them(machine):
         from pathlib import Path
         output = Output(Path(OUT), [["kernel"]])
         recorder = TelemetryRecorder(TelemetryPlan(("power",), 0.01, 2000), output, 0)
-        time.sleep(2); recorder.stop(); output.save()
+        recorder.await_start(); time.sleep(2); recorder.stop(); output.save()
     """
     path = machine.python(program).ok().path
     (file,) = path.glob("*.telemetry")
