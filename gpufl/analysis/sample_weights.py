@@ -14,8 +14,8 @@ from gpufl.store.blocks import blocks
 class Weights(NamedTuple):
     """In ns, for each sample."""
 
-    interval: Array  # 0 if it had no work, and cut to the first and the last work
-    kernels: Array | None  # the time in it in which a kernel ran; None if no work was timed
+    work: Array  # the time in which some ran; where none was timed, all of the interval
+    kernels: Array | None  # the time in which a kernel ran; None where none was timed
 
 
 class _Cover:
@@ -23,15 +23,13 @@ class _Cover:
 
     def __init__(self, edges: Array) -> None:
         self._edges, self._before = edges, np.zeros(len(edges), np.int64)
-        self.first: int | None = None
-        self.reach = 0
+        self._reach = 0
 
     def add(self, start: Array, end: Array) -> None:
         if not len(start):
             return
-        self.first = int(start[0]) if self.first is None else self.first
-        reach = np.maximum.accumulate(np.concatenate([[self.reach], end]))
-        start, self.reach = np.maximum(start, reach[:-1]), int(reach[-1])
+        reach = np.maximum.accumulate(np.concatenate([[self._reach], end]))
+        start, self._reach = np.maximum(start, reach[:-1]), int(reach[-1])
         lengths = np.maximum(end - start, 0)
         at = np.maximum(np.searchsorted(start, self._edges, "right") - 1, 0)
         earlier = (np.cumsum(lengths) - lengths)[at]
@@ -40,11 +38,6 @@ class _Cover:
     @property
     def per_interval(self) -> Array:
         return np.diff(self._before, prepend=self._before[:1])
-
-
-def _intervals(times: Array, first: int, last: int) -> Array:
-    within = times.clip(first, last)
-    return np.diff(within, prepend=within[:1])
 
 
 def by_work(device: DeviceWork, times: Array) -> Weights:
@@ -56,9 +49,9 @@ def by_work(device: DeviceWork, times: Array) -> Weights:
         is_kernel = work.kind[kept] != COPY
         work_cover.add(start, end)
         kernel_cover.add(start[is_kernel], end[is_kernel])
-    intervals = _intervals(times, work_cover.first or 0, work_cover.reach)
-    return Weights(intervals * (work_cover.per_interval > 0), kernel_cover.per_interval)
+    return Weights(work_cover.per_interval, kernel_cover.per_interval)
 
 
 def by_time(times: Array, period: tuple[int, int]) -> Weights:
-    return Weights(_intervals(times, *period), None)
+    within = times.clip(*period)
+    return Weights(np.diff(within, prepend=within[:1]), None)

@@ -36,17 +36,17 @@ def summarize_telemetry(
     entries = []
     for track in view.tracks:
         own = weights.get((track.process, track.device)) or by_time(track.time_ns, view.period)
-        if not own.interval.any():
+        if not own.work.any():
             continue
         entries.append(
             {
                 **track_keys(track, processes),
                 "over": "run" if own.kernels is None else "work",
-                "samples": int(np.count_nonzero(own.interval)),
-                "covered_ns": int(own.interval.sum()),
+                "samples": int(np.count_nonzero(own.work)),
+                "covered_ns": int(own.work.sum()),
                 "interval_s": track.source.header["interval_s"],
                 "series": {
-                    name: _statistics(values, own.interval, SERIES[name].unit)
+                    name: _statistics(values, own.work, SERIES[name].unit)
                     for name, values in track.series.items()
                     if SERIES[name].unit != "mask"
                 },
@@ -73,7 +73,7 @@ def _throttling(track: Track, own: Weights) -> Entry | None:
     """Shares are of the time in which kernels ran, where that is known."""
     if (masks := track.series.get("throttle_reasons")) is None:
         return None
-    weights = (own.interval if own.kernels is None else own.kernels) * ~np.isnan(masks)
+    weights = (own.work if own.kernels is None else own.kernels) * ~np.isnan(masks)
     if not (total := int(weights.sum())):
         return None
     bits = np.nan_to_num(masks).astype(np.int64)

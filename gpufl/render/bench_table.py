@@ -68,7 +68,7 @@ def _share(share: dict[str, Any]) -> str:
 
 def _method(details: dict[str, Any]) -> str:
     if "sweep" in details:
-        level = "DRAM" if details["is_dram"] else "NOT DRAM"
+        level = "DRAM" if details["is_dram"] else "perhaps L2"
         return f"{level}, {details['cycles']:,.0f} cycles at {details['clock_mhz']:,} MHz"
     return ", ".join(f"{name} {rate:,.0f}" for name, rate in details.get("tried", {}).items())
 

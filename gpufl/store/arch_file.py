@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
@@ -35,6 +36,7 @@ class Arch:
     mem_latency_us: float | None = None
     empty_kernel_us: float | None = None
     tflops: dict[str, float] = field(default_factory=dict)
+    latency_may_be_l2: bool = False  # `gpufl bench` says so of a small table
 
 
 def read_arch(source: str | os.PathLike[str] | Mapping[str, Any]) -> Arch:
@@ -111,6 +113,9 @@ def _checked(given: Mapping[str, Any], label: str) -> Arch:
     for key, value in _by_plain_key(rates or {}).items():
         if _RATE_KEY.fullmatch(key) and (rate := _number(key, value, _BOUNDS[_RATES])):
             arch.tflops[key] = rate
+    with contextlib.suppress(KeyError, TypeError):
+        latency = content["gpufl"]["measurements"]["mem_latency_us"]
+        arch.latency_may_be_l2 = latency["is_dram"] is False
     if not (arch.mem_bw_gbps or arch.mem_latency_us or arch.tflops):
         raise ValueError(f"it has no value for `mem_bw_gbps`, `mem_latency_us` or `{_RATES}`")
     return arch

@@ -76,7 +76,7 @@ def test_a_table_that_l2_can_serve_is_not_passed_off_as_dram(bench, options, fre
     assert (latency["is_dram"], list(latency["levels"])) == (False, ["L1", "L2"])
     assert "too small to show DRAM" in result.json["source"]
     assert words in result.err
-    assert "not DRAM latency" in result.err
+    assert "may not be DRAM latency" in result.err
 
 
 def test_buffers_shrink_to_free_memory_but_never_into_the_cache(bench):

@@ -14,10 +14,19 @@ import pytest
 import gpufl
 
 HERE = Path(__file__).parent
-TABLES = ("kernels", "memcpys", "memsets", "pc_samples", "sass", "host_calls", "ranges")
+TABLES = (
+    "kernels",
+    "memcpys",
+    "memsets",
+    "pc_samples",
+    "sass",
+    "host_calls",
+    "ranges",
+    "telemetry",
+)
 STORED = {
     1: ["kernel", "pcsampling", "sass", "all-passes", "terminated", "triton", "ranks"],
-    2: ["all-passes", "duty-cycle", "keep-last", "killed"],
+    2: ["all-passes", "duty-cycle", "keep-last", "killed", "telemetry"],
 }
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -97,5 +98,27 @@ def test_dram_latency_is_in_the_published_range_and_repeats(full, machine):
     l1, l2, dram = (levels[level]["cycles"] for level in ("L1", "L2", "DRAM"))
     assert 20 < l1 < 60
     assert 150 < l2 < 0.7 * dram
-    assert "not DRAM latency" in small.err
+    assert "may not be DRAM latency" in small.err
     assert small.json["mem_latency_us"] < 1.02 * min(latencies)
+
+
+def test_a_gemm_a_copy_and_a_tiny_kernel_land_in_the_three_classes(full, machine):
+    (machine.folder / "arch.json").write_text(full.out)
+    program = Path(__file__).parent / "programs" / "roofline.py"
+    result = machine.launch([sys.executable, program], "--telemetry=default,gpm", "-q").whole()
+    print(machine.gpufl("report", result.path, "--arch", "arch.json").ok().out)
+    if keep := os.environ.get("GPU_CHECK_KEEP"):
+        shutil.copytree(result.path, Path(keep) / "roofline")
+    summary = result.capture.summary(arch=machine.folder / "arch.json")
+    gemm, copy, tiny = summary["roofline"]["ranges"]
+    print(gemm, copy, tiny, sep="\n")
+    assert [(each["path"], each["bound"]) for each in (gemm, copy, tiny)] == [
+        (["gemm"], "COMPUTE_BOUND"),
+        (["copy"], "MEMORY_BOUND"),
+        (["tiny"], "LATENCY_BOUND"),
+    ]
+    assert (gemm["flops"], summary["warnings"]) == (600 * 2 * 8192**3, [])
+    assert all(0.7 < each["roofline_share"] < 1.05 for each in (gemm, copy))
+    assert gemm["speed_of_light"]["clock_source"] == "sampled"
+    assert 0.6 < gemm["speed_of_light"]["share"] <= 1
+    assert 0.2 < tiny["launch_share"] <= 1

@@ -58,6 +58,12 @@ def test_without_a_latency_the_rule_is_two_way_and_warns_once(tmp_path, machine)
         assert (report.out + report.err).count("no range can be") == 1
 
 
+def test_a_latency_from_a_small_table_is_used_with_a_warning(tmp_path):
+    arch = {**ARCH, "gpufl": {"measurements": {"mem_latency_us": {"is_dram": False}}}}
+    (warning,) = capture_of(tmp_path, TINY).summary(arch=arch)["warnings"]
+    assert "may be that of the L2 cache" in warning
+
+
 def test_without_an_arch_file_the_peak_table_is_used_and_named(tmp_path, machine):
     capture = capture_of(tmp_path, GEMM, COPY)
     summary = capture.summary()

@@ -38,12 +38,12 @@ def test_a_capture_from_before_telemetry_has_nulls_and_an_empty_table():
     assert {"time_ns", "device", "sm_active"} <= set(capture.telemetry.column_names)
 
 
-def test_only_intervals_with_work_count_and_the_outer_ones_by_their_part_of_the_span(tmp_path):
+def test_a_sample_counts_by_the_work_in_the_interval_before_it(tmp_path):
     power = [900, 900, 100, 200, 900, 900, 400, 900, 900, 900, 900, 900]
     capture = job(tmp_path, work((2.5, 3.25), (6.1, 6.5)), power=power, temperature=None)
     (entry,) = capture.summary()["telemetry"]
-    assert (entry["samples"], entry["covered_ns"], entry["over"]) == (3, 2 * SECOND, "work")
-    mean = (100 * 0.5 + 200 * 1 + 400 * 0.5) / 2
+    assert (entry["samples"], entry["covered_ns"], entry["over"]) == (3, 1.15 * SECOND, "work")
+    mean = round((100 * 0.5 + 200 * 0.25 + 400 * 0.4) / 1.15, 3)
     assert entry["series"] == {
         "power": {"unit": "W", "mean": mean, "min": 100, "max": 400},
         "temperature": None,

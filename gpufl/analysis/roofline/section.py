@@ -55,6 +55,8 @@ def _cautions(
             f"{arch.label} has no mem_latency_us, so no range can be LATENCY_BOUND. {_BENCH} "
             "measures it."
         )
+    elif arch.latency_may_be_l2:
+        yield f"The latency in {arch.label} is from a small table, and may be that of the L2 cache."
     classed = [(each["ceilings"], each["flops"]) for each in entries if each["bound"]]
     keys = [roof["kind"] for roof, flops in classed if flops and roof["tflops_source"] == RATED]
     keys += ["mem_bw_gbps" for roof, _ in classed if roof["gbps_source"] == RATED]

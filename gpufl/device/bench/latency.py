@@ -89,7 +89,7 @@ def measure(key: str, rig: Rig) -> Measurement:
         warnings.append(f"Free memory allowed a table of only {table.bytes / MIB:.4g} MiB.")
     if not is_dram:
         warnings.append(
-            f"This is not DRAM latency: the table of {table.bytes / MIB:.4g} MiB is under "
+            f"This may not be DRAM latency: the table of {table.bytes / MIB:.4g} MiB is under "
             f"{_L2S_FOR_DRAM} times the L2 cache of {l2_bytes / MIB:.4g} MiB."
         )
     return Measurement(sweep[-1]["ns"] / 1e3, details, warning=" ".join(warnings) or None)
