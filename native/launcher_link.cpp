@@ -14,6 +14,7 @@ namespace {
 
 // A launcher that has stopped answering must not hold the application for ever.
 constexpr timeval patience{30, 0};
+constexpr timeval moment{3, 0};
 
 // Read once: a host may clear its environment after CUDA has started.
 const std::string& socket_path() {
@@ -54,6 +55,11 @@ bool LauncherLink::send(const char* event, Json details) const {
 void LauncherLink::await_verdict() const {
   char verdict = 0;
   if (socket_ >= 0) TEMP_FAILURE_RETRY(recv(socket_, &verdict, 1, 0));
+}
+
+void LauncherLink::await_briefly() const {
+  if (socket_ >= 0) setsockopt(socket_, SOL_SOCKET, SO_RCVTIMEO, &moment, sizeof moment);
+  await_verdict();
 }
 
 void alert(const char* event, const std::string& message, Json details) {

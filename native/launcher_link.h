@@ -22,6 +22,8 @@ class LauncherLink {
   bool send(const char* event, Json details = {}) const;
   // Returns when the launcher lets the process go on, or is gone. Otherwise it kills the process.
   void await_verdict() const;
+  // The same, for a launcher that only needs a moment. One that is stopped costs a few seconds.
+  void await_briefly() const;
 
  private:
   int socket_ = -1;

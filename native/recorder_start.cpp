@@ -142,7 +142,8 @@ void Recorder::announce(const std::optional<Failure>& failure, double init_ms) {
   if (!failure) outcome.number("position", position_.load());
   const LauncherLink link;
   if (link.send(failure ? "failed" : "ready", outcome.flag("held", held))) {
-    if (held) link.await_verdict();
+    if (held && failure) link.await_verdict();
+    if (held && !failure) link.await_briefly();
   } else if (failure && held && mode_ != Mode::api) {
     print_error(std::string("not capturing: ") + failure->what());
   }

@@ -1,4 +1,4 @@
-"""How much each telemetry sample counts: by the selected work in the interval before it."""
+"""How much each telemetry sample counts: by the selected work just before it."""
 
 from __future__ import annotations
 
@@ -10,12 +10,22 @@ from gpufl.analysis.arrays import Array
 from gpufl.analysis.work import COPY, DeviceWork
 from gpufl.store.blocks import blocks
 
+# A sample says nothing of work that ended longer before it than this.
+REACH_NS = 250_000_000
+
 
 class Weights(NamedTuple):
-    """In ns, for each sample."""
+    """In ns, for each sample, within its reach."""
 
     work: Array  # the time in which some ran; where none was timed, all of the interval
-    kernels: Array | None  # the time in which a kernel ran; None where none was timed
+    kernels: Array | None = None  # the time in which a kernel ran
+    all_kernels_ns: int | None = None  # also out of any sample's reach
+
+
+def reaches(times: Array) -> Array:
+    """For each sample, the start of its reach and then its own time."""
+    earlier = np.concatenate([times[:1], times[:-1]])
+    return np.column_stack([np.maximum(earlier, times - REACH_NS), times]).ravel()
 
 
 class _Cover:
@@ -41,7 +51,7 @@ class _Cover:
 
 
 def by_work(device: DeviceWork, times: Array) -> Weights:
-    work_cover, kernel_cover = _Cover(times), _Cover(times)
+    work_cover, kernel_cover = _Cover(reaches(times)), _Cover(reaches(times))
     for block in blocks(len(device)):
         work = device.take(np.arange(*block.indices(len(device))))
         kept = slice(None) if work.selected is None else work.selected
@@ -49,9 +59,10 @@ def by_work(device: DeviceWork, times: Array) -> Weights:
         is_kernel = work.kind[kept] != COPY
         work_cover.add(start, end)
         kernel_cover.add(start[is_kernel], end[is_kernel])
-    return Weights(work_cover.per_interval, kernel_cover.per_interval)
+    kernels = kernel_cover.per_interval
+    return Weights(work_cover.per_interval[1::2], kernels[1::2], int(kernels.sum()))
 
 
 def by_time(times: Array, period: tuple[int, int]) -> Weights:
     within = times.clip(*period)
-    return Weights(np.diff(within, prepend=within[:1]), None)
+    return Weights(np.diff(within, prepend=within[:1]))

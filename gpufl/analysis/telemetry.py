@@ -36,7 +36,7 @@ def summarize_telemetry(
     entries = []
     for track in view.tracks:
         own = weights.get((track.process, track.device)) or by_time(track.time_ns, view.period)
-        if not own.work.any():
+        if not len(track.time_ns):
             continue
         entries.append(
             {
@@ -89,7 +89,7 @@ def _throttling(track: Track, own: Weights) -> Entry | None:
     return {
         "share": round(slowed_ns / total, 4),
         "samples": int(np.count_nonzero(weights * slowed)),
-        "kernel_ns": None if own.kernels is None else slowed_ns,
+        "kernel_ns": own.all_kernels_ns and round(own.all_kernels_ns * slowed_ns / total),
         "reasons": {
             name: round(share, 4)
             for name, share in sorted(shares.items(), key=lambda each: -each[1])

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gpufl.analysis.verdict import Verdict, some_names
+from gpufl.record.telemetry import NVML_TIMEOUT
 from gpufl.store.directory import Run, StoredCapture
 from gpufl.store.telemetry import Track
 
@@ -37,7 +38,8 @@ def _losses(run: Run, sampled: bool) -> Iterator[str]:
     if run.telemetry_loss:
         yield run.telemetry_loss
     elif not file:
-        if sampled:
+        # Where there is no NVML at all, Xids that were not asked for are not missed.
+        if sampled or (run.telemetry or {}).get("reason") == NVML_TIMEOUT:
             cause = (run.telemetry or {}).get("message", "It had not started.")
             yield f"{subject} is missing. {cause}"
     elif run.command and run.exit_status is None:

@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from gpufl.analysis.endings import device_fault
 from gpufl.analysis.process_view import ProcessView
 from gpufl.analysis.selection import SelectedCapture
 from gpufl.analysis.telemetry import Entry, track_keys
 from gpufl.analysis.verdict import Verdict
 from gpufl.device.xid_codes import explain
-from gpufl.store.directory import StoredCapture
+from gpufl.store.directory import Run, StoredCapture
 from gpufl.store.telemetry import Track, unused_tracks
 
 _LAST_KERNELS = 5
 _LAUNCHES_SEARCHED = 10_000
+_FETCHED_WITHIN_NS = 150_000_000
 
 
 def _times_by_code(track: Track) -> dict[int, list[int]]:
@@ -28,10 +30,14 @@ def _times_by_code(track: Track) -> dict[int, list[int]]:
     return times
 
 
+def _may_have_lost_work(run: Run) -> bool:
+    is_troubled = run.exit_status or any(not f.closed or device_fault(f) for f in run.files)
+    return bool(is_troubled) or not any(file.devices for file in run.files)
+
+
 def _with_xids(stored: StoredCapture) -> list[Track]:
     """A fault can end a job before any work on that GPU is on record, so others then count too."""
-    failed = (r for r in stored.runs if r.exit_status or not all(file.closed for file in r.files))
-    others = (each for run in failed for each in unused_tracks(run, stored.tracks, stored.files))
+    others = unused_tracks(filter(_may_have_lost_work, stored.runs), stored.tracks, stored.files)
     return [track for track in (*stored.tracks, *others) if track.xids]
 
 
@@ -60,27 +66,42 @@ def describe_xids(view: SelectedCapture, processes: Sequence[Entry]) -> list[Ent
             **track_keys(track, processes),
             "ended_by": processes[track.process]["ended_by"],
             "exit_status": run_of[view.files[track.process]].exit_status,
-            "last_kernels": _last_kernels(view.process(track.process), track.device, times[0]),
+            "last_kernels": _last_kernels(view.process(track.process), track.device, times[0])
+            if _was_tracing(processes[track.process], times[0])
+            else None,
         }
         for track in _with_xids(view.whole)
         if view.processes[track.process]
         for code, times in _times_by_code(track).items()
     ]
-    heard = {(track.process, track.device) for track in view.tracks if _was_heard(track)}
+    heard = {
+        (track.process, track.device)
+        for track in view.tracks
+        if _was_heard(track, run_of[view.files[track.process]])
+    }
     chosen = np.flatnonzero(view.processes).tolist()
     used = {(index, device) for index in chosen for device in view.files[index].devices}
     # An empty list is a claim that there were none.
     return sorted(entries, key=lambda e: e["time_ns"]) if entries or heard >= used > set() else None
 
 
-def _was_heard(track: Track) -> bool:
-    return track.gpu["hears_xids"] and track.source.closed and not track.source.damage
+def _was_heard(track: Track, run: Run) -> bool:
+    outlived = any(event["event"] == "left_running" for event in run.events)
+    is_whole = track.source.closed and not track.source.damage
+    return bool(track.gpu["hears_xids"] and is_whole and not outlived)
 
 
-def _last_kernels(process: ProcessView, device: int, time_ns: int) -> list[Entry] | None:
+def _was_tracing(process: Entry, time_ns: int) -> bool:
+    """Otherwise the last kernels on record may be innocent ones from long before."""
+    is_open = process["windows"] is None or any(
+        each["start_ns"] <= time_ns <= (each["end_ns"] or time_ns) + _FETCHED_WITHIN_NS
+        for each in process["windows"]
+    )
+    return is_open and "kernel" in process["passes"] and not process["stopped_early"]
+
+
+def _last_kernels(process: ProcessView, device: int, time_ns: int) -> list[Entry]:
     """The latest first, with launches of one kernel in a row counted together."""
-    if "kernel" not in process.file.header["passes"]:
-        return None
     rows = process.rows["kernels"]
     ids, timed, here = rows.values("correlation_id"), rows.timed(), rows.values("device") == device
     # A kernel without times was launched by then if it precedes those that started later.

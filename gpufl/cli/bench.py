@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpufl.cli.messages import say
-from gpufl.cli.output_file import writing
+from gpufl.cli.output_file import check_writable, save_results
 from gpufl.errors import UsageError
 
 if TYPE_CHECKING:
@@ -19,10 +19,6 @@ if TYPE_CHECKING:
 _WARMUP_MS, _REP_MS, _MOST_MS = 5.0, 30.0, 60_000
 _TIMEOUT_S, _MOST_TIMEOUT_S = 120.0, 86_400
 _LEAST_TABLE, _MOST_TABLE = 16 << 10, 8 << 30
-
-
-class _TriedError(Exception):
-    """Leaves writing() before it replaces the file."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -81,18 +77,10 @@ def _table_bytes(text: str) -> int:
     raise UsageError(f"--table-size must be from 16KiB to 8GiB, such as 64MiB, not {text[:80]!r}.")
 
 
-def _check_writable(path: Path) -> None:
-    # What is written in place, such as a pipe, would be emptied or closed by a try.
-    is_replaced = os.path.isfile(path) and os.access(path.resolve().parent, os.W_OK)
-    if is_replaced or os.path.isdir(path) or not os.access(path, os.W_OK):
-        with contextlib.suppress(_TriedError), writing(path):
-            raise _TriedError
-
-
 def run(arguments: argparse.Namespace) -> int:
     options = _options(arguments)
     if arguments.output:
-        _check_writable(arguments.output)
+        check_writable(arguments.output)
 
     from gpufl.device.bench.arch_json import arch_json
     from gpufl.device.bench.catalog import BENCHMARKS, LATENCY
@@ -113,28 +101,19 @@ def run(arguments: argparse.Namespace) -> int:
     if survey.card:
         for warning in survey.warnings:
             say(f"warning: {warning}")
-        _deliver(arch_json(survey, survey.card), arguments.output)
+    is_saved = not survey.card or _deliver(arch_json(survey, survey.card), arguments.output)
     if vigil.signal:
         return 128 + vigil.signal
     if failed := [each.benchmark.key for each in survey.outcomes if each.failed]:
         say(f"error: Could not measure {', '.join(failed)}.")
-    return int(bool(failed))
+    return int(bool(failed) or not is_saved)
 
 
-def _deliver(result: dict[str, Any], path: Path | None) -> None:
-    from gpufl.render.json_report import write_json
-
+def _deliver(result: dict[str, Any], path: Path | None) -> bool:
     is_whole = result["gpufl"]["measurements"] and not result["gpufl"]["not_reached"]
     if path and not is_whole and os.path.isfile(path) and path.stat().st_size:
         say(f"note: {path} is left as it was. This run's partial JSON is on standard output.")
         path = None
-    if path is None:
-        write_json(result, sys.stdout)
-        return
-    try:
-        with writing(path) as stream:
-            write_json(result, stream)
-    except UsageError:  # as when the disk is full
-        write_json(result, sys.stdout)
-        raise
-    say(f"wrote {path}")
+    if (is_saved := save_results(result, path, sys.stdout)) and path:
+        say(f"wrote {path}")
+    return is_saved

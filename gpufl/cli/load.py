@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from gpufl.cli.messages import say
-from gpufl.cli.output_file import writing
+from gpufl.cli.output_file import check_writable, save_results
 from gpufl.errors import UsageError
 
 if TYPE_CHECKING:
@@ -115,7 +115,6 @@ def run(arguments: argparse.Namespace) -> int:
     from gpufl.device.load.supervision import noting_signals, supervise
     from gpufl.device.load.vigil import Vigil
     from gpufl.device.load.walk import Walk
-    from gpufl.render.json_report import write_json
     from gpufl.render.load_progress import Progress
 
     vigil = Vigil()
@@ -126,22 +125,19 @@ def run(arguments: argparse.Namespace) -> int:
         ordinal = seat.local_rank if seat else 0
     if must_exist and (lack := why_no_device(ordinal)):
         raise UsageError(lack)
-    to_file = arguments.output and leads
-    output = writing(arguments.output) if to_file else contextlib.nullcontext(sys.stdout)
+    if arguments.output and leads:
+        check_writable(arguments.output)
     with noting_signals(vigil):
-        with output as stream:
-            stream = _reserve_stdout(stream) if seat else stream
-            progress = Progress(sys.stderr if leads and not arguments.quiet else None)
-            walk = Walk(plan, ordinal, ranks, vigil, progress)
-            in_order = supervise(walk.run, ranks, vigil, plan.timeout_s)
-            progress.close()
-            results = results_of(plan, walk, vigil)
-            faults = plan.trigger_xid and results["ended"] == "finished"
-            if leads:
-                results["xid"] = fault.trigger(ordinal) if faults else None
-                write_json(results, stream)
-                stream.flush()
-        status = _conclude(results, leads)
+        stdout = _reserve_stdout() if seat else sys.stdout
+        progress = Progress(sys.stderr if leads and not arguments.quiet else None)
+        walk = Walk(plan, ordinal, ranks, vigil, progress)
+        in_order = supervise(walk.run, ranks, vigil, plan.timeout_s)
+        progress.close()
+        results = results_of(plan, walk, vigil)
+        faults = plan.trigger_xid and results["ended"] == "finished"
+        results["xid"] = fault.trigger(ordinal) if faults and leads else None
+        is_saved = not leads or save_results(results, arguments.output, stdout)
+        status = _conclude(results, leads) or int(not is_saved)
         if not in_order:
             os._exit(status)
         if not faults:
@@ -150,10 +146,9 @@ def run(arguments: argparse.Namespace) -> int:
         return (_after_fault(results["xid"], arguments, vigil) or status) if leads else 0
 
 
-def _reserve_stdout(stream: TextIO) -> TextIO:
+def _reserve_stdout() -> TextIO:
     """NCCL and gloo print to standard output. From here on, that goes to standard error."""
-    if stream is sys.stdout:
-        stream = os.fdopen(os.dup(stream.fileno()), "w")
+    stream = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     with contextlib.suppress(OSError):
         os.dup2(2, 1)
     return stream

@@ -7,8 +7,9 @@ import os
 import stat
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TextIO
 
+from gpufl.cli.messages import say
 from gpufl.errors import UsageError
 from gpufl.record.output import belongs_to_capture
 
@@ -40,6 +41,34 @@ def writing(path: Path, binary: bool = False) -> Iterator[Any]:
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+class _TriedError(Exception):
+    """Ends a try at writing, so that nothing is replaced."""
+
+
+def check_writable(path: Path) -> None:
+    """For before long work. Raises UsageError as writing() would."""
+    # What is written in place, such as a pipe, would be emptied or closed by a try.
+    is_replaced = os.path.isfile(path) and os.access(path.resolve().parent, os.W_OK)
+    if is_replaced or os.path.isdir(path) or not os.access(path, os.W_OK):
+        with contextlib.suppress(_TriedError), writing(path):
+            raise _TriedError
+
+
+def save_results(results: dict[str, Any], path: Path | None, stdout: TextIO) -> bool:
+    """As JSON. If that fails, as on a full disk, they go to `stdout` and the result is False."""
+    from gpufl.render.json_report import write_json
+
+    try:
+        with writing(path) if path else contextlib.nullcontext(stdout) as stream:
+            write_json(results, stream)
+            stream.flush()
+    except UsageError as error:
+        say(f"error: {error} The results are on standard output.")
+        save_results(results, None, stdout)
+        return False
+    return True
 
 
 def _is_written_in_place(path: Path, target: Path) -> bool:

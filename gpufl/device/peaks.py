@@ -100,6 +100,8 @@ def peak_rate(name: str, capability: str | None, kind: str) -> Rate:
         return UNKNOWN
     if kind in _ON_PLAIN_CORES and part.rates.get(kind, UNSUPPORTED) == UNSUPPORTED:
         kind = _ON_PLAIN_CORES[kind]
+    if kind == "matrix_fp6" and part.rates["matrix_fp4"] == UNSUPPORTED:  # they came together
+        return UNSUPPORTED
     return part.rates.get(kind, UNKNOWN)
 
 

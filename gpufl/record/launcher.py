@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from gpufl.errors import UsageError
@@ -96,40 +96,38 @@ class _Run:
         self._recorder: TelemetryRecorder | None = None
 
     def execute(self) -> Outcome:
-        target = None
-        try:
-            self._start_telemetry()
-            target, fatal = self._attempt_until_no_deadlock()
-        finally:
-            if self._recorder:
-                self._recorder.stop(after_failure=bool(target and target.status))
+        target, fatal = self._attempt()
+        while fatal and fatal["event"] == "deadlock" and not target.interrupted_by:
+            self._deadlocking += fatal["symbols"]
+            for pattern in (FILE_PATTERN, f"{self._output.launch}.telemetry"):
+                for file in self._output.path.glob(f"run{self._index}-{pattern}"):
+                    file.unlink()
+            self._entry["events"].clear()
+            target, fatal = self._attempt()
         outcome = self._outcome(target, fatal)
         self._entry["exit_status"] = target.status
         self._output.details["ended"] = bool(outcome.status) or not self._has_successor
         self._save()
         return outcome
 
-    def _start_telemetry(self) -> None:
+    @contextlib.contextmanager
+    def _telemetry(self) -> Iterator[list[int]]:
+        """Gives the pids of what it has started."""
         # Later runs repeat the first one's work, at a pace that their pass distorts.
         plan = TelemetryPlan() if self._index else self._launch.telemetry
         if not plan.series and not has_nvml():
+            yield []
             return
         self._recorder = TelemetryRecorder(plan, self._output, self._index)
-        # Otherwise it starts beside the target, whose cuInit waits for it.
-        if plan.series or self._launch.manual:
-            failure = self._recorder.await_start()
-            if failure and plan.series:
-                self._warn(f"warning: the target runs without telemetry. {failure.message}")
-
-    def _attempt_until_no_deadlock(self) -> tuple[Target, Event | None]:
-        target, fatal = self._attempt()
-        while fatal and fatal["event"] == "deadlock" and not target.interrupted_by:
-            self._deadlocking += fatal["symbols"]
-            for file in self._output.path.glob(f"run{self._index}-{FILE_PATTERN}"):
-                file.unlink()
-            self._entry["events"].clear()
-            target, fatal = self._attempt()
-        return target, fatal
+        try:
+            # Otherwise it starts beside the target, whose cuInit waits for it.
+            if plan.series or self._launch.manual:
+                failure = self._recorder.await_start()
+                if failure and plan.series:
+                    self._warn(f"warning: the target runs without telemetry. {failure.message}")
+            yield self._recorder.pids
+        finally:
+            self._recorder.stop()
 
     @property
     def _has_successor(self) -> bool:
@@ -152,9 +150,9 @@ class _Run:
                 self._launch.windows, f"{self._socket}.switch", self._output, self._save
             )
         self._watchdog = Watchdog(self._socket, self._launch.stop_on_failure, self._on_event)
-        ours = self._recorder.pids if self._recorder else ()
         with (
             contextlib.closing(self._watchdog),
+            self._telemetry() as ours,
             Target(self._launch.command, self._environment(), self._private, ours) as target,
         ):
             self._entry["started"] = True
@@ -163,6 +161,8 @@ class _Run:
             leftovers = Leftovers(target, self._watchdog, self._switch, self._warn)
             for pid in leftovers.settle(self._launch.kill_after_s):
                 self._on_event({"event": "left_running", "pid": pid})
+            if self._recorder:  # here, where a late signal cannot yet cost the summary
+                self._recorder.stop(after_failure=bool(target.status))
         for pid in sorted({event["pid"] for event in self._entry["events"]} & target.ended.keys()):
             code = target.ended[pid]
             how = {"status": code} if code >= 0 else {"signal": -code}

@@ -9,7 +9,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING
@@ -53,7 +53,7 @@ class CommandError(GpuflError):
         super().__init__(f"The command {command!r} {message}")
 
 
-def _children(besides: set[int]) -> list[psutil.Process]:
+def _children(besides: Set[int | None]) -> list[psutil.Process]:
     """Usually there is none, which is found without the time that importing psutil takes."""
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)

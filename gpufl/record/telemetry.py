@@ -8,20 +8,22 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpufl.device.series import DEFAULT, parse_series
 from gpufl.errors import NotReadyError, UsageError
 from gpufl.record.output import Output, telemetry_name
 from gpufl.record.settings import split_names
 
+NVML_TIMEOUT = "nvml_timeout"
 INTERVAL_S = 0.125  # GPM needs more than 0.1
 _INTERVALS_S = (0.01, 3600)
 
 _START_LIMIT_S = 75.0  # longer than identity.py waits for CUDA
 # A job is not held up for Xids alone. If NVML starts this slowly, so will the job's CUDA.
 _LISTENER_START_LIMIT_S = 2.0
-_END_LIMIT_S = 5.0
+_LAST_CHANCE_S = 0.01
+_END_LIMIT_S, _LISTENER_END_LIMIT_S = 5.0, 2.0
 _LINGER_S = 0.2  # the driver may report a fault only as it tears the process down
 _BOOT = (
     "import sys; sys.path[:] = sys.argv[2:]; "
@@ -76,7 +78,8 @@ class TelemetryRecorder:
 
         self._plan, self._awaited = plan, False
         self._failure: NotReadyError | None = None
-        self._entry = output.runs[run]["telemetry"] = {"series": plan.series}
+        self._entry: dict[str, Any] = {"series": plan.series}
+        output.runs[run]["telemetry"] = self._entry
         self._path = output.path / telemetry_name(output.launch, run)
         told = json.dumps({**plan._asdict(), "path": str(self._path), "owner": os.getpid()})
         self._link, theirs = socket.socketpair()
@@ -109,24 +112,28 @@ class TelemetryRecorder:
         """Returns why it failed, if it did. Only the first call waits."""
         if not (self._awaited or self._failure):
             self._awaited = True
-            with self._noting_failure():
-                self._hear_answer()
+            self._hear_answer(_START_LIMIT_S if self._plan.series else _LISTENER_START_LIMIT_S)
+            if self._plan.series:
+                self._give_up_if_silent()
         return self._failure
 
-    def _hear_answer(self) -> None:
-        self._link.settimeout(_START_LIMIT_S if self._plan.series else _LISTENER_START_LIMIT_S)
-        try:
-            answer = self._link.recv(1 << 16)
-        except TimeoutError:
-            if self._plan.series:
-                raise
-            return
-        if not answer:
-            raise ConnectionError("it ended at once")
-        if problem := json.loads(answer):
-            self._fail(problem["reason"], problem["message"])
-        else:
-            self._entry["started"] = True
+    def _hear_answer(self, limit_s: float) -> None:
+        with self._noting_failure(), contextlib.suppress(TimeoutError):
+            self._link.settimeout(limit_s)
+            if not (answer := self._link.recv(1 << 16)):
+                raise ConnectionError("it ended at once")
+            if problem := json.loads(answer):
+                self._fail(problem["reason"], problem["message"])
+            else:
+                self._entry["started"] = True
+
+    @property
+    def _is_silent(self) -> bool:
+        return not (self._failure or self._entry.get("started"))
+
+    def _give_up_if_silent(self) -> None:
+        if self._is_silent:
+            self._fail(NVML_TIMEOUT, "NVML did not answer in time. Check that `nvidia-smi` works.")
 
     def _fail(self, reason: str, message: str) -> None:
         self._failure = NotReadyError(reason, message)
@@ -134,20 +141,22 @@ class TelemetryRecorder:
         self._kill()
 
     def stop(self, after_failure: bool = False) -> None:
-        """If it was never awaited, nothing used CUDA and there is nothing to keep."""
+        """It may be called again. If the start was never awaited, nothing used CUDA."""
         import socket
 
-        if not self._awaited:
-            self._kill()
-            with contextlib.suppress(OSError):
-                self._path.unlink()
+        if self._link.fileno() < 0:
             return
         try:
-            with contextlib.suppress(OSError):
-                self._link.settimeout(_END_LIMIT_S)
-                self._link.send(b"%f\n" % (_LINGER_S * after_failure), socket.MSG_NOSIGNAL)
-                while self._link.recv(1 << 16):
-                    pass
+            if self._awaited and self._is_silent:
+                self._hear_answer(_LAST_CHANCE_S)
+                self._give_up_if_silent()
+            if self._entry.get("started"):
+                with contextlib.suppress(OSError):
+                    self._link.settimeout(
+                        _END_LIMIT_S if self._plan.series else _LISTENER_END_LIMIT_S
+                    )
+                    self._link.send(b"%f\n" % (_LINGER_S * after_failure), socket.MSG_NOSIGNAL)
+                    self._link.recv(1)
         finally:
             self._kill()
 
@@ -159,3 +168,6 @@ class TelemetryRecorder:
             self._process.kill()
             with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in the driver
                 self._process.wait(1)
+        if not self._entry.get("started"):
+            with contextlib.suppress(OSError):
+                self._path.unlink()  # which may be torn, and holds nothing

@@ -12,6 +12,7 @@ import math
 import os
 import select
 import signal
+import threading
 import time
 from typing import Any
 
@@ -25,6 +26,7 @@ from gpufl.record.telemetry_writer import TelemetryWriter
 
 _LINK = 0
 _XID_POLL_S = 0.1
+_ORPHAN_S = 3.0
 
 
 class _Recording:
@@ -84,12 +86,22 @@ def _answer(**fields: str) -> None:
         os.write(_LINK, json.dumps(fields).encode() + b"\n")
 
 
-def main(plan: str) -> None:
+def _outlive_briefly(owner: int) -> None:
+    """The main thread may be stuck in NVML, and then nobody else would end this process."""
+    while os.getppid() == owner:
+        time.sleep(_ORPHAN_S)
+    time.sleep(_ORPHAN_S)
+    os._exit(1)
+
+
+def main(told: str) -> None:
+    plan = json.loads(told)
+    threading.Thread(target=_outlive_briefly, args=(plan["owner"],), daemon=True).start()
     # Schedulers signal every process of a job, and what the GPU does next is still wanted.
     for name in ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2"):
         signal.signal(signal.Signals[name], signal.SIG_IGN)
     try:
-        recording = _Recording(json.loads(plan))
+        recording = _Recording(plan)
     except GpuflError as error:
         return _answer(reason="nvml_unavailable", message=str(error))
     except OSError as error:

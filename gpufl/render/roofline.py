@@ -99,8 +99,8 @@ def _remarks_on(entry: Entry) -> Iterator[str]:
         yield "No speed of light without a dtype="
     if light["faulty"]:
         yield (
-            "FAULTY MEASUREMENT, over 100% of the speed of light. Check flops= and dtype=, and "
-            "that the range owns all its work"
+            "FAULTY MEASUREMENT, over 100% of the speed of light. Check flops=, dtype=, the clock, "
+            "and that the range owns all its work"
         )
     elif (entry["roofline_share"] or 0) > 1.05:
         yield "Faster than the roofline: the data came from a cache, or less work was done"

@@ -51,12 +51,13 @@ def xid_facts(summary: Entry, xid: Entry, short: Callable[[str], str]) -> list[t
     end = endings.in_words(xid["ended_by"])
     if xid["exit_status"] is not None and xid["exit_status"] != xid["ended_by"]["status"]:
         end += f"; the command exited with status {xid['exit_status']}"
+    last = ", after ".join(_launch(each, short) for each in xid["last_kernels"] or ())
     side = _SIDES.get(xid["side"], "unknown")
     facts = {
         "Where": where,
         "Side": f"{side}. An Xid names no process, so any on this GPU may be involved",
         "Target": f"process {xid['pid']} {end}",
-        "Last kernels": ", after ".join(_launch(each, short) for each in xid["last_kernels"] or ()),
+        "Last kernels": "not traced at that time" if xid["last_kernels"] is None else last,
         "Try": xid["action"],
     }
     return [(label, text) for label, text in facts.items() if text]
@@ -72,7 +73,7 @@ def table(summary: Entry, top: int) -> Table:
     """A row for each series of a lone GPU, and else for each GPU."""
     entries = summary["telemetry"] or []
     during = "the run" if {each["over"] for each in entries} == {"run"} else "the recorded work"
-    if len(entries) == 1:
+    if len(entries) == 1 and any(entries[0]["series"].values()):
         found = _by_series(f"Telemetry during {during}", entries[0])
     else:
         found = _by_gpu(f"Telemetry: means during {during}", summary, top)
@@ -117,6 +118,9 @@ def _notes(entries: list[Entry]) -> Iterator[str]:
     if len(entries) == 1 and (energy := entries[0]["series"].get("energy")):
         used = reading(energy["max"] - energy["min"], energy["unit"])
         yield f"Energy from the first of these samples to the last: {used}."
+    if entries and not any(entry["samples"] for entry in entries):
+        yield "No sample fell within the work. Lower --telemetry-interval."
+        return
     read = {name for entry in entries for name, found in entry["series"].items() if found}
     if lacking := [n for n in SERIES if n not in read and any(n in e["series"] for e in entries)]:
         yield f"Not available: {', '.join(lacking)}."

@@ -77,7 +77,8 @@ def _parsed(path: str | os.PathLike[str]) -> Mapping[str, Any]:
 def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     content: dict[str, Any] = {}
     for key, value in pairs:
-        if content.setdefault(key, value) != value and (key in _BOUNDS or _RATE_KEY.fullmatch(key)):
+        differs = content.setdefault(key, value) is not value and content[key] != value
+        if differs and (key in _BOUNDS or _RATE_KEY.fullmatch(key)):
             raise ValueError(f"`{key}` is given twice, with different values")
     return content
 

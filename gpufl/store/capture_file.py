@@ -56,6 +56,12 @@ class CaptureFile:
     def last_note(self, kind: str) -> dict[str, Any]:
         return ([{}, *self.notes(kind)])[-1]
 
+    @property
+    def used_uuids(self) -> dict[int, str]:
+        """Of the devices that its rows name, where they are known."""
+        known = {note["device"]: note.get("uuid") for note in self.notes("device")}
+        return {device: uuid for device in sorted(self.devices) if (uuid := known.get(device))}
+
     def has_rows(self, table: str) -> bool:
         return bool(self.row_counts.get(table))
 

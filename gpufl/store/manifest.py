@@ -90,6 +90,8 @@ def add_telemetry(manifest: Manifest, names: Collection[str]) -> None:
         if (name := telemetry_name(run.launch, run.index)) in names:
             try:
                 run.telemetry_file = read_telemetry(manifest.directory / name)
+                used = {uuid for file in run.files for uuid in file.used_uuids.values()}
+                run.telemetry_file.keep_rows_of(used)
             except NewerFormatError:
                 raise
             except CaptureFormatError as error:

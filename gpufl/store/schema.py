@@ -100,6 +100,7 @@ LATEST_NS = 2**62  # of telemetry, so that moving it to another clock cannot ove
 _GPU = {
     "gpu": _INDEX,
     "uuid": (str, None),
+    "card_uuid?": (str, None),
     "name": (str, None),
     "hears_xids": bool,
     "max_sm_clock_mhz?": (_INDEX, None),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,7 @@ from gpufl.store.capture_file import CaptureFile
 from gpufl.store.columns import typed
 from gpufl.store.manifest import Run
 from gpufl.store.packing import Array
-from gpufl.store.telemetry_file import TelemetryFile
+from gpufl.store.telemetry_file import TelemetryFile, bare
 
 SCHEMA = pa.schema(
     {
@@ -81,41 +81,43 @@ def _shift_ns(file: CaptureFile, source: TelemetryFile) -> int:
     return raw - wall if first is not None and abs(first - raw) < abs(first - wall) else 0
 
 
-def _bare(uuid: str | None) -> str | None:
-    return uuid and uuid.removeprefix("GPU-").removeprefix("MIG-")
-
-
 def find_tracks(runs: Sequence[Run], files: Sequence[CaptureFile]) -> Iterator[Track]:
     positions = {file: position for position, file in enumerate(files)}
     for run in runs:
         if not (source := run.telemetry_file):
             continue
-        places = {_bare(gpu["uuid"]): at for at, gpu in enumerate(source.header["gpus"])}
+        places = {bare(gpu["uuid"]): at for at, gpu in enumerate(source.header["gpus"])}
         for file in run.files:
-            uuids = {note["device"]: note.get("uuid") for note in file.notes("device")}
-            for device in sorted(file.devices):
-                if (uuid := uuids.get(device)) and uuid in places:
+            for device, uuid in file.used_uuids.items():
+                if uuid in places:
                     shift_ns = _shift_ns(file, source)
                     yield Track(positions[file], device, places[uuid], source, shift_ns)
 
 
-def unused_tracks(run: Run, used: Sequence[Track], files: Sequence[CaptureFile]) -> Iterator[Track]:
-    """For the cards with Xids that the run could see, and that none of its `used` tracks is on.
+def unused_tracks(
+    runs: Iterable[Run], used: Sequence[Track], files: Sequence[CaptureFile]
+) -> Iterator[Track]:
+    """One for each card with Xids that a run could see, and that no rank `used` in that run.
 
-    Each has the device -1, and belongs to the run's first process that did not close, or its first.
+    It has the device -1, and belongs to the run's first process that did not close, or its first.
     """
-    if not (source := run.telemetry_file) or not run.files or not source.notes("xid"):
-        return
-    gpus, file = source.header["gpus"], min(run.files, key=lambda each: each.closed)
-    visible = {note.get("uuid") for each in run.files for note in each.notes("device")}
-    in_use = {track.gpu["gpu"] for track in used if track.source is source}
-    cards = {
-        gpus[place]["gpu"]: place
-        for place in reversed(range(len(gpus)))  # a card comes before its MIG instances
-        if not visible or _bare(gpus[place]["uuid"]) in visible
-    }
-    for card in sorted(cards.keys() - in_use):
-        yield Track(files.index(file), -1, cards[card], source, _shift_ns(file, source))
+    taken = {(files[track.process].header["run"], _card(track.gpu)) for track in used}
+    for run in runs:
+        if not (source := run.telemetry_file) or not run.files:
+            continue
+        file = min(run.files, key=lambda each: each.closed)
+        visible = {note.get("uuid") for each in run.files for note in each.notes("device")}
+        struck = {place for note in source.notes("xid") for place in note["places"]}
+        for place, gpu in enumerate(source.header["gpus"]):
+            key, is_visible = (run.index, _card(gpu)), not visible or bare(gpu["uuid"]) in visible
+            if place in struck and is_visible and key not in taken:
+                taken.add(key)
+                yield Track(files.index(file), -1, place, source, _shift_ns(file, source))
+
+
+def _card(gpu: dict[str, Any]) -> str | None:
+    uuid: str | None = gpu.get("card_uuid") or gpu["uuid"]
+    return uuid
 
 
 def telemetry_table(tracks: Sequence[Track], files: Sequence[CaptureFile]) -> pa.Table:

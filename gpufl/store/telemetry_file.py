@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,16 @@ class TelemetryFile:
 
     def notes(self, kind: str) -> list[dict[str, Any]]:
         return [note for note in self.all_notes if note["note"] == kind]
+
+    def keep_rows_of(self, uuids: Collection[str]) -> None:
+        """Each rank of a node samples all its GPUs, and uses one."""
+        places = [at for at, gpu in enumerate(self.header["gpus"]) if bare(gpu["uuid"]) in uuids]
+        self.rows = self.rows[np.isin(self.rows["place"], places)]
+
+
+def bare(uuid: str | None) -> str | None:
+    """NVML's UUID, as CUDA gives it."""
+    return uuid and uuid.removeprefix("GPU-").removeprefix("MIG-")
 
 
 def read_telemetry(path: Path) -> TelemetryFile:

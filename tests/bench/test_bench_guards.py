@@ -40,7 +40,7 @@ def test_a_whole_result_replaces_the_file_and_device_is_cudas_ordinal(bench, mac
 
 def test_a_result_that_cannot_be_written_goes_to_standard_output(bench):
     result = bench.briefly("-o /dev/full")
-    assert (result.status, result.json["mem_latency_us"]) == (2, 0.133)
+    assert (result.status, result.json["mem_latency_us"]) == (1, 0.133)
     assert "No space left" in result.err
 
 

@@ -55,8 +55,10 @@ def test_a_slow_gpu_is_given_nothing_that_would_start_after_the_phase(load, post
 @pytest.mark.parametrize(
     ("regimes", "variables", "sizes_mib"),
     [
-        ("tensor,bandwidth,pcie,nvlink", {"FAKE_FREE_MIB": 200}, [96, 96, 64, 64]),
-        ("tensor,bandwidth,pcie,nvlink", {"FAKE_LARGEST_MIB": 32}, [96, 96, 32, 32]),
+        ("tensor,bandwidth,pcie,nvlink", {"FAKE_FREE_MIB": 800}, [384, 384, 64, 256]),
+        ("tensor,bandwidth,pcie,nvlink", {"FAKE_LARGEST_MIB": 128}, [384, 384, 64, 128]),
+        ("tensor,pcie", {"FAKE_FREE_MIB": 200}, [96, 64]),
+        ("tensor,pcie", {"FAKE_LARGEST_MIB": 32}, [96, 32]),
         ("pcie", {"FAKE_PINNED_MIB": 5}, [4]),
     ],
 )
@@ -122,3 +124,9 @@ def test_a_failing_gpu_ends_the_run_with_the_phases_so_far(load):
     assert (result.status, [phase["regime"] for phase in result.phases]) == (1, ["bandwidth"])
     assert "while running pcie" in result.json["error"]
     assert "CUDA_ERROR_LAUNCH_FAILED" in result.err
+
+
+def test_results_that_the_disk_refuses_go_to_standard_output(load):
+    result = load("--regimes pcie -o /dev/full")
+    assert (result.status, result.phases[0]["regime"]) == (1, "pcie")
+    assert "No space left" in result.err

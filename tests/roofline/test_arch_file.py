@@ -53,6 +53,7 @@ def test_a_file_as_people_keep_it_is_read_rightly(tmp_path, data):
             ("5300", bad, "`mem_bw_gbps`")
             for bad in ("NaN", "1e999", "[5300]", "5.3e12", "9" * 5000)
         ),
+        ("0.3", "NaN", "`mem_latency_us` must be a plain number"),
         ("0.3", '"0,3"', "`mem_latency_us`"),
         ("0.3", "300", "`mem_latency_us` must be a plain number of microseconds"),
         ("708", '"fast"', "`matrix_bf16`"),

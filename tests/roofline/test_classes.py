@@ -183,17 +183,16 @@ def test_names_that_never_repeat_are_bounded_and_counted(tmp_path):
     assert section["ranges"][0]["path"] == ["step 1199"]
 
 
-def light(tmp_path, clocks, run=GEMM):
-    """The samples are half a second apart, from half a second before the range."""
-    times = [T0 + (at - 1) * 500_000_000 for at in range(len(clocks))]
-    telemetry = Telemetry({"time_ns": times, "sm_clock": clocks})
-    return by_name(capture_of(tmp_path, run, telemetry=telemetry).summary())["gemm"][
-        "speed_of_light"
-    ]
+def light(tmp_path, clocks, run=GEMM, step_ns=200_000_000, **series):
+    """The second sample is taken as the range begins."""
+    times = [T0 + (at - 1) * step_ns for at in range(len(clocks))]
+    telemetry = Telemetry({"time_ns": times, "sm_clock": clocks, **series})
+    found = by_name(capture_of(tmp_path, run, telemetry=telemetry).summary())
+    return found["gemm"]["speed_of_light"]
 
 
 def test_the_speed_of_light_is_at_the_clock_sampled_during_the_work(tmp_path):
-    run = {**GEMM, "ns": 10**9 - 200, "flops": 600 * 10**12}
+    run = {**GEMM, "ns": 4 * 10**8, "flops": 240 * 10**12}
     assert light(tmp_path, [1980, 1400, 1400, 1600, 345], run) == {
         "share": round(600 / (4096 * 132 * 1500e-6), 4),
         "faulty": False,
@@ -210,9 +209,19 @@ def test_a_sample_of_the_gpu_at_rest_does_not_lower_the_ceiling(tmp_path, clocks
     assert light(tmp_path, clocks)["clock_mhz"] == 1755
 
 
-def test_with_no_reading_the_rated_clock_is_used_and_named(tmp_path):
-    found = light(tmp_path, [None] * 4)
+@pytest.mark.parametrize(
+    ("clock", "how"),
+    [(None, {}), (345, {"throttle_reasons": 0x1}), (345, {"step_ns": 10**10})],
+    ids=["unread", "at rest", "far away"],
+)
+def test_with_no_sample_of_the_work_the_rated_clock_is_used_and_named(tmp_path, clock, how):
+    found = light(tmp_path, [clock] * 4, **how)
     assert (found["clock_mhz"], found["clock_source"]) == (1980, "rated")
+
+
+def test_sparse_samples_within_long_work_give_its_clock(tmp_path):
+    found = light(tmp_path, [345, 1980, 1400, 1600, 345], {**GEMM, "ns": 25 * 10**8}, 10**9)
+    assert (found["clock_mhz"], found["clock_source"]) == (1500, "sampled")
 
 
 def test_over_100_percent_is_flagged_as_faulty(tmp_path, machine):

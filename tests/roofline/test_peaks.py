@@ -53,6 +53,8 @@ def test_every_row_has_a_source_and_is_held_to_a_figure():
         ("NVIDIA A100-SXM4-40GB", "8.0", "matrix_mxfp8", "unsupported"),
         ("NVIDIA A100-SXM4-40GB MIG 1g.5gb", "8.0", "matrix_bf16", 2048),
         ("NVIDIA H100 NVL", "9.0", "matrix_mxfp8", "unsupported"),
+        ("NVIDIA H100 NVL", "9.0", "matrix_fp6", "unsupported"),
+        ("NVIDIA GB200", "10.0", "matrix_fp6", "unknown"),
         ("NVIDIA GB200", "10.0", "matrix_mxfp8", 16384),
         ("Tesla T4", "7.5", "matrix_bf16", "unsupported"),
         ("Tesla T4", "7.5", "matrix_fp64", 4),

@@ -10,6 +10,7 @@ from machine import ONE_KERNEL, eventually
 
 import gpufl
 from gpufl.device.series import DEFAULT, GPM
+from gpufl.store.telemetry_file import read_telemetry
 
 WORK = "start({}); launch('gemm', 5, ms=100); sync()"
 HELD = ONE_KERNEL + "say('up'); await_file('go'); launch('late', ms=300); sync()"
@@ -257,7 +258,7 @@ def test_a_size_limit_thins_the_samples_and_does_not_end_them(machine):
     """
     path = machine.python(program).ok().path
     (file,) = path.glob("*.telemetry")
-    times = gpufl.open(path)._stored.runs[0].telemetry_file.rows["time_ns"]
+    times = read_telemetry(file).rows["time_ns"]
     assert file.stat().st_size < 2100  # against 7,200 bytes of rows at the full rate
     assert times[-2] - times[0] > 1e9
 
@@ -309,3 +310,42 @@ def test_pcie_rates_come_right_from_counters_that_wrap_and_without_them(machine,
     assert table["pcie_tx"].to_pylist() == pytest.approx([3e9] * table.num_rows, rel=0.001)
     slow_ones = len(board.calls("nvmlDeviceGetPcieThroughput")) // 2
     assert (slow_ones == table.num_rows) == bool(old_driver)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_while_the_sampler_ends_does_not_cost_the_summary(machine, board, number):
+    program = ONE_KERNEL + "say(os.getpid()); await_file('go'); raise SystemExit(3)"
+    with machine.start(program, "--telemetry") as job:
+        target = psutil.Process(int(job.line()))
+        board.set(hang=100)  # so that its last sample takes over a second
+        (machine.folder / "go").touch()
+        eventually(lambda: not target.is_running())
+        time.sleep(0.1)
+        job.process.send_signal(number)
+        result = job.result()
+    assert (result.status, result.summary["complete"]) == (3, True)
+    assert "Capture complete" in result.err
+
+
+def test_nvml_that_never_starts_is_given_up_and_named(machine):
+    result = machine.launch(ONE_KERNEL, FAKE_DELAY="nvmlInitWithFlags=600000").whole()
+    assert "The record of Xids is missing. NVML did not answer in time" in result.err
+    assert (result.summary["xids"], list(result.path.glob("*.telemetry"))) == (None, [])
+
+
+def test_a_sampler_that_is_stuck_in_nvml_does_not_outlive_a_killed_launcher(machine):
+    with machine.start(HELD, FAKE_DELAY="nvmlInitWithFlags=600000") as job:
+        job.line()
+        sampler = sampler_of(job)
+        job.process.kill()
+        eventually(lambda: has_ended(sampler))
+
+
+def test_a_stopped_launcher_does_not_hold_cuinit_for_long(machine):
+    with machine.start("say('up'); await_file('go'); init(); say('began')") as job:
+        job.line()
+        job.process.send_signal(signal.SIGSTOP)
+        began = time.monotonic()
+        (machine.folder / "go").touch()
+        assert job.line() == "began"
+        assert time.monotonic() - began < 25  # the wait for a failure's verdict is 30 s

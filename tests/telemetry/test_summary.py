@@ -10,19 +10,19 @@ from made_up import H100, H100_IN_NVML, Process, Telemetry, write_job
 import gpufl
 from gpufl.analysis import sample_weights
 
-SECOND = 10**9
-EACH_SECOND = [SECOND * at for at in range(1, 13)]
+TICK = 10**8
+EACH_TICK = [TICK * at for at in range(1, 13)]
 POWER_CAP, HW_SLOWDOWN, HW_THERMAL = 0x4, 0x8, 0x40
 
 
 def work(*spans, **fields):
     shape = {"symbol": "k", "grid_x": 1000, "block_x": 256, **fields}
-    return [{"start_ns": int(a * SECOND), "end_ns": int(b * SECOND), **shape} for a, b in spans]
+    return [{"start_ns": round(a * TICK), "end_ns": round(b * TICK), **shape} for a, b in spans]
 
 
 def job(folder, kernels=None, **series):
-    """Unless told otherwise, a kernel runs through the ten intervals from 1 s to 11 s."""
-    telemetry = Telemetry({"time_ns": EACH_SECOND, **series})
+    """Unless told otherwise, a kernel runs through the ten intervals from tick 1 to 11."""
+    telemetry = Telemetry({"time_ns": EACH_TICK, **series})
     process = Process(kernels=kernels or work((1, 11)))
     return gpufl.open(write_job(folder / "job", process, telemetry=telemetry))
 
@@ -42,13 +42,26 @@ def test_a_sample_counts_by_the_work_in_the_interval_before_it(tmp_path):
     power = [900, 900, 100, 200, 900, 900, 400, 900, 900, 900, 900, 900]
     capture = job(tmp_path, work((2.5, 3.25), (6.1, 6.5)), power=power, temperature=None)
     (entry,) = capture.summary()["telemetry"]
-    assert (entry["samples"], entry["covered_ns"], entry["over"]) == (3, 1.15 * SECOND, "work")
+    assert (entry["samples"], entry["covered_ns"], entry["over"]) == (3, round(1.15 * TICK), "work")
     mean = round((100 * 0.5 + 200 * 0.25 + 400 * 0.4) / 1.15, 3)
     assert entry["series"] == {
         "power": {"unit": "W", "mean": mean, "min": 100, "max": 400},
         "temperature": None,
     }
     assert entry["throttling"] is None
+
+
+def test_samples_long_after_the_work_say_nothing_of_it(tmp_path, machine):
+    capture = job(tmp_path, work((2, 22)), time_ns=[TICK, 100 * TICK], utilization=0)
+    (entry,) = capture.summary()["telemetry"]
+    assert (entry["samples"], entry["series"]) == (0, {"utilization": None})
+    assert "No sample fell within the work" in machine.gpufl("report", capture.path).ok().out
+
+
+def test_sparse_samples_still_give_the_whole_cost_of_throttling(tmp_path):
+    times, masks = [TICK * at for at in range(1, 102, 10)], [0, *[POWER_CAP, 0] * 5]
+    capture = job(tmp_path, work((1, 101)), time_ns=times, throttle_reasons=masks, sm_clock=990)
+    assert throttling(capture)[0]["share"] == 0.5 * 0.5
 
 
 def test_a_failed_reading_is_left_out_of_the_mean(tmp_path):
@@ -58,7 +71,7 @@ def test_a_failed_reading_is_left_out_of_the_mean(tmp_path):
 
 
 def test_a_period_selects_its_samples(tmp_path):
-    summary = job(tmp_path, power=range(12)).summary(start_ns=2 * SECOND, end_ns=4 * SECOND)
+    summary = job(tmp_path, power=range(12)).summary(start_ns=2 * TICK, end_ns=4 * TICK)
     assert summary["telemetry"][0]["series"]["power"] == {
         "unit": "W",
         "mean": 3.5,
@@ -72,7 +85,7 @@ def test_each_rank_has_the_samples_of_its_own_gpu(tmp_path, machine):
     gpus = (H100_IN_NVML, {**H100_IN_NVML, "gpu": 0, "uuid": f"GPU-{other}"})
     devices = (H100, {**H100, "device": 1, "uuid": other})
     ranks = [Process(work((1, 11), device=r), rank=r, devices=devices) for r in (0, 1)]
-    samples = {"time_ns": np.repeat(EACH_SECOND, 2), "place": [0, 1] * 12, "power": [100, 600] * 12}
+    samples = {"time_ns": np.repeat(EACH_TICK, 2), "place": [0, 1] * 12, "power": [100, 600] * 12}
     path = write_job(tmp_path / "job", *ranks, telemetry=Telemetry(samples, gpus=gpus))
 
     def means(**chosen):
@@ -85,13 +98,13 @@ def test_each_rank_has_the_samples_of_its_own_gpu(tmp_path, machine):
 
 
 def test_kernels_on_the_raw_monotonic_clock_get_their_samples_moved_to_it(tmp_path):
-    wall = 1_800_000_000 * SECOND
-    samples = {"time_ns": [wall + each for each in EACH_SECOND], "power": range(12)}
+    wall = 1_800_000_000 * 10**9
+    samples = {"time_ns": [wall + each for each in EACH_TICK], "power": range(12)}
     anchors = {"realtime_ns": wall + 5, "monotonic_raw_ns": 5}
-    telemetry = Telemetry(samples, xids=[(wall + 3 * SECOND, 63, 0)], header=anchors)
+    telemetry = Telemetry(samples, xids=[(wall + 3 * TICK, 63, 0)], header=anchors)
     capture = gpufl.open(write_job(tmp_path / "job", Process(work((2, 3))), telemetry=telemetry))
-    assert capture.telemetry["time_ns"].to_pylist() == EACH_SECOND
-    assert capture.summary()["xids"][0]["time_ns"] == 3 * SECOND
+    assert capture.telemetry["time_ns"].to_pylist() == EACH_TICK
+    assert capture.summary()["xids"][0]["time_ns"] == 3 * TICK
 
 
 spans = st.lists(st.tuples(st.integers(1, 200), st.integers(0, 60)), max_size=20).map(sorted)

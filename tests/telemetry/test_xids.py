@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 
 FAULT = """
@@ -105,3 +107,59 @@ def test_a_gpu_that_cannot_report_them_gives_null_and_not_none(machine, board):
     board.set(no_xids=1)
     result = machine.launch("start(); launch('k'); sync()").whole()
     assert result.summary["xids"] is None
+
+
+def test_kernels_from_a_window_long_closed_are_not_blamed(machine, board):
+    program = """
+        start(); launch("early"); sync(); time.sleep(2.5)
+        launch("fault"); library().cuCtxSynchronize()
+    """
+    result = machine.launch(program, "--duration=2")
+    assert (result.column("launches"), result.summary["xids"][0]["last_kernels"]) == (
+        {"early": 1},
+        None,
+    )
+    assert "not traced at that time" in result.err
+
+
+def test_a_fault_that_the_program_swallows_while_paused_is_still_reported(machine, board):
+    result = machine.launch(FAULT.format(device=0), "--paused").ok()
+    assert [xid["code"] for xid in result.summary["xids"]] == [31]
+
+
+def test_ranks_that_fail_beside_the_one_that_faulted_do_not_repeat_its_xid(machine, board):
+    program = """
+        rank = int(os.environ["RANK"]); start(rank); launch("k"); sync(); say("up")
+        await_file("go" if rank == 1 else "end")
+        if rank == 1:
+            launch("fault"); library().cuCtxSynchronize(); open("end", "w").close()
+        raise SystemExit(1)
+    """
+    path = machine.new_path()
+    with contextlib.ExitStack() as stack:
+        jobs = [
+            stack.enter_context(
+                machine.start(program, "--job=j", path=path, RANK=rank, FAKE_DEVICES=4)
+            )
+            for rank in range(3)
+        ]
+        assert [job.line() for job in jobs] == ["up"] * 3
+        board.xid(79, card=3)
+        (machine.folder / "go").touch()
+        *_, result = [job.result() for job in jobs]
+    found = sorted((xid["code"], xid["gpu"], xid["device"]) for xid in result.summary["xids"])
+    assert found == [(31, 1, 1), (79, 3, None)]
+
+
+def test_none_is_not_claimed_for_a_process_that_outlived_the_listener(machine):
+    program = """
+        if not os.fork():
+            os.close(1); os.close(2); start(); launch("k"); sync()
+            open("up", "w").close(); await_file("go"); raise SystemExit
+        await_file("up")
+    """
+    try:
+        result = machine.launch(program).ok()
+        assert (result.column("launches"), result.summary["xids"]) == ({"k": 1}, None)
+    finally:
+        (machine.folder / "go").touch()

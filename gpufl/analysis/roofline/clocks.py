@@ -5,19 +5,27 @@ from __future__ import annotations
 import numpy as np
 
 from gpufl.analysis.arrays import Array
+from gpufl.analysis.sample_weights import REACH_NS, reaches
+from gpufl.device.series import THROTTLE_REASONS
 from gpufl.store.telemetry import Track
 
 _MOST_MHZ = 100_000  # so that sums of cycles cannot overflow, whatever a file holds
 
 
 class SampledClock:
-    """Between two samples it is the higher of them, since either may have met the GPU at rest."""
+    """It is known within each sample's reach.
+
+    Where that extends to the sample before, the higher counts: either may have met the GPU at rest.
+    """
 
     def __init__(self, track: Track) -> None:
-        mhz = track.series["sm_clock"]
-        between = np.nan_to_num(np.fmax(mhz[:-1], mhz[1:])).clip(0, _MOST_MHZ)
+        masks = np.nan_to_num(track.series.get("throttle_reasons", 0)).astype(np.int64)
+        mhz = np.where(masks & THROTTLE_REASONS["idle"], np.nan, track.series["sm_clock"])
+        earlier = np.where(np.diff(track.time_ns) <= REACH_NS, mhz[:-1], np.nan)
+        within = np.nan_to_num(np.fmax(np.append(np.nan, earlier), mhz)).clip(0, _MOST_MHZ)
+        between = np.column_stack([within, np.zeros_like(within)]).ravel()[:-1]
         self._origin = int(track.time_ns[0])
-        self._times = (track.time_ns - self._origin).astype(np.float64)
+        self._times = (reaches(track.time_ns) - self._origin).astype(np.float64)
         lengths = np.diff(self._times)
         self._running = [np.append(0, np.cumsum(lengths * each)) for each in (between > 0, between)]
 

@@ -16,7 +16,8 @@ from gpufl.store.arch_file import Arch
 Entry = dict[str, Any]
 
 _BENCH = "`gpufl bench -o arch.json`"
-_LEAST_CLOCKED = 0.5  # of a range's time, for the sampled clock to stand for all of it
+# The sampled clock stands for a range if it is known for so long, or for half of its time.
+_LEAST_CLOCKED_NS = 100_000_000
 
 
 def roofline(
@@ -124,7 +125,7 @@ def _why_unclassed(subject: Subject, sums: Mapping[str, Any], roof: Ceilings) ->
 
 def _speed_of_light(subject: Subject, sums: Mapping[str, Any], roof: Ceilings) -> Entry:
     card, kind = subject.card, roof.kind if subject.dtype else None
-    was_sampled = sums["clocked_ns"] >= _LEAST_CLOCKED * sums["gpu_ns"]
+    was_sampled = sums["clocked_ns"] >= min(_LEAST_CLOCKED_NS, sums["gpu_ns"] / 2)
     clock = sums["clocked_ns_mhz"] / sums["clocked_ns"] if was_sampled else card.clock_mhz
     peak = card.peak_tflops(kind or "", clock)
     share = peak and sums["flops"] / sums["gpu_ns"] / 1e3 / peak
