@@ -1,5 +1,6 @@
 """The ways to cost less: recording calls from callbacks, a duty cycle, and detaching CUPTI."""
 
+import math
 from collections import Counter
 
 import pytest
@@ -62,10 +63,8 @@ class Costs:
         assert ("uses CUDA graphs" in result.warnings) == refused
         windows = result.process["windows"]
         kernels = result.capture.kernels.to_pylist()
-        counts = [
-            sum(-5e7 < kernel["start_ns"] - each["start_ns"] < 4e8 for kernel in kernels)
-            for each in windows
-        ]
+        spans = [(each["start_ns"] - 5e7, (each["end_ns"] or math.inf) + 5e7) for each in windows]
+        counts = [sum(start < each["start_ns"] < end for each in kernels) for start, end in spans]
         assert sum(counts) == len(kernels) < 4 * int(result.out) * 0.6
         assert len(counts) >= 4
         assert all(counts[1:-1])
