@@ -26,7 +26,7 @@ TABLES = (
 )
 STORED = {
     1: ["kernel", "pcsampling", "sass", "all-passes", "terminated", "triton", "ranks"],
-    2: ["all-passes", "duty-cycle", "keep-last", "killed", "telemetry"],
+    2: ["all-passes", "duty-cycle", "keep-last", "killed", "telemetry", "xid"],
 }
 
 
@@ -37,6 +37,8 @@ def reading_of(path):
     del summary["findings"]  # and so may the rules, and the names that are made up for reading
     for kernel in summary["kernels"]:
         del kernel["short_name"], kernel["family"]
+    for xid in summary["xids"] or []:
+        del xid["meaning"], xid["action"]
     columns = {
         table: {
             name: zlib.crc32(json.dumps(sorted(map(str, values))).encode())
