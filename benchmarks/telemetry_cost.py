@@ -17,7 +17,7 @@ from benchmarks.figures import Measure, MissingError, Target
 from benchmarks.monitor_cost import cpu_seconds
 from benchmarks.toolkit import Toolkit
 from benchmarks.workers import Worker
-from gpufl.device.series import DEFAULT, GPM
+from gpufl.model.series import DEFAULT, GPM
 from gpufl.record.output import Output
 from gpufl.record.telemetry import TelemetryPlan, TelemetryRecorder
 

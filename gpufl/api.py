@@ -56,7 +56,7 @@ class Capture:
         source_dirs: Iterable[str | os.PathLike[str]] = (),
     ) -> None:
         """`launch` picks one rank's part of a shared directory, by the id in its manifest."""
-        from gpufl.store.directory import read_directories
+        from gpufl.format.directory import read_directories
 
         self.path = Path(path)
         self._stored = read_directories([self.path, *map(Path, more)], launch)
@@ -95,14 +95,14 @@ class Capture:
     @cached_property
     def pc_samples(self) -> pa.Table:
         """A row per instruction and stall reason."""
-        from gpufl.analysis.samples import by_instruction
+        from gpufl.sections.samples.totals import by_instruction
 
         return _for_users(by_instruction(self._stored.table("pc_samples")))
 
     @cached_property
     def sass(self) -> pa.Table:
         """A row per executed instruction, with a column per metric."""
-        from gpufl.analysis.sass import by_instruction
+        from gpufl.sections.sass.totals import by_instruction
 
         return _for_users(by_instruction(self._stored))
 
@@ -121,9 +121,9 @@ class Capture:
         arch: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
         """What `gpufl report --format json` prints, given --from, --to, --range, --rank, --arch."""
-        from gpufl.analysis.selection import Selection, select
-        from gpufl.analysis.summary import summarize
-        from gpufl.store.arch_file import read_arch
+        from gpufl.device.arch_file import read_arch
+        from gpufl.engine.selection import Selection, select
+        from gpufl.sections.summary import summarize
 
         ceilings = None if arch is None else read_arch(arch)
         chosen = select(self._stored, Selection(start_ns, end_ns, range, ranks))
@@ -131,12 +131,12 @@ class Capture:
 
     def listings(self, kernel: str) -> list[dict[str, Any]]:
         """Annotated source and SASS of the kernels that a printed name or a regex selects."""
-        from gpufl.analysis.kernel_choice import matching_listings
+        from gpufl.sections.lines.kernel_choice import matching_listings
 
         return matching_listings(self._stored, self.summary(), kernel)
 
     def _repr_html_(self) -> str:
-        from gpufl.render.html import notebook_html
+        from gpufl.reporters.html import notebook_html
 
         return notebook_html(self.summary())
 
@@ -160,7 +160,7 @@ class Recording:
         self._capture.stop(unwinding=error)
         # No thread does this during the block, where it would take the GIL from the program.
         if self._capture.ended and os.path.exists(self.path / CUBINS):
-            from gpufl.store.source_keeper import SourceKeeper
+            from gpufl.source.source_keeper import SourceKeeper
 
             SourceKeeper(self.path).keep_new()
 
@@ -206,7 +206,7 @@ def capture(
     `output` is a new or empty directory, by default a new temporary one. `init_timeout` is in
     seconds, by default 60. Raises `NotReadyError` if the capture cannot be armed.
     """
-    from gpufl.analysis.name_patterns import library_pattern
+    from gpufl.model.names.name_patterns import library_pattern
 
     settings = Settings(
         passes=parse_passes(passes),

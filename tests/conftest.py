@@ -4,14 +4,13 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("machine", "scenarios")
+pytest.register_assert_rewrite("support.machine", "scenarios")
 
-import sanitizer  # noqa: E402
-import stand_ins  # noqa: E402
-from board import Board  # noqa: E402
-from machine import Machine  # noqa: E402
+from support import sanitizer, stand_ins  # noqa: E402
+from support.board import Board  # noqa: E402
+from support.machine import Machine  # noqa: E402
 
-pytest_plugins = ["missing_tools"]
+pytest_plugins = ["support.missing_tools"]
 
 # Where the environment forbids bytecode files, each of the suite's thousands of processes would
 # compile gpufl again.

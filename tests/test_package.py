@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from machine import ROOT
+from support.machine import ROOT
 
 LAYERS = ["device", "record", "store", "analysis", "render", "cli"]
 

@@ -14,7 +14,7 @@ from gpufl.cli.output_file import check_writable, save_results
 from gpufl.errors import UsageError
 
 if TYPE_CHECKING:
-    from gpufl.device.bench.catalog import Options
+    from gpufl.tools.bench.catalog import Options
 
 _WARMUP_MS, _REP_MS, _MOST_MS = 5.0, 30.0, 60_000
 _TIMEOUT_S, _MOST_TIMEOUT_S = 120.0, 86_400
@@ -49,7 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _options(arguments: argparse.Namespace) -> Options:
-    from gpufl.device.bench.catalog import Options
+    from gpufl.tools.bench.catalog import Options
 
     if arguments.device < 0:
         raise UsageError("--device must be a CUDA ordinal: 0 or more.")
@@ -82,12 +82,12 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.output:
         check_writable(arguments.output)
 
-    from gpufl.device.bench.arch_json import arch_json
-    from gpufl.device.bench.catalog import BENCHMARKS, LATENCY
-    from gpufl.device.bench.survey import Survey
-    from gpufl.device.load.supervision import noting_signals
-    from gpufl.device.load.vigil import Vigil
-    from gpufl.render.bench_table import BenchTable
+    from gpufl.tools.bench.arch_json import arch_json
+    from gpufl.tools.bench.catalog import BENCHMARKS, LATENCY
+    from gpufl.tools.bench.survey import Survey
+    from gpufl.tools.bench.table import BenchTable
+    from gpufl.tools.load.supervision import noting_signals
+    from gpufl.tools.load.vigil import Vigil
 
     chosen = [
         benchmark

@@ -18,8 +18,8 @@ _KERNELS_SHOWN = 10
 
 
 def _summary(path: Path, launch: str | None) -> dict[str, Any]:
-    from gpufl.analysis import summary
-    from gpufl.store.directory import read_directories
+    from gpufl.format.directory import read_directories
+    from gpufl.sections import summary
 
     # The launchers that share a directory end together, and would each take all the cores.
     stored = read_directories([path], launch, in_workers=launch is None)
@@ -44,7 +44,7 @@ def summarize(path: Path, output: Output, quiet: bool) -> bool:
         for warning in summary["warnings"] if not (complete and output.member) else ():
             say(f"warning: {warning}")
     elif sys.stderr:
-        from gpufl.render.terminal import write_text
+        from gpufl.reporters.terminal import write_text
 
         with contextlib.suppress(OSError):
             write_text(summary, sys.stderr, _KERNELS_SHOWN, brief=True)

@@ -9,8 +9,8 @@ from pathlib import Path
 import gpufl
 from gpufl.cli.messages import say
 
-RECORDED = Path(__file__).parents[1] / "recorded_demo"
-_SOURCE = [Path(__file__).parents[1] / "device"]
+RECORDED = Path(__file__).parents[1] / "tools" / "demo" / "recorded"
+_SOURCE = [Path(__file__).parents[1] / "tools" / "demo"]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,8 +21,8 @@ def run(arguments: argparse.Namespace) -> int:
     import subprocess
     import tempfile
 
-    from gpufl.doctor import probe, python_module
-    from gpufl.render.terminal import write_text
+    from gpufl.reporters.terminal import write_text
+    from gpufl.tools.doctor.checks import probe, python_module
 
     found = probe()
     if found["driver"].get("reason") == "probe_failed":
@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="gpufl-") as scratch:
         folder = arguments.output or scratch
         launch = python_module("gpufl", "launch", "--quiet", "--pass", "all", f"--output={folder}")
-        if status := subprocess.call([*launch, *python_module("gpufl.device.demo")]):
+        if status := subprocess.call([*launch, *python_module("gpufl.tools.demo.program")]):
             return status
         summary = gpufl.open(folder, source_dirs=_SOURCE).summary()
     write_text(summary, sys.stdout, 0)
@@ -45,7 +45,7 @@ def _show_recorded(output: str | None) -> int:
     import shutil
 
     from gpufl.record.output import Output
-    from gpufl.render.terminal import write_text
+    from gpufl.reporters.terminal import write_text
 
     if output:
         shutil.copytree(RECORDED, Output(Path(output), []).path, dirs_exist_ok=True)

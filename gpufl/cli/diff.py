@@ -17,8 +17,8 @@ from gpufl.cli.output_file import file_or_stdout, writing
 from gpufl.errors import UsageError
 
 if TYPE_CHECKING:
-    from gpufl.analysis.diff import Measurement, Rules
-    from gpufl.analysis.selection import Selection
+    from gpufl.engine.selection import Selection
+    from gpufl.tools.diff import Measurement, Rules
 
 STATUSES = {"passed": 0, "regression": 1, "incomplete": 3, "nothing_compared": 4}
 STATUS_ON_OS_ERROR = 2  # the usual 1 would read as a regression
@@ -66,7 +66,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     tune_for_analysis()
-    from gpufl.analysis.diff import compare
+    from gpufl.tools.diff import compare
 
     if arguments.top < 0:
         raise UsageError("--top must be 0 or more.")
@@ -106,7 +106,7 @@ def _sides(arguments: argparse.Namespace) -> list[list[str]]:
 
 
 def _rules(arguments: argparse.Namespace, selection: Selection) -> Rules:
-    from gpufl.analysis.diff import Rules
+    from gpufl.tools.diff import Rules
 
     if arguments.fail_above is None and (arguments.gate_on or arguments.scope):
         raise UsageError("--gate-on and --scope set up a gate. Add --fail-above PERCENT.")
@@ -134,9 +134,9 @@ def _percent(flag: str, text: str | None) -> float | None:
 
 
 def _measure(path: str, selection: Selection) -> Measurement:
-    from gpufl.analysis.diff import measure
-    from gpufl.analysis.selection import select
-    from gpufl.store.directory import read_directories
+    from gpufl.engine.selection import select
+    from gpufl.format.directory import read_directories
+    from gpufl.tools.diff import measure
 
     stored = read_directories([Path(path)])
     try:
@@ -147,14 +147,14 @@ def _measure(path: str, selection: Selection) -> Measurement:
 
 def _write(diff: dict[str, Any], arguments: argparse.Namespace, stream: TextIO) -> None:
     if arguments.format == "json":
-        from gpufl.render.json_report import write_json
+        from gpufl.reporters.json_report import write_json
 
         write_json(diff, stream)
     elif arguments.format == "markdown":
-        from gpufl.render.diff_markdown import write_diff_markdown
+        from gpufl.tools.diff.markdown import write_diff_markdown
 
         write_diff_markdown(diff, stream, arguments.top)
     else:
-        from gpufl.render.diff_text import write_diff_text
+        from gpufl.tools.diff.text import write_diff_text
 
         write_diff_text(diff, stream, arguments.top)

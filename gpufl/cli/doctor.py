@@ -11,9 +11,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from gpufl.doctor import run_checks
-    from gpufl.render.checks import write_check
-    from gpufl.render.json_report import write_json
+    from gpufl.reporters.json_report import write_json
+    from gpufl.tools.doctor.checks import run_checks
+    from gpufl.tools.doctor.text import write_check
 
     checks = []
     for check in run_checks():

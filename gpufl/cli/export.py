@@ -16,7 +16,7 @@ from gpufl.cli.messages import say
 from gpufl.cli.output_file import compressing, writing_bytes
 
 if TYPE_CHECKING:
-    from gpufl.render.export.files import Files
+    from gpufl.exporters.files import Files
 
 TABLES = (
     "kernels",
@@ -61,9 +61,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     tune_for_analysis()
-    from gpufl.analysis.provenance import describe
-    from gpufl.analysis.selection import select
-    from gpufl.render.export import files
+    from gpufl.engine.selection import select
+    from gpufl.exporters import files
+    from gpufl.exporters.provenance import describe
 
     if not arguments.output:
         raise gpufl.UsageError("-o is empty. Name a file or a directory.")
@@ -138,9 +138,9 @@ def _write_file(write: Callable[[BinaryIO], None], arguments: argparse.Namespace
 
 
 def _write_folder(planned: Files, arguments: argparse.Namespace, origin_ns: int) -> None:
-    from gpufl.analysis.verdict import counted, some_names
     from gpufl.cli.output_folder import fill
-    from gpufl.render.export import earlier
+    from gpufl.exporters import earlier
+    from gpufl.model.verdict import counted, some_names
 
     folder, outdated = Path(arguments.output), []
     compress = arguments.gzip or formats.is_gzip(folder)

@@ -10,10 +10,10 @@ import time
 from pathlib import Path
 
 import gpufl
-from gpufl.analysis.name_patterns import library_pattern
 from gpufl.cli.closing_summary import summarize
 from gpufl.cli.messages import say
-from gpufl.device.series import GROUPS, SERIES
+from gpufl.model.names.name_patterns import library_pattern
+from gpufl.model.series import GROUPS, SERIES
 from gpufl.record import launcher
 from gpufl.record.command_errors import CommandError
 from gpufl.record.job import identify
@@ -174,7 +174,7 @@ def _refuse_series_as_command(word: str) -> None:
 def _keeping_sources(settings: Settings, output: Output) -> contextlib.AbstractContextManager[None]:
     if settings.passes == ("kernel",):  # The other passes store the cubins that name the files.
         return contextlib.nullcontext()
-    from gpufl.store.source_keeper import keeping_sources
+    from gpufl.source.source_keeper import keeping_sources
 
     return keeping_sources(output.path)
 

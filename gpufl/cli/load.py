@@ -14,8 +14,8 @@ from gpufl.cli.output_file import check_writable, save_results
 from gpufl.errors import UsageError
 
 if TYPE_CHECKING:
-    from gpufl.device.load.plan import Plan, Seat
-    from gpufl.device.load.vigil import Vigil
+    from gpufl.tools.load.plan import Plan, Seat
+    from gpufl.tools.load.vigil import Vigil
 
 STATUS_KILLED = 137
 
@@ -68,7 +68,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _plan(arguments: argparse.Namespace, seat: Seat | None) -> Plan:
-    from gpufl.device.load.plan import WORKING_REGIMES, Plan, parse_regimes
+    from gpufl.tools.load.plan import WORKING_REGIMES, Plan, parse_regimes
 
     for name, least in (
         ("phase", _LEAST_PHASE_S),
@@ -103,19 +103,19 @@ def _plan(arguments: argparse.Namespace, seat: Seat | None) -> Plan:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from gpufl.device.load.plan import torchrun_seat
+    from gpufl.tools.load.plan import torchrun_seat
 
     seat = torchrun_seat()
     plan = _plan(arguments, seat)
 
-    from gpufl.device.load import fault
-    from gpufl.device.load.ranks import Ranks, TorchrunRanks
-    from gpufl.device.load.results import results_of
-    from gpufl.device.load.site import why_no_device
-    from gpufl.device.load.supervision import noting_signals, supervise
-    from gpufl.device.load.vigil import Vigil
-    from gpufl.device.load.walk import Walk
-    from gpufl.render.load_progress import Progress
+    from gpufl.tools.load import fault
+    from gpufl.tools.load.progress import Progress
+    from gpufl.tools.load.ranks import Ranks, TorchrunRanks
+    from gpufl.tools.load.results import results_of
+    from gpufl.tools.load.site import why_no_device
+    from gpufl.tools.load.supervision import noting_signals, supervise
+    from gpufl.tools.load.vigil import Vigil
+    from gpufl.tools.load.walk import Walk
 
     vigil = Vigil()
     ranks = TorchrunRanks(seat, plan.timeout_s, vigil) if seat else Ranks()
@@ -155,8 +155,8 @@ def _reserve_stdout() -> TextIO:
 
 
 def _conclude(results: dict[str, Any], leads: bool) -> int:
-    from gpufl.device.load.results import checks_in
-    from gpufl.render.load_progress import describe_check
+    from gpufl.tools.load.progress import describe_check
+    from gpufl.tools.load.results import checks_in
 
     if results["error"]:
         say(f"error: {results['error']}")
@@ -179,8 +179,8 @@ def _conclude(results: dict[str, Any], leads: bool) -> int:
 
 
 def _after_fault(xid: dict[str, Any], arguments: argparse.Namespace, vigil: Vigil) -> int:
-    from gpufl.device.load.fault import FAULTED, NO_FAULT
-    from gpufl.device.load.pacing import rest
+    from gpufl.tools.load.fault import FAULTED, NO_FAULT
+    from gpufl.tools.load.pacing import rest
 
     if xid["outcome"] != FAULTED:
         cause = "did not fault" if xid["outcome"] == NO_FAULT else f"was not made ({xid['error']})"

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 
-from gpufl.render.wording import printable
+from gpufl.model.wording import printable
 
 
 def say(message: str) -> None:

@@ -15,14 +15,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from gpufl.cli.messages import say
-from gpufl.device.series import DEFAULT, GPM, GROUPS, parse_series
 from gpufl.errors import UsageError
+from gpufl.model.series import DEFAULT, GPM, GROUPS, parse_series
 from gpufl.record.settings import split_names
 
 if TYPE_CHECKING:
     from gpufl.device.identity import Gpu
     from gpufl.device.sampler import Sampler
-    from gpufl.render.monitor.tick import Tick
+    from gpufl.tools.monitor.tick import Tick
 
     _Form = Callable[[Tick], None]
 
@@ -86,7 +86,7 @@ def run(arguments: argparse.Namespace) -> int:
     from gpufl.device.identity import choose_gpus
     from gpufl.device.sampler import Sampler, ticks
     from gpufl.device.xids import XidListener
-    from gpufl.render.monitor.tick import Tick
+    from gpufl.tools.monitor.tick import Tick
 
     interval_s = arguments.interval or 1.0
     can_draw = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
@@ -96,7 +96,7 @@ def run(arguments: argparse.Namespace) -> int:
         listener = stack.enter_context(contextlib.closing(XidListener(gpus)))
         notices = list(_caveats(gpus, listener.deaf))
         if is_live and not series:
-            from gpufl.render.monitor.remembered import recall
+            from gpufl.tools.monitor.remembered import recall
 
             series = recall(notices.append)
         for notice in notices:
@@ -134,8 +134,8 @@ def _live(
     notices: Sequence[str],
     stack: contextlib.ExitStack,
 ) -> tuple[list[_Form], Callable[[float], bool]]:
-    from gpufl.render.monitor.live import LiveView
-    from gpufl.render.monitor.screen import Screen
+    from gpufl.tools.monitor.live import LiveView
+    from gpufl.tools.monitor.screen import Screen
 
     view = LiveView(gpus, sampler, stack.enter_context(Screen()), interval_s, notices)
     return [view], view.wait
@@ -143,10 +143,10 @@ def _live(
 
 def _printer(gpus: Sequence[Gpu], form: str | None) -> _Form:
     if form is None:
-        from gpufl.render.monitor.snapshot import SnapshotWriter
+        from gpufl.tools.monitor.snapshot import SnapshotWriter
 
         return SnapshotWriter(gpus)
-    from gpufl.render.monitor.rows import CsvWriter, write_jsonl
+    from gpufl.tools.monitor.rows import CsvWriter, write_jsonl
 
     return CsvWriter() if form == "csv" else write_jsonl
 
@@ -154,8 +154,8 @@ def _printer(gpus: Sequence[Gpu], form: str | None) -> _Form:
 def _exporter(
     gpus: Sequence[Gpu], address: tuple[str, int], interval_s: float, stack: contextlib.ExitStack
 ) -> _Form:
-    from gpufl.render.monitor.metrics import Metrics
-    from gpufl.render.monitor.server import MetricsServer
+    from gpufl.tools.monitor.metrics import Metrics
+    from gpufl.tools.monitor.server import MetricsServer
 
     metrics = Metrics(gpus, interval_s)
     server = stack.enter_context(MetricsServer(*address, metrics.text))
@@ -170,7 +170,7 @@ def _exporter(
 
 
 def _warning_of_failures() -> _Form:
-    from gpufl.render.monitor.words import failure
+    from gpufl.tools.monitor.words import failure
 
     told: set[tuple[int, str]] = set()
 

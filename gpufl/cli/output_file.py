@@ -79,7 +79,7 @@ def check_writable(path: Path) -> None:
 
 def save_results(results: dict[str, Any], path: Path | None, stdout: TextIO) -> bool:
     """As JSON. If that fails, as on a full disk, they go to `stdout` and the result is False."""
-    from gpufl.render.json_report import write_json
+    from gpufl.reporters.json_report import write_json
 
     try:
         with writing(path) if path else contextlib.nullcontext(stdout) as stream:

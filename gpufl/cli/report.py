@@ -13,8 +13,8 @@ from gpufl.cli.output_file import file_or_stdout, writing
 from gpufl.errors import UsageError
 
 if TYPE_CHECKING:
-    from gpufl.store.arch_file import Arch
-    from gpufl.store.directory import StoredCapture
+    from gpufl.device.arch_file import Arch
+    from gpufl.format.directory import StoredCapture
 
 DEFAULT_TOP = 20
 
@@ -55,9 +55,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     tune_for_analysis()
-    from gpufl.analysis.selection import select
-    from gpufl.store.arch_file import read_arch
-    from gpufl.store.directory import read_directories
+    from gpufl.device.arch_file import read_arch
+    from gpufl.engine.selection import select
+    from gpufl.format.directory import read_directories
 
     if arguments.top < 0:
         raise UsageError("--top must be 0 or more.")
@@ -87,31 +87,31 @@ def run(arguments: argparse.Namespace) -> int:
 def _write(
     stored: StoredCapture, arch: Arch | None, arguments: argparse.Namespace, stream: TextIO
 ) -> None:
-    from gpufl.analysis.summary import summarize
+    from gpufl.sections.summary import summarize
 
     summary, form = summarize(stored, arch=arch), arguments.format
     listings: list[dict[str, Any]] | None = None
     if arguments.kernel is not None:
-        from gpufl.analysis.kernel_choice import matching_listings
+        from gpufl.sections.lines.kernel_choice import matching_listings
 
         listings = matching_listings(stored, summary, arguments.kernel)
     if form == "json":
-        from gpufl.render.json_report import write_json
+        from gpufl.reporters.json_report import write_json
 
         write_json(summary if listings is None else {**summary, "listings": listings}, stream)
     elif form == "html":
-        from gpufl.render.html import write_html
+        from gpufl.reporters.html import write_html
 
         write_html(stored, summary, listings, stream)
     elif form == "markdown":
-        from gpufl.render.markdown import write_markdown
+        from gpufl.reporters.markdown import write_markdown
 
         write_markdown(summary, listings, stream, arguments.top)
     elif listings is None:
-        from gpufl.render.terminal import write_text
+        from gpufl.reporters.terminal import write_text
 
         write_text(summary, stream, arguments.top)
     else:
-        from gpufl.render.listing import write_annotated
+        from gpufl.reporters.listing import write_annotated
 
         write_annotated(summary, listings, stream, arguments.top)

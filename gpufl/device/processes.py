@@ -15,8 +15,8 @@ import psutil
 import pynvml
 
 from gpufl.device.identity import Gpu
-from gpufl.device.masking import mask_command
 from gpufl.device.nvml import ask
+from gpufl.model.masking import mask_command
 
 _REFRESH_S = 2.5  # processes change more slowly than the series
 # On an old driver, the names without a version raise something that is no NVMLError.

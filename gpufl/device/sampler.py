@@ -13,7 +13,7 @@ import pynvml
 from gpufl.device import nvml, queries
 from gpufl.device.gpm import LEAST_GAP_S, Gpm
 from gpufl.device.identity import Gpu
-from gpufl.device.series import GPM
+from gpufl.model.series import GPM
 
 _ANSWER_LIMIT_S = 2.0
 

@@ -26,7 +26,7 @@ class CommandError(GpuflError):
     """The command could not be started. `status` is the one that a shell would give."""
 
     def __init__(self, command: Sequence[str], error: OSError) -> None:
-        from gpufl.device.masking import mask_command
+        from gpufl.model.masking import mask_command
 
         is_there = "/" in command[0] and os.path.exists(command[0])
         found = error.errno != errno.ENOENT or is_there or shutil.which(command[0])

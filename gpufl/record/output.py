@@ -75,7 +75,7 @@ class Output:
         windows: str | None = None,
     ) -> None:
         if command:
-            from gpufl.device.masking import mask_command  # Its patterns take a while to compile.
+            from gpufl.model.masking import mask_command
 
             command = mask_command(command)
         self.launch = os.urandom(8).hex()

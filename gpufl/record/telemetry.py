@@ -11,8 +11,8 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from gpufl.device.series import DEFAULT, parse_series
 from gpufl.errors import NotReadyError, UsageError
+from gpufl.model.series import DEFAULT, parse_series
 from gpufl.record.output import Output, telemetry_name
 from gpufl.record.settings import split_names
 

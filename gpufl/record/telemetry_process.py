@@ -19,9 +19,9 @@ from typing import Any
 from gpufl.device.gpm import LAG_S
 from gpufl.device.identity import cuda_gpus, machine_gpus
 from gpufl.device.sampler import Sampler, ticks
-from gpufl.device.series import GPM
 from gpufl.device.xids import XidListener
 from gpufl.errors import GpuflError
+from gpufl.model.series import GPM
 from gpufl.record.telemetry_writer import TelemetryWriter
 
 _LINK = 0

@@ -13,7 +13,7 @@ from typing import Any
 from gpufl.device.identity import Gpu
 from gpufl.device.sampler import Reading, limits
 from gpufl.device.xids import Xid
-from gpufl.record.chunks import END, HEADER, NOTE, PREAMBLE, SAMPLES, TELEMETRY_MAGIC, framed
+from gpufl.format.chunks import END, HEADER, NOTE, PREAMBLE, SAMPLES, TELEMETRY_MAGIC, framed
 from gpufl.record.output import FORMAT_VERSION
 
 _MOST_XIDS = 1000

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from machine import RECORDED, ROOT
+from support.machine import RECORDED, ROOT
 
 from benchmarks import report_speed, table
 from benchmarks.figures import Measure, MissingError, Target

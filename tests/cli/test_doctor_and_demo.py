@@ -3,7 +3,7 @@ import json
 import pytest
 
 import gpufl
-from gpufl.doctor import check_counter_permission
+from gpufl.tools.doctor.checks import check_counter_permission
 
 
 def checks(machine, **variables):

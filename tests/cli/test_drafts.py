@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from machine import RECORDED
+from support.machine import RECORDED
 
 from gpufl.cli.drafts import drafting
 
@@ -32,8 +32,8 @@ def interrupted(*arguments):
 setattr(pkgutil.resolve_name(owner), name, interrupted)
 sys.exit(main(words))
 """
-TABLE = "gpufl.render.export.tables.write_csv"
-REPORT = "gpufl.render.json_report.write_json"
+TABLE = "gpufl.exporters.tables.write_csv"
+REPORT = "gpufl.reporters.json_report.write_json"
 
 
 def interrupt(folder, where, number, setting, command, *flags):

@@ -4,7 +4,7 @@ import gzip
 import os
 
 import pytest
-from machine import RECORDED
+from support.machine import RECORDED
 
 from gpufl.cli import main
 

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from machine import GPUFL, RECORDED
+from support.machine import GPUFL, RECORDED
 
 import gpufl
 

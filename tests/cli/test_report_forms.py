@@ -3,9 +3,9 @@
 import json
 import shutil
 
-import planted
 import pytest
-from machine import ROOT
+from support import planted
+from support.machine import ROOT
 
 import gpufl
 from gpufl.cli import main

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from machine import Machine
+from support.machine import Machine
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import planted
 import pytest
+from support import planted
 
 TRANSFORMER = [sys.executable, planted.PROGRAMS / "transformer.py"]
 AFTER_WARM_UP = ["--capture-range", "cuda-profiler-api"]

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from machine import Machine
+from support.machine import Machine
 
 # As a user would time them: a few untimed calls, then the median of twenty.
 PLAIN_PYTORCH = """

@@ -5,9 +5,9 @@ import os
 import shutil
 
 import pytest
-from machine import GPUFL
-from monitor.watching import watch
 from scenarios.endings import DeviceFault
+from support.machine import GPUFL
+from tools.monitor.watching import watch
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("GPU_CHECK_FAULT"), reason="set GPU_CHECK_FAULT=1"

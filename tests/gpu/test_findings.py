@@ -3,8 +3,8 @@
 import subprocess
 import sys
 
-import planted
 import pytest
+from support import planted
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
 LOOPBACK = ["--master-addr=127.0.0.1", "--master-port=29578"]

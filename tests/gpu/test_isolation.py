@@ -2,7 +2,7 @@
 
 import subprocess
 
-import planted
+from support import planted
 
 KERNELS = {"phases", "early_return", "one_warp_tail", "tiny_blocks"}
 TOLERANCE_POINTS = 3

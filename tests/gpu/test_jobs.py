@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from machine import GPUFL
+from support.machine import GPUFL
 
 PROGRAMS = Path(__file__).parent / "programs"
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=4"]

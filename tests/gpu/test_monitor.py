@@ -2,10 +2,10 @@ import re
 import subprocess
 
 import pytest
-from machine import Job
-from monitor.watching import fetch, rows_of, served_url, watch
+from support.machine import Job
+from tools.monitor.watching import fetch, rows_of, served_url, watch
 
-from gpufl.device.series import GPM
+from gpufl.model.series import GPM
 
 OWN_GPU = ("--device", 0)
 

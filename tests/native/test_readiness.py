@@ -4,7 +4,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from machine import ROOT
+from support.machine import ROOT
 
 from gpufl.record import native
 

@@ -1,4 +1,4 @@
-"""The gpufl command, which leaves a plain closing summary to tests/warm_summary.py.
+"""The gpufl command, which leaves a plain closing summary to tests/support/warm_summary.py.
 
 The first argument names a file, which gets the summary's arguments. The rest are gpufl's.
 """

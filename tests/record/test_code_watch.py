@@ -1,12 +1,12 @@
 """What the kernel pass learns about the program's code, where only the stand-ins can show it."""
 
 import pytest
-from machine import ONE_KERNEL
 from scenarios.identities import TRUE_COUNTS, tuning
 from source.compiled import compile_cubin
+from support.machine import ONE_KERNEL
 
-from gpufl.record.chunks import HELD
-from gpufl.store.capture_file import whole_chunks
+from gpufl.format.capture_file import whole_chunks
+from gpufl.format.chunks import HELD
 
 LAUNCHERS = """
 __device__ __noinline__ void start_graph(cudaGraphExec_t graph) { cudaGraphLaunch(graph, 0); }

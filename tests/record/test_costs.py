@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from machine import ONE_KERNEL
+from support.machine import ONE_KERNEL
 
 CUPTI = "cupti = ctypes.CDLL('libcupti.so.13')\n"
 SUBSCRIBE = "cupti.cuptiSubscribe(byref(c_void_p()), ctypes.CFUNCTYPE(None)(print), None)"

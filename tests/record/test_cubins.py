@@ -1,10 +1,10 @@
 """Storing cubins beside slow disks, unloads and limits. Every stand-in cubin has one checksum."""
 
 import pytest
-from machine import ONE_KERNEL
+from support.machine import ONE_KERNEL
 
 from gpufl.errors import CaptureFormatError
-from gpufl.store.cubins import CubinShelf, cubin_name
+from gpufl.format.cubins import CubinShelf, cubin_name
 
 CRC = 0xF468E1DC
 UNLOAD_FOUR = """

@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from machine import ONE_KERNEL
+from support.machine import ONE_KERNEL
 
 
 def loaded(result):

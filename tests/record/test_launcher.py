@@ -10,7 +10,7 @@ import sysconfig
 
 import psutil
 import pytest
-from machine import GPUFL, ONE_KERNEL, ROOT
+from support.machine import GPUFL, ONE_KERNEL, ROOT
 
 import gpufl
 from gpufl.record import native

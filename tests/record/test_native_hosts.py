@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from machine import ONE_KERNEL, ROOT
+from support.machine import ONE_KERNEL, ROOT
 
 WAYS = {"_Exit": "_exit", "execl": "exec", "execlp": "exec", "execle": "exec", "signal": "signal"}
 

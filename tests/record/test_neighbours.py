@@ -1,7 +1,7 @@
 """Other tools and other copies of CUPTI in the same process, and a GPU that is nearly full."""
 
 import pytest
-from machine import ONE_KERNEL
+from support.machine import ONE_KERNEL
 
 from gpufl.record.settings import cupti_search_variables
 

@@ -1,7 +1,7 @@
 """What only the stand-ins can show: exact samples, several devices, and planted losses."""
 
 import pytest
-from machine import ONE_KERNEL
+from support.machine import ONE_KERNEL
 
 
 @pytest.mark.parametrize("attach", ["launcher", "handshake"])

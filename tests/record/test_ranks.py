@@ -5,7 +5,7 @@ import json
 import shutil
 
 import pytest
-from machine import ONE_KERNEL
+from support.machine import ONE_KERNEL
 
 import gpufl
 from gpufl.record import job as job_variables

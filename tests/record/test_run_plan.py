@@ -1,7 +1,7 @@
 """Which passes share a run, and how a report joins those that do not."""
 
 import pytest
-from machine import ONE_KERNEL
+from support.machine import ONE_KERNEL
 
 import gpufl
 from gpufl.record.run_plan import can_run_again, plan_in_words, plan_runs

@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from machine import GPUFL, ONE_KERNEL, Job, eventually
+from support.machine import GPUFL, ONE_KERNEL, Job, eventually
 
 import gpufl
 from gpufl.record.process_tree import is_running

@@ -1,7 +1,7 @@
 """Disks that are slow or full, and the limits on size and memory."""
 
 import pytest
-from machine import ONE_KERNEL
+from support.machine import ONE_KERNEL
 
 
 @pytest.fixture

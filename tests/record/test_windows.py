@@ -5,7 +5,7 @@ import signal
 import time
 
 import pytest
-from machine import ONE_KERNEL, eventually
+from support.machine import ONE_KERNEL, eventually
 
 import gpufl
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from machine import ROOT
+from support.machine import ROOT
 
 NVTX = "nvtx = ctypes.CDLL('./libannotated.so')"
 

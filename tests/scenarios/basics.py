@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from machine import ROOT
+from support.machine import ROOT
 
 PASSES = ["kernel", "pcsampling", "sass"]
 GEMM, ADD = "_Z4gemmILi128EEvy", "_ZN2ns3addEy"

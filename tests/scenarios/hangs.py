@@ -1,7 +1,7 @@
 """Kernels that do not end, or not soon. Each ends by itself in a few seconds."""
 
 import pytest
-from machine import eventually
+from support.machine import eventually
 
 import gpufl
 

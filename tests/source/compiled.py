@@ -7,10 +7,10 @@ import tempfile
 from pathlib import Path
 
 from cuda.bindings import nvrtc
-from made_up import Process, checksum, write_job
+from support.made_up import Process, checksum, write_job
 
 import gpufl
-from gpufl.analysis.source.nvdisasm import find_programs
+from gpufl.source.nvdisasm import find_programs
 
 (NVDISASM, *_) = find_programs([])
 

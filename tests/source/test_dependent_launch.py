@@ -1,8 +1,8 @@
 """PC samples of a kernel that waits for the one before it, in a real cubin."""
 
 import pytest
-from made_up import Process, write_job
 from source.compiled import compile_cubin, offset_of, sample
+from support.made_up import Process, write_job
 
 import gpufl
 from gpufl.cli import main

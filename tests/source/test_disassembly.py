@@ -15,10 +15,11 @@ from source.compiled import (
     sample,
 )
 
-from gpufl.analysis.source import cache as cache_module
-from gpufl.analysis.source import listings, nvdisasm
-from gpufl.analysis.source.cache import SassCache
-from gpufl.analysis.source.nvdisasm import Instruction, find_programs
+from gpufl.sections.lines import listings
+from gpufl.source import cache as cache_module
+from gpufl.source import nvdisasm
+from gpufl.source.cache import SassCache
+from gpufl.source.nvdisasm import Instruction, find_programs
 
 CODE = [Instruction("EXIT", None), Instruction("BRA `(.L_x_0)", ".L_x_0")]
 DIGEST = "a" * 64

@@ -8,9 +8,9 @@ import time
 import pytest
 from source.compiled import SCALE_LINE, SOURCE, capture_of, compile_cubin, offset_of, sample
 
-from gpufl.analysis.source import lines_by_kernel, listings
-from gpufl.analysis.verdict import Verdict
-from gpufl.store.source_text import MAX_SOURCE_BYTES
+from gpufl.model.verdict import Verdict
+from gpufl.sections.lines import lines_by_kernel, listings
+from gpufl.source.source_text import MAX_SOURCE_BYTES
 
 HOT = "  v = v * 2.5f;"
 

@@ -7,17 +7,17 @@ import signal
 import time
 
 import pytest
-from machine import ROOT, eventually
 from source.compiled import SCALE_LINE, SOURCE, capture_of, compile_cubin, offset_of, sample
+from support.machine import ROOT, eventually
 
 import gpufl
-from gpufl.analysis.source.cubin import Cubin
-from gpufl.analysis.source.line_table import LineTable
 from gpufl.cli import main
-from gpufl.store import source_keeper
-from gpufl.store.kept_sources import copy_name
-from gpufl.store.line_header import compiled_files
-from gpufl.store.source_keeper import SourceKeeper
+from gpufl.source import source_keeper
+from gpufl.source.cubin import Cubin
+from gpufl.source.kept_sources import copy_name
+from gpufl.source.line_header import compiled_files
+from gpufl.source.line_table import LineTable
+from gpufl.source.source_keeper import SourceKeeper
 
 HOT = "  v = v * 2.5f;"
 EDITED = SOURCE.replace("2.5", "9.5")  # of the same size

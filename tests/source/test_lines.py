@@ -3,7 +3,6 @@ import random
 import struct
 
 import pytest
-from made_up import Process, checksum, write_job
 from source.compiled import (
     DIVIDE_LINE,
     LOAD_LINE,
@@ -17,14 +16,15 @@ from source.compiled import (
     printed,
     sample,
 )
+from support.made_up import Process, checksum, write_job
 
 import gpufl
-from gpufl.analysis.source import lines_by_kernel, listings
-from gpufl.analysis.source.attribution import own_frame
-from gpufl.analysis.source.cubin import Cubin
-from gpufl.analysis.source.line_table import CompiledFile, Frame
-from gpufl.analysis.verdict import Verdict
-from gpufl.store.cubins import cubin_name
+from gpufl.format.cubins import cubin_name
+from gpufl.model.verdict import Verdict
+from gpufl.sections.lines import lines_by_kernel, listings
+from gpufl.source.attribution import own_frame
+from gpufl.source.cubin import Cubin
+from gpufl.source.line_table import CompiledFile, Frame
 
 
 def lines_of(stored, name):

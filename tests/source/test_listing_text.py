@@ -2,13 +2,13 @@ import io
 import re
 
 import pytest
-from made_up import Process, write_job
 from rich.cells import cell_len
 from source.compiled import SOURCE, capture_of, compile_cubin, executions, offset_of, sample
+from support.made_up import Process, write_job
 
 import gpufl
-from gpufl.analysis.source import listings
-from gpufl.render.listing import write_listings
+from gpufl.reporters.listing import write_listings
+from gpufl.sections.lines import listings
 
 
 class Terminal(io.StringIO):

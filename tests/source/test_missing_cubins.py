@@ -2,9 +2,9 @@ import html
 import shutil
 
 import pytest
-from machine import ROOT
-from made_up import checksum
 from source.compiled import capture_of, compile_cubin, sample
+from support.machine import ROOT
+from support.made_up import checksum
 
 import gpufl
 from gpufl.cli import main

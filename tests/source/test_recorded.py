@@ -3,13 +3,13 @@
 import io
 
 import pytest
-from machine import ROOT
+from support.machine import ROOT
 
 import gpufl
-from gpufl.analysis.samples import stalls_by_kernel
-from gpufl.analysis.source import lines_by_kernel, listings
-from gpufl.analysis.verdict import Verdict
-from gpufl.render.listing import write_listings
+from gpufl.model.verdict import Verdict
+from gpufl.reporters.listing import write_listings
+from gpufl.sections.lines import lines_by_kernel, listings
+from gpufl.sections.samples.totals import stalls_by_kernel
 
 
 def recorded(name):

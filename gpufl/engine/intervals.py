@@ -1,0 +1,60 @@
+"""Unions of half-open intervals."""
+
+from __future__ import annotations
+
+from typing import cast
+
+import numpy as np
+
+from gpufl.model.arrays import Array, places
+
+
+def union(start: Array, end: Array) -> tuple[Array, Array]:
+    """The same points, as disjoint intervals in order. Intervals that touch are joined."""
+    if not len(start):
+        return start, end
+    # Starts and ends can be sorted apart: which end belongs to which start changes no union.
+    start, end = np.sort(start, kind="stable"), np.sort(end, kind="stable")
+    breaks = start[1:] > end[:-1]
+    return start[np.append(True, breaks)], end[np.append(breaks, True)]
+
+
+def covered(start: Array, end: Array, reach: Array | None = None) -> int:
+    """The length of the union, for intervals that are in order of their starts.
+
+    `reach` is the running maximum of the ends, if the caller has it.
+    """
+    if not len(start):
+        return 0
+    reach = np.maximum.accumulate(end) if reach is None else reach
+    gaps = start[1:] - reach[:-1]
+    return int(reach[-1] - start[0] - np.maximum(gaps, 0, out=gaps).sum())
+
+
+def overlap(start: Array, end: Array, begun: Array, ended: Array) -> Array:
+    """For each period, its summed overlap with the intervals. Quickest if those are in order."""
+    total = np.zeros(len(start), np.int64)
+    for sign, edges in ((1, np.sort(begun, kind="stable")), (-1, np.sort(ended, kind="stable"))):
+        # These sums overflow, and their differences are exact all the same.
+        passed = np.append(0, np.cumsum(edges))
+        for direction, times in ((sign, end), (-sign, start)):
+            count = np.searchsorted(edges, times)
+            total += direction * (count * times - passed[count])
+    return total
+
+
+def holder(points: Array, start: Array, end: Array) -> Array:
+    """For each point, which of the disjoint, ordered intervals holds it, or -1."""
+    if not len(start):
+        return np.full(len(points), -1)
+    index = places(start, points, "right") - 1
+    return cast(Array, np.where(points < end.take(index), index, -1))
+
+
+def mask(start: Array, end: Array, length: int) -> Array:
+    """Marks the indices that lie in any interval."""
+    start, end = union(start, end)
+    edges = np.zeros(length + 1, np.int8)
+    edges[start] += 1
+    edges[end] -= 1
+    return np.cumsum(edges[:-1], dtype=np.int8).astype(np.bool_)

@@ -1,0 +1,251 @@
+"""A part of a capture, chosen by time, range and rank."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpufl.engine.launches import WORK_TABLES, recorded
+from gpufl.engine.ownership import NEVER
+from gpufl.engine.process_view import ProcessView
+from gpufl.engine.range_names import RangeNames
+from gpufl.engine.tally import tally
+from gpufl.errors import UsageError
+from gpufl.format.directory import StoredCapture
+from gpufl.format.telemetry import Track
+from gpufl.model.arrays import Array, map_texts, once_per_capture, values
+from gpufl.model.verdict import some_names
+from gpufl.model.workers import in_processes
+from gpufl.record.job import rank_and_size
+
+_TIMED_TABLES = (*WORK_TABLES, "host_calls", "ranges")
+_COUNT_TABLES = ("pc_samples", "sass_counts", "sass_launches")
+
+
+@dataclass(frozen=True)
+class Selection:
+    start_ns: int | None = None  # both count from origin_ns()
+    end_ns: int | None = None
+    range: str | Sequence[str] | None = None  # ranges' names, or regular expressions for them
+    ranks: Collection[int] | None = None
+
+    def __post_init__(self) -> None:
+        if (self.start_ns or 0) < 0:
+            raise UsageError("--from cannot be negative: times count from the first event.")
+        if self.end_ns is not None and self.end_ns <= (self.start_ns or 0):
+            raise UsageError("--to must be later than --from, which is 0 unless given.")
+        if self.range is not None and not self.patterns():
+            raise UsageError("--range needs a regular expression. Leave it out to get all work.")
+
+    def patterns(self) -> list[str | re.Pattern[str]]:
+        """Each stands alone, so that it has its own flags and group numbers."""
+        given = () if self.range is None else self.range
+        return [given] if isinstance(given, str | re.Pattern) else list(given)
+
+    @property
+    def by_time(self) -> bool:
+        return self.start_ns is not None or self.end_ns is not None
+
+    @property
+    def within_processes(self) -> bool:
+        """Whether it cuts by something that samples and counts do not have."""
+        return self.by_time or self.range is not None
+
+    def __bool__(self) -> bool:
+        return self.within_processes or self.ranks is not None
+
+
+class SelectedCapture(StoredCapture):
+    """Its tables hold the selected rows, with times clipped to the selected period.
+
+    `files` stays whole, so that `process` means the same with and without a selection.
+    """
+
+    def __init__(self, whole: StoredCapture, selection: Selection) -> None:
+        shared = (each.name for each in fields(whole) if not each.name.startswith("_"))
+        super().__init__(**{name: getattr(whole, name) for name in shared})
+        self.whole, self.selection = whole, selection
+        ranks = None if selection.ranks is None else set(selection.ranks)
+        self.processes = np.array([ranks is None or r in ranks for r in ranks_of(whole)], np.bool_)
+        self.range_names = RangeNames(whole, selection.patterns())
+        self._latest: ProcessView | None = None
+
+    @cached_property
+    def period(self) -> tuple[int, int]:
+        """In the tables' time."""
+        start, end = self.selection.start_ns, self.selection.end_ns
+        return (
+            0 if start is None else min(origin_ns(self) + start, NEVER),
+            NEVER if end is None else min(origin_ns(self) + end, NEVER),
+        )
+
+    def process(self, index: int) -> ProcessView:
+        """Only the latest is kept, so that memory does not grow with the ranks."""
+        if not (process := self._latest) or process.index != index:
+            process = self._latest = None
+            period = self.period if self.selection.by_time else None
+            process = self._latest = ProcessView(self.whole, index, period, self.range_names)
+        return process
+
+    def each_process(self) -> Iterator[ProcessView]:
+        """Those of the selected ranks."""
+        return map(self.process, np.flatnonzero(self.processes).tolist())
+
+    @cached_property
+    def _kept_of_timed(self) -> dict[str, Array]:
+        parts = {name: [np.empty(0, np.bool_)] for name in _TIMED_TABLES}
+        for process in self.each_process():
+            for name, marks in parts.items():
+                marks.append(process.kept(name))
+        return {name: np.concatenate(marks) for name, marks in parts.items()}
+
+    @cached_property
+    def _selected_kernels(self) -> set[str]:
+        names = self.whole.builder.names.texts
+
+        def codes(index: int) -> list[int]:
+            process = self.process(index)
+            ran = tally(process, "kernels").counts > 0
+            return list(process.codes("kernels", "symbol")[ran].tolist())
+
+        found = in_processes(codes, np.flatnonzero(self.processes).tolist(), self.workers)
+        return {names[code] for each in found for code in each}
+
+    @cached_property
+    def tracks(self) -> list[Track]:
+        """Those of the selected ranks, with all their samples."""
+        return [track for track in self.whole.tracks if self.processes[track.process]]
+
+    @once_per_capture
+    def kept(self, name: str) -> Array:
+        """Marks the selected rows of the whole capture's table."""
+        table = self.whole.table(name)
+        marks: Array = self.processes[values(table, "process")]
+        if self.selection.within_processes and table.num_rows:
+            if name in _COUNT_TABLES:
+                marks &= map_texts(table, "name", self._selected_kernels.__contains__)
+            elif name in _TIMED_TABLES:
+                marks[marks.copy()] = self._kept_of_timed[name]
+            elif name == "telemetry" and self.selection.by_time:
+                times = values(table, "time_ns")
+                marks &= (times >= self.period[0]) & (times <= self.period[1])
+        return marks
+
+    def table(self, name: str) -> pa.Table:
+        if not self.selection:
+            return self.whole.table(name)
+        if name not in self._tables:
+            table = self.whole.table(name)
+            if not self.kept(name).all():
+                table = table.filter(pa.array(self.kept(name)))
+            if self.selection.by_time and name in _TIMED_TABLES:
+                for column in ("start_ns", "end_ns"):
+                    clipped = pa.array(values(table, column).clip(*self.period))
+                    table = table.set_column(table.column_names.index(column), column, clipped)
+            self._tables[name] = table
+        return self._tables[name]
+
+
+def view_of(stored: StoredCapture) -> SelectedCapture:
+    """Itself if it is a selection, and else a selection of all of it."""
+    return stored if isinstance(stored, SelectedCapture) else SelectedCapture(stored, Selection())
+
+
+def select(stored: StoredCapture, selection: Selection) -> SelectedCapture:
+    """Raises UsageError if the selection holds nothing."""
+    view = SelectedCapture(view_of(stored).whole, selection)
+    if selection.range is not None:
+        _ = view.range_names.matching  # a bad pattern is the first thing to tell the user
+    if selection.ranks is not None and not view.processes.any():
+        known = [rank for rank in ranks_of(stored) if rank is not None]
+        raise UsageError(
+            f"--rank matches no process. The capture has ranks {spell_ranks(known)}."
+            if known
+            else "No process of this capture has a rank. Leave --rank out."
+        )
+    if selection.within_processes:
+        _check_some_work(view)
+    return view
+
+
+def _check_some_work(view: SelectedCapture) -> None:
+    whole, selection = view.whole, view.selection
+    if not any("kernel" in file.header["passes"] for file in whole.files):
+        raise UsageError(
+            "--from, --to and --range need the kernel pass: PC samples and SASS counts have no "
+            "times. Capture with --pass all."
+        )
+    if selection.range is not None:
+        if not any(file.has_rows("ranges") for file in whole.files):
+            raise UsageError(
+                "--range matches nothing: the capture has no ranges. Mark the code with "
+                "gpufl.range() or NVTX, and capture again."
+            )
+        if not any(process.matching_ranges.any() for process in view.each_process()):
+            rows = np.unique(view.range_names.row_of[values(whole.table("ranges"), "name")])
+            names = some_names(map(view.range_names.label, rows.tolist()), 8)
+            raise UsageError(f"--range matches no range. The capture has: {names}.")
+        if not recorded(whole, "host_calls").any():
+            raise UsageError(
+                "--range needs the launch calls, which tie work to ranges. Capture again without "
+                "--no-host-calls."
+            )
+    if any(each.kept(name).any() for each in view.each_process() for name in WORK_TABLES):
+        return
+    if selection.by_time:
+        work = (each.rows[name] for each in view_of(whole).each_process() for name in WORK_TABLES)
+        last = max((int(rows.times()[1].max(initial=0)) for rows in work), default=0)
+        raise UsageError(
+            "No selected GPU work ran between --from and --to. Times count from the first event, "
+            f"and the last work ends at {max(last - origin_ns(whole), 0) / 1e9:.6f}s."
+        )
+    raise UsageError(
+        "The ranges that --range matches own no GPU work. If another thread launches it, as in "
+        "PyTorch's backward(), use gpufl.range(..., all_threads=True)."
+    )
+
+
+def origin_ns(stored: StoredCapture) -> int:
+    """Time 0 of every output: the whole capture's first work, call or range. 0 if it has none."""
+    return min((file.first_ns for file in stored.files if file.first_ns is not None), default=0)
+
+
+def ranks_of(stored: StoredCapture) -> list[int | None]:
+    return [rank_and_size(file.header["environment"])[0] for file in stored.files]
+
+
+def spell_ranks(ranks: Collection[int]) -> str:
+    """As --rank takes them: 0,2-3."""
+    present = set(ranks)
+    firsts = sorted(rank for rank in present if rank - 1 not in present)
+    lasts = sorted(rank for rank in present if rank + 1 not in present)
+    return ",".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(firsts, lasts, strict=True))
+
+
+def describe(view: SelectedCapture) -> dict[str, Any] | None:
+    """The summary's `filter`."""
+    selection = view.selection
+    if not selection:
+        return None
+    patterns = (each if isinstance(each, str) else each.pattern for each in selection.patterns())
+    notes, present = [], set(ranks_of(view))
+    if absent := set(selection.ranks or ()) - present:
+        notes.append(f"Asked for and not in the capture: rank {spell_ranks(absent)}.")
+    if selection.within_processes and any(view.table(name).num_rows for name in _COUNT_TABLES):
+        notes.append(
+            "PC samples and SASS counts have no times: those of the selected kernels cover all "
+            "their launches, selected or not."
+        )
+    return {
+        "start_ns": selection.start_ns,
+        "end_ns": selection.end_ns,
+        "range": None if selection.range is None else "|".join(patterns),
+        "ranks": None if selection.ranks is None else sorted(set(selection.ranks) - absent),
+        "notes": notes,
+    }

@@ -1,0 +1,1 @@
+"""Lays events out in tracks, for the page's timeline and for exported traces."""

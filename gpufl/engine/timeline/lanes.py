@@ -1,0 +1,93 @@
+"""Lanes for intervals that overlap, so that a timeline can show them all."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpufl.model.arrays import Array
+
+
+def assign_lanes(start_ns: Array, end_ns: Array, group: Array | None = None) -> Array:
+    """A lane for each interval, from 0, such that no two in one lane and `group` overlap.
+
+    It uses the fewest lanes possible, and an interval that begins while no other is under way is
+    in lane 0. Intervals may touch, and may come in any order. One without length takes 1 ns.
+    """
+    start_ns = np.asarray(start_ns, np.int64)
+    end_ns = np.maximum(end_ns, start_ns + 1).astype(np.int64, copy=False)
+    group = np.zeros(len(start_ns), np.int8) if group is None else np.asarray(group)
+    order = np.lexsort((start_ns, group))
+    start_ns, end_ns, group = start_ns[order], end_ns[order], group[order]
+    lanes = np.zeros(len(order), np.int32)
+    overlaps = (start_ns[1:] < end_ns[:-1]) & (group[1:] == group[:-1])
+    if overlaps.any():
+        crowded = np.isin(group, np.unique(group[1:][overlaps]))
+        lanes[order[crowded]] = _reuse_lanes(start_ns[crowded], end_ns[crowded], group[crowded])
+    return lanes
+
+
+def _reuse_lanes(start_ns: Array, end_ns: Array, group: Array) -> Array:
+    """Each interval takes the lane that was freed last, which needs no loop over the intervals."""
+    count = len(start_ns)
+    # Ends come first, and the sort is stable: a lane is free again at the instant of an end.
+    edges = np.lexsort((np.concatenate([end_ns, start_ns]), np.tile(group, 2)))
+    opens = edges >= count
+    level = np.cumsum(np.where(opens, 1, -1), dtype=np.int32) + ~opens
+    burst = np.cumsum(opens & (level == 1), dtype=np.int32)[opens]
+
+    # The starts that reach a level alternate with the ends that leave it. Within a burst of
+    # overlaps, each such start inherits from the end before it, and the first opens a new lane.
+    starts, ends = (np.argsort(level[side], kind="stable") for side in (opens, ~opens))
+    opened, closed = edges[opens][starts] - count, edges[~opens][ends]
+    level, burst = level[opens][starts], burst[starts]
+    inherits = (level[1:] == level[:-1]) & (burst[1:] == burst[:-1])
+    source = np.arange(count)
+    source[opened[1:][inherits]] = closed[:-1][inherits]
+    while not np.array_equal(further := source[source], source):
+        source = further
+    new_lane = np.empty(count, np.int32)
+    new_lane[opened] = level - 1
+    return new_lane[source]
+
+
+def assign_nested_lanes(start_ns: Array, end_ns: Array, group: Array) -> Array:
+    """Like assign_lanes(), but lane 0 also keeps the intervals that nest, as a call stack does.
+
+    Each group's intervals must come in order of their starts, an outer one before those inside it.
+    """
+    order = np.argsort(group, kind="stable")
+    start_ns, end_ns, group = start_ns[order], end_ns[order], group[order]
+    crosses = np.zeros(len(order), np.bool_)
+    for tangled in _tangled_groups(start_ns, end_ns, group):
+        members = slice(np.searchsorted(group, tangled), np.searchsorted(group, tangled, "right"))
+        crosses[members] = _crossing(start_ns[members].tolist(), end_ns[members].tolist())
+    lanes = np.zeros(len(order), np.int32)
+    lanes[order[crosses]] = 1 + assign_lanes(start_ns[crosses], end_ns[crosses], group[crosses])
+    return lanes
+
+
+def _tangled_groups(start_ns: Array, end_ns: Array, group: Array) -> Array:
+    """Intervals nest if, and only if, each ends at the depth where it began."""
+    lasting = end_ns > start_ns
+    start_ns, end_ns, group = start_ns[lasting], end_ns[lasting], group[lasting]
+    count = len(group)
+    # Reversed, so that of two intervals that end together the inner one ends first.
+    edges = np.lexsort(
+        (np.concatenate([end_ns[::-1], start_ns]), np.concatenate([group[::-1], group]))
+    )
+    depth = np.empty(2 * count, np.int32)
+    depth[edges] = np.cumsum(np.where(edges >= count, np.int8(1), np.int8(-1)), dtype=np.int32)
+    return np.unique(group[depth[count:] != depth[:count][::-1] + 1])
+
+
+def _crossing(starts: list[int], ends: list[int]) -> list[bool]:
+    """Whether each interval outlasts the one that it began in."""
+    open_ends: list[int] = []
+    crosses = []
+    for start, end in zip(starts, ends, strict=True):
+        while open_ends and open_ends[-1] <= start:
+            open_ends.pop()
+        crosses.append(bool(open_ends) and end > open_ends[-1])
+        if not crosses[-1]:
+            open_ends.append(end)
+    return crosses

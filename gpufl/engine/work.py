@@ -1,0 +1,192 @@
+"""A process's kernels, copies and fills, as one sequence for each device."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpufl.engine.launches import WORK_TABLES
+from gpufl.engine.process_view import ProcessView
+from gpufl.format.directory import StoredCapture
+from gpufl.model.arrays import Array, split
+from gpufl.model.blocks import filled
+from gpufl.model.rows import Rows
+
+COMPUTE, COMMUNICATION, COPY = range(3)
+
+_NCCL_KERNEL = re.compile(r"(?:void |_Z\d+)?nccl\w{0,40}?Kernel")
+
+
+def is_communication(name: str) -> bool:
+    return _NCCL_KERNEL.match(name) is not None
+
+
+class WorkNames:
+    """One numbering for the names of all three tables."""
+
+    def __init__(self, whole: StoredCapture) -> None:
+        self._kernels, self._kinds = whole.builder.names.texts, whole.builder.texts.texts
+
+    def __getitem__(self, code: int) -> str:
+        if (kind := code - len(self._kernels)) < 0:
+            return self._kernels[code]
+        return f"memcpy {self._kinds[kind]}" if kind < len(self._kinds) else "memset"
+
+    def codes(self, process: ProcessView, table: str) -> Array:
+        """Each template's."""
+        if table == "kernels":
+            return process.codes(table, "symbol")
+        if table == "memcpys":
+            return process.codes(table, "kind") + len(self._kernels)
+        return np.full(process.rows[table].template_count, len(self._kernels) + len(self._kinds))
+
+
+@dataclass
+class Work:
+    """Some of a device's finished work, selected or not."""
+
+    device: DeviceWork
+    place: Array  # in the device's order
+    start: Array
+    end: Array
+    template: Array  # counted through the three tables
+    call: Array  # the row of `host_calls`, or -1
+    selected: Array | None  # None if all is
+
+    @property
+    def kind(self) -> Array:
+        kinds: Array = self.device.joined.kinds.take(self.template)
+        return kinds
+
+    def own_start(self, at: Array) -> Array:
+        """Return when each of these stopped waiting for earlier kernels of its stream."""
+        starts: Array = self.start[at]
+        if self.device.process.has_waits("kernels"):
+            starts += self.device.joined.take(self.device.rows.take(self.place[at]), "wait")[0]
+        return starts
+
+    def name(self, at: Array | int) -> Array:
+        """Of WorkNames."""
+        codes: Array = self.device.joined.name_codes[self.template[at]]
+        return codes
+
+
+class _Joined:
+    """The three tables end to end. The kernels' columns, the long ones, are not copied."""
+
+    def __init__(self, process: ProcessView) -> None:
+        tables = [process.rows[name] for name in WORK_TABLES]
+        self.process, self.names, self.kernels = process, WorkNames(process.whole), len(tables[0])
+        self.name_codes = np.concatenate([self.names.codes(process, name) for name in WORK_TABLES])
+        self.devices = np.concatenate([rows.shared("device") for rows in tables])
+        self.kinds = np.full(len(self.devices), COPY, np.int8)
+        communicates = process.passing("kernels", "symbol", is_communication)
+        self.kinds[: len(communicates)] = np.where(communicates, COMMUNICATION, COMPUTE)
+        first_fill = len(communicates) + tables[1].template_count
+        self._columns = {
+            "start": _parts([rows.start for rows in tables]),
+            "duration": _parts([rows.duration for rows in tables]),
+            "template": _parts(
+                [
+                    tables[0].template,
+                    tables[1].template.astype(np.intp) + len(communicates),
+                    tables[2].template.astype(np.intp) + first_fill,
+                ]
+            ),
+            "call": _parts([process.call_of[name] for name in WORK_TABLES]),
+        }
+        if (waits := process.stream_waits) is not None:
+            self._columns["wait"] = _parts(
+                [waits, *(np.zeros(len(t), np.int8) for t in tables[1:])]
+            )
+        if process.is_cut:
+            self._columns["selected"] = _parts([process.kept(name) for name in WORK_TABLES])
+
+    def take(self, rows: Array, *names: str) -> list[Array]:
+        """Numbers come as int64."""
+        others, rows = np.flatnonzero(rows >= self.kernels), rows.astype(np.intp, copy=False)
+        found = []
+        for head, tail in (self._columns[name] for name in names):
+            values = head.take(rows, mode="clip") if len(head) else np.empty(len(rows), head.dtype)
+            values = values if head.dtype == np.bool_ else values.astype(np.int64, copy=False)
+            values[others] = tail[rows[others] - self.kernels]
+            found.append(values)
+        return found
+
+
+def _parts(columns: Sequence[Array]) -> tuple[Array, Array]:
+    return columns[0], np.concatenate(columns[1:])
+
+
+@dataclass
+class DeviceWork:
+    """All the finished work of one process on one device, by start time."""
+
+    joined: _Joined
+    number: int
+    rows: Array  # of the joined tables
+    start: Array
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def process(self) -> ProcessView:
+        return self.joined.process
+
+    def take(self, places: Array) -> Work:
+        rows, start = self.rows.take(places), self.start.take(places)
+        end, template, call = self.joined.take(rows, "duration", "template", "call")
+        end += start
+        selected = self.joined.take(rows, "selected")[0] if self.process.is_cut else None
+        return Work(self, places, start, end, template, call, selected)
+
+    def ends(self, places: slice) -> Array:
+        end: Array = self.start[places] + self.joined.take(self.rows[places], "duration")[0]
+        return end
+
+    def kernels_before(self, times: Array) -> Array:
+        """How many kernels started before each time."""
+        others = self.start[self.rows >= self.joined.kernels]
+        counts: Array = np.searchsorted(self.start, times) - np.searchsorted(others, times)
+        return counts
+
+    def selected_so_far(self) -> Array:
+        """For each place, how much selected work there is up to and with it."""
+        if not self.process.is_cut:
+            return np.arange(1, len(self) + 1, dtype=np.int32)
+        return np.cumsum(self.joined.take(self.rows, "selected")[0], dtype=np.int32)
+
+
+def _by_start(tables: Sequence[Rows]) -> Array:
+    """The joined rows, without work that never finished or whose times run backwards."""
+    start = np.concatenate([rows.start for rows in tables])
+    if any(rows.duration.min(initial=0) < 0 for rows in tables):
+        start[np.concatenate([rows.duration < 0 for rows in tables])] = 0
+    order = np.argsort(start, kind="stable")
+    first = np.searchsorted(start, 0, "right", sorter=order)
+    del start
+    return order[first:].astype(np.int32)
+
+
+def by_device(process: ProcessView) -> Iterator[DeviceWork]:
+    tables = [process.rows[name] for name in WORK_TABLES]
+    if not any(tables):
+        return
+    joined = _Joined(process)
+    order = _by_start(tables)
+    start = filled(lambda block: joined.take(order[block], "start")[0], len(order), np.int64)
+    devices, codes = np.unique(joined.devices, return_inverse=True)
+    if len(devices) == 1:
+        yield from [DeviceWork(joined, int(devices[0]), order, start)] if len(order) else []
+        return
+    code = filled(
+        lambda block: codes.take(joined.take(order[block], "template")[0]),
+        len(order),
+        np.min_scalar_type(len(devices)),
+    )
+    for at, places in split(code):
+        yield DeviceWork(joined, int(devices[at]), order[places], start[places])

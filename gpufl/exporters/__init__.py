@@ -1,0 +1,1 @@
+"""Writes a capture in the formats of other tools."""

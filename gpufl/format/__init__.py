@@ -1,0 +1,1 @@
+"""The reader and the writer of captures. docs/format.md describes the files."""

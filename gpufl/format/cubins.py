@@ -1,0 +1,86 @@
+"""The cubins of a capture, each stored once. See docs/format.md."""
+
+from __future__ import annotations
+
+import os
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence, Set
+from pathlib import Path
+
+from gpufl.errors import CaptureFormatError
+from gpufl.format.folder import USE_ORIGINAL, list_names, open_regular, shown
+from gpufl.record.output import CUBINS
+
+FOLDER = CUBINS
+MAX_CUBIN_BYTES = 512 << 20
+NAME = re.compile(r"([0-9a-f]{8})-([0-9a-f]{8})\.cubin")
+
+
+def cubin_name(crc: int, image: bytes | None = None) -> str:
+    """Without the image, a pattern."""
+    content = "*" if image is None else f"{zlib.crc32(image):08x}"
+    return f"{_short(crc):08x}-{content}.cubin"
+
+
+def _short(crc: int) -> int:
+    return crc & 0xFFFFFFFF  # all that SASS records keep
+
+
+class CubinShelf:
+    """CUPTI's checksum reads only 26 bytes, so different cubins of one size often share it."""
+
+    def __init__(self, directories: Sequence[Path]) -> None:
+        self._paths: dict[int, dict[int, Path]] = defaultdict(dict)
+        for name, path in stored_files(directories, FOLDER, NAME):
+            self._paths[int(name[1], 16)].setdefault(int(name[2], 16), path)
+
+    def find(self, crc: int, symbol: str | None) -> bytes | None:
+        paths = self._paths.get(_short(crc), {})
+        images = (read_checked(path, checksum, MAX_CUBIN_BYTES) for checksum, path in paths.items())
+        if symbol is not None and len(paths) > 1:
+            section = b".text." + symbol.encode() + b"\0"
+            images = (image for image in images if section in image)
+        found = next(images, None)
+        if next(images, None) is not None:
+            raise CaptureFormatError(
+                "CUPTI gives one checksum to several builds of this kernel, so its samples and "
+                "counts cannot be told apart. Give the builds different names, or capture one."
+            )
+        return found
+
+    def lacks(self, crc: int, symbols: Set[str]) -> Set[str]:
+        """Return the symbols that no stored cubin of this checksum names."""
+        for path in self._paths.get(_short(crc), {}).values():
+            try:
+                with open_regular(path) as stream:
+                    image = stream.read(min(os.fstat(stream.fileno()).st_size, MAX_CUBIN_BYTES))
+            except CaptureFormatError:
+                return set()  # It is there, and whoever needs it says why it cannot be read.
+            symbols = {symbol for symbol in symbols if not _names(image, symbol)}
+        return symbols
+
+
+def _names(image: bytes, symbol: str) -> bool:
+    # A symbol that is not UTF-8 has lost its bytes to escapes, and is taken to be there.
+    name = symbol.encode() + b"\0"
+    return "\\" in symbol or b".text." + name in image or b"\0" + name in image
+
+
+def stored_files(
+    directories: Sequence[Path], folder_name: str, pattern: re.Pattern[str]
+) -> Iterator[tuple[re.Match[str], Path]]:
+    """Yield the files of a folder of each capture whose names match. A link is no such folder."""
+    for folder in (directory / folder_name for directory in directories):
+        if os.access(folder, os.R_OK | os.X_OK) and not folder.is_symlink() and folder.is_dir():
+            for name in filter(None, map(pattern.fullmatch, list_names(folder))):
+                yield name, folder / name[0]
+
+
+def read_checked(path: Path, checksum: int, most_bytes: int) -> bytes:
+    with open_regular(path) as stream:
+        size = os.fstat(stream.fileno()).st_size
+        if size > most_bytes or zlib.crc32(content := stream.read(size)) != checksum:
+            raise CaptureFormatError(f"{shown(path)} is damaged. {USE_ORIGINAL}")
+    return content

@@ -1,0 +1,1 @@
+"""Turns the chunks of a process's file into checked rows."""

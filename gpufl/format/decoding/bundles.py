@@ -1,0 +1,99 @@
+"""Neighbouring chunks of a table as one, since a chunk can be as small as a row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from gpufl.format.decoding.layout import TableLayout
+from gpufl.format.decoding.packing import Array, Chunk, Column
+from gpufl.model import blocks
+
+_TEMPLATE_BYTES_AS_SLOW_AS_A_ROW = 32
+
+
+class Narrow(NamedTuple):
+    """A column of several chunks."""
+
+    offsets: list[Array]  # end to end
+    bases: list[int]  # these two have an entry for each chunk
+    sizes: list[int]
+
+    @classmethod
+    def join(cls, columns: Sequence[Column], sizes: list[int]) -> Narrow:
+        offsets = []
+        for width, run in groupby(zip(columns, sizes, strict=True), lambda each: each[0][1]):
+            own, counts = zip(*run, strict=True)
+            if width:
+                offsets.append(np.frombuffer(b"".join([each[2] for each in own]), f"<u{width}"))
+            else:
+                offsets.append(np.broadcast_to(np.uint8(0), sum(counts)))
+        return cls(offsets, [each[0] for each in columns], sizes)
+
+    @property
+    def bound(self) -> int:
+        """No value is larger, even without the modulo."""
+        return max(self.bases) + max(int(each.max()) for each in self.offsets)
+
+    @property
+    def is_zero(self) -> bool:
+        return not any(self.bases) and not any(each.strides[0] for each in self.offsets)
+
+    def write(self, out: Array) -> None:
+        """`out` is unsigned, and keeps as many low bytes as it has room for."""
+        np.concatenate(self.offsets, out=out, casting="unsafe")
+        out += np.repeat(np.array(self.bases, np.uint64).astype(out.dtype), self.sizes)
+
+
+class Bundle(NamedTuple):
+    templates: Array
+    template: Array  # each row's
+    columns: dict[str, Narrow]  # the packed fields as they are stored, and a row's own fields
+
+
+def neighbours(chunks: Sequence[Chunk]) -> Iterator[Sequence[Chunk]]:
+    """The chunks of each bundle."""
+    first = size = 0
+    for stop, chunk in enumerate(chunks, 1):
+        size += max(chunk.rows, len(chunk.templates) // _TEMPLATE_BYTES_AS_SLOW_AS_A_ROW)
+        if size >= blocks.BLOCK_ROWS or stop == len(chunks):
+            yield chunks[first:stop]
+            first, size = stop, 0
+
+
+def bundle(layout: TableLayout, own: Sequence[str], chunks: Sequence[Chunk]) -> Bundle:
+    """With `own` fields, templates that differ only in those are one."""
+    templates = np.frombuffer(bytearray().join(each.templates for each in chunks), layout.dtype)
+    sizes, names = [each.rows for each in chunks], set(layout.dtype.names or ())
+    template = np.arange(sum(sizes))
+    if layout.packed:
+        counts = (len(each.templates) // templates.itemsize for each in chunks[:-1])
+        numbers = Narrow.join([each.numbers for each in chunks], sizes)
+        bases = map(sum, zip(numbers.bases, accumulate(counts, initial=0), strict=True))
+        numbers._replace(bases=list(bases)).write(template.view(np.uint64))
+    needed = names | {each.minus for each in layout.packed if each.name in names}
+    columns = {
+        field.name: Narrow.join([each.columns[at] for each in chunks], sizes)
+        for at, field in enumerate(layout.packed)
+        if field.name in needed
+    }
+    for name in names.intersection(own).difference(columns):
+        columns[name] = Narrow([templates[name][template]], [0], [len(template)])
+        templates[name] = 0
+    templates, codes = distinct(templates) if own else (templates, np.arange(len(templates)))
+    return Bundle(
+        templates, codes.astype(np.min_scalar_type(len(templates))).take(template), columns
+    )
+
+
+def distinct(rows: Array) -> tuple[Array, Array]:
+    """In order of first appearance; and which of them each row is."""
+    offsets = np.arange(len(rows) + 1) * rows.itemsize
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(rows.view(np.uint8))]
+    encoded = pa.Array.from_buffers(pa.large_binary(), len(rows), buffers).dictionary_encode()
+    known = encoded.dictionary
+    return np.frombuffer(known.buffers()[2], rows.dtype, len(known)), encoded.indices.to_numpy()

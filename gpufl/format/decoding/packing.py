@@ -1,0 +1,78 @@
+"""A chunk of packed rows: templates, and a narrow column for each field that varies."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpufl.format.checked_json import InvalidError
+
+Array = np.ndarray[Any, np.dtype[Any]]
+
+_COUNTS = struct.Struct("<II")  # rows, templates
+_COLUMN_HEAD = struct.Struct("<QB")  # base, bytes a row
+_CODES = {0: "", 1: "B", 2: "H", 4: "I", 8: "Q"}
+_FEW_BYTES = 100  # Python is through so many before numpy has begun
+_MAX_ROWS = 1 << 16
+
+
+class PackedField(NamedTuple):
+    name: str
+    minus: str | None = None  # it is stored as its distance from this earlier one
+
+
+# A base, the bytes that each row takes, and those of all rows. A value is the base plus the row's
+# bytes, modulo 2**64. A capture has a million of these, so they are plain tuples.
+Column = tuple[int, int, memoryview]
+
+
+class Chunk(NamedTuple):
+    """It points into its payload. Nothing is expanded, so it takes no more memory than that."""
+
+    rows: int
+    templates: memoryview
+    numbers: Column
+    columns: list[Column]  # as they are stored
+
+
+def _most(column: Column) -> int:
+    """Without the modulo."""
+    base, width, data = column
+    if not width:
+        return base
+    if len(data) <= _FEW_BYTES:
+        return base + max(data.cast(_CODES[width]))  # type: ignore[call-overload,no-any-return]
+    return base + int(np.frombuffer(data, _CODES[width]).max())
+
+
+def parse_chunk(payload: memoryview, row_bytes: int, fields: int) -> Chunk:
+    """`fields` is how many are packed. Raises InvalidError."""
+    size = len(payload)
+    rows, templates = _COUNTS.unpack_from(payload) if size >= _COUNTS.size else (0, 0)
+    if not 0 < templates <= rows <= min(_MAX_ROWS, size):
+        raise InvalidError("a chunk has an impossible count")
+    at = templates_end = _COUNTS.size + templates * row_bytes
+    columns = []
+    for _ in range(1 + fields):
+        if (first := at + _COLUMN_HEAD.size) > size:
+            raise InvalidError("a column is missing")
+        base, width = _COLUMN_HEAD.unpack_from(payload, at)
+        if width not in _CODES:
+            raise InvalidError("a column has an impossible width")
+        at = first + rows * width
+        columns.append((base, width, payload[first:at]))
+    if at != size:
+        raise InvalidError("a chunk is not as long as its rows")
+    if _most(numbers := columns.pop(0)) >= templates:
+        raise InvalidError("a row names a missing template")
+    return Chunk(rows, payload[_COUNTS.size : templates_end], numbers, columns)
+
+
+def plain_chunk(payload: memoryview, row_bytes: int) -> Chunk:
+    """For rows that are stored as they are. Each is its own template. Raises InvalidError."""
+    rows, rest = divmod(len(payload), row_bytes)
+    if rest:
+        raise InvalidError("a chunk does not hold whole rows")
+    return Chunk(rows, payload, (0, 0, payload[:0]), [])

@@ -1,0 +1,180 @@
+"""A capture: the manifests and files of one or more directories."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow as pa
+
+from gpufl.errors import CaptureFormatError
+from gpufl.format.capture_file import CaptureFile
+from gpufl.format.cubins import CubinShelf
+from gpufl.format.file_batch import Outcome, read_files
+from gpufl.format.folder import (
+    USE_ORIGINAL,
+    NewerFormatError,
+    NoCaptureError,
+    holds_capture,
+    is_capture_file,
+    list_names,
+    shown,
+)
+from gpufl.format.locating import Located, locate
+from gpufl.format.manifest import Run, add_telemetry, read_manifest
+from gpufl.format.merge import Contents, merge
+from gpufl.format.parts import find_parts
+from gpufl.format.tables import TableBuilder
+from gpufl.format.telemetry import Track, find_tracks, telemetry_table
+from gpufl.record.output import FILE_PATTERN, MANIFEST, is_manifest
+
+__all__ = ["Run", "StoredCapture", "read_directories"]
+
+
+@dataclass
+class StoredCapture:
+    command: list[str] | None = None  # the first manifest's
+    runs: list[Run] = field(default_factory=list)
+    files: list[CaptureFile] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)  # a sentence for each thing left out
+    own_share: bool = False  # Only the ranks that its own launchers started are expected.
+    directories: list[Path] = field(default_factory=list)
+    source_dirs: list[Path] = field(default_factory=list)  # where else to look for source files
+    workers: int = 1  # how many processes may be forked to work on the files
+    located: Located = field(default_factory=Located)  # It keeps unpacked archives on the disk.
+    _tables: dict[str, pa.Table] = field(default_factory=dict)
+
+    @cached_property
+    def builder(self) -> TableBuilder:
+        return TableBuilder(self.files)
+
+    @cached_property
+    def tracks(self) -> list[Track]:
+        """By process and device."""
+        found = find_tracks(self.runs, self.files)
+        return sorted(found, key=lambda track: (track.process, track.device))
+
+    def table(self, name: str) -> pa.Table:
+        if name not in self._tables:
+            self._tables[name] = (
+                telemetry_table(self.tracks, self.files)
+                if name == "telemetry"
+                else self.builder.build(name)
+            )
+        return self._tables[name]
+
+    @cached_property
+    def _cubins(self) -> CubinShelf:
+        return CubinShelf(self.directories)
+
+    def cubin(self, crc: int, symbol: str | None = None) -> bytes | None:
+        """None if it was not stored. Raises CaptureFormatError if it is damaged or ambiguous."""
+        return self._cubins.find(crc, symbol)
+
+
+def read_directories(
+    paths: Sequence[Path], launch: str | None = None, in_workers: bool = False
+) -> StoredCapture:
+    """Merges captures. With `launch`, keeps only the manifest and the files of that launch.
+
+    With `in_workers`, a large job is read by forked processes, and most of its rows are left on
+    the disk. Its directories must then stay where they are while the capture is in use.
+    """
+    if not paths:
+        raise CaptureFormatError("No capture was given. Name at least one directory.")
+    listed: dict[str, tuple[Path, list[str]]] = {}
+    located = locate(paths)
+    for path in located.directories:
+        names = list_names(path)
+        listed.setdefault(os.path.realpath(path), (path, names))
+    # Manifests first: what they say of a live launch is then in its files too.
+    directories = [_read_manifests(path, names) for path, names in listed.values()]
+    wanted = {
+        path / name: parts.get(name, {})
+        for path, names in listed.values()
+        for parts in [find_parts(names)]
+        for name in names
+        if fnmatchcase(name, FILE_PATTERN)
+    }
+    found, workers = read_files(wanted, launch, in_workers)
+    for contents, (path, names) in zip(directories, listed.values(), strict=True):
+        if not _add_files(contents, path, names, found):
+            raise _refusal(path, located.directories[path], names, contents)
+        contents.manifests = [each for each in contents.manifests if launch in (None, each.launch)]
+    manifests, files = merge(directories)
+    names_in = {path: set(names) for path, names in listed.values()}
+    for manifest in manifests:
+        add_telemetry(manifest, names_in[manifest.directory])
+    runs = [run for manifest in manifests for run in manifest.runs]
+    if not runs and not files:
+        raise NoCaptureError(paths[0], f"it has nothing of launch {launch}.")
+
+    # An unreadable file may be another launch's, whose header is only now being written.
+    named = {event.get("file") for run in runs for event in run.events}
+    unreadable = [
+        why
+        for directory in directories
+        for name, why in directory.unreadable.items()
+        if launch is None or not runs or name in named
+    ]
+    unreadable += [loss for file in files for loss in file.damage]
+    command = manifests[0].command if manifests else None
+    own_share = launch is not None
+    places = [path for path, _ in listed.values()]
+    return StoredCapture(
+        command, runs, files, unreadable, own_share, places, workers=workers, located=located
+    )
+
+
+def _in_order(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=lambda name: (name != MANIFEST, name))
+
+
+def _read_manifests(path: Path, names: Sequence[str]) -> Contents:
+    contents = Contents()
+    for name in _in_order(filter(is_manifest, names)):
+        try:
+            contents.manifests.append(read_manifest(path / name))
+        except NewerFormatError:
+            raise
+        except CaptureFormatError as error:
+            contents.unreadable[name] = str(error)
+    return contents
+
+
+def _add_files(
+    contents: Contents, path: Path, names: Sequence[str], found: Mapping[Path, Outcome]
+) -> bool:
+    """Return whether the directory is a capture."""
+    is_capture = any(manifest.runs for manifest in contents.manifests)
+    for name in (name for name in names if fnmatchcase(name, FILE_PATTERN)):
+        if isinstance(file := found[path / name], str):
+            contents.unreadable[name] = file
+        else:
+            contents.files += [file] if file else []
+            is_capture = True
+    contents.unreadable = {
+        name: contents.unreadable[name] for name in _in_order(contents.unreadable)
+    }
+    for name in sorted(find_parts(names).keys() - set(names)):
+        contents.unreadable[name] = (
+            f"{shown(path / name)} is missing, so its parts cannot be read. {USE_ORIGINAL}"
+        )
+    return is_capture
+
+
+def _refusal(path: Path, given: Path, names: Sequence[str], found: Contents) -> CaptureFormatError:
+    reasons = list(found.unreadable.values())
+    files = [path / name for name in names if is_capture_file(name)]
+    if files and not any(os.access(file, os.R_OK, effective_ids=True) for file in files):
+        return CaptureFormatError(reasons[0])
+    if reasons:
+        return NoCaptureError(given, " ".join(reasons[:3]))
+    if inner := [shown(each) for each in sorted(path.iterdir()) if holds_capture(each)]:
+        more = ", and more" if len(inner) > 3 else ""
+        return NoCaptureError(path, f"the captures are inside it ({', '.join(inner[:3])}{more}).")
+    return NoCaptureError(path, f"it has no {MANIFEST} and no {FILE_PATTERN} file.")

@@ -1,0 +1,176 @@
+"""Reads one process's file and its parts, keeping all that is whole and naming what is not."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+from gpufl.errors import CaptureFormatError
+from gpufl.format import schema
+from gpufl.format.capture_file import MAGIC, CaptureFile, ChunkReader, Extent
+from gpufl.format.checked_json import InvalidError, check, parse, parse_note
+from gpufl.format.chunks import CHUNK_HEAD, END, HEADER, HELD, NOTE, PREAMBLE, STRING
+from gpufl.format.decoding.layout import parse_layouts
+from gpufl.format.decoding.row_collector import RowCollector
+from gpufl.format.folder import USE_ORIGINAL, NewerFormatError, VanishedError, open_regular, shown
+from gpufl.format.parts import Part, missing_rows
+from gpufl.model.columns import OWN_FIELDS
+from gpufl.model.rows import Rows
+from gpufl.record.output import FORMAT_VERSION
+
+
+def read_file(
+    path: Path, parts: Mapping[int, str], launch: str | None, hold: bool = True
+) -> CaptureFile | None:
+    """None if it is of another `launch`. Raises CaptureFormatError if it has no valid header.
+
+    Unless `hold` is set, the tables with times are only checked, and left to all_tables().
+    """
+    with open_regular(path) as stream:
+        file = _read_header(path, stream)
+        if launch is not None and file.header.get("launch") != launch:
+            return None
+        extent = _Reader(path, file, stream).read(parts, stream.tell())
+    named = (rows.templates["device"] for rows in file.tables.values() if rows.has("device"))
+    file.devices = {device for column in named for device in column.tolist()}
+    # The parts of a running writer may be gone before they are read again.
+    settled = not file.header.get("parts") or (file.closed and not file.damage)
+    if settled and not hold:
+        file.tables = {name: rows for name, rows in file.tables.items() if name not in OWN_FIELDS}
+        file.extent = extent
+    return file
+
+
+def all_tables(file: CaptureFile) -> dict[str, Rows]:
+    """Reads the rows that were left on the disk, and none that were appended since."""
+    if not (extent := file.extent):
+        return file.tables
+    again = CaptureFile(file.name, file.header, file.layouts)
+    with open_regular(extent.path) as stream:
+        found = _Reader(extent.path, again, stream).read(extent.parts, extent.start, extent.end)
+    if found != extent:
+        raise CaptureFormatError(f"{shown(extent.path)} changed while it was read. {USE_ORIGINAL}")
+    return again.tables
+
+
+def _read_version(path: Path, stream: BinaryIO) -> int:
+    preamble = stream.read(PREAMBLE.size)
+    magic, version = PREAMBLE.unpack(preamble) if len(preamble) == PREAMBLE.size else (b"", 0)
+    if magic != MAGIC or not version:
+        raise CaptureFormatError(f"{shown(path)} is empty or is not a capture file.")
+    return int(version)
+
+
+def _first_chunk(stream: BinaryIO, wanted: int) -> bytes:
+    table, payload = next(iter(ChunkReader(stream.fileno())), (None, b""))
+    if table != wanted:
+        raise InvalidError("its first chunk is torn or missing")
+    stream.seek(PREAMBLE.size + CHUNK_HEAD.size + len(payload))
+    return bytes(payload)
+
+
+def _read_header(path: Path, stream: BinaryIO) -> CaptureFile:
+    if (version := _read_version(path, stream)) > FORMAT_VERSION:
+        raise NewerFormatError(path, version)
+    try:
+        header = parse(_first_chunk(stream, HEADER))
+        check(header, schema.HEADER)
+        return CaptureFile(path.name, header, parse_layouts(header["tables"]))
+    except InvalidError as error:
+        raise CaptureFormatError(
+            f"{shown(path)} is damaged: its header cannot be read ({error}). {USE_ORIGINAL}"
+        ) from None
+
+
+class _Reader:
+    def __init__(self, path: Path, file: CaptureFile, stream: BinaryIO) -> None:
+        self._path = path
+        self._file = file
+        self._descriptor = stream.fileno()
+        self._rows = RowCollector(file, os.fstat(self._descriptor).st_size)
+        self._checksum = 0
+
+    def read(self, parts: Mapping[int, str], start: int, end: int | None = None) -> Extent:
+        in_parts = self._file.header.get("parts")
+        # Parts first: a live writer has then put all their strings in the main file.
+        found = self.read_parts(parts) if in_parts else []
+        chunks = ChunkReader(self._descriptor, start, end)
+        self.read_body(chunks)
+        if in_parts and (loss := missing_rows(self._file, found)):
+            self.report(loss)
+        if dropped := self._rows.finish():
+            self.report(
+                f"{dropped:,} of its rows name a missing string or hold an impossible value, "
+                "and are left out"
+            )
+        return Extent(self._path, dict(parts), start, chunks.at, self._checksum + chunks.checksum)
+
+    def report(self, loss: str, name: str | None = None) -> None:
+        subject = shown(name or self._file.name)
+        self._file.damage.append(f"{subject} is torn or damaged: {loss}. {USE_ORIGINAL}")
+
+    def read_body(self, chunks: ChunkReader) -> None:
+        file, invalid = self._file, []
+        held: list[memoryview] = []  # copies of rows that CUPTI has yet to deliver
+        for table, payload in chunks:
+            if file.closed or table == HEADER:
+                break
+            if table == STRING:
+                file.strings.append(bytes(payload))
+            elif table == END:
+                file.closed = True
+            elif table == NOTE:
+                try:
+                    file.all_notes.append(parse_note(bytes(payload), schema.NOTES))
+                except InvalidError as error:
+                    invalid.append(str(error))
+                else:
+                    if file.all_notes[-1]["note"] in ("hang", "hang_ended"):
+                        held.clear()
+            elif table == HELD:
+                held.append(payload)
+            elif not self._rows.add(table, payload):
+                break
+        file.has_held_rows = bool(held)
+        if not all(self._rows.add(int.from_bytes(each[:4], "little"), each[4:]) for each in held):
+            self.report("the rows of its last hang cannot be read")
+        file.unreadable_bytes = chunks.unread_bytes
+        if invalid:
+            self.report(f"{len(invalid):,} of its notes cannot be read ({invalid[0]})")
+
+    def read_parts(self, names: Mapping[int, str]) -> list[Part]:
+        parts = []
+        for index, name in sorted(names.items()):
+            try:
+                parts.append(self._read_part(index, self._path.with_name(name)))
+            except VanishedError:
+                pass  # The writer deletes the oldest. Any other shows as a hole.
+            except InvalidError as error:
+                self.report(str(error), name)
+            except CaptureFormatError as error:
+                self._file.damage.append(str(error))
+        if parts:
+            self._file.discarded = parts[0].records_before
+            self._file.discarded_host_rows = min(parts[0].host_records_before, self._file.discarded)
+        return parts
+
+    def _read_part(self, index: int, path: Path) -> Part:
+        with open_regular(path) as stream:
+            if _read_version(path, stream) > FORMAT_VERSION:
+                raise InvalidError("its format version is not that of its main file")
+            note = parse_note(_first_chunk(stream, NOTE), schema.NOTES)
+            owner = str(self._file.header.get("realtime_ns"))
+            if [note.get(key) for key in ("note", "file", "index")] != ["part", owner, index]:
+                raise InvalidError("it is not the part that its name says")
+            rows_before = sum(self._file.row_counts.values())
+            chunks = ChunkReader(stream.fileno(), stream.tell())
+            for table, payload in chunks:
+                if table <= END or not self._rows.add(table, payload):
+                    break
+        if chunks.unread_bytes:
+            self.report(f"its last {chunks.unread_bytes:,} bytes could not be read", path.name)
+        self._checksum += chunks.checksum
+        rows = sum(self._file.row_counts.values()) - rows_before
+        return Part(index, note["records_before"], rows, note.get("host_records_before", 0))

@@ -1,0 +1,90 @@
+"""Finds the directories of the captures that a user means by a list of paths."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import tempfile
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from gpufl.format.folder import (
+    SUBFOLDERS,
+    NoCaptureError,
+    cannot_read,
+    holds_capture,
+    list_names,
+    shown,
+)
+from gpufl.record.output import FILE_PATTERN
+
+_HEAD_BYTES = 512
+
+
+class _Scratch:
+    """A temporary directory that goes with this object, and also if a signal kills the process."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="gpufl-"))
+        # The shell waits for a line, or for its pipe to close.
+        sweeper = subprocess.Popen(
+            ["/bin/sh", "-c", 'read -r line; command -p rm -rf -- "$FOLDER"'],
+            env={"FOLDER": self.path},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        weakref.finalize(self, sweeper.communicate, b"\n")
+
+
+@dataclass
+class Located:
+    directories: dict[Path, Path] = field(default_factory=dict)  # The path that led to each.
+    # Unpacked archives, which are deleted when nothing refers to this object any more.
+    scratch: list[_Scratch] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
+
+
+def locate(paths: Sequence[Path]) -> Located:
+    """A path is a capture's directory, anything inside one, or an archive of one or more."""
+    located = Located()
+    for path in paths:
+        if os.path.isfile(path):
+            located.directories |= dict.fromkeys(_of_file(path, located), path)
+        else:
+            in_capture = path.name in SUBFOLDERS and holds_capture(path.parent)
+            located.directories[path.parent if in_capture else path] = path
+    named = [path for path in paths if fnmatchcase(path.name, FILE_PATTERN) and path.is_file()]
+    for directory in {path.parent for path in named} & set(located.directories) - set(paths):
+        files = {name for name in list_names(directory) if fnmatchcase(name, FILE_PATTERN)}
+        if files - {path.name for path in named if path.parent == directory}:
+            located.cautions.append(
+                f"This covers all {len(files):,} process files in {shown(directory)}, and not only "
+                "those that were named. To choose among ranks, give --rank."
+            )
+    return located
+
+
+def _of_file(path: Path, located: Located) -> list[Path]:
+    from gpufl.format import archives
+
+    try:
+        with open(path, "rb") as file:
+            head = file.read(_HEAD_BYTES)
+    except OSError as error:
+        raise cannot_read(path, error) from None
+    if archives.is_archive(path, head):
+        located.scratch.append(scratch := _Scratch())
+        # Messages about its files then have the archive's name in them.
+        if found := archives.unpack(path, head, scratch.path / path.name):
+            return found
+        raise NoCaptureError(path, f"the archive has no manifest and no {FILE_PATTERN} file.")
+    folder = path.parent
+    for directory in (folder.parent, folder) if folder.name in SUBFOLDERS else (folder,):
+        if holds_capture(directory):
+            return [directory]
+    raise NoCaptureError(path, "it is neither a file of one nor a tar or zip archive.")

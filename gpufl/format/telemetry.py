@@ -1,0 +1,142 @@
+"""Joins a run's telemetry, by UUID, to the devices on which its processes worked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpufl.format.capture_file import CaptureFile
+from gpufl.format.decoding.packing import Array
+from gpufl.format.manifest import Run
+from gpufl.format.telemetry_file import TelemetryFile, bare
+from gpufl.model.columns import typed
+from gpufl.model.series import SERIES
+
+SCHEMA = pa.schema(
+    {
+        **typed(wide="time_ns", narrow="device gpu"),
+        "uuid": pa.string(),
+        **{n: pa.int64() if each.unit == "mask" else pa.float64() for n, each in SERIES.items()},
+        **typed(narrow="pid process"),
+    }
+)
+
+
+@dataclass(eq=False)
+class Track:
+    """What was recorded of one device of one process. Times are on the clock of its kernels.
+
+    Processes that share a GPU have the same samples, since NVML sees only the whole.
+    """
+
+    process: int  # an index into the capture's files
+    device: int  # the CUDA ordinal
+    place: int  # in the header's `gpus`
+    source: TelemetryFile
+    shift_ns: int  # from the wall clock
+
+    @property
+    def gpu(self) -> dict[str, Any]:
+        entry: dict[str, Any] = self.source.header["gpus"][self.place]
+        return entry
+
+    @property
+    def began_ns(self) -> int:
+        return int(self.source.header["realtime_ns"]) + self.shift_ns
+
+    @cached_property
+    def _rows(self) -> Array:
+        own = self.source.rows[self.source.rows["place"] == self.place]
+        in_order: Array = own[np.argsort(own["time_ns"], kind="stable")]  # the clock can step back
+        return in_order
+
+    @cached_property
+    def time_ns(self) -> Array:
+        """Of each sample. Activity and rates are means over the time before it."""
+        times: Array = self._rows["time_ns"] + self.shift_ns
+        return times
+
+    @cached_property
+    def series(self) -> dict[str, Array]:
+        """Those that were asked for, in the order of SERIES, with NaN for what was not read."""
+        names = self.source.header["series"]
+        return {n: self._rows["values"][:, names.index(n)] for n in SERIES if n in names}
+
+    @property
+    def xids(self) -> list[tuple[int, int]]:
+        """The time and code of each."""
+        notes = (note for note in self.source.notes("xid") if self.place in note["places"])
+        return [(note["time_ns"] + self.shift_ns, note["code"]) for note in notes]
+
+
+def _shift_ns(file: CaptureFile, source: TelemetryFile) -> int:
+    """Under WSL, CUPTI's clock is the raw monotonic one."""
+    wall, raw = (source.header[key] for key in ("realtime_ns", "monotonic_raw_ns"))
+    first = file.first_ns
+    return raw - wall if first is not None and abs(first - raw) < abs(first - wall) else 0
+
+
+def find_tracks(runs: Sequence[Run], files: Sequence[CaptureFile]) -> Iterator[Track]:
+    positions = {file: position for position, file in enumerate(files)}
+    for run in runs:
+        if not (source := run.telemetry_file):
+            continue
+        places = {bare(gpu["uuid"]): at for at, gpu in enumerate(source.header["gpus"])}
+        for file in run.files:
+            for device, uuid in file.used_uuids.items():
+                if uuid in places:
+                    shift_ns = _shift_ns(file, source)
+                    yield Track(positions[file], device, places[uuid], source, shift_ns)
+
+
+def unused_tracks(
+    runs: Iterable[Run], used: Sequence[Track], files: Sequence[CaptureFile]
+) -> Iterator[Track]:
+    """One for each card with Xids that a run could see, and that no rank `used` in that run.
+
+    It has the device -1, and belongs to the run's first process that did not close, or its first.
+    """
+    taken = {(files[track.process].header["run"], _card(track.gpu)) for track in used}
+    for run in runs:
+        if not (source := run.telemetry_file) or not run.files:
+            continue
+        file = min(run.files, key=lambda each: each.closed)
+        visible = {note.get("uuid") for each in run.files for note in each.notes("device")}
+        struck = {place for note in source.notes("xid") for place in note["places"]}
+        for place, gpu in enumerate(source.header["gpus"]):
+            key, is_visible = (run.index, _card(gpu)), not visible or bare(gpu["uuid"]) in visible
+            if place in struck and is_visible and key not in taken:
+                taken.add(key)
+                yield Track(files.index(file), -1, place, source, _shift_ns(file, source))
+
+
+def _card(gpu: dict[str, Any]) -> str | None:
+    uuid: str | None = gpu.get("card_uuid") or gpu["uuid"]
+    return uuid
+
+
+def telemetry_table(tracks: Sequence[Track], files: Sequence[CaptureFile]) -> pa.Table:
+    batches = []
+    for track in tracks:
+        same = {
+            "device": track.device,
+            "gpu": track.gpu["gpu"],
+            "uuid": track.gpu["uuid"],
+            "pid": files[track.process].header["pid"],
+            "process": track.process,
+        }
+        columns = {"time_ns": pa.array(track.time_ns)}
+        for column in SCHEMA:
+            if (values := track.series.get(column.name)) is not None:
+                known = pa.array(np.nan_to_num(values), mask=np.isnan(values))
+                columns[column.name] = known.cast(column.type, safe=False)
+            elif column.name not in columns:
+                value = pa.scalar(same.get(column.name), column.type)
+                columns[column.name] = pa.repeat(value, len(track.time_ns))
+        batches.append(pa.RecordBatch.from_pydict(columns, SCHEMA))
+    return pa.Table.from_batches(batches, SCHEMA)

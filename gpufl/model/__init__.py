@@ -1,0 +1,1 @@
+"""The data types that every other package shares, and the words and tables that describe them."""

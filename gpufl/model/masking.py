@@ -1,0 +1,174 @@
+"""Masks the secrets in command lines and source files. See docs/secrets.md.
+
+A secret is known by the name that it is given to, by its place in a URL, or by its prefix. An
+argument can be megabytes long, so every pattern that can fail after a long match is anchored to the
+start of a word, and a value is never scanned twice.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from gpufl.model.secret_names import STEMS, Secrecy, secrecy
+
+MASK = "***"
+
+# A command is scanned as one text, with a NUL between its arguments. No value reaches past one.
+_BREAK = "\0"
+
+_ISSUED_TOKEN = re.compile(
+    r"""(?<![A-Za-z0-9])(?:
+        (?:hf_|api_org_|gh[pousr]_|[rs]k_live_|[rs]k_test_)[A-Za-z0-9]{16,}
+        | (?:npm_|gsk_|r8_|xai-|pplx-|dapi|tml-)[A-Za-z0-9]{32,}
+        | (?:github_pat_|glpat-|nvapi-|wandb_v1_|pypi-Ag|tskey-|xox[abeprs]-|ya29\.|AIza)[\w-]{16,}
+        | sk-(?:(?:proj|ant|or|svcacct|admin)-[\w-]{16,}|[A-Za-z0-9]{16,}[\w-]*)
+        | A[KS]IA[A-Z0-9]{16}
+        | (?<![_-])eyJ[\w-]{8,}\.eyJ[\w-]+\.[\w-]*
+    )""",
+    re.VERBOSE | re.ASCII,
+)
+# In each of these patterns, the group `secret` is masked.
+_IN_PLACE = [
+    # The password of a URL, which people paste without escaping its @ or its /.
+    r"""://[^\s\0/:]*:(?P<secret>[^\s\0/"']+|(?!\d+[/?])[^\s\0@"']{1,128})@""",
+    # A token in the place of a URL's user.
+    r"""https?://(?P<secret>[^\s\0/:@"']+(?=@)|[^\s\0/:@"']{20,}(?=:\**@))""",
+    r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/(?P<secret>[\w/-]+)",
+    r"PRIVATE KEY-----(?P<secret>(?:[\w\s+/=\\:,]|-(?!-)){32,})",
+]
+_IN_COMMAND = [
+    # A proxy's user:password@host, as opposed to a container's image:tag@sha256:digest.
+    r"""(?<![^\s\0="'])[\w.-]+:(?P<secret>[^\s\0/:@="']+)@(?!sha256:)[\w.-]""",
+    # curl's -u user:password, as opposed to Docker's -u uid:gid.
+    r"""(?<![^\s\0])(?:-[uU]|--(?:proxy-)?user)[ \0=]["']?[\w.@-]*:(?!\d{1,5}(?![^\s\0]))"""
+    r"""(?P<secret>[^\s\0"']+)""",
+    r"""\b(?:sshpass|login(?:[ \0][^\s\0]{1,99}){0,4}?)[ \0]-p[ \0]?["']?(?P<secret>[^\s\0"']+)""",
+    r"\blogin[ \0](?:--relogin[ \0])?(?P<secret>(?:local-)?[A-Za-z0-9]{32,})",
+    r"\b[Bb]earer[ \0]+(?P<secret>[\w.~+/=-]{8,})",
+]
+
+_NAME = re.compile(r"[\w.-]+")
+# What joins a name to its value: `a=b`, `"a": b`, `env["a"] = b`, `--a b` or `"--a", "b"`.
+_JOINT = re.compile(
+    r"""(?:\\*["']\]?)?[ \t]*(?:(?P<equals>=(?!=))|(?P<colon>:(?!//)))[ \t]*
+    | (?P<argument>\0) | (?:\\*["'],[ \t]*|["']?(?:\s|\\\n)+)""",
+    re.VERBOSE,
+)
+_OPTION = re.compile(r"""\\*["']?(?:--|-[a-z][a-z_-]*(?![^\s\0="']))""")
+_SHELL_SCRIPT_FLAG = re.compile(r"(?:\0-[a-z]{0,3}c|\0--command|\0--wrap)\0\Z")
+_AUTH_SCHEME = re.compile(r"\0?(?:(?:bearer|basic|token|digest|apikey)[ \0]+)?", re.IGNORECASE)
+_OPENING_QUOTE = re.compile(r"""\\{0,7}["']""")
+_REST_OF_ARGUMENT = re.compile(r"[^\0]*")
+_REST_OF_HEADER = re.compile(r"""[^\0\n"'\\]*""")
+_LIST = re.compile(r"\[[^\0\]]*\]?")
+_BARE_FIELD = re.compile(r"""[^\s\0,}"']*""")
+# A quote that is followed by a space or a bracket closes the string that the word stands in.
+_SHELL_WORD = re.compile(
+    r"""(?:[^\s\0;&|"'\\]+ | \\[^\0"'] | "(?![\s,)}\]])[^\0"]*" | '(?![\s,)}\]])[^\0']*'
+    | \\["'](?![\s,)}\]]))*""",
+    re.VERBOSE,
+)
+_ASSIGNED_LITERAL = re.compile(
+    r"""(?<![\w.-])(?P<name>[\w.-]+)(?:["']\]?)?(?:[ ]*:[ ]*str)?[ ]*[=:][ ]*
+    (?P<quote>["'])(?P<secret>[^\n"']+)(?P=quote)""",
+    re.VERBOSE,
+)
+
+
+def mask_command(command: Sequence[str]) -> list[str]:
+    """Return the arguments with MASK in the place of each secret."""
+    text = _BREAK.join(command)
+    masked = _mask_named_values(_mask_patterns(text, [*_IN_PLACE, *_IN_COMMAND]))
+    return list(command) if masked == text else masked.split(_BREAK)
+
+
+def mask_source(text: str) -> str:
+    """Mask the secrets that a program spells out. Its code and its line numbers stay."""
+
+    def literal(found: re.Match[str]) -> str:
+        is_secret = secrecy(found["name"]) is Secrecy.CERTAIN
+        return _without_secret(found) if is_secret else found[0]
+
+    # Most lines of a header hold no string, and passing them over saves most of the time.
+    lines = _mask_patterns(text, _IN_PLACE).split("\n")
+    return "\n".join(
+        _ASSIGNED_LITERAL.sub(literal, line) if '"' in line or "'" in line else line
+        for line in lines
+    )
+
+
+def _mask_patterns(text: str, patterns: Sequence[str]) -> str:
+    for pattern in patterns:
+        text = re.sub(pattern, _without_secret, text)
+    return _ISSUED_TOKEN.sub(MASK, text)
+
+
+def _without_secret(found: re.Match[str]) -> str:
+    start, end = (at - found.start() for at in found.span("secret"))
+    return found[0][:start] + re.sub(r"[^\r\n]+", MASK, found["secret"]) + found[0][end:]
+
+
+def _mask_named_values(text: str) -> str:
+    pieces, copied, at = [], 0, 0
+    while name := _NAME.search(text, at):
+        at = name.end()
+        if STEMS.search(name[0]) and (span := _secret_after(name)):
+            pieces += [text[copied : span[0]], MASK]
+            copied = at = span[1]
+    return "".join([*pieces, text[copied:]])
+
+
+def _secret_after(name: re.Match[str]) -> tuple[int, int] | None:
+    """Return the span of the value that is given to `name`, if it is a secret."""
+    text, level = name.string, secrecy(name[0])
+    if level is Secrecy.NONE or not (joint := _JOINT.match(text, name.end())):
+        return None
+    start = joint.end()
+    before = text[max(name.start() - 16, 0) : name.start()]
+    if not joint["equals"] and not joint["colon"]:
+        # Without a dash, only a name such as WANDB.API_KEY takes the next word as its value.
+        is_setting = level is Secrecy.CERTAIN and not name[0].isalpha() and before[-1:] != "/"
+        if not (name[0].startswith("-") or is_setting) or _OPTION.match(text, start):
+            return None
+    begins_argument = before.rstrip("+~")[-1:] in ("", _BREAK)
+    if joint["colon"] and name[0].lower().endswith(("authorization", "cookie")):
+        start = _end(_AUTH_SCHEME, text, start)
+        span = _quoted(text, start) or (start, _end(_REST_OF_HEADER, text, start))
+    elif joint["argument"] or (
+        begins_argument and joint[0] == "=" and not _SHELL_SCRIPT_FLAG.search(before)
+    ):
+        span = start, _end(_REST_OF_ARGUMENT, text, start)
+    else:
+        span = _value_in_text(text, start, is_field=bool(joint["colon"]))
+    return span if span[0] < span[1] and level.covers(text[span[0] : span[1]]) else None
+
+
+def _value_in_text(text: str, start: int, is_field: bool) -> tuple[int, int]:
+    """Return the span of a value within a shell script, a URL or JSON."""
+    if text.startswith("{", start) and is_field:
+        return start, start  # The object's own fields are looked at in their turn.
+    if text.startswith("[", start):
+        return start, _end(_LIST, text, start)
+    if not (quoted := _quoted(text, start)):
+        return start, _end(_BARE_FIELD if is_field else _SHELL_WORD, text, start)
+    # A shell joins the pieces of 'it'\''s' into one word.
+    closed = quoted[1] + quoted[0] - start
+    continues = not is_field and text[closed : closed + 1] not in ",)}]"
+    if continues and _BREAK not in text[quoted[1] : closed]:
+        end = _end(_SHELL_WORD, text, closed)
+        return (start, end) if end > closed else quoted
+    return quoted
+
+
+def _quoted(text: str, start: int) -> tuple[int, int] | None:
+    """Return the span between a quote at `start`, which may itself be escaped, and its partner."""
+    if not (opening := _OPENING_QUOTE.match(text, start)):
+        return None
+    ending = re.compile(rf"(?<!\\){re.escape(opening[0])}|\0").search(text, opening.end())
+    return opening.end(), ending.start() if ending else len(text)
+
+
+def _end(pattern: re.Pattern[str], text: str, start: int) -> int:
+    found = pattern.match(text, start)
+    return found.end() if found else start

@@ -1,0 +1,1 @@
+"""The names of kernels and ranges: demangling, shortening, grouping and matching them."""

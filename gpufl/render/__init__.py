@@ -1,1 +1,0 @@
-"""From results to output, a file per form."""

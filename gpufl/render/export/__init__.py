@@ -1,1 +1,0 @@
-"""A capture in other tools' formats."""

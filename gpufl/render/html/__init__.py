@@ -1,6 +1,0 @@
-"""The report as one HTML file that needs no network, and as a notebook's summary."""
-
-from gpufl.render.html.notebook import notebook_html
-from gpufl.render.html.page import write_html
-
-__all__ = ["notebook_html", "write_html"]

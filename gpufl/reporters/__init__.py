@@ -1,0 +1,1 @@
+"""Renders any section's tables as text, Markdown, HTML or JSON."""

@@ -1,0 +1,44 @@
+"""Data for the page's script, as deflated JSON in base64, which no name can break out of."""
+
+from __future__ import annotations
+
+import base64
+import json
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpufl.model.arrays import Array
+
+_LEAST_SCALE = 1 / 4096
+
+
+def pack(value: Any, **columns: Array) -> str:
+    """A line of JSON, then the integer columns. script/packing.js reads it."""
+    planes = {name: _planes(column) for name, column in columns.items()}
+    shapes = [[name, *each.shape] for name, each in planes.items()]
+    head = json.dumps([value, shapes], separators=(",", ":"), allow_nan=False).encode()
+    data = b"".join([head, b"\n", *(each.tobytes() for each in planes.values())])
+    return base64.b64encode(zlib.compress(data, 5)).decode()
+
+
+def _planes(column: Array) -> Array:
+    """Every value's lowest byte, then every value's next one: alike bytes deflate far better."""
+    signed = column.astype(np.int64)
+    zigzag = ((signed << 1) ^ (signed >> 63)).astype("<u8")
+    width = (int(zigzag.max(initial=0)).bit_length() + 7) // 8
+    return zigzag.view(np.uint8).reshape(-1, 8)[:, :width].T
+
+
+def fitted(most_bytes: int, make: Callable[[float], str]) -> str:
+    """Calls `make` with a shrinking scale for its limits, until the text is small enough."""
+    scale = 1.0
+    while (size := len(text := make(scale))) > most_bytes and scale > _LEAST_SCALE:
+        scale *= 0.8 * most_bytes / size
+    return text
+
+
+def scaled(limit: int, scale: float) -> int:
+    return max(int(limit * scale), 1)

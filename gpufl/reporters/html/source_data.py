@@ -1,0 +1,138 @@
+"""The page's listings. A long one keeps its hottest rows and their neighbours."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from gpufl.model.table import clip
+from gpufl.reporters.html.packing import fitted, pack, scaled
+from gpufl.reporters.html.stalls import STATES
+from gpufl.reporters.html.templating import render
+from gpufl.reporters.outline import Outline
+from gpufl.reporters.picks import Entry, heat, source_lines
+
+LONGEST_PATH = 400
+LONGEST_TEXT = 10_000  # generated code, such as Inductor's, has lines of thousands of characters
+_MOST_LISTINGS = 100
+_MOST_ROWS = 4000  # of a listing's instructions, and of its lines
+_MOST_FRAMES = 12
+_NEIGHBOURS = (0, -1, 1, -2, 2, -3, 3)
+_MOST_METRICS = 12
+_METRIC_LABELS = {
+    "sectors_mem_global": "Global sectors",
+    "l1tex_pipe_lsu_wavefronts_mem_shared": "Shared wavefronts",
+}
+
+
+def source_section(
+    outline: Outline, listings: Sequence[Entry], unlisted: int, most_bytes: int
+) -> str:
+    """The first listings, as many as fit. Each is packed alone, and unpacked when it is opened."""
+    copies = Counter(listing["name"] for listing in listings)
+    shown, room = [], most_bytes
+    for listing in listings[:_MOST_LISTINGS]:
+        data = fitted(most_bytes // 4, partial(_packed, listing))
+        if (room := room - len(data)) < 0:
+            break
+        name = listing["name"]
+        cubin = f" (cubin {listing['cubin_crc'] & 0xFFFFFFFF:08x})" if copies[name] > 1 else ""
+        shown.append(
+            {
+                "kernel": outline.kernel_index.get(name),
+                "title": outline.short(name) + cubin,
+                "samples": listing["samples"],
+                "data": data,
+            }
+        )
+    return render(
+        "source.html",
+        outline=outline,
+        listings=shown,
+        unlisted=unlisted + len(listings) - len(shown),
+        states=pack(STATES),
+    )
+
+
+def _packed(listing: Entry, scale: float) -> str:
+    return pack(_listing(listing, max(scaled(_MOST_ROWS, scale), len(_NEIGHBOURS))))
+
+
+def _hottest(rows: Sequence[Entry], most: int) -> list[int]:
+    """The indices of the rows to keep, in order."""
+    if len(rows) <= most:
+        return list(range(len(rows)))
+    kept: set[int] = set()
+    for at in sorted(range(len(rows)), key=lambda at: heat(rows[at]), reverse=True):
+        kept.update(at + step for step in _NEIGHBOURS if 0 <= at + step < len(rows))
+        if len(kept) > most - len(_NEIGHBOURS):
+            break
+    return sorted(kept)
+
+
+def metrics_in_words(counts: Entry) -> list[tuple[str, str]]:
+    """A metric that has an ideal is compared with it."""
+    metrics, said = counts.get("metrics") or {}, []
+    for name, value in metrics.items():
+        if value and not (name.endswith("_ideal") and name.removesuffix("_ideal") in metrics):
+            ideal = metrics.get(f"{name}_ideal")
+            excess = f" ({value / ideal:.1f} times the ideal)" if ideal else ""
+            said.append((_METRIC_LABELS.get(name, clip(name, 80)), f"{value:,}{excess}"))
+    return said[:_MOST_METRICS]
+
+
+def _counts(row: Entry) -> Entry:
+    stalls = Counter(row["stalls"] or {}).most_common(4)
+    return {
+        "samples": row["samples"],
+        "stalls": [[clip(state, 40), count] for state, count in stalls if count],
+        "executed": row["inst_executed"],
+        "threads": row["thread_inst_executed"],
+        "metrics": metrics_in_words(row),
+    }
+
+
+def _listing(listing: Entry, most_rows: int) -> Entry:
+    files: dict[str, int] = {}
+
+    def where(row: Entry) -> list[Any] | None:
+        if row["file"] is None:
+            return None
+        return [files.setdefault(clip(row["file"], LONGEST_PATH), len(files)), row["line"]]
+
+    every_line = source_lines(listing)
+    lines = [
+        {
+            "place": where(line),
+            "text": line["text"] and clip(line["text"].expandtabs(4), LONGEST_TEXT),
+            **_counts(line),
+        }
+        for line in map(every_line.__getitem__, _hottest(every_line, most_rows))
+    ]
+    every_instruction = listing["instructions"]
+    sass = {each["offset"]: each["sass"] for each in every_instruction}
+    instructions = [
+        {
+            "index": at,
+            "offset": each["offset"],
+            "text": each["sass"] and clip(each["sass"], LONGEST_TEXT),
+            "label": each["label"] and clip(each["label"], 80),
+            "place": where(each),
+            "frames": [*filter(None, map(where, each["frames"][:_MOST_FRAMES]))],
+            "waitsFor": [f"{at:04x} {clip(sass[at])}" for at in each["waits_for"][:3]],
+            **_counts(each),
+        }
+        for at in _hottest(every_instruction, most_rows)
+        for each in [every_instruction[at]]
+    ]
+    return {
+        "samples": listing["samples"],
+        "executed": sum(each["inst_executed"] or 0 for each in every_instruction),
+        "note": listing["note"] and clip(listing["note"], 1000),
+        "files": list(files),
+        "lines": lines,
+        "instructions": instructions,
+        "leftOut": [len(every_line) - len(lines), len(every_instruction) - len(instructions)],
+    }

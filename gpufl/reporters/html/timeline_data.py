@@ -1,0 +1,190 @@
+"""The page's timeline: a bounded number of slices, each an event or a block of merged ones."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gpufl.engine.launches import WORK_TABLES, call_of
+from gpufl.engine.sampling_setup import setup_period
+from gpufl.engine.selection import origin_ns, view_of
+from gpufl.engine.timeline.layout import MOST_TRACKS, Track, lay_out
+from gpufl.engine.timeline.merging import Blocks
+from gpufl.format.directory import StoredCapture
+from gpufl.model.arrays import Array, group, values
+from gpufl.model.verdict import counted
+from gpufl.model.wording import duration
+from gpufl.reporters.html.packing import pack, scaled
+from gpufl.reporters.html.templating import render
+from gpufl.reporters.html.timeline_names import Names, most_used, shapes
+from gpufl.reporters.html.timeline_telemetry import TimelineTelemetry
+from gpufl.reporters.outline import Outline
+
+MOST_SLICES = 300_000
+_MOST_NAMES = 20_000
+_MOST_SHAPES = 5_000
+_SHARES = {"ranges": 1, "calls": 1, "work": 4}
+_NOUNS = {"ranges": "range", "calls": "host call", "work": "GPU operation"}
+
+
+class TimelineSection:
+    def __init__(self, stored: StoredCapture, outline: Outline) -> None:
+        self._stored, self._outline = stored, outline
+        self._layers = lay_out(stored)
+        self._names = Names(stored, outline)
+        self._telemetry = TimelineTelemetry(stored)
+
+    def _budgets(self, slices: int) -> dict[str, int]:
+        """What one layer does not need goes to the others."""
+        budgets, shares = {}, dict(_SHARES)
+        for name in sorted(_SHARES, key=lambda name: len(self._layers[name].events) / shares[name]):
+            fair = slices * shares[name] // sum(shares.values())
+            budgets[name] = min(fair, len(self._layers[name].events))
+            slices -= budgets[name]
+            del shares[name]
+        return budgets
+
+    def render(self, scale: float) -> str:
+        if not any(layer.tracks for layer in self._layers.values()):
+            return render("timeline.html", outline=self._outline, data=None)
+        budgets = self._budgets(scaled(MOST_SLICES, scale))
+        merged = {name: layer.rows.merge(budgets[name]) for name, layer in self._layers.items()}
+        blocks = {name: each[0] for name, each in merged.items()}
+        events = {name: self._layers[name].events[each.longest] for name, each in blocks.items()}
+        start, length, busy, count = (
+            np.concatenate([getattr(each, column) for each in blocks.values()])
+            for column in ("start_ns", "duration_ns", "busy_ns", "count")
+        )
+        keys = np.concatenate([self._names.keys(name)[rows] for name, rows in events.items()])
+        examples, name, unnamed = most_used([keys], busy, scaled(_MOST_NAMES, scale))
+
+        # Only a slice that is one piece of work has a shape and a launch call. Work comes last.
+        alone = np.flatnonzero(blocks["work"].count == 1)
+        slices = len(start) - len(events["work"]) + alone
+        shape, launch = np.full(len(start), -1), np.full(len(start), -1)
+        shape_texts, shape[slices] = shapes(
+            self._stored, events["work"][alone], scaled(_MOST_SHAPES, scale)
+        )
+        call = self._calls(events["work"][alone], *merged["calls"])
+        launch[slices] = np.where(call < 0, -1, call + len(events["ranges"]))
+
+        telemetry = self._telemetry.thin(scale)
+        data = pack(
+            {
+                "groups": self._groups(),
+                "names": [self._names.describe(key) for key in keys[examples].tolist()],
+                "merged": self._merged_away(merged, keys[examples], scaled(_MOST_NAMES, scale)),
+                "shapes": shape_texts,
+                "setup": self._setup(),
+                "telemetry": telemetry.value,
+            },
+            slicesInRow=np.concatenate([np.bincount(each.row) for each in blocks.values()]),
+            gap=start - np.concatenate([[0], (start + length)[:-1]]),
+            duration=length,
+            idle=length - busy,
+            count=count,
+            name=name,
+            shape=shape,
+            launchStep=np.diff(launch, prepend=0),
+            **telemetry.columns,
+        )
+        return render(
+            "timeline.html",
+            outline=self._outline,
+            data=data,
+            notes=list(self._notes(blocks, unnamed)),
+            telemetry_notes=telemetry.notes,
+            gpus=self._telemetry.gpus,
+        )
+
+    def _merged_away(
+        self, merged: dict[str, tuple[Blocks, Array]], named: Array, most: int
+    ) -> list[list[Any]]:
+        """Return the names that no slice bears, so that the search can still find them.
+
+        Each has its text, its index among the summary's kernels, and a slice that holds it.
+        """
+        found, first_slice = [], 0
+        for layer, (blocks, block_of) in merged.items():
+            if len(block_of) > len(blocks.count):
+                keys = self._names.keys(layer)[self._layers[layer].events]
+                examples = group(keys)[1]
+                examples = examples[~np.isin(keys[examples], named)][:most]
+                slices = first_slice + block_of[examples]
+                for key, at in zip(keys[examples].tolist(), slices.tolist(), strict=True):
+                    text, _, kernel = self._names.describe(key)
+                    found.append([text, kernel, at])
+            first_slice += len(blocks.count)
+        found.sort(key=lambda each: math.inf if each[1] is None else each[1])
+        return found[:most]
+
+    def _setup(self) -> list[int] | None:
+        """From when gpufl began to set sampling up until the first kernel started."""
+        view = view_of(self._stored)
+        periods = list(filter(None, map(setup_period, view.each_process())))
+        starts = values(view.table("kernels"), "start_ns")
+        if not periods or not (starts > 0).any():
+            return None
+        start, end = min(periods, key=lambda period: period[1])
+        return [time - origin_ns(view) for time in (start, min(end, int(starts[starts > 0].min())))]
+
+    def _calls(self, work: Array, calls: Blocks, block_of: Array) -> Array:
+        """For each row of work, the slice that is its launch call and nothing else, or -1."""
+        if not len(block_of):
+            return np.full(len(work), -1)
+        slice_of = np.full(self._stored.table("host_calls").num_rows + 1, -1)  # the last is for -1
+        slice_of[self._layers["calls"].events] = np.where(calls.count[block_of] == 1, block_of, -1)
+        call = np.concatenate([call_of(self._stored, table) for table in WORK_TABLES])
+        return np.asarray(slice_of[call[work]])
+
+    def _groups(self) -> list[dict[str, Any]]:
+        """Each device's streams and telemetry, then each thread's ranges and calls."""
+        by_process: dict[int, list[tuple[Any, dict[str, Any]]]] = defaultdict(list)
+        row = 0
+        for name, layer in self._layers.items():
+            for track in layer.tracks:
+                order = (name != "work", track.device, len(track.ids) > 1, track.ids[0])
+                entry = {"label": _label(name, track), "kind": name, "row": row, "rows": track.rows}
+                entry["device"] = track.device
+                by_process[track.process].append((order, entry))
+                row += track.rows
+        for at, steps in enumerate(self._telemetry.gpus):
+            after_streams = (False, steps.track.device, True, math.inf)
+            by_process[steps.track.process].append((after_streams, {"kind": "gpu", "gpu": at}))
+        processes = self._outline.summary["processes"]
+        return [
+            {
+                "label": self._outline.process(index),
+                "process": index,
+                "tracks": [entry for _, entry in sorted(by_process[index], key=lambda e: e[0])],
+            }
+            for index in sorted(by_process, key=lambda at: (processes[at]["rank"] or 0, at))
+        ]
+
+    def _notes(self, blocks: dict[str, Blocks], unnamed: int) -> Iterator[str]:
+        for name, layer in reversed(self._layers.items()):
+            noun, counts = _NOUNS[name], blocks[name].count
+            if blocks[name].resolution_ns and (joined := int(counts[counts > 1].sum())):
+                yield (
+                    f"{joined:,} of {counted(len(layer.events), noun)}, shorter than "
+                    f"{duration(blocks[name].resolution_ns)}, are merged into blocks."
+                )
+            if layer.crowded:
+                yield f"Rows ran out for {counted(layer.crowded, f'overlapping {noun}')}."
+            if shared := sum(len(track.ids) for track in layer.tracks if len(track.ids) > 1):
+                places = "streams" if name == "work" else f"threads with {noun}s"
+                yield f"{shared:,} {places} share tracks."
+            if layer.left_out:
+                yield f"Past {MOST_TRACKS:,} tracks, {counted(layer.left_out, noun)} had no place."
+        if unnamed:
+            yield f"The names of the least used are left out: {unnamed:,}."
+
+
+def _label(layer: str, track: Track) -> str:
+    unit = "stream" if layer == "work" else "thread"
+    place = f"{unit} {track.ids[0]}" if len(track.ids) == 1 else f"{len(track.ids):,} {unit}s"
+    return f"GPU {track.device}, {place}" if layer == "work" else f"{layer.title()}, {place}"

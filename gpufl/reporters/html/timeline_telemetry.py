@@ -1,0 +1,160 @@
+"""The timeline's telemetry: a bounded number of steps, which keep the extremes of their samples."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpufl.device.xid_codes import explain
+from gpufl.engine.selection import origin_ns, view_of
+from gpufl.engine.timeline.layout import MOST_TRACKS
+from gpufl.engine.timeline.telemetry import MEANS, Steps, steps_of
+from gpufl.format.directory import StoredCapture
+from gpufl.model.arrays import Array
+from gpufl.model.series import SERIES, SLOWDOWNS, THROTTLE_REASONS
+from gpufl.model.verdict import counted
+from gpufl.reporters.html.packing import scaled
+
+MOST_VALUES = 400_000
+_MOST_XIDS = 10_000
+_LARGEST = 2**52  # the script's numbers are doubles
+_LATEST_NS = 2**60  # a damaged time must not make a difference wrap
+_PARTS = {"%": 10}  # of a unit, since only integers are packed
+_HOTTEST_C = 100
+_LIMITS = {
+    "memory_used": "memory_total_mib",
+    "memory_free": "memory_total_mib",
+    "sm_clock": "max_sm_clock_mhz",
+    "memory_clock": "max_memory_clock_mhz",
+}
+_FIRST = ("sm_active", "tensor_active", "dram_active", "utilization", "power", "sm_clock")
+_BY_IMPORTANCE = list(dict.fromkeys((*_FIRST, "memory_used", "temperature", *SERIES)))
+
+
+@dataclass
+class Thinned:
+    """What script/telemetry_model.js reads, and what is to be said about it."""
+
+    value: dict[str, Any] | None
+    columns: dict[str, Array]
+    notes: list[str]
+
+
+class TimelineTelemetry:
+    def __init__(self, stored: StoredCapture) -> None:
+        found = steps_of(view_of(stored), origin_ns(stored))
+        self.gpus, self._left_out = found[:MOST_TRACKS], len(found[MOST_TRACKS:])
+        self._lanes = [list(_lanes(steps)) for steps in self.gpus]
+
+    def thin(self, scale: float) -> Thinned:
+        if not self.gpus:
+            return Thinned(None, {}, [])
+        varying = sum(lane["flat"] is None for lanes in self._lanes for lane in lanes)
+        most_steps = scaled(MOST_VALUES // (varying + len(self.gpus)), scale)
+        most_xids = scaled(_MOST_XIDS // max(sum(bool(each.xids) for each in self.gpus), 1), scale)
+        gpus: list[dict[str, Any]] = []
+        ticks, cells = [], [np.zeros((3, 0), np.int64)]
+        for steps, lanes in zip(self.gpus, self._lanes, strict=True):
+            count = len(steps.time_ns)
+            stride = max(-(-(count - 1) // most_steps), 1)
+            firsts = np.append(np.arange(0, count - 1, stride), count - 1)[:count]
+            times = steps.time_ns[firsts].clip(-_LATEST_NS, _LATEST_NS)
+            ticks.append(np.diff(times, prepend=0))
+            names = (_BY_IMPORTANCE[lane["series"]] for lane in lanes if lane["flat"] is None)
+            cells += [_extremes(steps, name, firsts) for name in names]
+            gpus.append(
+                {
+                    "device": steps.track.device,
+                    "period": [steps.start_ns, steps.end_ns],
+                    "steps": len(firsts),
+                    "stride": stride,
+                    "lanes": lanes,
+                    "xids": _some_xids(steps.xids, most_xids),
+                }
+            )
+        value = {
+            "gpus": gpus,
+            "series": list(map(_described, _BY_IMPORTANCE)),
+            "reasons": THROTTLE_REASONS,
+            "slowdowns": sum(THROTTLE_REASONS[reason] for reason in SLOWDOWNS),
+            "codes": {code: explain(code)._asdict() for gpu in gpus for _, code in gpu["xids"]},
+        }
+        high, spread, unread = np.concatenate(cells, axis=1)
+        columns = {
+            "tick": np.concatenate(ticks),
+            "highStep": np.diff(high, prepend=0),
+            "spread": spread,
+            "unread": unread,
+        }
+        return Thinned(value, columns, list(self._notes(gpus)))
+
+    def _notes(self, gpus: list[dict[str, Any]]) -> Iterator[str]:
+        if (stride := max(gpu["stride"] for gpu in gpus)) > 1:
+            yield (
+                f"Up to {stride:,} telemetry samples share a step, which shows their lowest and "
+                "highest value and all their throttle reasons."
+            )
+        heard = sum(len(steps.xids) for steps in self.gpus)
+        if unmarked := heard - sum(len(gpu["xids"]) for gpu in gpus):
+            yield f"There was no room for {unmarked:,} of {counted(heard, 'Xid')}."
+        if self._left_out:
+            yield f"The telemetry of {counted(self._left_out, 'GPU')} had no place."
+
+
+def _described(name: str) -> dict[str, Any]:
+    title, unit = SERIES[name].title, SERIES[name].unit
+    return {"title": title, "unit": unit, "parts": _PARTS.get(unit, 1), "isMean": name in MEANS}
+
+
+def _packable(steps: Steps, name: str) -> Array:
+    values: Array = np.rint(steps.values(name) * _PARTS.get(SERIES[name].unit, 1))
+    if SERIES[name].unit == "mask":
+        # The script's `&` sees only 32 bits, so the lowest unknown bit stands for all of them.
+        lowest = -THROTTLE_REASONS["unknown"]
+        values = np.where(values >= lowest, values % lowest + lowest, values)
+    return values.clip(0, _LARGEST)
+
+
+def _lanes(steps: Steps) -> Iterator[dict[str, Any]]:
+    """A flat one has its value in place of steps."""
+    for at, name in enumerate(_BY_IMPORTANCE):
+        if name in steps.names:
+            values = _packable(steps, name)
+            flat = int(values[0]) if (values == values[0]).all() else None
+            yield {"series": at, "scale": _scale(steps, name), "flat": flat}
+
+
+def _scale(steps: Steps, name: str) -> tuple[float, float]:
+    """From 0 to the card's limit, or else to the run's peak. A selection does not change it."""
+    series, unit = steps.track.series, SERIES[name].unit
+    if unit == "%":
+        return 0, 100
+    limit = _HOTTEST_C if unit == "C" else steps.track.gpu.get(_LIMITS.get(name, "")) or 0
+    if name == "power" and "power_limit" in series:
+        limit = np.fmax.reduce(series["power_limit"], initial=0)
+    least = np.nanmin(series[name]) if name == "energy" else 0  # it counts from the driver's start
+    return float(least), float(max(limit, np.nanmax(series[name])))
+
+
+def _extremes(steps: Steps, name: str, firsts: Array) -> Array:
+    """Each step's highest value or -1, how far below that its lowest is, and if one is missing."""
+    values = _packable(steps, name)
+    unread = np.isnan(values)
+    if SERIES[name].unit == "mask":
+        masks = np.nan_to_num(values).astype(np.int64)
+        high = low = np.bitwise_or.reduceat(masks, firsts)
+    else:
+        high, low = np.fmax.reduceat(values, firsts), np.fmin.reduceat(values, firsts)
+    empty = np.logical_and.reduceat(unread, firsts)
+    columns = np.where(empty, -1, high), np.where(empty, 0, high - low)
+    return np.array([*columns, np.logical_or.reduceat(unread, firsts)], np.int64)
+
+
+def _some_xids(xids: list[tuple[int, int]], most: int) -> list[tuple[int, int]]:
+    """The first of each code comes before any repeat."""
+    first_of = {code: at for at, (_, code) in reversed(list(enumerate(xids)))}
+    by_need = sorted(range(len(xids)), key=lambda at: first_of[xids[at][1]] != at)
+    return [xids[at] for at in sorted(by_need[:most])]

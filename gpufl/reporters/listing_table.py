@@ -1,0 +1,109 @@
+"""Measures beside code, fitted to a terminal's width."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from rich.cells import cell_len, chop_cells
+from rich.text import Text
+
+from gpufl.model.wording import number, printable, share
+
+Measured = dict[str, Any]  # a listing, a line or an instruction
+
+_LEAST_CODE_WIDTH = 40
+_HEAT = ((0.2, "bold red"), (0.05, "yellow"))
+_UNMEASURED = dict.fromkeys(("samples", "stalls", "inst_executed"))
+
+
+class Row(NamedTuple):
+    measured: Measured | None
+    place: str
+    code: str
+    style: str = ""
+    most_lines: int = 3  # of the terminal, if the code is long
+
+
+class CodeTable:
+    def __init__(self, listing: Measured, width: int, whole_lines: bool) -> None:
+        self._listing, self._width, self._whole_lines = listing, width, whole_lines
+        self._key = "samples" if listing["samples"] else "inst_executed"
+
+    def weight(self, measured: Measured | None) -> int:
+        """Its samples, or in a listing that has none, its executions."""
+        return (measured or _UNMEASURED)[self._key] or 0
+
+    def wrapped(self, text: str, style: str) -> Iterator[Text]:
+        # A flag stays in one piece, so that it can be copied.
+        wrapper = textwrap.TextWrapper(self._width, "", "  ", break_on_hyphens=False)
+        return (Text(line, style) for line in wrapper.wrap(text))
+
+    def texts(self, title: str, place_heading: str, given: Iterable[Row]) -> Iterator[Text]:
+        rows = list(given)
+        heading, *margins = self._margins(rows, place_heading, narrow=False)
+        if self._width - len(heading) < _LEAST_CODE_WIDTH:
+            heading, *margins = self._margins(rows, place_heading, narrow=True)
+        yield Text()
+        yield from self.wrapped(title, "bold")
+        body = Text()
+        body.append(heading.rstrip(), "dim")
+        room, whole = max(self._width - len(heading), 8), self.weight(self._listing) or 1
+        for row, margin in zip(rows, margins, strict=True):
+            part = self.weight(row.measured) / whole
+            style = next((style for least, style in _HEAT if part >= least), row.style)
+            most = 0 if self._whole_lines and row.most_lines > 1 else row.most_lines
+            for piece in _fold(printable(row.code.expandtabs(4)), room, most):
+                body.append("\n").append((margin + piece).rstrip(), style or None)
+                margin = " " * len(heading)
+        yield body
+
+    def _cells(self, measured: Measured | None, narrow: bool) -> dict[str, str]:
+        """By heading. A measure that is 0 is left blank, so that the others stand out."""
+        each, count = measured or _UNMEASURED, _rounded if narrow else number
+        weight = self.weight(each)
+        cells = {"Share": share(weight, self.weight(self._listing)) if weight else ""}
+        if self._listing["samples"]:
+            stall = printable(next(iter(each["stalls"] or ()), ""))
+            cells["Samples"] = count(each["samples"]) if each["samples"] else ""
+            cells["Stall"] = stall.replace("scoreboard", "sb")[:15] if narrow else stall[:24]
+        if self._listing["inst_executed"]:
+            executed = each["inst_executed"]
+            cells["Exec" if narrow else "Executed"] = count(executed) if executed else ""
+            threads = f"{each['thread_inst_executed'] / executed:.1f}" if executed else ""
+            cells["Thr" if narrow else "Threads"] = threads
+        return cells
+
+    def _margins(self, rows: list[Row], place_heading: str, narrow: bool) -> list[str]:
+        """What stands left of the code: the headings, then each row's measures and place."""
+        table = [[*self._cells(None, narrow), place_heading]]
+        table += ([*self._cells(row.measured, narrow).values(), row.place] for row in rows)
+        formats = [
+            f"{{:{'<' if column[0] == 'Stall' else '>'}{max(map(len, column))}}}"
+            for column in zip(*table, strict=True)
+        ]
+        template = (" " if narrow else "  ").join([*formats, ""])
+        return [template.format(*cells) for cells in table]
+
+
+def _rounded(value: int | None) -> str:
+    if value is None or value < 10_000:
+        return number(value)
+    power = min((len(str(value)) - 1) // 3, 6)
+    scaled = value / 1000**power
+    return f"{scaled:.{1 if scaled < 99.95 else 0}f}{' kMGTPE'[power]}"
+
+
+def _fold(code: str, width: int, most_lines: int) -> list[str]:
+    """With `most_lines` 0, nothing is cut off."""
+    if cell_len(code) <= width:
+        return [code]
+    if most_lines == 1 or cell_len(code) != len(code):  # textwrap counts characters, not columns
+        lines = chop_cells(code, width)
+    else:
+        indent = " " * min(len(code) - len(code.lstrip()) + 2, width // 3)
+        lines = textwrap.wrap(code, width, subsequent_indent=indent, break_on_hyphens=False)
+    if most_lines and len(lines) > most_lines:
+        lines[most_lines - 1 :] = [f"{chop_cells(lines[most_lines - 1], width - 4)[0]} ..."]
+    return lines or [""]

@@ -1,0 +1,1 @@
+"""The parts of a report. Each topic has its reducer, types, tables and findings together."""

@@ -1,0 +1,75 @@
+"""The work that no range owns, and how much of it was launched while one was open."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpufl.engine import intervals
+from gpufl.engine.launches import WORK_TABLES
+from gpufl.engine.process_view import ProcessView
+from gpufl.engine.tally import Totals
+from gpufl.model.arrays import Array, places, split
+from gpufl.model.blocks import in_blocks
+from gpufl.sections.ranges.paths import AMOUNTS, Amounts
+
+
+class OutsideRanges:
+    def __init__(self) -> None:
+        self._totals: Counter[str] = Counter()
+        # By the code of a range's name: the work that such ranges missed, and their own length.
+        self._missed: Counter[int] = Counter()
+        self._lengths: Counter[int] = Counter()
+
+    def add(self, process: ProcessView, amounts: Amounts) -> None:
+        owners = process.ownership
+        first, stop = intervals.union(owners.first, owners.stop)
+        unowned = np.concatenate([[0], stop]), np.concatenate([first, [owners.segments]])
+        between = amounts.within(*unowned).sum(axis=1)
+        unlinked = dict(zip(AMOUNTS, amounts.unlinked, strict=True))
+        self._totals.update(unlinked, no_call_ns=unlinked["gpu_ns"])
+        self._totals.update(dict(zip(AMOUNTS, between.tolist(), strict=True)))
+        if not between[0] or not len(process.ranges):
+            return
+        start, end = process.ranges.times()
+        edges = np.sort(np.concatenate([start, end]), kind="stable")
+        passed = np.cumsum(_stray_time(process, edges))
+        first, stop = np.searchsorted(edges, start), np.searchsorted(edges, np.maximum(end, start))
+        missed = passed[stop] - passed[first]
+        first, stop = intervals.union(first, stop)
+        self._totals["other_thread_ns"] += int((passed[stop] - passed[first]).sum())
+        rows = np.flatnonzero(missed > 0)
+        for code, own in split(process.range_labels[rows]):
+            self._missed[code] += int(missed[rows[own]].sum())
+            self._lengths[code] += int(process.ranges.duration[rows[own]].sum())
+
+    def merge(self, other: OutsideRanges) -> None:
+        for key, own in vars(self).items():
+            own.update(getattr(other, key))
+
+    def entry(self, label: Callable[[int], str], longest_name: int) -> dict[str, Any]:
+        # Of the names that miss about the most, the innermost is the one to change.
+        most = max(self._missed.values(), default=0)
+        codes = sorted(code for code, missed in self._missed.items() if missed >= 0.9 * most)
+        culprit = label(min(codes, key=self._lengths.__getitem__))[:longest_name] if codes else None
+        keys = (*AMOUNTS, "no_call_ns", "other_thread_ns")
+        return {**{key: self._totals[key] for key in keys}, "other_thread_range": culprit}
+
+
+def _stray_time(process: ProcessView, edges: Array) -> Array:
+    """The time of the unowned work that was launched before each edge, and not before the last."""
+    totals, owned = Totals(len(edges) + 1), process.owned_calls
+
+    def add(table: str, block: slice) -> None:
+        rows = process.selected(table, block)
+        calls, lengths = process.call_of[table][rows], process.durations(table, rows)
+        stray = np.flatnonzero(~owned.take(calls) & (calls >= 0) & (lengths > 0))
+        totals.add(places(edges, process.calls.start.take(calls[stray]), "right"), lengths[stray])
+
+    for table in WORK_TABLES:
+        in_blocks(partial(add, table), len(process.rows[table]))
+    return totals.sums

@@ -1,0 +1,165 @@
+"""Which rank the others wait for, and how far apart their hosts' clocks are.
+
+A collective ends on all ranks at about the same moment. So the rank whose kernel was shortest came
+last, and what the others took longer is waiting. No time of one host is compared with another's
+to find that.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpufl.engine.gaps import pauses
+from gpufl.engine.process_view import ProcessView
+from gpufl.engine.work import is_communication
+from gpufl.model.arrays import Array, has_times, runs
+from gpufl.model.blocks import rows_where
+
+# In these, a rank may finish before another has begun, or take no part at all.
+_ONE_SIDED = re.compile(r"_(?:SendRecv|Broadcast|Reduce)(?![A-Za-z])")
+# Some rank always waits least. It is named if it costs the others this share of their collectives.
+_SIGNIFICANT_WAIT = 0.1
+_FURTHEST_SHIFT = 64
+_COMPARED, _LEAST_COMPARED = 32, 8
+
+
+@dataclass
+class Member:
+    """A process's collectives, in launch order by name and recording window."""
+
+    rank: int
+    host: str | None
+    from_the_start: bool
+    series: dict[tuple[str, int], range]  # indexes the four below
+    end: Array
+    length: Array  # negative for one that did not finish
+    own_length: Array  # without its wait for an earlier kernel of its stream
+    selected: Array
+
+
+def members(process: ProcessView, rank: int) -> list[Member]:
+    """Itself, if it ran any collectives."""
+    kernels, file = process.rows["kernels"], process.file
+    chosen = process.passing(
+        "kernels", "symbol", lambda name: is_communication(name) and not _ONE_SIDED.search(name)
+    )
+    if not len(rows := rows_where(lambda at: chosen.take(kernels.template[at]), len(kernels))):
+        return []
+    device = kernels.values("device", rows)
+    devices, counts = np.unique(device, return_counts=True)
+    rows = rows[device == devices[counts.argmax()]]
+    (closed, opened), start = pauses(file), kernels.start[rows]
+    window = np.searchsorted(closed + (opened - closed) // 2, start)
+    code = process.codes("kernels", "symbol")[kernels.template[rows]]
+    key = code.astype(np.int64) * (len(closed) + 1) + window
+    order = np.lexsort((start, kernels.values("correlation_id", rows), key))
+    rows, names = rows[order], process.whole.builder.names.texts
+    series = {
+        (names[code[order[run.start]]], int(window[order[run.start]])): range(run.start, run.stop)
+        for run in runs(key[order])
+    }
+    start, end = kernels.times(rows)
+    length = np.where(has_times(start, end), kernels.duration[rows], -1)
+    whole = "windows" not in file.header["options"] and not file.discarded
+    host, selected = file.header.get("host"), process.kept("kernels")[rows]
+    own_length = length - process.waits("kernels", rows) if process.has_waits("kernels") else length
+    return [Member(rank, host, whole, series, end, length, own_length, selected)]
+
+
+def match_collectives(candidates: Sequence[Member]) -> dict[str, Any] | None:
+    """None unless several ranks ran collectives."""
+    by_rank = defaultdict(list)
+    for member in candidates:
+        by_rank[member.rank].append(member)
+    if len(by_rank) < 2:
+        return None
+    # A rank may have helper processes, or have been restarted.
+    members = [max(by_rank[rank], key=lambda each: len(each.end)) for rank in sorted(by_rank)]
+    shared = set.intersection(*(set(member.series) for member in members))
+    blocks = [_match(members, key) for key in sorted(shared)]
+    # A row per rank, and a column per collective.
+    rows = np.concatenate([np.empty((len(members), 0), np.int32), *blocks], axis=1)
+
+    def matrix(column: str) -> Array:
+        return np.array([getattr(m, column)[own] for m, own in zip(members, rows, strict=True)])
+
+    rows = rows[:, (matrix("length") >= 0).all(axis=0) & matrix("selected").any(axis=0)]
+    # A kernel that was launched early has not arrived until the one before it has ended.
+    lengths = matrix("own_length")
+    waits = lengths - lengths.min(axis=0)
+    alone = (waits == 0).sum(axis=0) == 1
+    totals, waited, last = (
+        lengths.sum(axis=1),
+        waits.sum(axis=1),
+        (waits[:, alone] == 0).sum(axis=1),
+    )
+    with_waits = matrix("length").sum(axis=1)
+    least = int(waited.argmin())
+    lost, spent = (np.median(np.delete(each, least)) for each in (waited - waited[least], totals))
+    return {
+        "matched": rows.shape[1],
+        "ranks": [
+            {
+                "rank": member.rank,
+                "total_ns": int(with_waits[at]),
+                "own_ns": int(totals[at]),
+                "waited_ns": int(waited[at]),
+                "last_to_arrive": int(last[at]),
+            }
+            for at, member in enumerate(members)
+        ],
+        "straggler": members[least].rank if lost > _SIGNIFICANT_WAIT * spent else None,
+        **_clocks(members, matrix("end")),
+    }
+
+
+def _match(members: Sequence[Member], key: tuple[str, int]) -> Array:
+    """Every rank launches a communicator's collectives in one order, so the nth meets the nth."""
+    series = [member.series[key] for member in members]
+    ends = [each.end[own.start : own.stop] for each, own in zip(members, series, strict=True)]
+    aligned = all(member.from_the_start for member in members)
+    shifts = [0 if aligned else _shift(ends[0], own) for own in ends]
+    first = -min(shifts)
+    stop = max(first, min(len(rows) - shift for rows, shift in zip(series, shifts, strict=True)))
+    offsets = [rows.start + shift for rows, shift in zip(series, shifts, strict=True)]
+    return np.add.outer(np.array(offsets, np.int32), np.arange(first, stop, dtype=np.int32))
+
+
+def _shift(reference: Array, ends: Array) -> int:
+    """How many collectives sooner a rank began to record than the reference did.
+
+    With the right shift the ends differ by a constant, the clocks' offset, whatever that is.
+    """
+    shifts = np.array(sorted(range(-_FURTHEST_SHIFT, _FURTHEST_SHIFT + 1), key=abs))
+    first = np.maximum(-shifts, 0)
+    overlap = np.minimum(len(reference), len(ends) - shifts) - first
+    enough = overlap >= max(_LEAST_COMPARED, min(len(reference), len(ends)) // 2)
+    if not enough.any():
+        return 0
+    shifts, first, overlap = (each[enough, None] for each in (shifts, first, overlap))
+    places = first + np.arange(_COMPARED) * overlap // _COMPARED
+    offsets = np.sort(ends[places + shifts] - reference[places], axis=1)
+    spread = offsets[:, 3 * _COMPARED // 4] - offsets[:, _COMPARED // 4]
+    # Steps repeat, so a wrong shift can fit nearly as well. The smallest good one wins.
+    return int(shifts[np.argmax(spread <= 2 * spread.min()), 0])
+
+
+def _clocks(members: list[Member], ends: Array) -> dict[str, int | None]:
+    by_host = defaultdict(list)
+    for at, member in enumerate(members):
+        by_host[member.host].append(at)
+    if len(by_host) < 2 or not ends.size:
+        return dict.fromkeys(("clock_offset_ns", "clock_error_ns"))
+    differences = [ends[rows] - ends[0] for rows in by_host.values()]
+    offsets = [np.median(each) for each in differences]
+    errors = (np.percentile(abs(each - np.median(each)), 95) for each in differences)
+    return {
+        "clock_offset_ns": round(max(offsets) - min(offsets)),
+        "clock_error_ns": round(max(errors)),
+    }

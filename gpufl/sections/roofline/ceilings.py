@@ -1,0 +1,89 @@
+"""A card's ceilings: measured ones from an arch file, and else its rated ones."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from gpufl.device import peaks
+from gpufl.device.arch_file import Arch
+
+MEASURED, RATED = "arch", "peak table"
+
+_SPELLINGS = {
+    "bf16": "bf16|bfloat16",
+    "fp16": "fp?16|float16|half",
+    "tf32": "tf32|tfloat32",
+    "fp32": "fp?32|float32|float",
+    "fp64": "fp?64|float64|double",
+    "fp8": r"fp8|(?:fp8_|float8_?)?(?:e4m3|e5m2)\w*|float8",
+    "mxfp8": "mxfp8",
+    "fp4": r"(?:nv|mx)?fp4|float4\w*",
+    "fp6": "(?:mx)?fp6",
+    "int8": "u?int8|i8",
+}
+
+
+class Card(NamedTuple):
+    name: str
+    capability: str | None
+    sms: int | None
+    clock_mhz: float | None  # rated
+    gbps: float | None  # rated
+
+    @classmethod
+    def of(cls, note: Mapping[str, Any]) -> Card:
+        # The memory moves data on both edges of its clock.
+        gbps = 2 * note.get("memory_clock_khz", 0) * note.get("memory_bus_bits", 0) / 8e6
+        return cls(
+            note.get("name", "an unknown GPU"),
+            note.get("compute_capability"),
+            note.get("sms") or None,
+            note.get("sm_clock_khz", 0) / 1000 or None,
+            gbps or None,
+        )
+
+    def rate(self, kind: str) -> peaks.Rate:
+        return peaks.peak_rate(self.name, self.capability, kind)
+
+    def peak_tflops(self, kind: str, clock_mhz: float | None) -> float | None:
+        if isinstance(rate := self.rate(kind), int) and self.sms and clock_mhz:
+            return peaks.peak_tflops(rate, self.sms, clock_mhz)
+        return None
+
+
+def kind_of(dtype: str) -> str | None:
+    """The arch file's key for a range's `dtype`, as PyTorch, NumPy, JAX or Triton would name it."""
+    last_word = re.findall(r"\w+", dtype.lower())[-1:] or [""]
+    unit, name = re.findall(r"^(?:(matrix|vector)_)?(.*)", last_word[0])[0]
+    found = (key for key, pattern in _SPELLINGS.items() if re.fullmatch(pattern, name))
+    return next((f"{unit or 'matrix'}_{key}" for key in found), None)
+
+
+class Ceilings(NamedTuple):
+    """For one type on one card. A source is MEASURED or RATED, and None with no value."""
+
+    kind: str | None
+    tflops: float | None
+    tflops_source: str | None
+    gbps: float | None
+    gbps_source: str | None
+    latency_us: float | None
+
+
+def _best_known(measured: float | None, rated: float | None) -> tuple[float | None, str | None]:
+    return (measured, MEASURED) if measured else (rated, RATED if rated else None)
+
+
+def ceilings_for(card: Card, dtype: str, arch: Arch) -> Ceilings:
+    """With no `dtype`, those of the 16-bit matrix type, which most work is held to."""
+    kinds = [kind_of(dtype)] if dtype else ["matrix_bf16", "matrix_fp16"]
+    for kind in kinds:
+        measured = arch.tflops.get(kind or "")
+        if kind in ("matrix_fp32", "matrix_fp64"):  # which the plain cores can do too
+            measured = measured or arch.tflops.get(kind.replace("matrix", "vector"))
+        rate = _best_known(measured, card.peak_tflops(kind or "", card.clock_mhz))
+        if rate[0]:
+            break
+    return Ceilings(kind, *rate, *_best_known(arch.mem_bw_gbps, card.gbps), arch.mem_latency_us)

@@ -1,0 +1,73 @@
+"""What one process's ranges own, for each path and each amount of work that was declared there."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpufl.engine.launches import WORK_TABLES, makes_work
+from gpufl.engine.process_view import ProcessView
+from gpufl.model.arrays import Array, split
+from gpufl.model.blocks import blocks
+from gpufl.sections.ranges.paths import Running, find_paths, owned_amounts
+from gpufl.sections.roofline.clocks import SampledClock
+
+_SUMS = ("launches", "gpu_ns", "launch_call_ns", "clocked_ns", "clocked_ns_mhz")
+
+
+@dataclass
+class Owned:
+    """An entry for each set of ranges with one path, thread and declaration."""
+
+    example: Array  # the row of one of them
+    sums: dict[str, Array]  # those of _SUMS, `count` and `own_ns`
+    device: Array  # that which has the most of their time
+
+
+def declares_work(process: ProcessView) -> Array:
+    """Marks the templates. What a range declares is for all of it, so none may be cut."""
+    ranges = process.ranges
+    declared = (ranges.shared("flops") > 0) | (ranges.shared("bytes") > 0)
+    marks: Array = declared & (ranges.shared("cut") == 0)
+    return marks
+
+
+def owned_by_declaration(process: ProcessView, clocks: Mapping[int, SampledClock]) -> Owned:
+    paths, devices = find_paths(process, process.ranges.template), sorted(process.file.devices)
+    totals = owned_amounts(process, paths, Running(_by_segment(process, devices or [0], clocks)))
+    rows = np.flatnonzero((paths.of_range >= 0) & declares_work(process)[process.ranges.template])
+    chosen, first, counts = np.unique(paths.of_range[rows], return_index=True, return_counts=True)
+    named, times = np.split(totals[:, chosen], [len(_SUMS)])
+    sums = {**dict(zip(_SUMS, named, strict=True)), "count": counts, "own_ns": times.sum(0)}
+    return Owned(rows[first], sums, np.array(devices or [0])[times.argmax(0)])
+
+
+def _by_segment(
+    process: ProcessView, devices: list[int], clocks: Mapping[int, SampledClock]
+) -> Array:
+    """A row for each of _SUMS, and then one with each device's own time."""
+    segment, calls = process.ownership.segment, process.calls
+    # The last place takes the work that has no call.
+    totals = np.zeros((len(_SUMS) + len(devices), process.ownership.segments + 1), np.int64)
+    launches, gpu_ns, call_ns, *clocked = totals[: len(_SUMS)]
+    launching = process.passing("host_calls", "name", makes_work)
+    for block in blocks(len(calls)):
+        lengths = calls.duration[block].clip(0) * launching.take(calls.template[block])
+        np.add.at(call_ns, segment[:-1][block], lengths.astype(np.int64))
+    for table in WORK_TABLES:
+        rows = process.rows[table]
+        for block in blocks(len(rows)):
+            owners, (start, end) = segment.take(process.call_of[table][block]), rows.times(block)
+            end = np.maximum(end, start)
+            np.add.at(gpu_ns, owners, end - start)
+            start = start + process.waits(table, block)
+            np.add.at(launches, owners, int(table == "kernels"))
+            for device, at in split(rows.values("device", block)):
+                times = totals[len(_SUMS) + (devices.index(device) if device in devices else 0)]
+                np.add.at(times, owners[at], end[at] - start[at])
+                amounts = clocks[device].during(start[at], end[at]) if device in clocks else ()
+                for total, amount in zip(clocked, amounts, strict=False):
+                    np.add.at(total, owners[at], amount)
+    return totals[:, :-1]

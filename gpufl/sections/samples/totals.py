@@ -1,0 +1,180 @@
+"""PC samples, by instruction and by kernel."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from gpufl.engine.grouping import sum_by, total
+from gpufl.format.capture_file import CaptureFile
+from gpufl.format.directory import StoredCapture
+from gpufl.model.verdict import Verdict, counted, some_names
+
+INSTRUCTION_KEYS = [
+    "name",
+    "symbol",
+    "cubin_crc",
+    "pc_offset",
+    "device",
+    "context",
+    "pid",
+    "process",
+]
+# Below this, a share has a standard error of up to 5 points.
+FEW_SAMPLES = 100
+# A kernel that was busy for this many sampling periods cannot have been missed by chance. A launch
+# is timed for a few microseconds in which it may have no warp to sample.
+_PERIODS_THAT_MUST_SHOW = 200
+_LAUNCH_OVERHEAD_NS = 5_000
+# The hardware drops a few samples of any heavy load, too few to move a share.
+_TOLERABLE_DROPS = 0.01
+_TOLERABLE_NON_USER = 0.1
+# Of a kernel's duration. A longer wait for the kernel before it skews the shares of its stalls.
+TOLERABLE_WAIT = 0.2
+_DIFFERENT_WORK = (
+    "The two passes ran apart, and may have met different work, as when the first fills an "
+    "autotuner's cache or uses up standard input. Capture again with the same work in both, or let "
+    "them share a run (--no-isolate)."
+)
+
+
+def by_instruction(samples: pa.Table) -> pa.Table:
+    return sum_by(samples, [*INSTRUCTION_KEYS, "stall"], ["samples", "not_issued_samples"])
+
+
+def sampled_waiting(kernel: Mapping[str, Any]) -> bool:
+    """Whether many samples of the summary's kernel show only its wait for an earlier kernel."""
+    return bool((kernel["own_ns"] or 0) < (1 - TOLERABLE_WAIT) * (kernel["total_ns"] or 0))
+
+
+def stalls_by_kernel(samples: pa.Table) -> dict[str, dict[str, int]]:
+    """Samples by stall reason, the commonest first."""
+    stalls: dict[str, dict[str, int]] = defaultdict(dict)
+    rows = sum_by(samples, ["name", "stall"], ["samples"]).to_pylist()
+    for row in sorted(rows, key=lambda row: (-row["samples"], row["stall"])):
+        if row["samples"]:
+            stalls[row["name"]][row["stall"]] = row["samples"]
+    return dict(stalls)
+
+
+def account_for_samples(
+    stored: StoredCapture, kernels: Mapping[str, Mapping[str, Any]], verdict: Verdict
+) -> dict[str, int]:
+    """Where the GPU's samples went. `kernels` has each one's samples and, if timed, its time."""
+    totals = stored.table("pc_totals")
+    # Whatever its header says, CUPTI's total leaves the dropped samples out.
+    delivered, dropped, non_user = (
+        total(totals, f"{kind}_samples") for kind in ("total", "dropped", "non_user")
+    )
+    attributed = total(stored.table("pc_samples"), "samples")
+    period = max(file.header["options"].get("sampling_period", 0) for file in stored.files)
+    account = {
+        "period_cycles": 2**period,
+        "total": delivered + dropped,
+        "attributed": attributed,
+        "non_user": non_user,
+        "dropped": dropped,
+        "lost": max(delivered - non_user - attributed, 0),
+    }
+    _check_losses(account, verdict)
+    _check_non_user(stored, account, verdict)
+    _check_against_times(stored, account["period_cycles"], kernels, verdict)
+    if attributed < FEW_SAMPLES:
+        (verdict.cautions if attributed or kernels else verdict.gaps).append(
+            f"PC sampling took too few samples ({attributed}) to say where time goes. "
+            "Run more work, or lower --sampling-period."
+        )
+    return account
+
+
+def _check_losses(account: Mapping[str, int], verdict: Verdict) -> None:
+    if missing := account["dropped"] + account["lost"]:
+        tolerable = not account["lost"] and missing <= _TOLERABLE_DROPS * account["total"]
+        (verdict.cautions if tolerable else verdict.gaps).append(
+            f"{missing:,} of {counted(account['total'], 'PC sample')} were lost to full buffers. "
+            "A higher --sampling-period loses fewer."
+        )
+
+
+def _check_non_user(stored: StoredCapture, account: Mapping[str, int], verdict: Verdict) -> None:
+    if account["non_user"] > account["total"]:
+        verdict.gaps.append("The PC sample totals do not add up. Capture again.")
+        return
+    if account["non_user"] <= _TOLERABLE_NON_USER * account["total"]:
+        return
+    sampled = [file for file in stored.files if "pcsampling" in file.header["passes"]]
+    notes = (note for file in sampled for note in file.notes("libraries"))
+    causes = []
+    if attached_before := any(note.get("attached_before") for note in notes):
+        causes.append(
+            "CUPTI cannot place a kernel that first ran between two captures of this process, or "
+            "that a sass capture met before it was ever sampled. Warm up before the first capture "
+            "and sample before counting, or pass reset_cupti=True."
+        )
+    if shared := next((file for file in sampled if "kernel" in file.header["passes"]), None):
+        causes.append(
+            "The kernel pass shared their run, so in kernels whose threads finish unevenly, shares "
+            f"by line and by stall may be off by several points. {_to_sample_alone(stored, shared)}"
+        )
+    advice = " ".join(causes) or "That is usual for the driver's own copy and fill kernels."
+    (verdict.gaps if attached_before else verdict.cautions).append(
+        f"{account['non_user'] / account['total']:.0%} of the PC samples belong to no known "
+        f"kernel. {advice}"
+    )
+
+
+def _to_sample_alone(stored: StoredCapture, shared: CaptureFile) -> str:
+    """Return the remedy that fits the way in which `shared` was captured."""
+    run = next((run for run in stored.runs if shared in run.files), None)
+    if shared.header.get("mode") == "api":
+        return (
+            "Give pcsampling a capture of its own, before that of the kernel pass, and open the "
+            "two together."
+        )
+    if run and run.windows == "launcher":
+        return (
+            "Launch with --pass pcsampling alone, or give --isolate to run the job once for each."
+        )
+    if run and run.rank is not None:
+        return (
+            "Launch the job once for each pass and report the directories together, or put one "
+            "`gpufl launch` around torchrun or mpirun."
+        )
+    return "Launch with --isolate, which gives each pass a run of its own."
+
+
+def _check_against_times(
+    stored: StoredCapture,
+    period_cycles: int,
+    kernels: Mapping[str, Mapping[str, Any]],
+    verdict: Verdict,
+) -> None:
+    """Name the kernels that only one of the kernel and pcsampling passes met."""
+    passes = [set(file.header["passes"]) for file in stored.files]
+    apart = {"kernel"} in passes and {"pcsampling"} in passes
+    untimed = [
+        name
+        for name, kernel in kernels.items()
+        if not kernel.get("launches") and kernel.get("samples", 0) >= FEW_SAMPLES
+    ]
+    # In a capture that lacks something, the launches may be what it lacks.
+    if apart and untimed and verdict.complete:
+        verdict.cautions.append(
+            f"{counted(len(untimed), 'kernel')} got samples and did not appear in the kernel pass: "
+            f"{some_names(untimed)}. {_DIFFERENT_WORK}"
+        )
+    least_ns = _PERIODS_THAT_MUST_SHOW * period_cycles  # a cycle takes under 1 ns
+    if unsampled := [
+        name
+        for name, kernel in kernels.items()
+        if not kernel.get("samples")
+        and (kernel.get("own_ns") or 0) > least_ns + _LAUNCH_OVERHEAD_NS * kernel["launches"]
+    ]:
+        cause = f" {_DIFFERENT_WORK}" if apart and verdict.complete else ""
+        verdict.gaps.append(
+            f"{counted(len(unsampled), 'kernel')} ran long enough to be sampled and got no "
+            f"samples: {some_names(unsampled)}.{cause}"
+        )

@@ -1,0 +1,69 @@
+"""What the telemetry lacks. Only series that were asked for can make a capture incomplete."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from gpufl.format.directory import Run, StoredCapture
+from gpufl.format.telemetry import Track
+from gpufl.model.verdict import Verdict, some_names
+from gpufl.record.telemetry import NVML_TIMEOUT
+from gpufl.sections.xids.events import began_late, went_wrong
+
+
+def check_telemetry(stored: StoredCapture, verdict: Verdict) -> None:
+    tracks: dict[int, list[Track]] = defaultdict(list)
+    for track in stored.tracks:
+        tracks[id(track.source)].append(track)
+    for run in stored.runs:
+        if run.telemetry is None:
+            continue
+        own, sampled = tracks[id(run.telemetry_file)], bool(run.telemetry["series"])
+        (verdict.gaps if sampled else verdict.cautions).extend(_losses(run, sampled))
+        if sampled and run.telemetry_file:
+            _check_samples(run, own, verdict)
+        # A program's own Xid is a device fault too, so a run that went well has missed none.
+        if went_wrong(run) and any(began_late(t, stored.files[t.process], run) for t in own):
+            verdict.cautions.append(
+                "The run went wrong, and CUDA started before gpufl could listen for Xids. Look for "
+                "one in `dmesg`, or run again with --telemetry, which waits for NVML."
+            )
+
+
+def _losses(run: Run, sampled: bool) -> Iterator[str]:
+    subject = "The telemetry" if sampled else "The record of Xids"
+    subject += "" if run.rank is None else f" of rank {run.rank}"
+    file = run.telemetry_file
+    if run.telemetry_loss:
+        yield run.telemetry_loss
+    elif not file:
+        # Where there is no NVML at all, Xids that were not asked for are not missed.
+        if sampled or (run.telemetry or {}).get("reason") == NVML_TIMEOUT:
+            cause = (run.telemetry or {}).get("message", "It had not started.")
+            yield f"{subject} is missing. {cause}"
+    elif run.command and run.exit_status is None:
+        return  # the run is known not to have ended
+    elif file.damage:
+        yield f"{subject} is torn or damaged: {file.damage}."
+    elif not file.closed and (sampled or run.files):
+        yield f"{subject} ends early: its process was killed, hung in NVML, or ran out of space."
+
+
+def _check_samples(run: Run, tracks: Sequence[Track], verdict: Verdict) -> None:
+    if sum(len(file.devices) for file in run.files) > sum(len(t.time_ns) > 0 for t in tracks):
+        verdict.gaps.append(
+            "A GPU that did work has no telemetry. Only those that are visible to gpufl are "
+            "sampled, so set CUDA_VISIBLE_DEVICES outside the program, or not at all."
+        )
+    for track in tracks:
+        gpu = f"GPU {track.gpu['uuid']}"
+        troubles = (
+            n["message"] for n in track.source.notes("trouble") if n["place"] == track.place
+        )
+        if causes := some_names(troubles):
+            verdict.cautions.append(f"Some telemetry of {gpu} could not be read: {causes}.")
+        if len(track.time_ns) and all(np.isnan(each).all() for each in track.series.values()):
+            verdict.cautions.append(f"{gpu} gave none of the series that were asked for.")

@@ -1,0 +1,68 @@
+"""How much each telemetry sample counts: by the selected work just before it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpufl.engine.work import COPY, DeviceWork
+from gpufl.model.arrays import Array
+from gpufl.model.blocks import blocks
+
+# A sample says nothing of work that ended longer before it than this.
+REACH_NS = 250_000_000
+
+
+class Weights(NamedTuple):
+    """In ns, for each sample, within its reach."""
+
+    work: Array  # the time in which some ran; where none was timed, all of the interval
+    kernels: Array | None = None  # the time in which a kernel ran
+    all_kernels_ns: int | None = None  # also out of any sample's reach
+
+
+def reaches(times: Array) -> Array:
+    """For each sample, the start of its reach and then its own time."""
+    earlier = np.concatenate([times[:1], times[:-1]])
+    return np.column_stack([np.maximum(earlier, times - REACH_NS), times]).ravel()
+
+
+class _Cover:
+    """The time covered up to each edge, by intervals that come in the order of their starts."""
+
+    def __init__(self, edges: Array) -> None:
+        self._edges, self._before = edges, np.zeros(len(edges), np.int64)
+        self._reach = 0
+
+    def add(self, start: Array, end: Array) -> None:
+        if not len(start):
+            return
+        reach = np.maximum.accumulate(np.concatenate([[self._reach], end]))
+        start, self._reach = np.maximum(start, reach[:-1]), int(reach[-1])
+        lengths = np.maximum(end - start, 0)
+        at = np.maximum(np.searchsorted(start, self._edges, "right") - 1, 0)
+        earlier = (np.cumsum(lengths) - lengths)[at]
+        self._before += earlier + (self._edges - start[at]).clip(0, lengths[at])
+
+    @property
+    def per_interval(self) -> Array:
+        return np.diff(self._before, prepend=self._before[:1])
+
+
+def by_work(device: DeviceWork, times: Array) -> Weights:
+    work_cover, kernel_cover = _Cover(reaches(times)), _Cover(reaches(times))
+    for block in blocks(len(device)):
+        work = device.take(np.arange(*block.indices(len(device))))
+        kept = slice(None) if work.selected is None else work.selected
+        start, end = (device.process.clipped(each[kept]) for each in (work.start, work.end))
+        is_kernel = work.kind[kept] != COPY
+        work_cover.add(start, end)
+        kernel_cover.add(start[is_kernel], end[is_kernel])
+    kernels = kernel_cover.per_interval
+    return Weights(work_cover.per_interval[1::2], kernels[1::2], int(kernels.sum()))
+
+
+def by_time(times: Array, period: tuple[int, int]) -> Weights:
+    within = times.clip(*period)
+    return Weights(np.diff(within, prepend=within[:1]))

@@ -1,0 +1,100 @@
+"""What each GPU's telemetry says of the time in which the recorded work ran."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpufl.engine.selection import SelectedCapture
+from gpufl.format.telemetry import Track
+from gpufl.model.arrays import Array
+from gpufl.model.series import SERIES, SLOWDOWNS, THROTTLE_REASONS
+from gpufl.sections.telemetry.sample_weights import Weights, by_time
+
+Entry = dict[str, Any]
+
+
+def track_keys(track: Track, processes: Sequence[Entry]) -> Entry:
+    process = processes[track.process]
+    return {
+        "process": track.process,
+        "pid": process["pid"],
+        "rank": process["rank"],
+        "device": None if track.device < 0 else track.device,
+        **{key: track.gpu[key] for key in ("gpu", "uuid", "name")},
+    }
+
+
+def summarize_telemetry(
+    view: SelectedCapture, processes: Sequence[Entry], weights: Mapping[tuple[int, int], Weights]
+) -> list[Entry] | None:
+    """`weights` are by process and device. None if no run recorded any series."""
+    if not any(run.telemetry_file and run.telemetry_file.header["series"] for run in view.runs):
+        return None
+    entries = []
+    for track in view.tracks:
+        own = weights.get((track.process, track.device)) or by_time(track.time_ns, view.period)
+        if not len(track.time_ns):
+            continue
+        entries.append(
+            {
+                **track_keys(track, processes),
+                "over": "run" if own.kernels is None else "work",
+                "samples": int(np.count_nonzero(own.work)),
+                "covered_ns": int(own.work.sum()),
+                "interval_s": track.source.header["interval_s"],
+                "series": {
+                    name: _statistics(values, own.work, SERIES[name].unit)
+                    for name, values in track.series.items()
+                    if SERIES[name].unit != "mask"
+                },
+                "throttling": _throttling(track, own),
+            }
+        )
+    return entries
+
+
+def _mean(values: Array, weights: Array) -> float | None:
+    known = ~np.isnan(values) & (weights > 0)
+    return float(np.average(values[known], weights=weights[known])) if known.any() else None
+
+
+def _statistics(values: Array, weights: Array, unit: str) -> Entry | None:
+    if (mean := _mean(values, weights)) is None:
+        return None
+    counted = values[weights > 0]
+    least, most = float(np.nanmin(counted)), float(np.nanmax(counted))
+    return {"unit": unit, "mean": round(mean, 3), "min": least, "max": most}
+
+
+def _throttling(track: Track, own: Weights) -> Entry | None:
+    """Shares are of the time in which kernels ran, where that is known."""
+    if (masks := track.series.get("throttle_reasons")) is None:
+        return None
+    weights = (own.work if own.kernels is None else own.kernels) * ~np.isnan(masks)
+    if not (total := int(weights.sum())):
+        return None
+    bits = np.nan_to_num(masks).astype(np.int64)
+    under = {name: bits & THROTTLE_REASONS[name] != 0 for name in SLOWDOWNS}
+    slowed = np.logical_or.reduce(list(under.values()))
+    clocks = track.series.get("sm_clock", np.full(len(masks), np.nan))
+    clock = _mean(clocks, weights * slowed)
+    # A card's stated maximum can be far above any clock that it reaches.
+    free = clocks[~slowed & (clocks > (clock or np.inf))]
+    usual = float(free.max()) if len(free) else track.gpu.get("max_sm_clock_mhz")
+    shares = {name: int(weights[marks].sum()) / total for name, marks in under.items()}
+    slowed_ns = int(weights[slowed].sum())
+    return {
+        "share": round(slowed_ns / total, 4),
+        "samples": int(np.count_nonzero(weights * slowed)),
+        "kernel_ns": own.all_kernels_ns and round(own.all_kernels_ns * slowed_ns / total),
+        "reasons": {
+            name: round(share, 4)
+            for name, share in sorted(shares.items(), key=lambda each: -each[1])
+            if share
+        },
+        "sm_clock_mhz": clock and round(clock),
+        "full_sm_clock_mhz": round(usual) if clock and usual else None,
+    }

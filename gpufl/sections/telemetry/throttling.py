@@ -1,0 +1,97 @@
+"""A GPU that was held below its clock."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from gpufl.model.finding import Finding
+from gpufl.model.verdict import counted
+
+_LEAST_SAMPLES = 3
+_LEAST_LOSS = 0.03  # of one GPU's kernel time: a single slow GPU holds up a whole job
+_LEAST_SHARE = 0.10  # of the time, where the clock was not recorded
+
+_COOLING = "Check the cooling and the airflow. `gpufl monitor` shows the temperatures."
+_POLICY = (
+    "The driver sets this limit. Compare timings only at like clocks, as by locking a lower one "
+    "with `nvidia-smi --lock-gpu-clocks`."
+)
+_REASONS = {
+    "power_cap": (
+        "its power limit",
+        "Dense matrix work often reaches the limit. Compare timings only at like clocks, and see "
+        "whether `nvidia-smi -q -d POWER` allows a higher one.",
+    ),
+    "sw_thermal": ("heat", _COOLING),
+    "hw_thermal": ("heat", _COOLING),
+    "hw_slowdown": ("a hardware slowdown", "Check the cooling and the power supply."),
+    "power_brake": ("the power brake", "Check the power supply and its cables."),
+    "sync_boost": ("its sync boost group", "Another GPU of the group is slow. Look at that one."),
+    "board_limit": ("its board's operating limit", _POLICY),
+    "reliability": ("its reliability policy", _POLICY),
+    "unknown": (
+        "a reason that gpufl does not know",
+        "Run `nvidia-smi -q -d PERFORMANCE` during the job, which names it.",
+    ),
+}
+
+Entry = Mapping[str, Any]
+
+
+def _slowdown(throttling: Entry) -> float | None:
+    """The share of the clock that was lost while throttled."""
+    clock, full = throttling["sm_clock_mhz"], throttling["full_sm_clock_mhz"]
+    return max(1 - clock / full, 0.0) if clock and full else None
+
+
+def _loss(entry: Entry) -> float:
+    """0 if it is not worth a finding."""
+    found = entry["throttling"]
+    if not found or found["samples"] < _LEAST_SAMPLES:
+        return 0.0
+    slowdown = _slowdown(found)
+    loss: float = found["share"] * (1 if slowdown is None else slowdown)
+    return loss if loss >= (_LEAST_SHARE if slowdown is None else _LEAST_LOSS) else 0.0
+
+
+def findings(telemetry: Sequence[Entry] | None, working_ns: int) -> Iterator[Finding]:
+    if not (slowed := [entry for entry in telemetry or () if _loss(entry)]):
+        return
+    worst = max(slowed, key=_loss)
+    found = worst["throttling"]
+    # The general hardware bit comes with each of its two causes.
+    reason = max(found["reasons"], key=lambda name: (found["reasons"][name], name != "hw_slowdown"))
+    cause, advice = _REASONS[reason]
+    gpu = f"GPU {worst['device']}" + ("" if worst["rank"] is None else f" of rank {worst['rank']}")
+    whole = "its kernel time" if found["kernel_ns"] else "the run"
+    evidence = (
+        f"{gpu} was throttled for {found['share']:.0%} of {whole}, in "
+        f"{counted(found['samples'], 'sample')}."
+    )
+    if _slowdown(found) is not None:
+        evidence += (
+            f" Its SM clock then averaged {found['sm_clock_mhz']:,} MHz, against "
+            f"{found['full_sm_clock_mhz']:,}."
+        )
+    gpus = len({entry["uuid"] for entry in slowed})
+    if gpus > 1:
+        evidence += f" It is the worst of {gpus:,} throttled GPUs."
+    lost_ns = sum(
+        (each["kernel_ns"] or 0) * (_slowdown(each) or 0)
+        for each in (entry["throttling"] for entry in slowed)
+    )
+    yield Finding(
+        "throttling",
+        f"Throttling: the GPU is slowed by {cause}",
+        evidence,
+        advice,
+        lost_ns / working_ns if lost_ns and working_ns else None,
+        {
+            **{key: worst[key] for key in ("rank", "device", "uuid")},
+            "reason": reason,
+            "throttled_share": found["share"],
+            **{key: found[key] for key in ("sm_clock_mhz", "full_sm_clock_mhz")},
+            "gpus": gpus,
+        },
+    )

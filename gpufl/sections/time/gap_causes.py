@@ -1,0 +1,166 @@
+"""Gives each moment of a device's gaps to one cause at most."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gpufl.engine.gaps import Gaps
+from gpufl.engine.launches import call_kind
+from gpufl.engine.process_view import ProcessView
+from gpufl.engine.sweep import Stretch
+from gpufl.engine.work import COPY, DeviceWork, Work
+from gpufl.model.arrays import Array, group, places, sums
+from gpufl.model.blocks import rows_where
+from gpufl.sections.time.activity import LONG_GAP_NS, REPEATS, Activity
+
+# Kernels that were queued in good time still start 1 to 2 us apart.
+_DISPATCH_NS = 3_000
+# Work reaches the GPU up to this long after its launch call has returned.
+_LAUNCH_LATENCY_NS = 10_000
+_LEAST_LATE_LAUNCHES = 50
+_DOWNLOAD = "memcpy DtoH"
+
+
+@dataclass
+class Causes:
+    late: Counter[str]  # short gaps before a late launch
+    synced: Counter[str]  # recurring gaps after the host waited for the GPU
+    synced_in: Counter[tuple[str | None, str]]  # the costliest place of those, by call and kernel
+    unclaimed: Array  # for each of the activity's long gaps, the part that is left to host code
+
+
+class _Syncs(NamedTuple):
+    """Gaps after a wait. A row is one gap, or those of one place, told by the first of them."""
+
+    start: Array
+    before: Array  # these two are of WorkNames
+    after: Array
+    call: Array  # the row of the wait, or -1
+    gaps: Array
+    costly: Array  # those with something at stake
+    idle_ns: Array
+    stake_ns: Array
+
+    def by_place(self) -> tuple[_Syncs, Array]:
+        """In order of first appearance. Also gives each row's place."""
+        order = np.argsort(self.start, kind="stable")
+        numbers, first = group(self.before[order], self.after[order])
+        place = np.empty_like(numbers)
+        place[order] = numbers
+        firsts = (each[order[first]] for each in self[:4])
+        return _Syncs(*firsts, *(sums(place, each, len(first)) for each in self[4:])), place
+
+
+def _blocking_calls(process: ProcessView) -> Array:
+    """The calls that return only when the GPU has caught up, in order of their starts."""
+    calls, copies, call = process.calls, process.rows["memcpys"], process.call_of["memcpys"]
+    waits = process.passing("host_calls", "name", lambda name: call_kind(name) == "sync")
+    rows = rows_where(lambda at: waits.take(calls.template[at]), len(calls) if waits.any() else 0)
+    if len(calls) and len(copies):
+        plain = process.passing("host_calls", "name", lambda name: "Async" not in name)
+        with_host = process.passing("memcpys", "kind", lambda kind: "H" in kind)
+        into_pageable = process.passing("memcpys", "destination_memory", "pageable".__eq__)
+        blocks = plain[calls.template[call]] | into_pageable[copies.template]
+        blocks &= (call >= 0) & with_host[copies.template]
+        rows = np.sort(np.concatenate([rows, call[blocks]]), kind="stable")
+    rows = rows.astype(np.int32)
+    return rows[np.argsort(calls.start[rows], kind="stable")]
+
+
+class GapCauses:
+    """Takes the short gaps a stretch at a time, and the long ones once the pauses are known."""
+
+    def __init__(self, device: DeviceWork, has_calls: bool) -> None:
+        self._device, self._has_calls, self._calls = device, has_calls, device.process.calls
+        if has_calls:
+            self._blocking = _blocking_calls(device.process)
+            self._blocked_from = self._calls.start[self._blocking]
+        else:
+            names, codes = device.joined.names, device.joined.name_codes.tolist()
+            self._downloads = np.array([names[code] == _DOWNLOAD for code in codes])
+        self._late: list[Counter[str]] = []
+        self._syncs: list[_Syncs] = []
+
+    def read(self, stretch: Stretch) -> None:
+        work, lengths = stretch.work, stretch.gaps.lengths
+        gaps = stretch.gaps.only((lengths > _DISPATCH_NS) & (lengths < LONG_GAP_NS))
+        if not len(gaps):
+            return
+        _, late, syncs = self._classify(work, gaps)
+        if len(syncs.start):
+            self._syncs.append(syncs.by_place()[0])
+        gaps = gaps.only(late & (stretch.kind.take(gaps.after) != COPY))
+        kernel_ns = int((work.end - work.start).take(gaps.after).sum())
+        idle_ns = int(gaps.lengths.sum())
+        self._late.append(Counter(count=len(gaps), idle_ns=idle_ns, kernel_ns=kernel_ns))
+
+    def _classify(self, work: Work, gaps: Gaps) -> tuple[Array, Array, _Syncs]:
+        """Marks the gaps that follow a wait, and the others whose next launch came late."""
+        if not self._has_calls:
+            # A download is the only sign left of a host that waited.
+            synced = self._downloads[work.template[gaps.before]]
+            late, call = ~synced, np.full(np.count_nonzero(synced), -1)
+            self._late.append(Counter(unproven=len(gaps) - len(call)))
+        elif not len(self._calls):
+            synced = late = np.zeros(len(gaps), np.bool_)
+            call = np.empty(0, np.intp)
+        else:
+            launch = work.call.take(gaps.after)
+            begun, returned = self._calls.times(launch)
+            synced, call = self._waits(gaps, begun, launch >= 0)
+            in_one_graph = launch == work.call.take(gaps.before)
+            queued = returned + _LAUNCH_LATENCY_NS < gaps.start
+            late = (launch >= 0) & ~(in_one_graph | queued | synced)
+        own = gaps.only(synced)
+        # Had it not waited, the host would have been ahead by the length of its wait at most.
+        stakes = np.minimum(
+            own.lengths, self._calls.duration[call] if self._has_calls else LONG_GAP_NS
+        )
+        amounts = np.ones(len(own), np.int64), stakes != 0, own.lengths * (stakes > 0), stakes
+        names = work.name(own.before), work.name(own.after)
+        return synced, late, _Syncs(own.start, *names, call, *amounts)
+
+    def _waits(self, gaps: Gaps, launched: Array, known: Array) -> tuple[Array, Array]:
+        """Marks the gaps before which a call held the launch up until the GPU ran dry.
+
+        Also gives those calls.
+        """
+        if not len(self._blocking):
+            return np.zeros(len(gaps), np.bool_), self._blocking
+        # On any thread: PyTorch resumes on another one when backward() follows a read of the loss.
+        last = places(self._blocked_from, gaps.start) - 1
+        wait = self._blocking.take(last)
+        ended = self._calls.times(wait)[1]
+        held = (last >= 0) & known & (ended > gaps.start - _DISPATCH_NS) & (ended <= launched)
+        return held, wait[held]
+
+    def finish(self, activity: Activity) -> Causes:
+        synced, late, long = self._classify(activity.work, activity.long_gaps)
+        syncs, place = _Syncs(*map(np.concatenate, zip(long, *self._syncs, strict=True))).by_place()
+        recurs = syncs.gaps >= REPEATS
+        unclaimed = activity.long_gaps.lengths * (late | synced)
+        unclaimed[synced] -= long.stake_ns * recurs[place[: len(long.start)]]
+
+        causes = Causes(Counter(), Counter(), Counter(), unclaimed)
+        for part in self._late:
+            causes.late.update(part)
+        if causes.late["count"] < _LEAST_LATE_LAUNCHES:
+            causes.late = Counter(unproven=causes.late["unproven"])
+        if count := int(syncs.costly[recurs].sum()):
+            stakes = syncs.stake_ns * recurs
+            idle_ns, worst = int(syncs.idle_ns[recurs].sum()), stakes.argmax()
+            causes.synced.update(count=count, idle_ns=idle_ns, stake_ns=int(stakes.sum()))
+            resumed_with = self._device.joined.names[syncs.after[worst]]
+            causes.synced_in[self._name(syncs.call[worst]), resumed_with] = int(stakes[worst])
+        return causes
+
+    def _name(self, call: int) -> str | None:
+        if call < 0:
+            return None
+        process = self._device.process
+        code = process.codes("host_calls", "name")[self._calls.template[call]]
+        return str(process.whole.builder.texts.texts[code])

@@ -1,0 +1,133 @@
+"""The driver's fault reports on the GPUs that each process used."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpufl.device.xid_codes import explain
+from gpufl.engine.process_view import ProcessView
+from gpufl.engine.selection import SelectedCapture
+from gpufl.format.capture_file import CaptureFile
+from gpufl.format.directory import Run, StoredCapture
+from gpufl.format.telemetry import Track, unused_tracks
+from gpufl.model.verdict import Verdict
+from gpufl.sections.processes.endings import device_fault
+from gpufl.sections.telemetry.series import Entry, track_keys
+
+_LAST_KERNELS = 5
+_LAUNCHES_SEARCHED = 10_000
+_FETCHED_WITHIN_NS = 150_000_000
+
+
+def _times_by_code(track: Track) -> dict[int, list[int]]:
+    times = defaultdict(list)
+    for time_ns, code in sorted(track.xids):
+        times[code].append(time_ns)
+    return times
+
+
+def went_wrong(run: Run) -> bool:
+    return bool(run.exit_status) or any(not f.closed or device_fault(f) for f in run.files)
+
+
+def began_late(track: Track, file: CaptureFile, run: Run) -> bool:
+    """Return whether the process may have had work on the GPU before the listener started."""
+    if file.first_work_ns is not None and file.first_work_ns < track.began_ns:
+        return True
+    # A fault erases times, and some passes have none. The launcher knows if it let CUDA go early.
+    untimed = file.first_work_ns is None or device_fault(file)
+    return bool(untimed and (run.telemetry or {}).get("late"))
+
+
+def _may_have_lost_work(run: Run) -> bool:
+    return went_wrong(run) or not any(file.devices for file in run.files)
+
+
+def _with_xids(stored: StoredCapture) -> list[Track]:
+    """A fault can end a job before any work on that GPU is on record, so others then count too."""
+    others = unused_tracks(filter(_may_have_lost_work, stored.runs), stored.tracks, stored.files)
+    return [track for track in (*stored.tracks, *others) if track.xids]
+
+
+def in_words(code: int, was_used: bool) -> str:
+    gpu = "this GPU" if was_used else "a GPU with no recorded work"
+    return f"Xid {code} on {gpu} during the run: {explain(code).meaning}"
+
+
+def warn_of_xids(stored: StoredCapture, verdict: Verdict) -> None:
+    for track in _with_xids(stored):
+        verdict.cautions.extend(
+            f"{in_words(code, track.device >= 0)} ({track.gpu['uuid']})."
+            for code in _times_by_code(track)
+        )
+
+
+def describe_xids(view: SelectedCapture, processes: Sequence[Entry]) -> list[Entry] | None:
+    """One for each code, process and device, by time. None if nothing listened on those GPUs."""
+    run_of = {file: run for run in view.runs for file in run.files}
+    entries = [
+        {
+            "code": code,
+            **explain(code)._asdict(),
+            "time_ns": times[0],
+            "count": len(times),
+            **track_keys(track, processes),
+            "ended_by": processes[track.process]["ended_by"],
+            "exit_status": run_of[view.files[track.process]].exit_status,
+            "last_kernels": _last_kernels(view.process(track.process), track.device, times[0])
+            if _was_tracing(processes[track.process], times[0])
+            else None,
+        }
+        for track in _with_xids(view.whole)
+        if view.processes[track.process]
+        for code, times in _times_by_code(track).items()
+    ]
+    heard = {
+        (track.process, track.device)
+        for track in view.tracks
+        for file in [view.files[track.process]]
+        if _was_heard(track, run_of[file]) and not began_late(track, file, run_of[file])
+    }
+    chosen = np.flatnonzero(view.processes).tolist()
+    used = {(index, device) for index in chosen for device in view.files[index].devices}
+    # An empty list is a claim that there were none.
+    return sorted(entries, key=lambda e: e["time_ns"]) if entries or heard >= used > set() else None
+
+
+def _was_heard(track: Track, run: Run) -> bool:
+    outlived = any(event["event"] == "left_running" for event in run.events)
+    is_whole = track.source.closed and not track.source.damage
+    return bool(track.gpu["hears_xids"] and is_whole and not outlived)
+
+
+def _was_tracing(process: Entry, time_ns: int) -> bool:
+    """Otherwise the last kernels on record may be innocent ones from long before."""
+    is_open = process["windows"] is None or any(
+        each["start_ns"] <= time_ns <= (each["end_ns"] or time_ns) + _FETCHED_WITHIN_NS
+        for each in process["windows"]
+    )
+    return is_open and "kernel" in process["passes"] and not process["stopped_early"]
+
+
+def _last_kernels(process: ProcessView, device: int, time_ns: int) -> list[Entry]:
+    """The latest first, with launches of one kernel in a row counted together."""
+    rows = process.rows["kernels"]
+    ids, timed, here = rows.values("correlation_id"), rows.timed(), rows.values("device") == device
+    # A kernel without times was launched by then if it precedes those that started later.
+    later = here & timed & (rows.start > time_ns)
+    before = here & ~later & (timed | (ids < ids[later].min()) if later.any() else True)
+    chosen = np.flatnonzero(before)
+    order = np.lexsort((rows.start[chosen], ~timed[chosen], ids[chosen]))
+    latest = chosen[order[: -_LAUNCHES_SEARCHED - 1 : -1]]
+    names = process.whole.builder.names.texts
+    codes = process.codes("kernels", "symbol")[rows.template[latest]]
+    launches: Iterable[Any] = zip(codes.tolist(), timed[latest].tolist(), strict=True)
+    return [
+        {"name": names[code], "launches": len(list(same)), "timed": has_times}
+        for (code, has_times), same in itertools.islice(itertools.groupby(launches), _LAST_KERNELS)
+    ]

@@ -1,0 +1,122 @@
+"""The headers of a cubin's DWARF line table, which name the files that were compiled.
+
+Recording needs them, so this module does without numpy. analysis/source decodes the rows.
+"""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+import struct
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from gpufl.format.folder import open_regular
+from gpufl.model.names.demangling import decode
+
+# What decoding a damaged table can raise.
+DECODING_ERRORS = (IndexError, ValueError, ZeroDivisionError, struct.error)
+
+_MAX_PATH_BYTES = 4096
+_OCTAL_ESCAPE = re.compile(rb"\\([23][0-7][0-7])")  # nvcc spells bytes past ASCII like this.
+_ELF_HEADER = struct.Struct("<40xQ12xHH")
+_SECTION_HEADER = struct.Struct("<I20xQQI20x")
+_SECTION_NAME = b".debug_line\0"
+_EXTENDED_INDEX = 0xFFFF
+
+
+class CompiledFile(NamedTuple):
+    """A source file as the compiler saw it. A size or time that it did not note is 0."""
+
+    path: str
+    size: int
+    mtime_s: int
+
+
+class UnknownVersionError(ValueError):
+    """Its argument is the table's DWARF version."""
+
+
+class Reader:
+    def __init__(self, data: bytes, at: int) -> None:
+        self.data, self.at = data, at
+
+    def byte(self) -> int:
+        self.at += 1
+        return self.data[self.at - 1]
+
+    def fixed(self, layout: str) -> tuple[int, ...]:
+        values = struct.unpack_from(layout, self.data, self.at)
+        self.at += struct.calcsize(layout)
+        return values
+
+    def number(self, signed: bool = False) -> int:
+        value = 0
+        for shift in range(0, 70, 7):
+            byte = self.byte()
+            value |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return value - (1 << shift + 7) if signed and byte & 0x40 else value
+        raise ValueError
+
+    def path(self) -> str:
+        start, self.at = self.at, self.data.index(0, self.at, self.at + _MAX_PATH_BYTES) + 1
+        raw = self.data[start : self.at - 1]
+        return decode(_OCTAL_ESCAPE.sub(lambda escape: bytes([int(escape[1], 8)]), raw))
+
+
+class Unit:
+    """The header of one compilation's table. A linked cubin has several."""
+
+    def __init__(self, data: bytes, start: int) -> None:
+        reader = Reader(data, start)
+        length, version, _, self.step = reader.fixed("<IHIB")
+        if not 2 <= version <= 4:
+            raise UnknownVersionError(version)
+        self.end = min(start + 4 + length, len(data))
+        reader.at += 2 if version == 4 else 1
+        self.line_base, self.line_range, self.first_special = reader.fixed("<bBB")
+        self.operands = [0, *reader.fixed(f"{self.first_special - 1}B")]
+        folders = ["", *iter(reader.path, "")]
+        self.files: dict[int, CompiledFile] = {}
+        for number, name in enumerate(iter(reader.path, ""), 1):
+            folder, mtime_s, size = reader.number(), reader.number(), reader.number()
+            path = posixpath.normpath(posixpath.join(folders[folder], name))
+            self.files[number] = CompiledFile(path, size, mtime_s)
+
+
+def unit_starts(table: bytes) -> list[int]:
+    starts, at = [], 0
+    while length := int.from_bytes(table[at : at + 4], "little"):
+        starts.append(at)
+        at += 4 + length
+    return starts
+
+
+def compiled_files(cubin: Path) -> list[CompiledFile]:
+    """Return the files that a stored cubin names. Of a library's, only the index is read."""
+    with open_regular(cubin) as stream:
+        table = _read_line_table(stream)
+    return [file for start in unit_starts(table) for file in Unit(table, start).files.values()]
+
+
+def _read_line_table(stream: BinaryIO) -> bytes:
+    file_bytes = os.fstat(stream.fileno()).st_size
+
+    def read(offset: int, size: int) -> bytes:
+        if offset + size > file_bytes:
+            raise ValueError
+        return os.pread(stream.fileno(), size, offset)
+
+    headers_at, count, names_index = _ELF_HEADER.unpack(read(0, _ELF_HEADER.size))
+    # The first section's header holds the numbers that are too large for the file's.
+    _, _, large_count, large_index = _SECTION_HEADER.unpack(read(headers_at, _SECTION_HEADER.size))
+    headers = read(headers_at, (count or large_count) * _SECTION_HEADER.size)
+    names_index = large_index if names_index == _EXTENDED_INDEX else names_index
+    names = read(*_SECTION_HEADER.unpack_from(headers, names_index * _SECTION_HEADER.size)[1:3])
+    if _SECTION_NAME in names:
+        for name_at, offset, size, _ in _SECTION_HEADER.iter_unpack(headers):
+            if size and names.startswith(_SECTION_NAME, name_at):
+                return read(offset, size)
+    return b""

@@ -1,0 +1,121 @@
+"""A cubin's line table: DWARF's .debug_line, with NVIDIA's extension for inlined calls.
+
+nvdisasm can print it too, but takes over half a second to start, may be absent, and leaves out the
+files' sizes. DWARF libraries skip the extension.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from typing import NamedTuple
+
+from gpufl.source.cubin import Cubin, DamagedCubinError
+from gpufl.source.line_header import (
+    DECODING_ERRORS,
+    CompiledFile,
+    Reader,
+    Unit,
+    UnknownVersionError,
+    unit_starts,
+)
+
+_COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE, _CONST_ADD_PC, _FIXED_ADVANCE_PC = 1, 2, 3, 4, 8, 9
+_END_SEQUENCE, _SET_ADDRESS = 1, 2
+_INLINED_AT = 0x90  # its first operand is the caller's row in this sequence, from 1; or 0
+_SEQUENCE_START = bytes([0, 9, _SET_ADDRESS])
+_MAX_DEPTH = 256
+_MAX_FRAMES_PER_INSTRUCTION = 1000  # over a whole function. CUB's sorts have about 10.
+
+
+class Frame(NamedTuple):
+    file: CompiledFile
+    line: int
+
+
+Frames = tuple[Frame, ...]  # innermost first
+Row = tuple[int, Frames]  # holds from its offset to that of the next
+
+
+class LineTable:
+    """Decodes only the sections that are asked for."""
+
+    def __init__(self, cubin: Cubin) -> None:
+        self._cubin, section = cubin, cubin.line_section
+        self._data = b"" if section is None else cubin.section(section)
+        self._addresses = {} if section is None else cubin.relocations(section)
+        self._sequences: dict[int, list[int]] = defaultdict(list)
+        for at, (code_section, _) in sorted(self._addresses.items()):
+            if at >= 3 and self._data[at - 3 : at] == _SEQUENCE_START:
+                self._sequences[code_section].append(at - 3)
+        self._unit_starts = unit_starts(self._data)
+        self._units: dict[int, Unit] = {}
+
+    def rows(self, section: int) -> list[Row]:
+        """By offset, one row for each. Empty if the section has no lines."""
+        rows: dict[int, Frames] = {}
+        reader = Reader(self._data, 0)
+        try:
+            for start in self._sequences.get(section, ()):
+                if start >= reader.at:  # or it was a jump within the previous sequence
+                    reader.at = start
+                    self._run(reader, self._unit_at(start), section, rows)
+        except UnknownVersionError as error:
+            raise DamagedCubinError(f"its line table has the unknown version {error}") from None
+        except DECODING_ERRORS:
+            raise DamagedCubinError("its line table cannot be decoded") from None
+        return sorted(row for row in rows.items() if 0 <= row[0] < 1 << 32)
+
+    def _unit_at(self, at: int) -> Unit:
+        start = self._unit_starts[bisect_right(self._unit_starts, at) - 1]
+        if start not in self._units:
+            self._units[start] = Unit(self._data, start)
+        return self._units[start]
+
+    def _run(self, reader: Reader, unit: Unit, section: int, rows: dict[int, Frames]) -> None:
+        """Runs one sequence of DWARF's line program. Of the rows at an offset, the last counts."""
+        address, file, line, inside = 0, 1, 1, True
+        callers: Frames = ()
+        emitted: list[Frames] = [()]
+        room = _MAX_FRAMES_PER_INSTRUCTION * len(self._cubin.words(section))
+        while reader.at < unit.end:
+            opcode = reader.byte()
+            if opcode >= unit.first_special:
+                steps, lines = divmod(opcode - unit.first_special, unit.line_range)
+                address += steps * unit.step
+                line += unit.line_base + lines
+            if opcode >= unit.first_special or opcode == _COPY:
+                known = 0 < line < 1 << 31 and file in unit.files  # 0 is for code of no one line
+                emitted.append((Frame(unit.files[file], line), *callers) if known else callers)
+                if (room := room - 1 - len(callers)) < 0:
+                    raise DamagedCubinError("its line table is too long for its code")
+                if inside:
+                    rows[address] = emitted[-1]
+            elif opcode == _ADVANCE_LINE:
+                line += reader.number(signed=True)
+            elif opcode == _ADVANCE_PC:
+                address += reader.number() * unit.step
+            elif opcode == _SET_FILE:
+                file = reader.number()
+            elif opcode == _CONST_ADD_PC:
+                address += (255 - unit.first_special) // unit.line_range * unit.step
+            elif opcode == _FIXED_ADVANCE_PC:
+                address += reader.fixed("<H")[0]
+            elif opcode:
+                for _ in range(unit.operands[opcode]):
+                    reader.number()
+            else:
+                length = reader.number()
+                end = reader.at + length
+                extended = reader.byte()
+                if extended == _SET_ADDRESS:
+                    target, address = self._addresses.get(reader.at, (None, 0))
+                    address += reader.fixed("<Q")[0]  # the addend, where relocations have none
+                    inside = target == section
+                elif extended == _INLINED_AT:
+                    callers = emitted[reader.number()][-_MAX_DEPTH:]
+                reader.at = end
+                if extended == _END_SEQUENCE:
+                    if inside:
+                        rows.setdefault(address, ())
+                    return

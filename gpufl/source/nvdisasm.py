@@ -1,0 +1,171 @@
+"""Finds nvdisasm, and runs it on some functions of a cubin."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from gpufl.format.folder import shown
+from gpufl.model.names.demangling import decode
+from gpufl.source.cubin import INSTRUCTION_BYTES, Cubin, Function
+
+VARIABLE = "GPUFL_NVDISASM"
+TIME_LIMIT_S = 60.0  # for one cubin
+_INSTALL = f"Run `pip install -U nvidia-cuda-nvdisasm`, or set {VARIABLE} to a CUDA toolkit's copy."
+_VOLTA = f"nvdisasm 13 has no Volta: set {VARIABLE} to the copy in a CUDA 12 toolkit."
+_TOOLKITS = "/usr/local/cuda*"
+
+_SECTION = re.compile(r"\s*\.section\s+([^\s,]+)")
+_INSTRUCTION = re.compile(r"\s+/\*([0-9a-f]{4,})\*/\s+(.*)")
+LABEL = re.compile(r"\.L_(?:x_)?\d+")
+
+
+class Instruction(NamedTuple):
+    sass: str
+    label: str | None
+
+
+class DisassemblyError(Exception):
+    """Its text gives the cause and the remedy."""
+
+
+def _places() -> Iterator[str]:
+    for entry in sys.path:
+        yield from sorted(glob.glob(f"{glob.escape(entry)}/nvidia/cu[0-9]*/bin"), reverse=True)
+    for variable in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"):
+        yield os.path.join(os.environ.get(variable, ""), "bin")
+    yield from os.get_exec_path()
+    yield from (os.path.join(each, "bin") for each in sorted(glob.glob(_TOOLKITS), reverse=True))
+    yield from (os.path.join(entry, "triton", "backends", "nvidia", "bin") for entry in sys.path)
+
+
+def is_within(path: str | Path, directories: Sequence[Path]) -> bool:
+    resolved = Path(os.path.realpath(path))
+    return any(resolved.is_relative_to(os.path.realpath(each)) for each in directories)
+
+
+def find_programs(captures: Sequence[Path]) -> list[str]:
+    """Every copy, in the order to try them. Nothing that came with a capture is ever run."""
+    if chosen := os.environ.get(VARIABLE):
+        return [chosen]
+    paths = (os.path.join(place, "nvdisasm") for place in _places() if os.path.isabs(place))
+    usable = (path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK))
+    resolved = dict.fromkeys(map(os.path.realpath, usable))
+    return [path for path in resolved if not is_within(path, captures)]
+
+
+class Disassembler:
+    """Several threads may use it at once."""
+
+    def __init__(self, captures: Sequence[Path]) -> None:
+        self._programs = find_programs(captures)
+        # Programs not to run again, and why: a hundred cubins must not each wait out the limit.
+        self._stopped: dict[str, str] = {}
+
+    def cancel(self) -> None:
+        """Starts nothing more."""
+        self._stopped.update(dict.fromkeys(self._programs, "was interrupted"))
+
+    def run(self, cubin: Cubin, functions: Sequence[Function]) -> dict[int, list[Instruction]]:
+        """All instructions of each section that holds one of `functions`."""
+        if not self._programs:
+            raise DisassemblyError(f"There is no SASS, since nvdisasm was not found. {_INSTALL}")
+        failures = []
+        try:
+            with tempfile.TemporaryDirectory(prefix="gpufl-") as folder:
+                Path(folder, "code.cubin").write_bytes(cubin.image)
+                for program in self._programs:
+                    try:
+                        return self._try(program, folder, cubin, functions)
+                    except DisassemblyError as error:
+                        failures.append(f"{shown(program)} {error}")
+        except OSError as error:
+            raise DisassemblyError(
+                f"There is no SASS, since nvdisasm's input cannot be written: {error.strerror}. "
+                "Set TMPDIR to a folder with room."
+            ) from None
+        remedy = _VOLTA if cubin.sm < 75 else _INSTALL
+        if os.environ.get(VARIABLE):
+            remedy = f"Unset {VARIABLE}, or set it to an nvdisasm that knows sm_{cubin.sm}."
+        if self._stopped:
+            remedy = f"Choose fewer kernels with --kernel, or set {VARIABLE} to another copy."
+        raise DisassemblyError(f"There is no SASS: {'; '.join(failures[:3])}. {remedy}")
+
+    def _try(
+        self, program: str, folder: str, cubin: Cubin, functions: Sequence[Function]
+    ) -> dict[int, list[Instruction]]:
+        indices = ",".join(str(function.symbol_index) for function in functions)
+        command = [program, "--print-code", "--cuda-function-index", indices]
+        try:
+            text = self._output(command, folder)
+        except DisassemblyError:
+            # Its flow analysis rejects some valid code, and only names indirect branches' targets.
+            text = self._output([*command, "--no-dataflow"], folder)
+        printed = parse(text)
+        sections = {
+            function.section: printed.get(cubin.section_name(function.section), [])
+            for function in functions
+        }
+        if any(len(code) != len(cubin.words(section)) for section, code in sections.items()):
+            raise DisassemblyError("left instructions out")
+        return sections
+
+    def _output(self, command: list[str], folder: str) -> str:
+        if cause := self._stopped.get(command[0]):
+            raise DisassemblyError(cause)
+        try:
+            child = subprocess.Popen(
+                [*command, os.path.join(folder, "code.cubin")],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+            )
+        except OSError as error:
+            raise DisassemblyError(f"cannot be run ({error.strerror})") from None
+        with child:
+            try:
+                output, errors = child.communicate(timeout=TIME_LIMIT_S)
+            except subprocess.TimeoutExpired:
+                self._stopped[command[0]] = f"took over {TIME_LIMIT_S:g} s"
+                raise DisassemblyError(self._stopped[command[0]]) from None
+            finally:
+                child.kill()
+        if child.returncode:
+            last = decode(errors).replace(folder + os.sep, "").strip().rpartition("\n")[2]
+            cause = " ".join(last.split())[:200] or f"status {child.returncode}"
+            raise DisassemblyError(f"failed ({cause})")
+        return decode(output)
+
+
+def parse(text: str) -> dict[str, list[Instruction]]:
+    """The instructions of each section, by its name."""
+    sections: dict[str, tuple[list[str], dict[str, int]]] = {}
+    code: list[str] = []
+    labels: dict[str, int] = {}
+    for line in text.split("\n"):
+        if match := _INSTRUCTION.match(line):
+            if int(match[1], 16) == len(code) * INSTRUCTION_BYTES:
+                code.append(" ".join(match[2].rstrip("; ").split()))
+        elif LABEL.fullmatch(line[:-1]):
+            labels[line[:-1]] = len(code)
+        elif match := _SECTION.match(line):
+            code, labels = sections[match[1]] = [], {}
+    return {name: _relabelled(*section) for name, section in sections.items()}
+
+
+def _relabelled(code: list[str], labels: dict[str, int]) -> list[Instruction]:
+    """nvdisasm numbers labels across all that it prints. These depend on the function alone."""
+    used = {labels[name] for name in LABEL.findall("\n".join(code)) if name in labels}
+    names = {index: f".L_x_{number}" for number, index in enumerate(sorted(used))}
+
+    def renamed(match: re.Match[str]) -> str:
+        return names.get(labels.get(match[0], -1), ".L_elsewhere")
+
+    return [Instruction(LABEL.sub(renamed, sass), names.get(at)) for at, sass in enumerate(code)]

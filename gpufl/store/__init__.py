@@ -1,1 +1,0 @@
-"""Reading captures: from a directory to Arrow tables."""

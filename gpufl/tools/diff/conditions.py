@@ -1,0 +1,104 @@
+"""What the captures ran on, and where that makes them hard to compare."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from gpufl.model.verdict import some_names
+from gpufl.tools.diff.measurement import Measurement
+
+_WARNINGS_PER_CAPTURE = 5
+
+
+def _devices(capture: Measurement) -> list[dict[str, Any]]:
+    return [device for process in capture.processes for device in process["devices"]]
+
+
+def _models(capture: Measurement) -> Iterable[str]:
+    # A MIG slice has its card's name and fewer SMs.
+    return (f"{each['name']} ({each.get('sms', '?')} SMs)" for each in _devices(capture))
+
+
+def _cards(capture: Measurement) -> Iterable[Any]:
+    return (device.get("uuid") for device in _devices(capture))
+
+
+def _of_processes(key: str) -> Callable[[Measurement], Iterable[Any]]:
+    return lambda capture: (process[key] for process in capture.processes)
+
+
+def _option(key: str, of_pass: str) -> Callable[[Measurement], Iterable[Any]]:
+    return lambda capture: (
+        process["options"].get(key) for process in capture.processes if of_pass in process["passes"]
+    )
+
+
+def _sampling_runs(capture: Measurement) -> Iterable[str]:
+    sampled = (each["passes"] for each in capture.processes if "pcsampling" in each["passes"])
+    return ("shared with the kernel pass" if "kernel" in each else "isolated" for each in sampled)
+
+
+def _rank_count(capture: Measurement) -> Iterable[int]:
+    return [len({process["rank"] for process in capture.processes})]
+
+
+# What must be alike, and what follows if it is not.
+_CONDITIONS: dict[str, tuple[Callable[[Measurement], Iterable[Any]], str]] = {
+    "devices": (_models, "A change may come from the hardware."),
+    "drivers": (_of_processes("driver_version"), "A change may come from the driver."),
+    "CUPTI versions": (_of_processes("cupti_version"), "They may time short kernels differently."),
+    "passes": (lambda capture: capture.passes, "Only what both sides measured is compared."),
+    "numbers of ranks": (_rank_count, "Totals are sums over ranks."),
+    "sampling periods": (
+        _option("sampling_period", "pcsampling"),
+        "Sampling affects the times of its run.",
+    ),
+    "sampling runs": (_sampling_runs, "Sharing can move a stall's share by several points."),
+}
+
+
+def _distinct(found: Iterable[Any]) -> list[str]:
+    return sorted({str(each) for each in found if each is not None})
+
+
+def describe(capture: Measurement) -> dict[str, Any]:
+    return {
+        "path": capture.path,
+        "complete": capture.complete,
+        "command": capture.command,
+        "passes": sorted(capture.passes),
+        "devices": _distinct(device["name"] for device in _devices(capture)),
+    }
+
+
+def own_warnings(captures: Sequence[Measurement]) -> Iterator[str]:
+    """Those of incomplete captures come first. One that several captures share is said once."""
+    paths: dict[str, list[str]] = {}
+    for capture in sorted(captures, key=lambda capture: capture.complete):
+        warnings = capture.warnings[:_WARNINGS_PER_CAPTURE]
+        if len(warnings) < len(capture.warnings):
+            warnings.append("`gpufl report` has more warnings.")
+        for warning in warnings:
+            paths.setdefault(warning, []).append(capture.path)
+    return (f"In {some_names(where)}: {warning}" for warning, where in paths.items())
+
+
+def differences(captures: Sequence[Measurement]) -> Iterator[str]:
+    for what, (condition, effect) in _CONDITIONS.items():
+        if len(found := _variants(captures, condition)) > 1:
+            told = (f"{value} in {path}" for value, path in found.items())
+            yield f"The {what} differ: {'; '.join(told)}. {effect}"
+    if len(_variants(captures, _models)) == 1 and len(_variants(captures, _cards)) > 1:
+        yield "The captures ran on different cards of one model, which can differ in speed."
+
+
+def _variants(
+    captures: Sequence[Measurement], condition: Callable[[Measurement], Iterable[Any]]
+) -> dict[str, str]:
+    """Each known value, and the first capture that has it."""
+    found: dict[str, str] = {}
+    for capture in captures:
+        if value := " + ".join(_distinct(condition(capture))):
+            found.setdefault(value, capture.path)
+    return found

@@ -1,0 +1,1 @@
+"""`gpufl doctor`: checks that this machine can make captures."""

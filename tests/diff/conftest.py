@@ -1,7 +1,0 @@
-import pytest
-from diffing import Differ
-
-
-@pytest.fixture
-def diff(tmp_path, capsys):
-    return Differ(tmp_path, capsys)

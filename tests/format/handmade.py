@@ -1,0 +1,120 @@
+"""Writes captures from docs/format.md alone, so that they can break its rules."""
+
+import io
+import json
+import struct
+import zlib
+
+from format.packer import PACKED, WIDTHS, pack
+from support.machine import ROOT
+
+import gpufl
+from gpufl.format.capture_file import whole_chunks
+from gpufl.format.chunks import END, HEADER, NOTE, STRING
+from gpufl.reporters.json_report import write_json
+from gpufl.reporters.terminal import write_text
+
+
+def chunks_of(file):
+    return list(whole_chunks(file.read_bytes()))
+
+
+_WITH_ALL_TABLES = ROOT / "tests" / "recorded" / "transformer-nvtx" / "run0-3328.gpufl"
+TABLES = json.loads(chunks_of(_WITH_ALL_TABLES)[0][1])["tables"]
+READY = {"note": "readiness", "state": "ready", "init_ms": 1.5, "from_first_kernel": True}
+CLOSE = (END, b"")
+
+
+def encode(chunks, version=1):
+    """A payload that is not bytes is written as JSON."""
+    data = [b"GPUFLCAP", struct.pack("<I", version)]
+    for table, payload in chunks:
+        payload = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
+        body = struct.pack("<II", table, len(payload)) + payload
+        data += [struct.pack("<I", zlib.crc32(body)), body]
+    return b"".join(data)
+
+
+def write(file, chunks, version=1):
+    file.parent.mkdir(exist_ok=True)
+    file.write_bytes(encode(chunks, version))
+    return file
+
+
+def header(**keys):
+    usual = {"host": "a", "pid": 7, "run": 0, "mode": "automatic", "passes": ["kernel"]}
+    rest = {"options": {}, "environment": {}, "realtime_ns": 1000, "tables": TABLES}
+    return HEADER, {**usual, **rest, **keys}
+
+
+def row(table, **values):
+    data = bytearray(TABLES[table]["row_bytes"])
+    for field in TABLES[table]["fields"]:
+        at, width = field["offset"], WIDTHS[field["type"]]
+        data[at : at + width] = values.get(field["name"], 0).to_bytes(width, "little")
+    return TABLES[table]["id"], bytes(data)
+
+
+def kernel(start_ns=10, **values):
+    return row("kernels", **{"start_ns": start_ns, "end_ns": start_ns + 5, **values})
+
+
+def process(*body, **keys):
+    """The chunks of a whole file that has one string."""
+    return [header(**keys), (NOTE, READY), (STRING, b"k"), *body, CLOSE]
+
+
+def in_format_2(chunks, packed=PACKED):
+    """The same rows, each chunk of them packed. Write them with `version=2`."""
+    tables = {name: {**table, "packed": packed.get(name, [])} for name, table in TABLES.items()}
+    layouts = {table["id"]: table for table in tables.values()}
+
+    def converted(table, payload):
+        if table == HEADER:
+            return {**payload, "tables": tables}
+        return pack(layouts[table], payload) if table in layouts else payload
+
+    return [(table, converted(table, payload)) for table, payload in chunks]
+
+
+def manifest(*files, **keys):
+    """With a run for each file's name."""
+    events = ([{"event": "ready", "pid": 7, "file": name}] for name in files)
+    runs = [{"passes": ["kernel"], "started": True, "exit_status": 0, "events": e} for e in events]
+    return {"gpufl_format": 1, "command": ["app"], "runs": runs, **keys}
+
+
+def write_capture(folder, chunks, version=1, **keys):
+    write(folder / "a.gpufl", chunks, version)
+    (folder / "manifest.json").write_text(json.dumps(manifest("a.gpufl", **keys)))
+    return folder
+
+
+def part(index, records_before, *body, file="1000"):
+    note = {"note": "part", "file": file, "index": index, "records_before": records_before}
+    return [(NOTE, note), *body]
+
+
+def _refuse(constant):
+    raise AssertionError(f"{constant} is not JSON")
+
+
+def report(folder):
+    """The summary, once every table has been built and both forms of the report are sound."""
+    capture = gpufl.open(folder)
+    for table in ("kernels", "memcpys", "memsets", "pc_samples", "sass"):
+        getattr(capture, table).validate(full=True)
+    summary, as_json, as_text = capture.summary(), io.StringIO(), io.StringIO()
+    write_json(summary, as_json)
+    json.loads(as_json.getvalue().encode("ascii"), parse_constant=_refuse)
+    write_text(summary, as_text, 0)
+    assert as_text.getvalue().replace("\n", "").isprintable()
+    assert summary["complete"] or summary["warnings"]
+    return summary
+
+
+def gaps(folder):
+    """The warnings of a capture that must be incomplete."""
+    summary = report(folder)
+    assert not summary["complete"]
+    return "\n".join(summary["warnings"])

@@ -1,0 +1,141 @@
+"""A large job is read by forked workers, and its rows stay on the disk."""
+
+import os
+import shutil
+import signal
+import tracemalloc
+
+import numpy as np
+import pytest
+from format.handmade import CLOSE, encode, kernel, part, process, write, write_capture
+from support.made_up import Process, write_job
+from support.random_jobs import SELECTIONS, random_job
+from support.timeline_rows import T0, filtered
+
+import gpufl
+from gpufl.format import file_batch
+from gpufl.format.chunks import NOTE, PREAMBLE
+from gpufl.format.directory import read_directories
+from gpufl.model.workers import in_processes
+from gpufl.sections.summary import summarize
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
+
+
+@pytest.fixture
+def in_workers(monkeypatch):
+    def read(folder, workers=3):
+        monkeypatch.setattr(file_batch, "_WORTH_WORKERS_BYTES", 0)
+        monkeypatch.setattr(file_batch, "cores", lambda: workers)
+        return read_directories([folder], in_workers=True)
+
+    return read
+
+
+def outcome(stored, selection):
+    try:
+        return filtered(stored, **selection)
+    except gpufl.UsageError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_workers_give_the_same_summary(tmp_path, in_workers, seed):
+    folder = write_job(tmp_path, *random_job(seed), *random_job(seed + 100))
+    held, left = read_directories([folder]), in_workers(folder)
+    assert not any(file.tables for file in left.files)
+    for selection in SELECTIONS:
+        assert outcome(left, selection) == outcome(held, selection)
+    assert left.table("kernels") == held.table("kernels")
+
+
+def test_memory_does_not_grow_with_the_ranks(tmp_path, in_workers):
+    start = T0 + 10 * np.arange(20_000)
+    kernels = {"symbol": "k", "start_ns": start, "end_ns": start + 5}
+
+    def peak(ranks):
+        processes = (Process(kernels=kernels, rank=rank) for rank in range(ranks))
+        folder = write_job(tmp_path / str(ranks), *processes)
+        tracemalloc.start()
+        summary = summarize(in_workers(folder, workers=1))
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert summary["kernels"][0]["launches"] == ranks * len(start)
+        return most
+
+    assert peak(24) < 1.3 * peak(3)
+
+
+def test_rows_that_arrive_between_the_two_reads_are_left_out(tmp_path, in_workers):
+    stored = in_workers(write_capture(tmp_path, process(kernel())[:-1]))
+    with open(tmp_path / "a.gpufl", "ab") as file:
+        file.write(encode([kernel(20), CLOSE])[PREAMBLE.size :])
+    summary = summarize(stored)
+    assert (summary["kernels"][0]["launches"], summary["processes"][0]["end"]) == (1, "unfinished")
+
+
+def test_the_parts_of_a_running_writer_may_vanish_after_the_first_read(tmp_path, in_workers):
+    write(tmp_path / "a.gpufl.0", part(0, 0, kernel()))
+    stored = in_workers(write_capture(tmp_path, process(parts=True)[:-1]))
+    (tmp_path / "a.gpufl.0").unlink()
+    assert summarize(stored)["kernels"][0]["launches"] == 1
+
+
+@pytest.mark.parametrize("name", ["a.gpufl", "a.gpufl.0"])
+def test_a_file_that_changes_between_the_two_reads_is_refused(tmp_path, in_workers, name):
+    def files(start):
+        totals = (NOTE, {"note": "parts", "count": 1, "records": 1})
+        main = process(totals, kernel(start), parts=True)
+        return {"a.gpufl": main, "a.gpufl.0": part(0, 0, kernel(start))}
+
+    for each, chunks in files(10).items():
+        write(tmp_path / each, chunks)
+    stored = in_workers(tmp_path)
+    write(tmp_path / name, files(20)[name])
+    with pytest.raises(gpufl.CaptureFormatError, match="changed while it was read"):
+        summarize(stored)
+
+
+def test_a_worker_reports_a_damaged_file_and_refuses_a_newer_one(folder, in_workers):
+    (folder / "empty.gpufl").touch()
+    assert in_workers(folder).unreadable == read_directories([folder]).unreadable != []
+    write(folder / "newer.gpufl", process(), version=3)
+    with pytest.raises(gpufl.CaptureFormatError, match=r"newer.gpufl has format version 3"):
+        in_workers(folder)
+
+
+def test_an_opened_capture_forks_nothing_and_outlives_its_directory(tmp_path, monkeypatch):
+    monkeypatch.setattr(file_batch, "_WORTH_WORKERS_BYTES", 0)
+    monkeypatch.delattr(os, "fork")
+    capture = gpufl.open(write_job(tmp_path / "job", *random_job(0), *random_job(1)))
+    shutil.rmtree(tmp_path / "job")
+    launches = sum(each["launches"] for each in capture.summary()["kernels"])
+    assert launches == capture.kernels.num_rows > 0
+
+
+def test_results_come_in_order_from_other_processes():
+    results = list(in_processes(lambda item: (item, os.getpid()), range(7), 3))
+    assert [item for item, _ in results] == list(range(7))
+    assert len({pid for _, pid in results} - {os.getpid()}) == 3
+
+
+def test_a_killed_worker_is_an_error():
+    with pytest.raises(gpufl.GpuflError, match="A worker was killed"):
+        list(in_processes(lambda _: os.kill(os.getpid(), signal.SIGKILL), range(2), 2))
+
+
+def test_a_fault_in_a_worker_comes_with_its_traceback():
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        list(in_processes(lambda item: 1 / item, range(2), 2))
+
+
+def test_the_work_is_done_even_if_a_worker_cannot_be_forked(monkeypatch):
+    forks = [os.fork]
+
+    def fork_once():
+        if not forks:
+            raise BlockingIOError
+        return forks.pop()()
+
+    monkeypatch.setattr(os, "fork", fork_once)
+    assert list(in_processes(abs, range(0, -5, -1), 3)) == list(range(5))

@@ -1,0 +1,73 @@
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+
+import pytest
+from reporters.page import jobs
+from reporters.page.browser import CHROMIUM, NO_CHROMIUM, chromium, opened, page_of
+
+from gpufl.cli import main
+
+TESTS = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="session")
+def step(tmp_path_factory):
+    return jobs.step(tmp_path_factory.mktemp("step"))
+
+
+@pytest.fixture(scope="session")
+def hostile(tmp_path_factory):
+    return jobs.hostile(tmp_path_factory.mktemp("hostile"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "page-cache"))
+        yield
+
+
+@pytest.fixture(scope="session")
+def built(step, tmp_path_factory):
+    """Gives the page of "step", or of a capture under tests/. Each is written once."""
+    folder = tmp_path_factory.mktemp("pages")
+
+    @cache
+    def built(name):
+        if name == "step":
+            return page_of(step)
+        file, sources = folder / "report.html", TESTS / "gpu" / "programs"
+        options = ["--format", "html", "--source-dir", str(sources), "-o", str(file)]
+        main(["report", str(TESTS / name), *options])
+        html = file.read_text()
+        file.unlink()
+        return html
+
+    return built
+
+
+# While Playwright runs, its thread can run no other event loop. So it ends with each module.
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip(NO_CHROMIUM)
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens HTML. The test fails on a console message, a dialog or a request: see opened()."""
+    with ExitStack() as pages:
+
+        def show(html, **options):
+            (file := tmp_path / "report.html").write_text(html)
+            return pages.enter_context(opened(browser, file, **options))
+
+        yield show
+
+
+@pytest.fixture
+def page(show, built):
+    return show(built("step"))

@@ -1,0 +1,198 @@
+"""Runs gpufl and test programs as a user would: in child processes, in a scratch folder."""
+
+import contextlib
+import itertools
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from support import sanitizer, warm_summary
+
+import gpufl
+
+ROOT = Path(__file__).parents[2]
+GPUFL = [sys.executable, "-m", "gpufl"]
+RECORDED = ROOT / "tests" / "compatibility" / "format1" / "all-passes"  # a real one, never changed
+TORCH = ROOT / ".venv" / "torch"
+WITH_TORCH = f"{TORCH}:{ROOT / 'tests' / 'programs' / 'rare_collections'}"  # for PYTHONPATH
+ONE_KERNEL = "start(); launch('k', ms=1); sync()\n"
+CLEARED = (
+    "GPUFL_",
+    "CUDA_INJECTION",
+    "NVTX_INJECTION",
+    "LD_LIBRARY_PATH",
+    "FAKE_",
+    "FORCE_COLOR",
+    "COLUMNS",
+    "RANK",
+    "OMPI_COMM",
+    "PMI",
+    "SLURM_",
+)
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+    seconds: float
+    path: Path
+
+    @cached_property
+    def capture(self):
+        return gpufl.open(self.path)
+
+    @cached_property
+    def summary(self):
+        return self.capture.summary()
+
+    @property
+    def warnings(self):
+        return " ".join(self.summary["warnings"])
+
+    def column(self, key):
+        return {kernel["name"]: kernel[key] for kernel in self.summary["kernels"]}
+
+    @property
+    def process(self):
+        (only,) = self.summary["processes"]
+        return only
+
+    def ok(self):
+        assert self.status == 0, self.out + self.err
+        return self
+
+    def refused(self):
+        """As bad usage, before the target ran or anything was written."""
+        assert (self.status, self.out, self.path.exists()) == (2, "", False), self.err
+        return self
+
+    def whole(self):
+        assert self.ok().summary["complete"], self.summary["warnings"]
+        return self
+
+
+class Job:
+    """A command that runs while the test acts on it. It leads a process group of its own."""
+
+    def __init__(self, command, path, folder, environment):
+        self.path = path
+        self._began = time.monotonic()
+        self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self.process = subprocess.Popen(
+            list(map(str, command)),
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            text=True,
+            start_new_session=True,
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        self.process.stdout.close()
+        self._errors.close()
+
+    @property
+    def err(self):
+        return os.pread(self._errors.fileno(), 1 << 24, 0).decode()
+
+    def line(self):
+        line = self.process.stdout.readline()
+        assert line, self.err
+        return line.strip()
+
+    def result(self):
+        out = self.process.stdout.read()
+        status = self.process.wait()
+        return Result(status, out, self.err, time.monotonic() - self._began, self.path)
+
+
+def eventually(condition, limit_s=30):
+    deadline = time.monotonic() + limit_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return value
+
+
+class Machine:
+    warm_summaries = False  # whether launch() may use warm_summary.py
+
+    def __init__(self, folder, **variables):
+        self.folder = folder
+        self.variables = {
+            **{name: value for name, value in os.environ.items() if not name.startswith(CLEARED)},
+            "PYTHONPATH": str(ROOT / "tests" / "programs"),
+            "TMPDIR": str(folder),
+            **variables,
+        }
+        self._numbers = itertools.count()
+
+    def new_path(self):
+        return self.folder / f"capture{next(self._numbers)}"
+
+    def environment(self, **variables):
+        given = {name: str(value) for name, value in variables.items()}
+        return sanitizer.with_runtime({**self.variables, **given})
+
+    def run(self, command, path=None, stdin="", **variables):
+        began = time.monotonic()
+        done = subprocess.run(
+            list(map(str, command)),
+            cwd=self.folder,
+            env=self.environment(**variables),
+            input=stdin,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=280,
+        )
+        return Result(done.returncode, done.stdout, done.stderr, time.monotonic() - began, path)
+
+    def gpufl(self, *arguments, **options):
+        return self.run([*GPUFL, *arguments], **options)
+
+    def program(self, code):
+        """The command that runs Python `code`, which has all of programs/host.py in scope."""
+        file = self.folder / f"program{next(self._numbers)}.py"
+        file.write_text("from host import *\n" + textwrap.dedent(code))
+        return [sys.executable, str(file)]
+
+    def launch(self, target, *options, **variables):
+        """`target` is a command, or code for program()."""
+        command = self.program(target) if isinstance(target, str) else target
+        path = self.new_path()
+        words = ["launch", "-o", path, *options, *command]
+        at_start_up = any(name.startswith(warm_summary.START_UP_VARIABLES) for name in variables)
+        if self.warm_summaries and not at_start_up:
+            return warm_summary.run(self, words, path, **variables)
+        return self.gpufl(*words, path=path, **variables)
+
+    def start(self, target, *options, path=None, **variables):
+        """As launch(), in the background."""
+        command = self.program(target) if isinstance(target, str) else target
+        path = path or self.new_path()
+        launch = [*GPUFL, "launch", "-o", path, *options, *command]
+        return Job(launch, path, self.folder, self.environment(**variables))
+
+    def python(self, code, **variables):
+        """Runs code that uses gpufl itself. `OUT` is a path for its capture."""
+        path = self.new_path()
+        code = f"import gpufl\nOUT = {str(path)!r}\n" + textwrap.dedent(code)
+        return self.run(self.program(code), path=path, **variables)

@@ -1,0 +1,20 @@
+import re
+
+import pytest
+from support.machine import ONE_KERNEL
+
+
+@pytest.mark.parametrize(
+    ("code", "options", "words"),
+    [
+        (ONE_KERNEL, [], "Capture complete"),
+        (f"{ONE_KERNEL}os.kill(os.getpid(), 9)", ["-q"], "warning"),
+    ],
+)
+def test_a_launch_ends_the_same_wherever_its_summary_is_made(machine, code, options, words):
+    program, endings = machine.program(code), []
+    for machine.warm_summaries in (True, False):
+        result = machine.launch(program, *options)
+        endings.append((result.status, result.out, re.sub(r"[\d.]+|[\s█─]+", "", result.err)))
+        assert words in result.err
+    assert endings[0] == endings[1]
