@@ -11,9 +11,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpufl.errors import UsageError
+from gpufl.model.passes import PASSES
 from gpufl.record import native
 
-PASSES = ("kernel", "pcsampling", "sass")
 DEADLINE_VARIABLE = "GPUFL_INJECT_LAUNCH_WAIT_MS"
 KILL_AFTER_S = 30.0  # what Slurm and Kubernetes give a job between SIGTERM and SIGKILL
 

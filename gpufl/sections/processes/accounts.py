@@ -7,16 +7,12 @@ from typing import Any
 
 from gpufl.format.capture_file import CaptureFile
 from gpufl.format.directory import Run, StoredCapture
+from gpufl.model.passes import PASSES
 from gpufl.model.verdict import Verdict, counted
 from gpufl.record.job import rank_and_size
 from gpufl.sections.processes import endings
 
 _OUT_OF_SPACE = ("size_limit", "output_unwritable")
-_TABLES_OF_PASS = {
-    "kernel": ("kernels", "memcpys", "memsets"),
-    "pcsampling": ("pc_samples", "pc_totals"),
-    "sass": ("sass_counts",),
-}
 
 
 def measured_passes(stored: StoredCapture) -> set[str]:
@@ -24,9 +20,12 @@ def measured_passes(stored: StoredCapture) -> set[str]:
     return {
         name
         for file in stored.files
-        for name, tables in _TABLES_OF_PASS.items()
+        for name, known in PASSES.items()
         if name in file.header["passes"]
-        and (file.last_note("readiness").get("state") == "ready" or any(map(file.has_rows, tables)))
+        and (
+            file.last_note("readiness").get("state") == "ready"
+            or any(map(file.has_rows, known.tables))
+        )
     }
 
 

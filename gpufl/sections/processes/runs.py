@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from gpufl.format.directory import Run, StoredCapture
+from gpufl.model.passes import PASSES
 from gpufl.model.verdict import Verdict, counted, some_names
 from gpufl.record.job import rank_and_size
 
@@ -39,7 +40,10 @@ def _check_run(run: Run, launch_unended: bool, verdict: Verdict) -> None:
     if not run.started and launch_unended:
         verdict.gaps.append(f"The {name} has not begun.")
     elif not run.started:
-        can_share = run.passes == ["pcsampling"]
+        can_share = any(
+            run.passes == [each.name] and "kernel" in each.shares_run_with
+            for each in PASSES.values()
+        )
         remedy = " With --no-isolate it shares the kernel pass's run." if can_share else ""
         verdict.gaps.append(f"The {name} did not take place: an earlier run ended the job.{remedy}")
     elif run.command and run.exit_status is None:

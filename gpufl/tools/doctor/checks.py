@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gpufl
+from gpufl.model.passes import PASSES
 from gpufl.record import native
-from gpufl.record.settings import PASSES, Settings
+from gpufl.record.settings import Settings
 
 DRIVER_PARAMETERS = Path("/proc/driver/nvidia/params")
 _CAP_SYS_ADMIN, _CAP_PERFMON = 21, 38
@@ -113,10 +114,11 @@ def check_counter_permission(parameters: Path, capabilities: int) -> Check:
         return Check("counters", "ok", "open to all users")
     if capabilities & (1 << _CAP_SYS_ADMIN | 1 << _CAP_PERFMON):
         return Check("counters", "ok", "for administrators only, and this process is one")
+    others = " or ".join(name for name, each in PASSES.items() if not each.needs_counters)
     remedy = (
         "GPU counters are for administrators only. Run as root, in Docker with --cap-add "
         "SYS_ADMIN, or load the nvidia module with NVreg_RestrictProfilingToAdminUsers=0. "
-        "The kernel pass needs no counters."
+        f"The {others} pass needs no counters."
     )
     return Check("counters", "failed", remedy, "insufficient_privileges")
 
@@ -134,11 +136,8 @@ def _smoke_run(name: str, limit_s: float) -> Check:
         return Check(name, "failed", detail, "smoke_run_failed")
 
     kernel = {each["name"]: each for each in summary["kernels"]}.get(SMOKE_KERNEL, {})
-    works, measured = {
-        "kernel": (kernel.get("launches") == SMOKE_LAUNCHES, "launches"),
-        "pcsampling": (bool(kernel.get("samples")), "samples"),
-        "sass": (kernel.get("sass_launches") == SMOKE_LAUNCHES, "inst_executed"),
-    }[name]
+    measured, covered = PASSES[name].kernel_key, PASSES[name].launches_key
+    works = kernel.get(covered) == SMOKE_LAUNCHES if covered else bool(kernel.get(measured))
     detail = f"{kernel.get(measured) or 0:,} {measured.replace('inst_', 'instructions ')}"
     if works and summary["complete"]:
         return Check(name, "ok", f"recorded {detail}")
