@@ -1,0 +1,201 @@
+"""The types of the JSON report's core: the verdict, the processes, the kernels and the findings.
+
+Every section may read these. Each section declares the rest of its keys in its own folder. A value
+that no pass measured is null.
+"""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+OptionValue = bool | int | float | str | list[str] | None
+Measure = int | float | str | list[str] | None
+
+
+class DutyCycle(TypedDict):
+    every_s: float
+    duration_s: float
+
+
+class Filter(TypedDict):
+    start_ns: int | None
+    end_ns: int | None
+    range: str | None
+    ranks: list[int] | None
+    notes: list[str]
+
+
+class Location(TypedDict):
+    file: str
+    line: int
+
+
+class FindingEntry(TypedDict):
+    kind: str
+    title: str
+    kernel: str | None
+    location: Location | None
+    share: float | None
+    evidence: str
+    advice: str | None
+    measures: dict[str, Measure]
+
+
+class Ending(TypedDict):
+    cause: str
+    status: int | None
+    signal: str | None
+
+
+class Window(TypedDict):
+    start_ns: int
+    end_ns: int | None
+
+
+class Readiness(TypedDict):
+    state: str
+    reason: str | None
+    message: str | None
+    init_ms: float | None
+    from_first_kernel: bool | None
+
+
+class _NamedDevice(TypedDict):
+    device: int
+    name: str
+
+
+class Device(_NamedDevice, total=False):
+    """A GPU as its process saw it. A capture may lack any of these keys."""
+
+    uuid: str | None
+    compute_capability: str
+    sms: int
+    max_threads_per_sm: int
+    max_blocks_per_sm: int
+    registers_per_sm: int
+    shared_bytes_per_sm: int
+    reserved_shared_bytes_per_block: int
+    sm_clock_khz: int
+    memory_clock_khz: int
+    memory_bus_bits: int
+
+
+class Process(TypedDict):
+    pid: int
+    rank: int | None
+    host: str | None
+    program: str | None
+    run: int
+    mode: str | None
+    passes: list[str]
+    options: dict[str, OptionValue]
+    end: str
+    ended_by: Ending
+    device_fault: str | None
+    dropped: int
+    dropped_host_records: int
+    stopped_early: bool
+    windows: list[Window] | None
+    readiness: Readiness
+    driver_version: str | None
+    cupti_version: str | None
+    cupti_path: str | None
+    devices: list[Device]
+    # These four cover the selection, and are null for a rank that is not selected.
+    launches: int | None
+    total_ns: int | None
+    own_ns: int | None
+    samples: int | None
+
+
+class Job(TypedDict):
+    world_size: int
+    present: str
+    missing: str | None
+
+
+class Shape(TypedDict):
+    """How a kernel was launched."""
+
+    grid: list[int | None]
+    block: list[int | None]
+    registers: int | None
+    static_shared_bytes: int | None
+    dynamic_shared_bytes: int | None
+    local_bytes_per_thread: int | None
+
+
+class Occupancy(TypedDict):
+    theoretical: float
+    limiter: str
+    blocks_per_sm: int
+
+
+class Variant(TypedDict):
+    """One launch shape of a kernel with its times, or one cubin with its samples and counts."""
+
+    grid: list[int | None] | None
+    block: list[int | None] | None
+    registers: int | None
+    static_shared_bytes: int | None
+    dynamic_shared_bytes: int | None
+    launches: int | None
+    total_ns: int | None
+    own_ns: int | None
+    cubin_crc: int | None
+    samples: int | None
+    inst_executed: int | None
+    thread_inst_executed: int | None
+
+
+class Line(Location):
+    samples: int | None
+    stall: str | None
+    inst_executed: int | None
+    thread_inst_executed: int | None
+    text: str | None
+
+
+class KernelName(TypedDict):
+    name: str
+    short_name: str
+
+
+class Kernel(KernelName):
+    family: str | None
+    # The kernel pass measures these.
+    launches: int | None
+    total_ns: int | None
+    own_ns: int | None
+    median_ns: int | None
+    p95_ns: int | None
+    own_median_ns: int | None
+    own_p95_ns: int | None
+    shape: Shape | None
+    occupancy: Occupancy | None
+    # The pcsampling pass measures these.
+    samples: int | None
+    stalls: dict[str, int] | None
+    # The sass pass measures these.
+    sass_launches: int | None
+    inst_executed: int | None
+    thread_inst_executed: int | None
+    metrics: dict[str, int] | None
+    lines: list[Line] | None
+    variants: list[Variant]
+
+
+class Core(TypedDict):
+    schema: int
+    complete: bool | None
+    sampled: DutyCycle | None
+    warnings: list[str]
+    command: list[str] | None
+    filter: Filter | None
+    findings: list[FindingEntry] | None
+    processes: list[Process]
+    job: Job | None
+    kernels: list[Kernel]
+    filtered_out_kernels: list[KernelName]
+    origin_ns: int | None
