@@ -122,7 +122,8 @@ class Capture:
     ) -> dict[str, Any]:
         """What `gpufl report --format json` prints, given --from, --to, --range, --rank, --arch."""
         from gpufl.device.arch_file import read_arch
-        from gpufl.engine.selection import Selection, select
+        from gpufl.engine.selection import select
+        from gpufl.model.selection import Selection
         from gpufl.sections.summary import summarize
 
         ceilings = None if arch is None else read_arch(arch)

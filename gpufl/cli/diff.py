@@ -17,7 +17,7 @@ from gpufl.cli.output_file import file_or_stdout, writing
 from gpufl.errors import UsageError
 
 if TYPE_CHECKING:
-    from gpufl.engine.selection import Selection
+    from gpufl.model.selection import Selection
     from gpufl.tools.diff import Measurement, Rules
 
 STATUSES = {"passed": 0, "regression": 1, "incomplete": 3, "nothing_compared": 4}

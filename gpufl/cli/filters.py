@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gpufl.errors import UsageError
 
 if TYPE_CHECKING:
-    from gpufl.engine.selection import Selection
+    from gpufl.model.selection import Selection
 
 _NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9, "": 10**9}
 _NANOSECONDS |= {"min": 60 * 10**9, "h": 3600 * 10**9}
@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def selection(arguments: argparse.Namespace) -> Selection:
     """Raises UsageError."""
-    from gpufl.engine.selection import Selection
+    from gpufl.model.selection import Selection
 
     return Selection(
         start_ns=parse_time("--from", arguments.from_time),

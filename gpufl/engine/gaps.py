@@ -58,12 +58,12 @@ class Gaps:
         near = np.flatnonzero(lengths >= (tops[0] if len(tops) == count else 0))
         return near[np.argsort(-lengths[near], kind="stable")[:count]]
 
-    def placed(self, work: Work) -> Gaps:
+    def with_positions(self, work: Work) -> Gaps:
         """With places in the device's order, so that `work` need not be kept."""
-        return Gaps(self.start, self.end, work.place[self.before], work.place[self.after])
+        return Gaps(self.start, self.end, work.position[self.before], work.position[self.after])
 
 
-def gather(device: DeviceWork, placed: Sequence[Gaps]) -> tuple[Work, Gaps]:
+def join_gaps(device: DeviceWork, placed: Sequence[Gaps]) -> tuple[Work, Gaps]:
     """Joins the placed gaps of several stretches, and fetches the work on both sides of each."""
     gaps = Gaps(*map(np.concatenate, zip(*(vars(each).values() for each in placed), strict=True)))
     gaps, at = gaps.only(np.argsort(gaps.start, kind="stable")), np.arange(len(gaps))
@@ -71,7 +71,7 @@ def gather(device: DeviceWork, placed: Sequence[Gaps]) -> tuple[Work, Gaps]:
     return work, Gaps(gaps.start, gaps.end, at, at + len(gaps))
 
 
-def pauses(file: CaptureFile) -> tuple[Array, Array]:
+def between_windows(file: CaptureFile) -> tuple[Array, Array]:
     """The periods between recording windows, disjoint and in order."""
     found = [
         sorted([closing["realtime_ns"], opening["realtime_ns"]])

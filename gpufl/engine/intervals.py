@@ -6,7 +6,9 @@ from typing import cast
 
 import numpy as np
 
-from gpufl.model.arrays import Array, places
+from gpufl.model.arrays import Array, search_sorted
+
+NEVER = 2**63 - 1  # a time later than any other
 
 
 def union(start: Array, end: Array) -> tuple[Array, Array]:
@@ -43,11 +45,11 @@ def overlap(start: Array, end: Array, begun: Array, ended: Array) -> Array:
     return total
 
 
-def holder(points: Array, start: Array, end: Array) -> Array:
+def containing(points: Array, start: Array, end: Array) -> Array:
     """For each point, which of the disjoint, ordered intervals holds it, or -1."""
     if not len(start):
         return np.full(len(points), -1)
-    index = places(start, points, "right") - 1
+    index = search_sorted(start, points, "right") - 1
     return cast(Array, np.where(points < end.take(index), index, -1))
 
 

@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpufl.engine.lookup import Lookup
+from gpufl.engine.arrow_columns import map_texts, once_per_capture, process_rows, values
+from gpufl.engine.row_index import IdIndex
 from gpufl.format.capture_file import CaptureFile
 from gpufl.format.directory import StoredCapture
-from gpufl.model.arrays import Array, map_texts, once_per_capture, process_rows, values
+from gpufl.model.arrays import Array
 
 WORK_TABLES = ("kernels", "memcpys", "memsets")
 # What stands for a null id on either side of a join, so that it matches nothing.
@@ -36,9 +37,9 @@ def recorded(stored: StoredCapture, what: str) -> Array:
     return np.array([was_recorded(file, what) for file in stored.files], np.bool_)
 
 
-def calls_by_id(ids: Array, start: Array, making_work: Callable[[slice], Array]) -> Lookup:
+def calls_by_id(ids: Array, start: Array, making_work: Callable[[slice], Array]) -> IdIndex:
     """Of one process's calls. Of two with one id, the outer counts."""
-    return Lookup(ids, lambda block: making_work(block) & (start[block] > 0), ties=start)
+    return IdIndex(ids, lambda block: making_work(block) & (start[block] > 0), ties=start)
 
 
 @once_per_capture
@@ -55,7 +56,7 @@ def call_of(stored: StoredCapture, table_name: str) -> Array:
 
 
 @once_per_capture
-def _lookups(stored: StoredCapture) -> list[Lookup]:
+def _lookups(stored: StoredCapture) -> list[IdIndex]:
     calls = stored.table("host_calls")
     ids, start = values(calls, "correlation_id", NO_KEY), values(calls, "start_ns")
     making_work = map_texts(calls, "name", makes_work)

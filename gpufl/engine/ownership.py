@@ -13,13 +13,10 @@ import numpy as np
 
 from gpufl.engine import intervals
 from gpufl.engine.launches import NO_KEY, NO_WANTED_KEY
-from gpufl.engine.lookup import Lookup
-from gpufl.engine.time_index import TimeIndex
+from gpufl.engine.row_index import IdIndex, TimeIndex
 from gpufl.model.arrays import Array, split
 from gpufl.model.blocks import blocks, in_blocks
 from gpufl.model.rows import Rows
-
-NEVER = 2**63 - 1
 
 
 @dataclass
@@ -45,7 +42,7 @@ def ownership(calls: Rows, ranges: Rows) -> Ownership:
 
     def of_block(block: slice) -> tuple[int, Array]:
         times = calls.start[block]
-        near = index.during(int(times.min()), min(int(times.max()) + 1, NEVER))[0]
+        near = index.during(int(times.min()), min(int(times.max()) + 1, intervals.NEVER))[0]
         everywhere, bound = near[shared[near]], near[~shared[near]]
         on_thread = {number: bound[rows] for number, rows in split(thread[bound])}
         count, slices = 0, []
@@ -80,7 +77,7 @@ def ownership(calls: Rows, ranges: Rows) -> Ownership:
 
 def parent_rows(ranges: Rows) -> Array:
     """For each range, a row of the range that it was opened in, or -1."""
-    by_id = Lookup(ranges.values("range_id", null=NO_KEY))
+    by_id = IdIndex(ranges.values("range_id", null=NO_KEY))
     return by_id.find(ranges.values("parent_id", null=NO_WANTED_KEY))
 
 

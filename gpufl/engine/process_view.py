@@ -40,7 +40,7 @@ class ProcessView:
         self.rows = {name: tables.get(name) or Rows.empty(name) for name in OWN_FIELDS}
         self.calls, self.ranges = self.rows["host_calls"], self.rows["ranges"]
         self.by_range = bool(range_names.patterns)
-        self.is_cut = self.by_range or period is not None
+        self.is_filtered = self.by_range or period is not None
         self.recorded_calls = was_recorded(self.file, "host_calls")
         self._kept: dict[str, Array] = {}
 
@@ -51,7 +51,7 @@ class ProcessView:
             return np.full(self.rows[table].template_count, -1, np.int32)
         return known.codes(self.index, self.rows[table].templates[field])
 
-    def passing(self, table: str, field: str, test: Callable[[str], object]) -> Array:
+    def templates_where(self, table: str, field: str, test: Callable[[str], object]) -> Array:
         """Marks the templates whose text passes. A symbol is tested by its name."""
         known = self.whole.builder.names if field == "symbol" else self.whole.builder.texts
         codes = self.codes(table, field).tolist()
@@ -61,7 +61,7 @@ class ProcessView:
     @cached_property
     def call_of(self) -> dict[str, Array]:
         """For each row of each work table, the row of its launch call, or -1."""
-        calls, making_work = self.calls, self.passing("host_calls", "name", makes_work)
+        calls, making_work = self.calls, self.templates_where("host_calls", "name", makes_work)
         by_id = calls_by_id(
             calls.values("correlation_id", null=NO_KEY),
             calls.start,
@@ -105,9 +105,9 @@ class ProcessView:
         owned, segment = self.ownership.owned_segments(self.matching_ranges), self.ownership.segment
         return filled(lambda block: owned.take(segment[block]), len(segment), np.bool_)
 
-    def kept(self, table: str) -> Array:
+    def selected_mask(self, table: str) -> Array:
         """Marks the selected rows."""
-        if not self.is_cut:
+        if not self.is_filtered:
             return np.broadcast_to(True, len(self.rows[table]))
         if table not in self._kept:
             marks = self._in_ranges(table) if self.by_range else True
@@ -135,9 +135,9 @@ class ProcessView:
         marks[rows.untimed] = False
         return marks
 
-    def selected(self, table: str, block: slice) -> Array | slice:
+    def selected_rows(self, table: str, block: slice) -> Array | slice:
         """The selected rows of a block."""
-        if not self.is_cut or (marks := self.kept(table)[block]).all():
+        if not self.is_filtered or (marks := self.selected_mask(table)[block]).all():
             return block
         rows: Array = np.flatnonzero(marks) + block.start
         return rows
@@ -162,7 +162,9 @@ class ProcessView:
         """Return the first part of each row's duration, which is not its own time."""
         return 0 if table != "kernels" or self.stream_waits is None else self.stream_waits[rows]
 
-    def waited(self, table: str, rows: Array | slice, whole: bool = False) -> tuple[Array, Array]:
+    def nonzero_waits(
+        self, table: str, rows: Array | slice, whole: bool = False
+    ) -> tuple[Array, Array]:
         """Return the places among these rows of those that waited, and their waits.
 
         Waits are cut to the selected period unless they are wanted `whole`. Most captures have few.

@@ -8,9 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
+from gpufl.engine.arrow_columns import once_per_capture
 from gpufl.errors import UsageError
 from gpufl.format.directory import StoredCapture
-from gpufl.model.arrays import Array, once_per_capture
+from gpufl.model.arrays import Array
 from gpufl.model.names.numbered_names import WILDCARD, NumberedNames
 from gpufl.model.names.patterns import compile_pattern
 

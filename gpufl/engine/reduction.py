@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from gpufl.device.arch_file import Arch
-from gpufl.engine.host import Host
+from gpufl.engine.host_activity import HostActivity
 from gpufl.engine.launches import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.selection import SelectedCapture
 from gpufl.engine.sweep import sweep
-from gpufl.engine.tally import Tally, tally
+from gpufl.engine.totals import TemplateTotals, template_totals
 from gpufl.engine.work import by_device
 from gpufl.format.telemetry import Track
 from gpufl.model.blocks import blocks, in_threads
@@ -48,7 +48,7 @@ class WorkTotals(_Mergeable):
     copies: timing.Transfers = field(default_factory=timing.Transfers)
     fills: timing.Transfers = field(default_factory=timing.Transfers)
 
-    def add(self, process: ProcessView, tallies: Mapping[str, Tally], whole: bool) -> None:
+    def add(self, process: ProcessView, tallies: Mapping[str, TemplateTotals], whole: bool) -> None:
         self.shapes.add(process, tallies["kernels"])
         self.copies.add(process, "memcpys", tallies["memcpys"], whole)
         self.fills.add(process, "memsets", tallies["memsets"], whole)
@@ -116,13 +116,13 @@ class _Reducer:
         return reduced
 
     def _add(self, reduced: Reduced, process: ProcessView) -> None:
-        tallies = {name: tally(process, name, whole=True) for name in WORK_TABLES}
+        tallies = {name: template_totals(process, name, whole=True) for name in WORK_TABLES}
         reduced.whole.add(process, tallies, whole=True)
         reduced.flaws.add(process)
         if not self._view.processes[process.index]:
             return
-        if process.is_cut:
-            tallies = {name: tally(process, name) for name in WORK_TABLES}
+        if process.is_filtered:
+            tallies = {name: template_totals(process, name) for name in WORK_TABLES}
         if self._view.selection:
             reduced.selected.add(process, tallies, whole=False)
         launches, timed, total_ns, own_ns = (int(each.sum()) for each in tallies["kernels"])
@@ -148,7 +148,7 @@ class _Reducer:
             reduced.roofline.add(process, tracks, self._arch)
         if self._several_ranks and entry["rank"] is not None:
             reduced.members += collectives.members(process, entry["rank"])
-        host = Host(process)
+        host = HostActivity(process)
         for device in by_device(process):
             breakdown = Breakdown(device, host, self._selected)
             evidence = DeviceEvidence(device, host, process.recorded_calls and self._any_calls)

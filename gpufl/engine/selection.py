@@ -2,63 +2,31 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterator
+from dataclasses import fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from gpufl.engine.arrow_columns import map_texts, once_per_capture, values
+from gpufl.engine.intervals import NEVER
 from gpufl.engine.launches import WORK_TABLES, recorded
-from gpufl.engine.ownership import NEVER
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.range_names import RangeNames
-from gpufl.engine.tally import tally
+from gpufl.engine.totals import template_totals
 from gpufl.errors import UsageError
 from gpufl.format.directory import StoredCapture
 from gpufl.format.telemetry import Track
-from gpufl.model.arrays import Array, map_texts, once_per_capture, values
+from gpufl.model.arrays import Array
+from gpufl.model.selection import Selection, spell_ranks
 from gpufl.model.verdict import some_names
 from gpufl.model.workers import in_processes
 from gpufl.record.job import rank_and_size
 
 _TIMED_TABLES = (*WORK_TABLES, "host_calls", "ranges")
 _COUNT_TABLES = ("pc_samples", "sass_counts", "sass_launches")
-
-
-@dataclass(frozen=True)
-class Selection:
-    start_ns: int | None = None  # both count from origin_ns()
-    end_ns: int | None = None
-    range: str | Sequence[str] | None = None  # ranges' names, or regular expressions for them
-    ranks: Collection[int] | None = None
-
-    def __post_init__(self) -> None:
-        if (self.start_ns or 0) < 0:
-            raise UsageError("--from cannot be negative: times count from the first event.")
-        if self.end_ns is not None and self.end_ns <= (self.start_ns or 0):
-            raise UsageError("--to must be later than --from, which is 0 unless given.")
-        if self.range is not None and not self.patterns():
-            raise UsageError("--range needs a regular expression. Leave it out to get all work.")
-
-    def patterns(self) -> list[str | re.Pattern[str]]:
-        """Each stands alone, so that it has its own flags and group numbers."""
-        given = () if self.range is None else self.range
-        return [given] if isinstance(given, str | re.Pattern) else list(given)
-
-    @property
-    def by_time(self) -> bool:
-        return self.start_ns is not None or self.end_ns is not None
-
-    @property
-    def within_processes(self) -> bool:
-        """Whether it cuts by something that samples and counts do not have."""
-        return self.by_time or self.range is not None
-
-    def __bool__(self) -> bool:
-        return self.within_processes or self.ranks is not None
 
 
 class SelectedCapture(StoredCapture):
@@ -102,7 +70,7 @@ class SelectedCapture(StoredCapture):
         parts = {name: [np.empty(0, np.bool_)] for name in _TIMED_TABLES}
         for process in self.each_process():
             for name, marks in parts.items():
-                marks.append(process.kept(name))
+                marks.append(process.selected_mask(name))
         return {name: np.concatenate(marks) for name, marks in parts.items()}
 
     @cached_property
@@ -111,7 +79,7 @@ class SelectedCapture(StoredCapture):
 
         def codes(index: int) -> list[int]:
             process = self.process(index)
-            ran = tally(process, "kernels").counts > 0
+            ran = template_totals(process, "kernels").counts > 0
             return list(process.codes("kernels", "symbol")[ran].tolist())
 
         found = in_processes(codes, np.flatnonzero(self.processes).tolist(), self.workers)
@@ -196,7 +164,7 @@ def _check_some_work(view: SelectedCapture) -> None:
                 "--range needs the launch calls, which tie work to ranges. Capture again without "
                 "--no-host-calls."
             )
-    if any(each.kept(name).any() for each in view.each_process() for name in WORK_TABLES):
+    if any(each.selected_mask(name).any() for each in view.each_process() for name in WORK_TABLES):
         return
     if selection.by_time:
         work = (each.rows[name] for each in view_of(whole).each_process() for name in WORK_TABLES)
@@ -218,14 +186,6 @@ def origin_ns(stored: StoredCapture) -> int:
 
 def ranks_of(stored: StoredCapture) -> list[int | None]:
     return [rank_and_size(file.header["environment"])[0] for file in stored.files]
-
-
-def spell_ranks(ranks: Collection[int]) -> str:
-    """As --rank takes them: 0,2-3."""
-    present = set(ranks)
-    firsts = sorted(rank for rank in present if rank - 1 not in present)
-    lasts = sorted(rank for rank in present if rank + 1 not in present)
-    return ",".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(firsts, lasts, strict=True))
 
 
 def describe(view: SelectedCapture) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""A device's work a stretch at a time, so that one pass with little memory serves every reader."""
+"""A device's work a block at a time, so that one pass with little memory serves every reader."""
 
 from __future__ import annotations
 
@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from gpufl.engine.gaps import Gaps
-from gpufl.engine.host import Host
+from gpufl.engine.host_activity import HostActivity
 from gpufl.engine.intervals import overlap
 from gpufl.engine.work import COPY, DeviceWork, Work
 from gpufl.model.arrays import Array
 from gpufl.model.blocks import blocks, in_threads
 
 
-class Stretch:
-    """Its work begins with what earlier stretches leave running, and its own at `first`."""
+class WorkBlock:
+    """Its work begins with what earlier blocks leave running, and its own at `first`."""
 
-    def __init__(self, work: Work, first: int, host: Host) -> None:
+    def __init__(self, work: Work, first: int, host: HostActivity) -> None:
         self.work, self.first, self.kind = work, first, work.kind
         self.reach = reach = np.maximum.accumulate(work.end)
         # Found among all the work, so that what a selection leaves out never looks like idle time.
@@ -28,12 +28,12 @@ class Stretch:
         # Where work overlaps, the last to start need not be the last to end.
         overlapped = np.flatnonzero(work.end.take(at) < gaps.start)
         gaps.before[overlapped] = np.searchsorted(reach, gaps.start[overlapped])
-        self.gaps, self.setup_ns = host.own_gaps(work, gaps)
+        self.gaps, self.setup_ns = host.selected_gaps(work, gaps)
 
     def kernel_time(self, kernels: Array, start: Array, end: Array) -> tuple[Array, Array]:
         """How much own time any kernels had within a part of each of these, summed.
 
-        Marks the periods that no other stretch reaches into, and gives the times of those.
+        Marks the periods that no other block reaches into, and gives the times of those.
         """
         work, reach = self.work, self.reach
         known = (end <= work.start[-1]) & (start >= (reach[self.first - 1] if self.first else 0))
@@ -49,15 +49,17 @@ class Stretch:
         return known, times
 
 
-def sweep(device: DeviceWork, host: Host, readers: Sequence[Callable[[Stretch], None]]) -> None:
-    """Shows each stretch to each reader: in no fixed order, and from several threads."""
+def sweep(
+    device: DeviceWork, host: HostActivity, readers: Sequence[Callable[[WorkBlock], None]]
+) -> None:
+    """Shows each block to each reader: in no fixed order, and from several threads."""
 
     def show(item: tuple[Array, slice]) -> None:
         carried, own = item
         work = device.take(np.concatenate([carried, np.arange(own.start, own.stop)]))
-        stretch = Stretch(work, len(carried), host)
+        block = WorkBlock(work, len(carried), host)
         for read in readers:
-            read(stretch)
+            read(block)
 
     in_threads(show, _with_carried(device), len(blocks(len(device))))
 
@@ -74,7 +76,7 @@ def _with_carried(device: DeviceWork) -> Iterator[tuple[Array, slice]]:
 def _to_carry(work: Work) -> Array:
     """The last to start, the last to end, and of each kind the last selected one to end.
 
-    From the next stretch's start on, these cover all that the earlier work does.
+    From the next block's start on, these cover all that the earlier work does.
     """
     running = np.flatnonzero(work.end > work.start[-1])
     if work.selected is not None:
@@ -82,5 +84,5 @@ def _to_carry(work: Work) -> Array:
     kinds = work.kind[running]
     by_kind = (running[kinds == kind] for kind in set(kinds.tolist()))
     last_to_end = (int(own[work.end[own].argmax()]) for own in by_kind)
-    places: Array = work.place[sorted({len(work.end) - 1, int(work.end.argmax()), *last_to_end})]
+    places: Array = work.position[sorted({len(work.end) - 1, int(work.end.argmax()), *last_to_end})]
     return places

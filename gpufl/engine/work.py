@@ -49,7 +49,7 @@ class Work:
     """Some of a device's finished work, selected or not."""
 
     device: DeviceWork
-    place: Array  # in the device's order
+    position: Array  # in the device's order
     start: Array
     end: Array
     template: Array  # counted through the three tables
@@ -58,23 +58,23 @@ class Work:
 
     @property
     def kind(self) -> Array:
-        kinds: Array = self.device.joined.kinds.take(self.template)
+        kinds: Array = self.device.tables.kinds.take(self.template)
         return kinds
 
     def own_start(self, at: Array) -> Array:
         """Return when each of these stopped waiting for earlier kernels of its stream."""
         starts: Array = self.start[at]
         if self.device.process.has_waits("kernels"):
-            starts += self.device.joined.take(self.device.rows.take(self.place[at]), "wait")[0]
+            starts += self.device.tables.take(self.device.rows.take(self.position[at]), "wait")[0]
         return starts
 
-    def name(self, at: Array | int) -> Array:
+    def name_code(self, at: Array | int) -> Array:
         """Of WorkNames."""
-        codes: Array = self.device.joined.name_codes[self.template[at]]
+        codes: Array = self.device.tables.name_codes[self.template[at]]
         return codes
 
 
-class _Joined:
+class WorkTables:
     """The three tables end to end. The kernels' columns, the long ones, are not copied."""
 
     def __init__(self, process: ProcessView) -> None:
@@ -83,7 +83,7 @@ class _Joined:
         self.name_codes = np.concatenate([self.names.codes(process, name) for name in WORK_TABLES])
         self.devices = np.concatenate([rows.shared("device") for rows in tables])
         self.kinds = np.full(len(self.devices), COPY, np.int8)
-        communicates = process.passing("kernels", "symbol", is_communication)
+        communicates = process.templates_where("kernels", "symbol", is_communication)
         self.kinds[: len(communicates)] = np.where(communicates, COMMUNICATION, COMPUTE)
         first_fill = len(communicates) + tables[1].template_count
         self._columns = {
@@ -102,8 +102,10 @@ class _Joined:
             self._columns["wait"] = _parts(
                 [waits, *(np.zeros(len(t), np.int8) for t in tables[1:])]
             )
-        if process.is_cut:
-            self._columns["selected"] = _parts([process.kept(name) for name in WORK_TABLES])
+        if process.is_filtered:
+            self._columns["selected"] = _parts(
+                [process.selected_mask(name) for name in WORK_TABLES]
+            )
 
     def take(self, rows: Array, *names: str) -> list[Array]:
         """Numbers come as int64."""
@@ -125,7 +127,7 @@ def _parts(columns: Sequence[Array]) -> tuple[Array, Array]:
 class DeviceWork:
     """All the finished work of one process on one device, by start time."""
 
-    joined: _Joined
+    tables: WorkTables
     number: int
     rows: Array  # of the joined tables
     start: Array
@@ -135,30 +137,30 @@ class DeviceWork:
 
     @property
     def process(self) -> ProcessView:
-        return self.joined.process
+        return self.tables.process
 
     def take(self, places: Array) -> Work:
         rows, start = self.rows.take(places), self.start.take(places)
-        end, template, call = self.joined.take(rows, "duration", "template", "call")
+        end, template, call = self.tables.take(rows, "duration", "template", "call")
         end += start
-        selected = self.joined.take(rows, "selected")[0] if self.process.is_cut else None
+        selected = self.tables.take(rows, "selected")[0] if self.process.is_filtered else None
         return Work(self, places, start, end, template, call, selected)
 
     def ends(self, places: slice) -> Array:
-        end: Array = self.start[places] + self.joined.take(self.rows[places], "duration")[0]
+        end: Array = self.start[places] + self.tables.take(self.rows[places], "duration")[0]
         return end
 
     def kernels_before(self, times: Array) -> Array:
         """How many kernels started before each time."""
-        others = self.start[self.rows >= self.joined.kernels]
+        others = self.start[self.rows >= self.tables.kernels]
         counts: Array = np.searchsorted(self.start, times) - np.searchsorted(others, times)
         return counts
 
     def selected_so_far(self) -> Array:
         """For each place, how much selected work there is up to and with it."""
-        if not self.process.is_cut:
+        if not self.process.is_filtered:
             return np.arange(1, len(self) + 1, dtype=np.int32)
-        return np.cumsum(self.joined.take(self.rows, "selected")[0], dtype=np.int32)
+        return np.cumsum(self.tables.take(self.rows, "selected")[0], dtype=np.int32)
 
 
 def _by_start(tables: Sequence[Rows]) -> Array:
@@ -176,7 +178,7 @@ def by_device(process: ProcessView) -> Iterator[DeviceWork]:
     tables = [process.rows[name] for name in WORK_TABLES]
     if not any(tables):
         return
-    joined = _Joined(process)
+    joined = WorkTables(process)
     order = _by_start(tables)
     start = filled(lambda block: joined.take(order[block], "start")[0], len(order), np.int64)
     devices, codes = np.unique(joined.devices, return_inverse=True)

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpufl.engine.timeline.telemetry import Steps
+from gpufl.engine.timeline.telemetry import TelemetrySteps
 from gpufl.exporters.byte_columns import (
     BINARY,
     Bytes,
@@ -50,7 +50,7 @@ class ChromeWriter:
             b',"cat":%b,"name":%b' % (_json(label.category), _json(label.name))
             for label in trace.labels
         )
-        self._telemetry: dict[int, dict[int, Steps]] = {}  # by process and device
+        self._telemetry: dict[int, dict[int, TelemetrySteps]] = {}  # by process and device
         for steps in trace.telemetry:
             self._telemetry.setdefault(steps.track.process, {})[steps.track.device] = steps
 
@@ -81,7 +81,7 @@ class ChromeWriter:
 
     def _places(
         self, processes: Sequence[int]
-    ) -> tuple[_Places, list[dict[str, Any]], list[tuple[Steps, int, int]]]:
+    ) -> tuple[_Places, list[dict[str, Any]], list[tuple[TelemetrySteps, int, int]]]:
         """A pid for each process and each of its GPUs, and a tid for each track.
 
         Also gives the events that name them, and each GPU's telemetry with its pid and tid.
@@ -166,7 +166,7 @@ def _arrows(flow: Flow, trace: Trace, places: _Places) -> Bytes:
     return join(b',\n{"ph":"s"', *tail, b'},\n{"ph":"f","bp":"e"', *head, b"}")
 
 
-def _telemetry_events(steps: Steps, pid: int, tid: int) -> Iterator[Bytes]:
+def _telemetry_events(steps: TelemetrySteps, pid: int, tid: int) -> Iterator[Bytes]:
     """None has a `dur`, so Holistic Trace Analysis passes over them."""
     place = b',"pid":%d,"tid":%d,"ts":' % (pid, tid)
     for counter in counters_of(steps):

@@ -7,13 +7,14 @@ from functools import partial
 from typing import BinaryIO
 
 from gpufl.engine.launches import WORK_TABLES, recorded
-from gpufl.engine.selection import SelectedCapture, spell_ranks
+from gpufl.engine.selection import SelectedCapture
 from gpufl.exporters import tables
 from gpufl.exporters.chrome import ChromeWriter
 from gpufl.exporters.perfetto import write_perfetto
 from gpufl.exporters.provenance import Provenance
 from gpufl.exporters.trace import Trace
 from gpufl.exporters.whole_rows import WholeRows
+from gpufl.model.selection import spell_ranks
 from gpufl.model.verdict import counted, some_names
 
 Files = dict[str, Callable[[BinaryIO], None]]  # writers, by file name

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gpufl.engine.timeline.telemetry import Steps
+from gpufl.engine.timeline.telemetry import TelemetrySteps
 from gpufl.exporters.byte_columns import Bytes, end_to_end
 from gpufl.exporters.perfetto_fields import (
     BY_RANK,
@@ -22,7 +22,9 @@ from gpufl.exporters.trace.counters import XID_CATEGORY, XID_TRACK, counters_of,
 from gpufl.model.arrays import Array
 
 
-def telemetry_packets(steps: Steps, process_uuid: int, uuids: Iterator[int]) -> Iterator[Bytes]:
+def telemetry_packets(
+    steps: TelemetrySteps, process_uuid: int, uuids: Iterator[int]
+) -> Iterator[Bytes]:
     """The counters are in a group that the viewer folds, so that they do not bury the streams."""
     gpu, process = f"GPU {steps.track.device}", integer(Descriptor.PARENT, process_uuid)
     group = next(uuids)

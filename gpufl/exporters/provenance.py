@@ -7,6 +7,7 @@ from typing import Any
 
 from gpufl.engine import selection
 from gpufl.engine.launches import WORK_TABLES
+from gpufl.model.selection import Selection, spell_ranks
 from gpufl.record.job import rank_and_size
 from gpufl.sections.processes.accounts import measured_passes
 from gpufl.sections.summary import summarize
@@ -56,7 +57,7 @@ class Provenance:
 def describe(view: selection.SelectedCapture) -> Provenance:
     whole = view.whole
     # Of the filters, only --rank bears on the verdict: it says which ranks are wanted.
-    of_ranks = selection.SelectedCapture(whole, selection.Selection(ranks=view.selection.ranks))
+    of_ranks = selection.SelectedCapture(whole, Selection(ranks=view.selection.ranks))
     summary = summarize(of_ranks, details=False)
     processes = summary["processes"]
     selected = selection.describe(view)
@@ -92,7 +93,7 @@ def _spell_selection(selected: dict[str, Any]) -> str:
         "--from {}ns": selected["start_ns"],
         "--to {}ns": selected["end_ns"],
         "--range {!r}": selected["range"],
-        "--rank {}": selected["ranks"] and selection.spell_ranks(selected["ranks"]),
+        "--rank {}": selected["ranks"] and spell_ranks(selected["ranks"]),
     }
     given = (flag.format(value) for flag, value in flags.items() if value is not None)
     return f"Only a part of the capture was selected: {' '.join(given)}."

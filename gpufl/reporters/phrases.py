@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpufl.engine.selection import spell_ranks
+from gpufl.model.selection import spell_ranks
 from gpufl.model.wording import duration
 from gpufl.reporters.picks import Entry, own_share
 from gpufl.sections.processes.missing_ranks import named_ranks

@@ -11,11 +11,12 @@ from gpufl.device.arch_file import Arch
 from gpufl.engine.grouping import sum_by
 from gpufl.engine.launches import recorded
 from gpufl.engine.reduction import Reduced, WorkTotals, reduce_processes
-from gpufl.engine.selection import SelectedCapture, Selection, describe, origin_ns, view_of
+from gpufl.engine.selection import SelectedCapture, describe, origin_ns, view_of
 from gpufl.engine.work import WorkNames
 from gpufl.format.directory import StoredCapture
 from gpufl.model.names.families import family
 from gpufl.model.names.short_names import short_names
+from gpufl.model.selection import Selection
 from gpufl.model.verdict import Verdict
 from gpufl.sections import lines as source
 from gpufl.sections import ranking as findings

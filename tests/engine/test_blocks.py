@@ -9,7 +9,7 @@ from support.timeline_rows import filtered, kernel, stored, summary
 import gpufl
 from gpufl.engine.value_counts import ValueCounts, count_values
 from gpufl.model import blocks
-from gpufl.model.arrays import places
+from gpufl.model.arrays import search_sorted
 from gpufl.sections.graphs import totals as graphs
 
 
@@ -54,7 +54,9 @@ def test_places_equal_numpys(side, edges):
     draw = np.random.default_rng(0)
     edges, points = np.sort(draw.integers(0, 50, edges)), draw.integers(5, 45, 200)
     for each in (points, np.sort(points)):
-        assert places(edges, each, side).tolist() == np.searchsorted(edges, each, side).tolist()
+        assert (
+            search_sorted(edges, each, side).tolist() == np.searchsorted(edges, each, side).tolist()
+        )
 
 
 def test_nodes_that_are_dropped_early_are_none_of_the_heaviest(tmp_path, monkeypatch):

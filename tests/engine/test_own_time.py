@@ -9,8 +9,9 @@ from support.timeline_rows import T0, call, filtered, kernel, marked, span, stor
 
 import gpufl
 from gpufl.cli import main
-from gpufl.engine.selection import Selection, select
+from gpufl.engine.selection import select
 from gpufl.model import blocks
+from gpufl.model.selection import Selection
 from gpufl.sections.summary import summarize
 
 US, MS = 1000, 1_000_000

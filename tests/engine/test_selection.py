@@ -7,7 +7,8 @@ from support.timeline_rows import T0, call, filtered, kernel, marked, stored
 
 import gpufl
 from gpufl.cli import filters
-from gpufl.engine.selection import Selection, origin_ns, select
+from gpufl.engine.selection import origin_ns, select
+from gpufl.model.selection import Selection
 
 
 def parse(*words):

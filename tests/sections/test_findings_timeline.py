@@ -4,7 +4,8 @@ import pytest
 from support.made_up import Process, write_job
 
 import gpufl
-from gpufl.engine.selection import Selection, select
+from gpufl.engine.selection import select
+from gpufl.model.selection import Selection
 from gpufl.sections.summary import summarize
 
 US, MS = 1_000, 1_000_000

@@ -5,7 +5,8 @@ import itertools
 from support.made_up import Process, write_job
 
 import gpufl
-from gpufl.engine.selection import Selection, select
+from gpufl.engine.selection import select
+from gpufl.model.selection import Selection
 from gpufl.sections.summary import summarize
 
 T0 = 1_800_000_000_000_000_001  # no float holds this

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gpufl.engine.arrow_columns import values
 from gpufl.engine.launches import WORK_TABLES
 from gpufl.engine.selection import origin_ns
 from gpufl.engine.timeline.lanes import assign_lanes
 from gpufl.engine.timeline.merging import Rows
 from gpufl.format.directory import StoredCapture
-from gpufl.model.arrays import Array, group, has_times, values
+from gpufl.model.arrays import Array, group, has_times
 
 MOST_TRACKS = 4096  # of a layer
 MOST_ROWS = 16384

@@ -19,7 +19,7 @@ def xids_in(track: Track, view: SelectedCapture) -> list[tuple[int, int]]:
     return sorted(xid for xid in track.xids if start_ns <= xid[0] <= end_ns)
 
 
-class Steps:
+class TelemetrySteps:
     """One GPU's series. Each value holds from its time until the next, so the last has no length.
 
     Times count from the origin. The first and the last can lie outside the period from `start_ns`
@@ -51,8 +51,8 @@ class Steps:
         return values
 
 
-def steps_of(view: SelectedCapture, origin_ns: int) -> list[Steps]:
+def telemetry_steps(view: SelectedCapture, origin_ns: int) -> list[TelemetrySteps]:
     """For each GPU that has something to show. A run without the kernel pass has no timeline."""
     traced = (t for t in view.tracks if "kernel" in view.files[t.process].header["passes"])
-    found = (Steps(track, view, origin_ns) for track in traced)
+    found = (TelemetrySteps(track, view, origin_ns) for track in traced)
     return [steps for steps in found if steps.names or steps.xids]

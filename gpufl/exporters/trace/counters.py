@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpufl.device.xid_codes import explain
-from gpufl.engine.timeline.telemetry import Steps
+from gpufl.engine.timeline.telemetry import TelemetrySteps
 from gpufl.model.arrays import Array
 from gpufl.model.series import SERIES, SLOWDOWNS, THROTTLE_REASONS
 
@@ -35,7 +35,7 @@ class Instant(NamedTuple):
     arguments: dict[str, int | str]
 
 
-def counters_of(steps: Steps) -> Iterator[Counter]:
+def counters_of(steps: TelemetrySteps) -> Iterator[Counter]:
     """A viewer's counter cannot have a gap, so it falls to 0 and a second one says why."""
     time_ns = steps.time_ns.clip(steps.start_ns, steps.end_ns)
     for name in steps.names:
@@ -58,7 +58,7 @@ def _changes(name: str, unit: str, time_ns: Array, values: Array) -> Counter:
     return Counter(name, unit, time_ns[kept], values[kept].astype(np.float64))
 
 
-def xids_of(steps: Steps) -> Iterator[Instant]:
+def xids_of(steps: TelemetrySteps) -> Iterator[Instant]:
     """One from before the first event is put at 0, since viewers drop negative times."""
     for time_ns, code in steps.xids:
         meaning, side, action = explain(code)

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpufl.engine.arrow_columns import values
 from gpufl.engine.launches import WORK_TABLES
-from gpufl.model.arrays import Array, group, values
+from gpufl.model.arrays import Array, group
 
 TABLES = ("ranges", "host_calls", *WORK_TABLES)
 # Readers expect a duration of everything in PyTorch's categories.

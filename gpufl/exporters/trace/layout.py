@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpufl.engine.arrow_columns import values
 from gpufl.engine.launches import WORK_TABLES, call_of
 from gpufl.engine.selection import origin_ns, view_of
 from gpufl.engine.timeline.lanes import assign_lanes, assign_nested_lanes
-from gpufl.engine.timeline.telemetry import steps_of
+from gpufl.engine.timeline.telemetry import telemetry_steps
 from gpufl.exporters.batches import batches
 from gpufl.exporters.trace.events import (
     TABLES,
@@ -23,7 +24,7 @@ from gpufl.exporters.trace.events import (
     labels_of,
 )
 from gpufl.format.directory import StoredCapture
-from gpufl.model.arrays import Array, group, values
+from gpufl.model.arrays import Array, group
 
 HOST = -1  # in place of a device
 _ALL_THREADS, _THREAD, _STREAM, _UNFINISHED = range(4)  # kinds of track, from top to bottom
@@ -90,7 +91,7 @@ class Trace:
         del call, position
         self.labels, self.label = self._label()
         self.tracks, self.track = self._lay_out()
-        self.telemetry = steps_of(view_of(stored), self.origin_ns)
+        self.telemetry = telemetry_steps(view_of(stored), self.origin_ns)
 
     def _column(self, name: str, absent: int = 0) -> Array:
         """Of all tables, end to end."""
@@ -196,7 +197,7 @@ class Trace:
 
 def _first_reading_ns(stored: StoredCapture) -> int:
     """Time 0 where nothing else has a time, as when the only kernel faulted."""
-    found = steps_of(view_of(stored), 0)
+    found = telemetry_steps(view_of(stored), 0)
     samples = (int(steps.time_ns[0]) for steps in found if steps.names)
     return min((*samples, *(steps.xids[0][0] for steps in found if steps.xids)), default=0)
 

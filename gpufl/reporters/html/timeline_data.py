@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from gpufl.engine.arrow_columns import values
+from gpufl.engine.host_activity import sampling_setup_period
 from gpufl.engine.launches import WORK_TABLES, call_of
-from gpufl.engine.sampling_setup import setup_period
 from gpufl.engine.selection import origin_ns, view_of
 from gpufl.engine.timeline.layout import MOST_TRACKS, Track, lay_out
 from gpufl.engine.timeline.merging import Blocks
 from gpufl.format.directory import StoredCapture
-from gpufl.model.arrays import Array, group, values
+from gpufl.model.arrays import Array, group
 from gpufl.model.verdict import counted
 from gpufl.model.wording import duration
 from gpufl.reporters.html.packing import pack, scaled
@@ -125,7 +126,7 @@ class TimelineSection:
     def _setup(self) -> list[int] | None:
         """From when gpufl began to set sampling up until the first kernel started."""
         view = view_of(self._stored)
-        periods = list(filter(None, map(setup_period, view.each_process())))
+        periods = list(filter(None, map(sampling_setup_period, view.each_process())))
         starts = values(view.table("kernels"), "start_ns")
         if not periods or not (starts > 0).any():
             return None

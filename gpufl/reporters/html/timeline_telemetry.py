@@ -11,7 +11,7 @@ import numpy as np
 from gpufl.device.xid_codes import explain
 from gpufl.engine.selection import origin_ns, view_of
 from gpufl.engine.timeline.layout import MOST_TRACKS
-from gpufl.engine.timeline.telemetry import MEANS, Steps, steps_of
+from gpufl.engine.timeline.telemetry import MEANS, TelemetrySteps, telemetry_steps
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array
 from gpufl.model.series import SERIES, SLOWDOWNS, THROTTLE_REASONS
@@ -45,7 +45,7 @@ class Thinned:
 
 class TimelineTelemetry:
     def __init__(self, stored: StoredCapture) -> None:
-        found = steps_of(view_of(stored), origin_ns(stored))
+        found = telemetry_steps(view_of(stored), origin_ns(stored))
         self.gpus, self._left_out = found[:MOST_TRACKS], len(found[MOST_TRACKS:])
         self._lanes = [list(_lanes(steps)) for steps in self.gpus]
 
@@ -109,7 +109,7 @@ def _described(name: str) -> dict[str, Any]:
     return {"title": title, "unit": unit, "parts": _PARTS.get(unit, 1), "isMean": name in MEANS}
 
 
-def _packable(steps: Steps, name: str) -> Array:
+def _packable(steps: TelemetrySteps, name: str) -> Array:
     values: Array = np.rint(steps.values(name) * _PARTS.get(SERIES[name].unit, 1))
     if SERIES[name].unit == "mask":
         # The script's `&` sees only 32 bits, so the lowest unknown bit stands for all of them.
@@ -118,7 +118,7 @@ def _packable(steps: Steps, name: str) -> Array:
     return values.clip(0, _LARGEST)
 
 
-def _lanes(steps: Steps) -> Iterator[dict[str, Any]]:
+def _lanes(steps: TelemetrySteps) -> Iterator[dict[str, Any]]:
     """A flat one has its value in place of steps."""
     for at, name in enumerate(_BY_IMPORTANCE):
         if name in steps.names:
@@ -127,7 +127,7 @@ def _lanes(steps: Steps) -> Iterator[dict[str, Any]]:
             yield {"series": at, "scale": _scale(steps, name), "flat": flat}
 
 
-def _scale(steps: Steps, name: str) -> tuple[float, float]:
+def _scale(steps: TelemetrySteps, name: str) -> tuple[float, float]:
     """From 0 to the card's limit, or else to the run's peak. A selection does not change it."""
     series, unit = steps.track.series, SERIES[name].unit
     if unit == "%":
@@ -139,7 +139,7 @@ def _scale(steps: Steps, name: str) -> tuple[float, float]:
     return float(least), float(max(limit, np.nanmax(series[name])))
 
 
-def _extremes(steps: Steps, name: str, firsts: Array) -> Array:
+def _extremes(steps: TelemetrySteps, name: str, firsts: Array) -> Array:
     """Each step's highest value or -1, how far below that its lowest is, and if one is missing."""
     values = _packable(steps, name)
     unread = np.isnan(values)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpufl.engine.sweep import Stretch
-from gpufl.engine.tally import Totals
+from gpufl.engine.sweep import WorkBlock
+from gpufl.engine.totals import GroupTotals
 from gpufl.engine.work import COMPUTE, DeviceWork
 from gpufl.model.arrays import Array
 from gpufl.sections.defects.kernel import MEMORY_STALLS, Defect, Kernel
@@ -28,33 +28,33 @@ class _SmallGrid(NamedTuple):
 
 
 class GridReader:
-    """Reads the stretches of one device."""
+    """Reads the blocks of one device."""
 
     def __init__(self, device: DeviceWork) -> None:
         self._device, kernels = device, device.process.rows["kernels"]
         sms = {note["device"]: note.get("sms") for note in device.process.file.notes("device")}
         self._sms = sms.get(device.number) or 0
-        self._blocks = np.zeros(len(device.joined.kinds))
+        self._blocks = np.zeros(len(device.tables.kinds))
         grid = [kernels.shared(f"grid_{axis}") for axis in "xyz"]
         self._blocks[: kernels.template_count] = np.prod(grid, axis=0, dtype=np.float64)
         self._small = (self._blocks > 0) & (2 * self._blocks <= self._sms)
-        self._small &= device.joined.kinds == COMPUTE  # collectives leave room on purpose
-        self._totals = Totals(len(self._small))
+        self._small &= device.tables.kinds == COMPUTE  # collectives leave room on purpose
+        self._totals = GroupTotals(len(self._small))
         self._at_edges = [np.empty((3, 0), np.int64)]
 
-    def read(self, stretch: Stretch) -> None:
+    def read(self, block: WorkBlock) -> None:
         if not self._small.any():
             return
-        work = stretch.work
+        work = block.work
         chosen = self._small.take(work.template) & (work.end - work.start > SHORTEST_LAUNCH_NS)
-        chosen[: stretch.first] = False
+        chosen[: block.first] = False
         at = np.flatnonzero(chosen if work.selected is None else chosen & work.selected)
         start, end = (
             self._device.process.clipped(each) for each in (work.own_start(at), work.end[at])
         )
         long = end - start > SHORTEST_LAUNCH_NS
         template, start, end = work.template[at[long]], start[long], end[long]
-        known, kernel_ns = stretch.kernel_time(at[long], start, end)
+        known, kernel_ns = block.kernel_time(at[long], start, end)
         self._add(template[known], (end - start)[known], kernel_ns)
         self._at_edges.append(np.array([each[~known] for each in (template, start, end)]))
 
@@ -69,12 +69,12 @@ class GridReader:
         launches: Counter[tuple[int, int]] = Counter()
         alone_ns: Counter[tuple[int, int]] = Counter()
         for at in np.flatnonzero(self._totals.counts).tolist():
-            key = int(self._device.joined.name_codes[at]), int(self._blocks[at])
+            key = int(self._device.tables.name_codes[at]), int(self._blocks[at])
             launches[key] += int(self._totals.counts[at])
             alone_ns[key] += int(self._totals.sums[at])
         for (code, blocks), count in sorted(launches.items()):
             stake_ns = alone_ns[code, blocks] * (self._sms - blocks) // self._sms
-            yield _SmallGrid(self._device.joined.names[code], blocks, self._sms, count, stake_ns)
+            yield _SmallGrid(self._device.tables.names[code], blocks, self._sms, count, stake_ns)
 
 
 class SmallGrids:

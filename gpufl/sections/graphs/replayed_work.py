@@ -30,7 +30,10 @@ def replayed_work(process: ProcessView) -> ReplayedWork | None:
     parts: list[ReplayedWork] = []
     for table in WORK_TABLES:
         if process.rows[table].shared("graph_id").any():
-            names, kept = WorkNames(process.whole).codes(process, table), process.kept(table)
+            names, kept = (
+                WorkNames(process.whole).codes(process, table),
+                process.selected_mask(table),
+            )
             found = in_blocks(partial(_of_block, process, table, names, kept), len(kept))
             parts += filter(None, found)
     if not parts:
@@ -79,10 +82,10 @@ def _of_block(
         "selected": np.logical_or.reduceat(selected, firsts),
     }
     node, first = group(template, node_id)
-    if process.is_cut:
+    if process.is_filtered:
         node, at = node[selected], np.flatnonzero(usable & kept[block]) + block.start
     duration, total_ns = rows.duration[at], sums(node, process.durations(table, at), len(first))
-    late, waited = process.waited(table, at)
+    late, waited = process.nonzero_waits(table, at)
     nodes = {
         "table": np.full(len(first), WORK_TABLES.index(table)),
         "graph_id": graph[first],
@@ -92,4 +95,6 @@ def _of_block(
         "total_ns": total_ns,
         "own_ns": total_ns - sums(node[late], waited, len(first)),
     }
-    return ReplayedWork(nodes, replays, node, duration, *process.waited(table, at, whole=True))
+    return ReplayedWork(
+        nodes, replays, node, duration, *process.nonzero_waits(table, at, whole=True)
+    )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpufl.engine.ownership import NEVER
+from gpufl.engine.intervals import NEVER
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.value_counts import ValueCounts, count_values
 from gpufl.engine.work import WorkNames

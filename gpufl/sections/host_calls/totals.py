@@ -7,7 +7,7 @@ from typing import Any
 
 from gpufl.engine.launches import call_kind
 from gpufl.engine.process_view import ProcessView
-from gpufl.engine.tally import tally
+from gpufl.engine.totals import template_totals
 
 
 class CallTotals:
@@ -16,7 +16,10 @@ class CallTotals:
         self._times: Counter[str] = Counter()
 
     def add(self, process: ProcessView) -> None:
-        texts, totals = process.whole.builder.texts.texts, tally(process, "host_calls", least=0)
+        texts, totals = (
+            process.whole.builder.texts.texts,
+            template_totals(process, "host_calls", least=0),
+        )
         codes = process.codes("host_calls", "name").tolist()
         for code, count, total in zip(
             codes, totals.counts.tolist(), totals.sums.tolist(), strict=True

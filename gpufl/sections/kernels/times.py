@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpufl.engine.process_view import ProcessView
-from gpufl.engine.tally import Tally
+from gpufl.engine.totals import TemplateTotals
 from gpufl.engine.value_counts import Source, ValueCounts, count_values
 from gpufl.model.arrays import Array
 from gpufl.sections.kernels.occupancy import LIMITS, occupancy
@@ -37,7 +37,7 @@ class ShapeTotals:
     def __init__(self) -> None:
         self._totals: dict[_Key, _Launches] = {}
 
-    def add(self, process: ProcessView, tally: Tally) -> None:
+    def add(self, process: ProcessView, tally: TemplateTotals) -> None:
         rows, used = process.rows["kernels"], np.flatnonzero(tally.counts)
         limits = {
             note["device"]: tuple((key, note[key]) for key in LIMITS if key in note)
@@ -122,7 +122,11 @@ class Spreads:
         self._of_both, self._durations, self._own = ValueCounts(), ValueCounts(), ValueCounts()
 
     def add(self, process: ProcessView) -> None:
-        rows, kept, waits = process.rows["kernels"], process.kept("kernels"), process.stream_waits
+        rows, kept, waits = (
+            process.rows["kernels"],
+            process.selected_mask("kernels"),
+            process.stream_waits,
+        )
 
         def count(source: Source) -> ValueCounts:
             by_template = count_values(source, len(rows), rows.template_count)
@@ -131,15 +135,15 @@ class Spreads:
         def prompt(block: slice) -> tuple[Array, Array]:
             template, duration = rows.template[block], rows.duration[block]
             usable = (rows.start[block] > 0) & (duration >= 0)
-            if process.is_cut:
+            if process.is_filtered:
                 usable &= kept[block]
             if waits is not None:
                 usable &= waits[block] == 0
             return (template, duration) if usable.all() else (template[usable], duration[usable])
 
         def waiting(block: slice, own: bool) -> tuple[Array, Array]:
-            at = process.selected("kernels", block)
-            late, waited = process.waited("kernels", at, whole=True)
+            at = process.selected_rows("kernels", block)
+            late, waited = process.nonzero_waits("kernels", at, whole=True)
             return rows.template[at][late], rows.duration[at][late] - own * waited
 
         self._of_both.merge(count(prompt))

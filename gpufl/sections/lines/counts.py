@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
+from gpufl.engine.arrow_columns import texts, values
 from gpufl.format.directory import StoredCapture
-from gpufl.model.arrays import Array, texts, values
+from gpufl.model.arrays import Array
 from gpufl.sections.processes.accounts import measured_passes
 from gpufl.sections.sass import totals as sass
 from gpufl.source.cubin import INSTRUCTION_BYTES

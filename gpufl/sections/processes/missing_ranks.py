@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from gpufl.engine.selection import SelectedCapture, spell_ranks
+from gpufl.engine.selection import SelectedCapture
 from gpufl.format.directory import Run, StoredCapture
+from gpufl.model.selection import spell_ranks
 from gpufl.model.verdict import Verdict, some_names
 from gpufl.record.job import place_in_job
 

@@ -12,8 +12,8 @@ import numpy as np
 from gpufl.engine import intervals
 from gpufl.engine.launches import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
-from gpufl.engine.tally import Totals
-from gpufl.model.arrays import Array, places, split
+from gpufl.engine.totals import GroupTotals
+from gpufl.model.arrays import Array, search_sorted, split
 from gpufl.model.blocks import in_blocks
 from gpufl.sections.ranges.paths import AMOUNTS, Amounts
 
@@ -62,13 +62,15 @@ class OutsideRanges:
 
 def _stray_time(process: ProcessView, edges: Array) -> Array:
     """The time of the unowned work that was launched before each edge, and not before the last."""
-    totals, owned = Totals(len(edges) + 1), process.owned_calls
+    totals, owned = GroupTotals(len(edges) + 1), process.owned_calls
 
     def add(table: str, block: slice) -> None:
-        rows = process.selected(table, block)
+        rows = process.selected_rows(table, block)
         calls, lengths = process.call_of[table][rows], process.durations(table, rows)
         stray = np.flatnonzero(~owned.take(calls) & (calls >= 0) & (lengths > 0))
-        totals.add(places(edges, process.calls.start.take(calls[stray]), "right"), lengths[stray])
+        totals.add(
+            search_sorted(edges, process.calls.start.take(calls[stray]), "right"), lengths[stray]
+        )
 
     for table in WORK_TABLES:
         in_blocks(partial(add, table), len(process.rows[table]))

@@ -11,7 +11,7 @@ import numpy as np
 from gpufl.engine import intervals
 from gpufl.engine.launches import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
-from gpufl.engine.tally import Totals
+from gpufl.engine.totals import GroupTotals
 from gpufl.model.arrays import Array, group, sums
 from gpufl.model.blocks import in_blocks
 
@@ -50,18 +50,21 @@ class Amounts(Running):
     def __init__(self, process: ProcessView) -> None:
         segment, calls = process.ownership.segment, process.call_of
         # The last place takes the work that has no call.
-        totals = {name: Totals(process.ownership.segments + 1) for name in WORK_TABLES}
-        waits = Totals(process.ownership.segments + 1)
+        totals = {name: GroupTotals(process.ownership.segments + 1) for name in WORK_TABLES}
+        waits = GroupTotals(process.ownership.segments + 1)
 
         def add(table: str, block: slice) -> None:
-            rows = process.selected(table, block)
+            rows = process.selected_rows(table, block)
             lengths = np.maximum(process.durations(table, rows), 0)
-            owners, (late, waited) = segment.take(calls[table][rows]), process.waited(table, rows)
+            owners, (late, waited) = (
+                segment.take(calls[table][rows]),
+                process.nonzero_waits(table, rows),
+            )
             totals[table].add(owners, lengths)
             waits.add(owners[late], waited)
 
         for table in WORK_TABLES:
-            in_blocks(partial(add, table), len(process.kept(table)))
+            in_blocks(partial(add, table), len(process.selected_mask(table)))
         time, kernels = np.sum([each.sums for each in totals.values()], 0), totals["kernels"].counts
         amounts = time, kernels, time - waits.sums
         self.unlinked = [int(each[-1]) for each in amounts]
@@ -96,7 +99,7 @@ def path_columns(
     """Sums for each path, and the count of the selected ranges that lie too deep to have one."""
     owners = process.ownership
     # The GPU lags behind the host, so a range may end before the period in which its work runs.
-    active = process.kept("ranges").copy()
+    active = process.selected_mask("ranges").copy()
     active[owners.range[amounts.within(owners.first, owners.stop).any(axis=0)]] = True
     columns = _host_columns(process, paths, active)
     columns.update(zip(AMOUNTS, owned_amounts(process, paths, amounts), strict=True))

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from gpufl.engine.gaps import pauses
+from gpufl.engine.gaps import between_windows
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.work import is_communication
 from gpufl.model.arrays import Array, has_times, runs
@@ -46,7 +46,7 @@ class Member:
 def members(process: ProcessView, rank: int) -> list[Member]:
     """Itself, if it ran any collectives."""
     kernels, file = process.rows["kernels"], process.file
-    chosen = process.passing(
+    chosen = process.templates_where(
         "kernels", "symbol", lambda name: is_communication(name) and not _ONE_SIDED.search(name)
     )
     if not len(rows := rows_where(lambda at: chosen.take(kernels.template[at]), len(kernels))):
@@ -54,7 +54,7 @@ def members(process: ProcessView, rank: int) -> list[Member]:
     device = kernels.values("device", rows)
     devices, counts = np.unique(device, return_counts=True)
     rows = rows[device == devices[counts.argmax()]]
-    (closed, opened), start = pauses(file), kernels.start[rows]
+    (closed, opened), start = between_windows(file), kernels.start[rows]
     window = np.searchsorted(closed + (opened - closed) // 2, start)
     code = process.codes("kernels", "symbol")[kernels.template[rows]]
     key = code.astype(np.int64) * (len(closed) + 1) + window
@@ -67,7 +67,7 @@ def members(process: ProcessView, rank: int) -> list[Member]:
     start, end = kernels.times(rows)
     length = np.where(has_times(start, end), kernels.duration[rows], -1)
     whole = "windows" not in file.header["options"] and not file.discarded
-    host, selected = file.header.get("host"), process.kept("kernels")[rows]
+    host, selected = file.header.get("host"), process.selected_mask("kernels")[rows]
     own_length = length - process.waits("kernels", rows) if process.has_waits("kernels") else length
     return [Member(rank, host, whole, series, end, length, own_length, selected)]
 

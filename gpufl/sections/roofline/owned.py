@@ -52,7 +52,7 @@ def _by_segment(
     # The last place takes the work that has no call.
     totals = np.zeros((len(_SUMS) + len(devices), process.ownership.segments + 1), np.int64)
     launches, gpu_ns, call_ns, *clocked = totals[: len(_SUMS)]
-    launching = process.passing("host_calls", "name", makes_work)
+    launching = process.templates_where("host_calls", "name", makes_work)
     for block in blocks(len(calls)):
         lengths = calls.duration[block].clip(0) * launching.take(calls.template[block])
         np.add.at(call_ns, segment[:-1][block], lengths.astype(np.int64))

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpufl.engine import intervals
-from gpufl.engine.gaps import Gaps, gather
-from gpufl.engine.sweep import Stretch
+from gpufl.engine.gaps import Gaps, join_gaps
+from gpufl.engine.sweep import WorkBlock
 from gpufl.engine.work import COPY, DeviceWork, Work
 from gpufl.model import blocks
-from gpufl.model.arrays import Array, group, spans
+from gpufl.model.arrays import Array, expand_ranges, group
 from gpufl.sections.time.breakdown import Times
 
 # What happens this often is taken to be in a loop.
@@ -49,7 +49,7 @@ class Activity:
         )
 
         def in_zones(zones: Array) -> tuple[Array, Array]:
-            work = self.device.take(spans(firsts[zones], stops[zones]))
+            work = self.device.take(expand_ranges(firsts[zones], stops[zones]))
             kernels = work.kind != COPY
             at = np.flatnonzero((start < ends[zones].max()) & (end > work.start[0]))
             begun, ended = work.own_start(kernels), work.end[kernels]
@@ -68,14 +68,14 @@ class ActivityReader:
         self._long: list[Gaps] = []
         self._zones: list[Array] = []
 
-    def read(self, stretch: Stretch) -> None:
-        work, gaps = stretch.work, stretch.gaps
-        self._long.append(gaps.only(gaps.lengths >= LONG_GAP_NS).placed(work))
-        firsts = np.arange(stretch.first, len(work.end), _ZONE)
-        self._zones.append(np.array([work.place[firsts], np.maximum.reduceat(work.end, firsts)]))
+    def read(self, block: WorkBlock) -> None:
+        work, gaps = block.work, block.gaps
+        self._long.append(gaps.only(gaps.lengths >= LONG_GAP_NS).with_positions(work))
+        firsts = np.arange(block.first, len(work.end), _ZONE)
+        self._zones.append(np.array([work.position[firsts], np.maximum.reduceat(work.end, firsts)]))
 
     def finish(self, times: Times) -> Activity:
-        work, long = gather(self._device, self._long)
+        work, long = join_gaps(self._device, self._long)
         in_loop = _in_loop(work, long, times.busy)
         working_ns = times.busy + times.idle - int(long.lengths[~in_loop].sum())
         zones = np.concatenate(sorted(self._zones, key=lambda each: each[0, 0]), axis=1)
@@ -84,7 +84,7 @@ class ActivityReader:
 
 def places(work: Work, gaps: Gaps) -> tuple[Array, Array]:
     """Numbers the gaps by the work on either side. Gives each one's, and how many share it."""
-    numbers = group(work.name(gaps.before), work.name(gaps.after))[0]
+    numbers = group(work.name_code(gaps.before), work.name_code(gaps.after))[0]
     return numbers, np.bincount(numbers)[numbers]
 
 
@@ -100,7 +100,7 @@ def _in_loop(work: Work, long: Gaps, busy_ns: int) -> Array:
 
 def _in_main_loop(work: Work, gaps: Gaps, numbers: Array) -> Array:
     """Marks the gaps that recur at their place from the start of the work to its end."""
-    done, after = work.device.selected_so_far(), work.place[gaps.after]
+    done, after = work.device.selected_so_far(), work.position[gaps.after]
     _, first, place, repeats = np.unique(
         numbers, return_index=True, return_inverse=True, return_counts=True
     )

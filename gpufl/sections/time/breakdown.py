@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpufl.engine.gaps import Gaps, gather
-from gpufl.engine.host import Host
+from gpufl.engine.gaps import Gaps, join_gaps
+from gpufl.engine.host_activity import HostActivity
 from gpufl.engine.intervals import covered
-from gpufl.engine.sweep import Stretch
+from gpufl.engine.sweep import WorkBlock
 from gpufl.engine.work import COMMUNICATION, COMPUTE, COPY, DeviceWork
 from gpufl.model.arrays import Array
 
@@ -31,19 +31,19 @@ class Times(NamedTuple):
 
 
 class Breakdown:
-    """Reads the stretches of one device."""
+    """Reads the blocks of one device."""
 
-    def __init__(self, device: DeviceWork, host: Host, processes: int) -> None:
+    def __init__(self, device: DeviceWork, host: HostActivity, processes: int) -> None:
         self._device, self._host = device, host
         self._listed = min(max(_GAPS_IN_ALL // processes, 1), _GAPS_PER_DEVICE)
         self._parts: list[Times] = []
         self._starts: list[int] = []
         self._longest: list[Gaps] = []
 
-    def read(self, stretch: Stretch) -> None:
-        work, gaps, first = stretch.work, stretch.gaps, stretch.first
-        start, end, kind = work.start, work.end, stretch.kind
-        reach: Array | None = stretch.reach
+    def read(self, block: WorkBlock) -> None:
+        work, gaps, first = block.work, block.gaps, block.first
+        start, end, kind = work.start, work.end, block.kind
+        reach: Array | None = block.reach
         if work.selected is not None:
             kept, first = np.flatnonzero(work.selected), int(work.selected[:first].sum())
             start, end = (self._device.process.clipped(each.take(kept)) for each in (start, end))
@@ -63,10 +63,10 @@ class Breakdown:
             added(start[at], end[at], int(np.searchsorted(at, first)))
             for at in (communication, copies)
         )
-        idle = int(gaps.lengths.sum()), self._host.launch_wait(work, gaps), stretch.setup_ns
+        idle = int(gaps.lengths.sum()), self._host.launch_wait(work, gaps), block.setup_ns
         self._parts.append(Times(busy, kernels, compute, talking, copying, *idle))
         self._starts += [*start[:1].tolist(), *gaps.start[:1].tolist()]
-        self._longest.append(gaps.only(gaps.longest(self._listed)).placed(work))
+        self._longest.append(gaps.only(gaps.longest(self._listed)).with_positions(work))
 
     @property
     def times(self) -> Times:
@@ -96,7 +96,7 @@ class Breakdown:
         return [entry]
 
     def _gaps(self) -> list[dict[str, Any]]:
-        (work, gaps), names = gather(self._device, self._longest), self._device.joined.names
+        (work, gaps), names = join_gaps(self._device, self._longest), self._device.tables.names
         entries = []
         for at in gaps.longest(self._listed).tolist():
             start, end = int(gaps.start[at]), int(gaps.end[at])
@@ -105,8 +105,8 @@ class Breakdown:
                 {
                     "start_ns": start,
                     "duration_ns": end - start,
-                    "before": names[int(work.name(gaps.before[at]))],
-                    "after": names[int(work.name(gaps.after[at]))],
+                    "before": names[int(work.name_code(gaps.before[at]))],
+                    "after": names[int(work.name_code(gaps.after[at]))],
                     "host": self._host.main_call(start, end, threads),
                     "range": self._host.main_range(start, end, threads),
                 }

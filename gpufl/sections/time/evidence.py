@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from gpufl.engine.host import Host
-from gpufl.engine.sweep import Stretch
+from gpufl.engine.host_activity import HostActivity
+from gpufl.engine.sweep import WorkBlock
 from gpufl.engine.work import DeviceWork
 from gpufl.sections.defects.grids import GridReader, SmallGrids
 from gpufl.sections.time.activity import ActivityReader
@@ -32,16 +32,16 @@ class Evidence:
 
 
 class DeviceEvidence:
-    """Reads the stretches of one device."""
+    """Reads the blocks of one device."""
 
-    def __init__(self, device: DeviceWork, host: Host, has_calls: bool) -> None:
+    def __init__(self, device: DeviceWork, host: HostActivity, has_calls: bool) -> None:
         self._host = host
         self._activity, self._grids = ActivityReader(device), GridReader(device)
         self._causes = GapCauses(device, has_calls)
 
-    def read(self, stretch: Stretch) -> None:
+    def read(self, block: WorkBlock) -> None:
         for reader in (self._activity, self._causes, self._grids):
-            reader.read(stretch)
+            reader.read(block)
 
     def add_to(self, evidence: Evidence, times: Times, rank: int | None) -> None:
         activity = self._activity.finish(times)

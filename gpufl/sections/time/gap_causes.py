@@ -11,9 +11,9 @@ import numpy as np
 from gpufl.engine.gaps import Gaps
 from gpufl.engine.launches import call_kind
 from gpufl.engine.process_view import ProcessView
-from gpufl.engine.sweep import Stretch
+from gpufl.engine.sweep import WorkBlock
 from gpufl.engine.work import COPY, DeviceWork, Work
-from gpufl.model.arrays import Array, group, places, sums
+from gpufl.model.arrays import Array, group, search_sorted, sums
 from gpufl.model.blocks import rows_where
 from gpufl.sections.time.activity import LONG_GAP_NS, REPEATS, Activity
 
@@ -58,12 +58,12 @@ class _Syncs(NamedTuple):
 def _blocking_calls(process: ProcessView) -> Array:
     """The calls that return only when the GPU has caught up, in order of their starts."""
     calls, copies, call = process.calls, process.rows["memcpys"], process.call_of["memcpys"]
-    waits = process.passing("host_calls", "name", lambda name: call_kind(name) == "sync")
+    waits = process.templates_where("host_calls", "name", lambda name: call_kind(name) == "sync")
     rows = rows_where(lambda at: waits.take(calls.template[at]), len(calls) if waits.any() else 0)
     if len(calls) and len(copies):
-        plain = process.passing("host_calls", "name", lambda name: "Async" not in name)
-        with_host = process.passing("memcpys", "kind", lambda kind: "H" in kind)
-        into_pageable = process.passing("memcpys", "destination_memory", "pageable".__eq__)
+        plain = process.templates_where("host_calls", "name", lambda name: "Async" not in name)
+        with_host = process.templates_where("memcpys", "kind", lambda kind: "H" in kind)
+        into_pageable = process.templates_where("memcpys", "destination_memory", "pageable".__eq__)
         blocks = plain[calls.template[call]] | into_pageable[copies.template]
         blocks &= (call >= 0) & with_host[copies.template]
         rows = np.sort(np.concatenate([rows, call[blocks]]), kind="stable")
@@ -72,7 +72,7 @@ def _blocking_calls(process: ProcessView) -> Array:
 
 
 class GapCauses:
-    """Takes the short gaps a stretch at a time, and the long ones once the pauses are known."""
+    """Takes the short gaps a block at a time, and the long ones once the pauses are known."""
 
     def __init__(self, device: DeviceWork, has_calls: bool) -> None:
         self._device, self._has_calls, self._calls = device, has_calls, device.process.calls
@@ -80,20 +80,20 @@ class GapCauses:
             self._blocking = _blocking_calls(device.process)
             self._blocked_from = self._calls.start[self._blocking]
         else:
-            names, codes = device.joined.names, device.joined.name_codes.tolist()
+            names, codes = device.tables.names, device.tables.name_codes.tolist()
             self._downloads = np.array([names[code] == _DOWNLOAD for code in codes])
         self._late: list[Counter[str]] = []
         self._syncs: list[_Syncs] = []
 
-    def read(self, stretch: Stretch) -> None:
-        work, lengths = stretch.work, stretch.gaps.lengths
-        gaps = stretch.gaps.only((lengths > _DISPATCH_NS) & (lengths < LONG_GAP_NS))
+    def read(self, block: WorkBlock) -> None:
+        work, lengths = block.work, block.gaps.lengths
+        gaps = block.gaps.only((lengths > _DISPATCH_NS) & (lengths < LONG_GAP_NS))
         if not len(gaps):
             return
         _, late, syncs = self._classify(work, gaps)
         if len(syncs.start):
             self._syncs.append(syncs.by_place()[0])
-        gaps = gaps.only(late & (stretch.kind.take(gaps.after) != COPY))
+        gaps = gaps.only(late & (block.kind.take(gaps.after) != COPY))
         kernel_ns = int((work.end - work.start).take(gaps.after).sum())
         idle_ns = int(gaps.lengths.sum())
         self._late.append(Counter(count=len(gaps), idle_ns=idle_ns, kernel_ns=kernel_ns))
@@ -121,7 +121,7 @@ class GapCauses:
             own.lengths, self._calls.duration[call] if self._has_calls else LONG_GAP_NS
         )
         amounts = np.ones(len(own), np.int64), stakes != 0, own.lengths * (stakes > 0), stakes
-        names = work.name(own.before), work.name(own.after)
+        names = work.name_code(own.before), work.name_code(own.after)
         return synced, late, _Syncs(own.start, *names, call, *amounts)
 
     def _waits(self, gaps: Gaps, launched: Array, known: Array) -> tuple[Array, Array]:
@@ -132,7 +132,7 @@ class GapCauses:
         if not len(self._blocking):
             return np.zeros(len(gaps), np.bool_), self._blocking
         # On any thread: PyTorch resumes on another one when backward() follows a read of the loss.
-        last = places(self._blocked_from, gaps.start) - 1
+        last = search_sorted(self._blocked_from, gaps.start) - 1
         wait = self._blocking.take(last)
         ended = self._calls.times(wait)[1]
         held = (last >= 0) & known & (ended > gaps.start - _DISPATCH_NS) & (ended <= launched)
@@ -154,7 +154,7 @@ class GapCauses:
             stakes = syncs.stake_ns * recurs
             idle_ns, worst = int(syncs.idle_ns[recurs].sum()), stakes.argmax()
             causes.synced.update(count=count, idle_ns=idle_ns, stake_ns=int(stakes.sum()))
-            resumed_with = self._device.joined.names[syncs.after[worst]]
+            resumed_with = self._device.tables.names[syncs.after[worst]]
             causes.synced_in[self._name(syncs.call[worst]), resumed_with] = int(stakes[worst])
         return causes
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpufl.engine.host import Host
+from gpufl.engine.host_activity import HostActivity
 from gpufl.model.arrays import Array
 from gpufl.model.finding import Finding, duration
 from gpufl.model.names.short_names import cut
@@ -34,7 +34,7 @@ class HostBound:
     def __init__(self) -> None:
         self._devices: list[_Device] = []
 
-    def add(self, activity: Activity, stakes: Array, host: Host, rank: int | None) -> None:
+    def add(self, activity: Activity, stakes: Array, host: HostActivity, rank: int | None) -> None:
         """Takes the part of each long gap that the host caused and no other rule claims."""
         gaps, stakes = activity.long_gaps.only(stakes > 0), stakes[stakes > 0]
         if len(stakes) < REPEATS:
@@ -50,7 +50,7 @@ class HostBound:
         )
         name, count = names.most_common(1)[0]
         name = name if 2 * count > names.total() else None
-        next_work = activity.device.joined.names[int(work.name(gaps.after[worst[0]]))]
+        next_work = activity.device.tables.names[int(work.name_code(gaps.after[worst[0]]))]
         totals = len(stakes), int(gaps.lengths.sum()), int(stakes.sum())
         self._devices.append(_Device(rank, *totals, next_work, name))
 

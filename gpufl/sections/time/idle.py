@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator
 
-from gpufl.engine.host import Host
+from gpufl.engine.host_activity import HostActivity
 from gpufl.model.finding import LEAST_NS, Finding, duration
 from gpufl.sections.time.activity import Activity
 from gpufl.sections.time.gap_causes import Causes
@@ -22,7 +22,7 @@ class IdleTime:
         self._synced_in: Counter[tuple[str | None, str]] = Counter()  # by call and kernel
         self._host_bound, self._idle_ns = HostBound(), 0
 
-    def add(self, activity: Activity, causes: Causes, host: Host, rank: int | None) -> None:
+    def add(self, activity: Activity, causes: Causes, host: HostActivity, rank: int | None) -> None:
         self._idle_ns += activity.times.idle
         self._late.update(causes.late)
         self._synced.update(causes.synced)

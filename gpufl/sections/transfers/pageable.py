@@ -25,12 +25,12 @@ class PageableCopies:
     def add(self, activity: Activity) -> None:
         process = activity.device.process
         copies = process.rows["memcpys"]
-        pageable = process.passing("memcpys", "source_memory", "pageable".__eq__)
-        pageable |= process.passing("memcpys", "destination_memory", "pageable".__eq__)
+        pageable = process.templates_where("memcpys", "source_memory", "pageable".__eq__)
+        pageable |= process.templates_where("memcpys", "destination_memory", "pageable".__eq__)
         # A row may stand for a batch of copies. One whose bytes are unknown has 0, and is left out.
         pageable &= copies.shared("bytes") // copies.shared("copies") >= _LEAST_BYTES
         pageable &= copies.shared("device") == activity.device.number
-        rows = np.flatnonzero(pageable[copies.template] & process.kept("memcpys"))
+        rows = np.flatnonzero(pageable[copies.template] & process.selected_mask("memcpys"))
         start, end = map(process.clipped, copies.times(rows))
         finished = (start > 0) & (end > start)
         start, end, rows = start[finished], end[finished], rows[finished]

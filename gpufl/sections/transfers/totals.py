@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gpufl.engine.arrow_columns import values
 from gpufl.engine.launches import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
-from gpufl.engine.tally import Tally
-from gpufl.model.arrays import group, sums, values
+from gpufl.engine.totals import TemplateTotals
+from gpufl.model.arrays import group, sums
 from gpufl.model.verdict import Verdict, counted, some_names
 
 
@@ -23,10 +24,10 @@ class Transfers:
     def __init__(self) -> None:
         self._totals: dict[str | None, Counter[str]] = {}
 
-    def add(self, process: ProcessView, table: str, tally: Tally, whole: bool) -> None:
+    def add(self, process: ProcessView, table: str, tally: TemplateTotals, whole: bool) -> None:
         rows, texts = process.rows[table], process.whole.builder.texts.texts
         kinds = process.codes(table, "kind")
-        met = kinds[rows.template if whole else rows.template[process.kept(table)]]
+        met = kinds[rows.template if whole else rows.template[process.selected_mask(table)]]
         present, kind_of = np.unique(kinds, return_inverse=True)
         sizes = rows.shared("bytes")
         columns = {

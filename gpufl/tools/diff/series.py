@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from gpufl.engine.arrow_columns import process_rows, texts, values
 from gpufl.engine.selection import SelectedCapture, ranks_of
-from gpufl.model.arrays import Array, group, process_rows, runs, texts, values
+from gpufl.model.arrays import Array, group, runs
 
 # Fewer launches than this cannot tell an outlier from the rule.
 REPEATED = 3

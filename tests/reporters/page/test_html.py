@@ -10,7 +10,8 @@ from reporters.page.reading import Parsed, unpacked
 from support.made_up import Process, write_job
 
 import gpufl
-from gpufl.engine.selection import Selection, select
+from gpufl.engine.selection import select
+from gpufl.model.selection import Selection
 from gpufl.model.wording import printable
 from gpufl.reporters.html import notebook_html, write_html
 from gpufl.sections.summary import summarize

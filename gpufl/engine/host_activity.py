@@ -7,26 +7,30 @@ from functools import cached_property
 import numpy as np
 
 from gpufl.engine import intervals
-from gpufl.engine.gaps import Gaps, pauses
-from gpufl.engine.ownership import NEVER
+from gpufl.engine.gaps import Gaps, between_windows
+from gpufl.engine.intervals import NEVER
+from gpufl.engine.launches import call_kind
 from gpufl.engine.process_view import ProcessView
-from gpufl.engine.sampling_setup import setup_period
-from gpufl.engine.time_index import TimeIndex
+from gpufl.engine.row_index import TimeIndex
 from gpufl.engine.work import Work
 from gpufl.model.arrays import Array, sums
+from gpufl.model.blocks import in_blocks
+
+# A quicker call set nothing up: it is only the first of a recording window.
+_SHORTEST_NS = 1_000_000
 
 
-class Host:
+class HostActivity:
     def __init__(self, process: ProcessView) -> None:
         self._process, self._calls, self._ranges = process, process.calls, process.ranges
         self._texts = process.whole.builder.texts.texts
-        self._pauses, self._setup = pauses(process.file), setup_period(process)
+        self._pauses, self._setup = between_windows(process.file), sampling_setup_period(process)
         if process.by_range:
             start, end = self._ranges.times()
             chosen = process.matching_ranges & (start < end)
             self._visits = intervals.union(start[chosen], end[chosen])
 
-    def own_gaps(self, work: Work, gaps: Gaps) -> tuple[Gaps, int]:
+    def selected_gaps(self, work: Work, gaps: Gaps) -> tuple[Gaps, int]:
         """What is selected of the program's gaps, and the time left out as gpufl's own set-up."""
         # Nobody saw what ran between windows.
         closed, opened = self._pauses
@@ -50,7 +54,7 @@ class Host:
         """
         (begun, ended), visit = self._visits, np.full(len(work.call), -1)
         owned = np.flatnonzero(self._process.owned_calls.take(work.call))
-        visit[owned] = intervals.holder(self._calls.start.take(work.call[owned]), begun, ended)
+        visit[owned] = intervals.containing(self._calls.start.take(work.call[owned]), begun, ended)
         before, after = visit.take(gaps.before), visit.take(gaps.after)
         near = np.flatnonzero((before >= 0) | (after >= 0))
         # Work of no visit gets the last entries, which leave its side of the gap out.
@@ -112,3 +116,26 @@ class Host:
 def _among(numbers: Array, threads: list[int]) -> Array:
     marks: Array = (numbers == threads[0]) | (numbers == threads[-1])  # there are at most two
     return marks
+
+
+def sampling_setup_period(process: ProcessView) -> tuple[int, int] | None:
+    """That call's start and end, if the process was sampled.
+
+    The call need not have a kernel of its own: it may have been captured into a graph.
+    """
+    if "pcsampling" not in process.file.header["passes"]:
+        return None
+    calls = process.calls
+    launching = process.templates_where(
+        "host_calls", "name", lambda name: call_kind(name) == "launch"
+    )
+
+    def earliest(block: slice) -> list[int]:
+        start = calls.start[block]
+        rows = np.flatnonzero(launching.take(calls.template[block]) & (start > 0))
+        return [block.start + int(rows[start[rows].argmin()])] if len(rows) else []
+
+    rows = [row for found in in_blocks(earliest, len(calls)) for row in found]
+    if not rows or calls.duration[first := min(rows, key=calls.start.item)] < _SHORTEST_NS:
+        return None
+    return int(calls.start[first]), int(calls.start[first] + calls.duration[first])

@@ -12,7 +12,7 @@ from gpufl.model.arrays import Array
 from gpufl.model.blocks import in_blocks
 
 
-class Totals:
+class GroupTotals:
     """The count and the sum of each group's amounts, to which any thread may add."""
 
     def __init__(self, groups: int) -> None:
@@ -33,29 +33,31 @@ class Totals:
             self.sums += sums
 
 
-class Tally(NamedTuple):
+class TemplateTotals(NamedTuple):
     counts: Array
     timed: Array  # those of them that have times
     sums: Array
     own_sums: Array  # without the waits for earlier kernels of the stream
 
 
-def tally(process: ProcessView, table: str, whole: bool = False, least: int | None = None) -> Tally:
+def template_totals(
+    process: ProcessView, table: str, whole: bool = False, least: int | None = None
+) -> TemplateTotals:
     """Of the selected rows, cut to the period, or of the `whole`. `least` bounds each duration."""
     rows = process.rows[table]
-    totals, kept = Totals(rows.template_count), None if whole else process.kept(table)
-    waits = Totals(rows.template_count) if process.has_waits(table) else None
+    totals, kept = GroupTotals(rows.template_count), None if whole else process.selected_mask(table)
+    waits = GroupTotals(rows.template_count) if process.has_waits(table) else None
 
     def add(block: slice) -> None:
-        at = block if whole else process.selected(table, block)
+        at = block if whole else process.selected_rows(table, block)
         lengths = rows.duration[block] if whole else process.durations(table, at)
         totals.add(rows.template[at], lengths if least is None else np.maximum(lengths, least))
         if waits:
-            late, waited = process.waited(table, at, whole)
+            late, waited = process.nonzero_waits(table, at, whole)
             waits.add(rows.template[at][late], waited)
 
     in_blocks(add, len(rows))
     untimed = rows.untimed if kept is None else rows.untimed[kept[rows.untimed]]
     missing = np.bincount(rows.template[untimed], minlength=rows.template_count)
     own_sums = totals.sums - waits.sums if waits else totals.sums
-    return Tally(totals.counts, totals.counts - missing, totals.sums, own_sums)
+    return TemplateTotals(totals.counts, totals.counts - missing, totals.sums, own_sums)

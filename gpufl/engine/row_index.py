@@ -8,14 +8,16 @@ from typing import cast
 
 import numpy as np
 
-from gpufl.model.arrays import Array, run_starts
+from gpufl.model.arrays import Array, expand_ranges, run_starts
 from gpufl.model.blocks import blocks, filled, in_threads
+from gpufl.model.rows import Rows
 
 # Up to so many ids for each one wanted, a table of them all beats a binary search.
 _SPARSEST = 32
+_ZONE = 4096
 
 
-class Lookup:
+class IdIndex:
     def __init__(
         self, ids: Array, usable: Callable[[slice], Array] | None = None, ties: Array | None = None
     ) -> None:
@@ -60,3 +62,24 @@ class Lookup:
         places = np.searchsorted(keys, wanted)
         found = keys.take(places, mode="clip") == wanted
         return np.where(found, rows.take(places, mode="clip"), -1)
+
+
+class TimeIndex:
+    """The rows are nearly in order, so few zones hold any moment."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows, self._firsts = rows, np.arange(0, len(rows), _ZONE)
+        self._earliest = np.minimum.reduceat(rows.start, self._firsts)
+        latest, longest = (
+            np.maximum.reduceat(each, self._firsts).clip(0).astype(np.uint64)
+            for each in (rows.start, rows.duration)
+        )
+        self._latest = latest + longest
+
+    def during(self, start: int, end: int) -> tuple[Array, Array]:
+        """The rows that overlap the period, and by how much."""
+        firsts = self._firsts[(self._earliest < end) & (self._latest > np.uint64(start))]
+        rows = expand_ranges(firsts, np.minimum(firsts + _ZONE, len(self._rows)))
+        begun, ended = self._rows.times(rows)
+        inside = np.flatnonzero((begun < end) & (ended > start))
+        return rows[inside], np.minimum(ended[inside], end) - np.maximum(begun[inside], start)

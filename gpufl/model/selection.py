@@ -1,0 +1,50 @@
+"""The part of a capture that the user asks for, by time, range and rank."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from gpufl.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Selection:
+    start_ns: int | None = None  # both count from origin_ns()
+    end_ns: int | None = None
+    range: str | Sequence[str] | None = None  # ranges' names, or regular expressions for them
+    ranks: Collection[int] | None = None
+
+    def __post_init__(self) -> None:
+        if (self.start_ns or 0) < 0:
+            raise UsageError("--from cannot be negative: times count from the first event.")
+        if self.end_ns is not None and self.end_ns <= (self.start_ns or 0):
+            raise UsageError("--to must be later than --from, which is 0 unless given.")
+        if self.range is not None and not self.patterns():
+            raise UsageError("--range needs a regular expression. Leave it out to get all work.")
+
+    def patterns(self) -> list[str | re.Pattern[str]]:
+        """Each stands alone, so that it has its own flags and group numbers."""
+        given = () if self.range is None else self.range
+        return [given] if isinstance(given, str | re.Pattern) else list(given)
+
+    @property
+    def by_time(self) -> bool:
+        return self.start_ns is not None or self.end_ns is not None
+
+    @property
+    def within_processes(self) -> bool:
+        """Whether it cuts by something that samples and counts do not have."""
+        return self.by_time or self.range is not None
+
+    def __bool__(self) -> bool:
+        return self.within_processes or self.ranks is not None
+
+
+def spell_ranks(ranks: Collection[int]) -> str:
+    """As --rank takes them: 0,2-3."""
+    present = set(ranks)
+    firsts = sorted(rank for rank in present if rank - 1 not in present)
+    lasts = sorted(rank for rank in present if rank + 1 not in present)
+    return ",".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(firsts, lasts, strict=True))
