@@ -3,69 +3,86 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Protocol
 
-from gpufl.cli import bench, demo, diff, doctor, export, launch, load, monitor, report, window
-from gpufl.cli.messages import say
 from gpufl.errors import GpuflError
+from gpufl.tools.output import say
 
 STATUS_USAGE = 2
 
-_COMMANDS: dict[str, Any] = {
-    "launch": launch,
-    "start": window.start,
-    "stop": window.stop,
-    "report": report,
-    "export": export,
-    "diff": diff,
-    "monitor": monitor,
-    "load": load,
-    "bench": bench,
-    "doctor": doctor,
-    "demo": demo,
-}
+# Each command is the module of that name in this package, except that window.py has start and stop.
+COMMANDS = (
+    *("launch", "start", "stop", "report", "export", "diff"),
+    *("monitor", "load", "bench", "doctor", "demo"),
+)
 
 
-def _parser() -> argparse.ArgumentParser:
+class _Command(Protocol):
+    def configure(self, parser: argparse.ArgumentParser) -> None: ...
+    def run(self, arguments: argparse.Namespace) -> int: ...
+
+
+def _import_command(name: str) -> _Command:
+    if name in ("start", "stop"):
+        from gpufl.cli import window
+
+        return window.start if name == "start" else window.stop
+    return importlib.import_module(f"gpufl.cli.{name}")
+
+
+def build_parser(commands: Sequence[str] = COMMANDS) -> argparse.ArgumentParser:
+    """Return the parser of the whole command line, or one that knows only the given commands."""
     parser = argparse.ArgumentParser(
         prog="gpufl", description="Profile unmodified NVIDIA GPU programs.", allow_abbrev=False
     )
     parser.add_argument("--version", action="store_true", help="print the version")
-    commands = parser.add_subparsers(dest="subcommand", metavar="COMMAND")
-    for name, module in _COMMANDS.items():
-        about = module.__doc__
-        module.configure(
-            commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+    subparsers = parser.add_subparsers(dest="subcommand", metavar="COMMAND")
+    for name in commands:
+        command = _import_command(name)
+        about = command.__doc__
+        command.configure(
+            subparsers.add_parser(name, help=about, description=about, allow_abbrev=False)
         )
     return parser
 
 
+def _parse(words: list[str]) -> argparse.Namespace:
+    # Only the command that runs is imported, so that none starts slower because of the others.
+    parser = build_parser(words[:1] if words and words[0] in COMMANDS else COMMANDS)
+    if words[:1] == ["launch"]:
+        from gpufl.cli import launch
+
+        return launch.parse(parser, words)
+    return parser.parse_args(words)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    # Standard output is closed. This descriptor is not inherited, so the target finds it so too.
+    """Run a command and return its exit status."""
+    # gpufl was started with standard output closed. The replacement is not inherited, so a target
+    # still finds it closed.
     if sys.stdout is None:
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     # A kernel's name may hold letters that the terminal's encoding lacks.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    parser = _parser()
-    words = list(sys.argv[1:] if argv is None else argv)
-    is_launch = words[:1] == ["launch"]
-    arguments = launch.parse(parser, words) if is_launch else parser.parse_args(words)
+    arguments = _parse(list(sys.argv[1:] if argv is None else argv))
+    command = _import_command(arguments.subcommand) if arguments.subcommand else None
     try:
         if arguments.version:
             from gpufl.record import native
 
             print(f"gpufl {native.version()}")
             return 0
-        if arguments.subcommand is None:
-            parser.print_help(sys.stderr)
+        if command is None:
+            build_parser().print_help(sys.stderr)
             return STATUS_USAGE
-        status = int(_COMMANDS[arguments.subcommand].run(arguments))
+        status = command.run(arguments)
         sys.stdout.flush()
         return status
     except GpuflError as error:
@@ -79,4 +96,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(error, BrokenPipeError):  # as after `| head`
             return 128 + signal.SIGPIPE
         say(f"error: {error}")
-        return getattr(_COMMANDS.get(arguments.subcommand), "STATUS_ON_OS_ERROR", 1)
+        return getattr(command, "STATUS_ON_OS_ERROR", 1)

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import gpufl
-from gpufl.cli.interpreter import tune_for_analysis
-from gpufl.cli.messages import say
 from gpufl.record import remote
 from gpufl.record.output import Output
+from gpufl.tools.interpreter import tune_for_analysis
+from gpufl.tools.output import say
 
 _KERNELS_SHOWN = 10
 

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import gpufl
-from gpufl.cli.messages import say
+from gpufl.tools.output import say
 
 RECORDED = Path(__file__).parents[1] / "tools" / "demo" / "recorded"
 _SOURCE = [Path(__file__).parents[1] / "tools" / "demo"]
@@ -22,7 +22,8 @@ def run(arguments: argparse.Namespace) -> int:
     import tempfile
 
     from gpufl.reporters.terminal import write_text
-    from gpufl.tools.doctor.checks import probe, python_module
+    from gpufl.tools.doctor.checks import probe
+    from gpufl.tools.interpreter import python_module
 
     found = probe()
     if found["driver"].get("reason") == "probe_failed":

@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from gpufl.cli import filters, formats
-from gpufl.cli.interpreter import tune_for_analysis
-from gpufl.cli.messages import say
-from gpufl.cli.output_file import file_or_stdout, writing
 from gpufl.errors import UsageError
+from gpufl.tools.interpreter import tune_for_analysis
+from gpufl.tools.output import say, writing
 
 if TYPE_CHECKING:
     from gpufl.model.selection import Selection
@@ -40,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         add(f"--{side}", metavar="DIR", nargs="+", action="extend", help=about)
     about = "default: by the suffix of -o, or else text"
     add("--format", choices=("text", "json", "markdown"), type=str.lower, help=about)
-    add("-o", "--output", metavar="FILE", type=file_or_stdout, help="write to FILE")
+    add("-o", "--output", metavar="FILE", type=formats.file_or_stdout, help="write to FILE")
     about = f"rows per table; 0 for all (default: {DEFAULT_TOP})"
     add("--top", metavar="N", type=int, default=DEFAULT_TOP, help=about)
     add("--kernel", metavar="REGEX", help="compare only the kernel printed so, or those that match")

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import gpufl
 from gpufl.cli import filters, formats
-from gpufl.cli.interpreter import tune_for_analysis
-from gpufl.cli.messages import say
-from gpufl.cli.output_file import compressing, writing_bytes
+from gpufl.tools.interpreter import tune_for_analysis
+from gpufl.tools.output import compressing, fill, say, writing_bytes
 
 if TYPE_CHECKING:
     from gpufl.exporters.files import Files
@@ -138,7 +137,6 @@ def _write_file(write: Callable[[BinaryIO], None], arguments: argparse.Namespace
 
 
 def _write_folder(planned: Files, arguments: argparse.Namespace, origin_ns: int) -> None:
-    from gpufl.cli.output_folder import fill
     from gpufl.exporters import earlier
     from gpufl.model.verdict import counted, some_names
 

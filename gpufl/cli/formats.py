@@ -1,9 +1,10 @@
-"""The format that the suffix of `-o` asks for."""
+"""Choose the output format of report, diff and export from the file name after `-o`."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 
 from gpufl.errors import UsageError
 
@@ -32,17 +33,22 @@ _FOREIGN_SUFFIXES = (
 )
 
 
+def file_or_stdout(word: str) -> Path | None:
+    """Parse the value of -o. None stands for standard output, which `-` names."""
+    return None if word == "-" else Path(word)
+
+
 def is_gzip(output: str | os.PathLike[str]) -> bool:
     return os.fspath(output).lower().endswith(".gz")
 
 
 def stem_and_suffix(output: str | os.PathLike[str]) -> tuple[str, str]:
-    """Returns the parts of the file's name in lower case, looking past a final .gz."""
+    """Return the parts of the file's name in lower case, looking past a final .gz."""
     return os.path.splitext(os.path.basename(output).lower().removesuffix(".gz"))
 
 
 def format_of(command: str, output: str | os.PathLike[str] | None) -> str | None:
-    """Returns None if the suffix names no format, and raises UsageError if `command` lacks it."""
+    """Return the format that the suffix names, if any. Raise UsageError if `command` lacks it."""
     suffix, own = stem_and_suffix(output or "")[1], _BY_COMMAND[command]
     if suffix in own:
         return own[suffix]
@@ -54,7 +60,7 @@ def format_of(command: str, output: str | os.PathLike[str] | None) -> str | None
 
 
 def remedy(suffixes: Mapping[str, str]) -> str:
-    """Tells the user how to choose among these formats."""
+    """Return a sentence that tells the user how to choose among these formats."""
     usual = {form: suffix for suffix, form in reversed(list(suffixes.items()))}
     *others, last = (usual[form] for form in dict.fromkeys(suffixes.values()))
     return f"End the name after -o in {', '.join(others)} or {last}, or give --format."

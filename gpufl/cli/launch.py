@@ -11,7 +11,6 @@ from pathlib import Path
 
 import gpufl
 from gpufl.cli.closing_summary import summarize
-from gpufl.cli.messages import say
 from gpufl.model.names.name_patterns import library_pattern
 from gpufl.model.series import GROUPS, SERIES
 from gpufl.record import launcher
@@ -22,6 +21,7 @@ from gpufl.record.run_plan import can_run_again, plan_in_words, plan_runs
 from gpufl.record.settings import KILL_AFTER_S, Settings, parse_passes, split_names
 from gpufl.record.telemetry import INTERVAL_S, plan_telemetry
 from gpufl.record.windows import LIGHT_DURATION_S, LIGHT_EVERY_S, WindowPlan
+from gpufl.tools.output import say
 
 _LIGHT = {"every": LIGHT_EVERY_S, "duration": LIGHT_DURATION_S, "max_size": "256M"}
 _LIGHT_INTERVAL_S = 1

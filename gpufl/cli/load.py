@@ -9,9 +9,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-from gpufl.cli.messages import say
-from gpufl.cli.output_file import check_writable, save_results
 from gpufl.errors import UsageError
+from gpufl.tools.output import check_writable, save_results, say
 
 if TYPE_CHECKING:
     from gpufl.tools.load.plan import Plan, Seat

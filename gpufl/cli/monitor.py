@@ -14,10 +14,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from gpufl.cli.messages import say
 from gpufl.errors import UsageError
 from gpufl.model.series import DEFAULT, GPM, GROUPS, parse_series
 from gpufl.record.settings import split_names
+from gpufl.tools.output import say
 
 if TYPE_CHECKING:
     from gpufl.device.identity import Gpu

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from gpufl.cli import filters, formats
-from gpufl.cli.interpreter import tune_for_analysis
-from gpufl.cli.output_file import file_or_stdout, writing
 from gpufl.errors import UsageError
+from gpufl.tools.interpreter import tune_for_analysis
+from gpufl.tools.output import writing
 
 if TYPE_CHECKING:
     from gpufl.device.arch_file import Arch
@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("directories", metavar="DIR", nargs="+", help="the capture, or several to merge")
     about = "default: by the suffix of -o, or else text"
     add("--format", choices=("text", "json", "markdown", "html"), type=str.lower, help=about)
-    add("-o", "--output", metavar="FILE", type=file_or_stdout, help="write to FILE")
+    add("-o", "--output", metavar="FILE", type=formats.file_or_stdout, help="write to FILE")
     add(
         "--top",
         metavar="N",

@@ -6,8 +6,8 @@ import argparse
 from pathlib import Path
 
 import gpufl
-from gpufl.cli.messages import say
 from gpufl.record import remote
+from gpufl.tools.output import say
 
 _TROUBLES_SHOWN = 3
 

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gpufl.tools.bench.catalog import Options
-from gpufl.tools.doctor.checks import python_module
+from gpufl.tools.interpreter import python_module
 
 _TICK_S = 0.003  # a default burst then has about ten samples of the clock
 _LONGEST_TICK_S = 1.0  # so that time spent suspended by Ctrl-Z is not taken for a hang

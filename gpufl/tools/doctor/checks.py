@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +14,7 @@ import gpufl
 from gpufl.model.passes import PASSES
 from gpufl.record import native
 from gpufl.record.settings import Settings
+from gpufl.tools.interpreter import python_module
 
 DRIVER_PARAMETERS = Path("/proc/driver/nvidia/params")
 _CAP_SYS_ADMIN, _CAP_PERFMON = 21, 38
@@ -29,17 +29,6 @@ class Check(NamedTuple):
     status: str  # ok, failed or skipped
     detail: str  # on a failure, the cause and the remedy
     reason: str | None = None
-
-
-def python_module(module: str, *arguments: str) -> list[str]:
-    """Like `python -m`, but deaf to the current folder, which may be a checkout of gpufl."""
-    if sys.version_info >= (3, 11):
-        return [sys.executable, "-P", "-m", module, *arguments]
-    start = (
-        "import sys; sys.path.remove(''); import runpy; "
-        f"runpy.run_module('{module}', run_name='__main__')"
-    )
-    return [sys.executable, "-c", start, *arguments]
 
 
 def _run(command: list[str], limit_s: float) -> tuple[str, str | None]:

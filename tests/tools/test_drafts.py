@@ -9,7 +9,7 @@ import sys
 import pytest
 from support.machine import RECORDED
 
-from gpufl.cli.drafts import drafting
+from gpufl.tools.drafts import drafting
 
 # Runs gpufl, and sends it a signal just after a function's first call has returned.
 INTERRUPTED = """

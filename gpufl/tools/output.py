@@ -1,28 +1,33 @@
-"""The file that `-o` names."""
+"""Where a command's output goes: messages, and the file or directory that `-o` names."""
 
 from __future__ import annotations
 
 import contextlib
 import io
 import os
-from collections.abc import Iterator
+import stat
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO, cast
 
-from gpufl.cli.drafts import drafting
-from gpufl.cli.messages import say
 from gpufl.errors import UsageError
+from gpufl.model.wording import printable
 from gpufl.record.output import belongs_to_capture
+from gpufl.tools.drafts import drafting
 
 
-def file_or_stdout(word: str) -> Path | None:
-    """Parse the value of -o. None stands for standard output, which `-` names."""
-    return None if word == "-" else Path(word)
+def say(message: str) -> None:
+    """Print a message to standard error, since standard output belongs to the result or target."""
+    # A closed or broken stream is no reason to abandon the target.
+    if sys.stderr:
+        with contextlib.suppress(OSError):
+            print(f"gpufl: {printable(message)}", file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
 def writing_bytes(path: Path, compress: bool = False) -> Iterator[BinaryIO]:
-    """A stream whose contents replace the file only once they are whole."""
+    """Yield a stream whose contents replace the file at `path` only once they are complete."""
     target = Path(os.path.realpath(path))
     is_cubin = target.match("cubins/*.cubin")
     if belongs_to_capture(path.name) or belongs_to_capture(target.name) or is_cubin:
@@ -46,7 +51,7 @@ def writing_bytes(path: Path, compress: bool = False) -> Iterator[BinaryIO]:
 
 @contextlib.contextmanager
 def writing(path: Path, compress: bool = False) -> Iterator[TextIO]:
-    """As writing_bytes(), for text."""
+    """Like writing_bytes(), but yield a UTF-8 text stream."""
     with (
         writing_bytes(path, compress) as stream,
         io.TextIOWrapper(stream, "utf-8", "backslashreplace", newline="") as text,
@@ -55,22 +60,23 @@ def writing(path: Path, compress: bool = False) -> Iterator[TextIO]:
 
 
 def compressing(stream: BinaryIO, compress: bool) -> contextlib.AbstractContextManager[BinaryIO]:
-    """Returns a context in which writes reach `stream`, through gzip if `compress` is set."""
+    """Return a context in which writes reach `stream`, through gzip if `compress` is set."""
     if not compress:
         return contextlib.nullcontext(stream)
     import gzip
 
-    # The quickest level shrinks a trace almost as much. No name or date: the same bytes each time.
+    # The fastest level shrinks a trace almost as much as the others. Leaving out the name and the
+    # date makes the output reproducible.
     return cast(BinaryIO, gzip.GzipFile("", "wb", 1, stream, mtime=0))
 
 
 class _TriedError(Exception):
-    """Ends a try at writing, so that nothing is replaced."""
+    """Aborts a trial write, so that the file is not replaced."""
 
 
 def check_writable(path: Path) -> None:
-    """For before long work. Raises UsageError as writing() would."""
-    # What is written in place, such as a pipe, would be emptied or closed by a try.
+    """Raise the UsageError that writing() would, so that long work is not done in vain."""
+    # A trial write would empty or close what is written in place, such as a pipe.
     is_replaced = os.path.isfile(path) and os.access(path.resolve().parent, os.W_OK)
     if is_replaced or os.path.isdir(path) or not os.access(path, os.W_OK):
         with contextlib.suppress(_TriedError), writing(path):
@@ -78,7 +84,10 @@ def check_writable(path: Path) -> None:
 
 
 def save_results(results: dict[str, Any], path: Path | None, stdout: TextIO) -> bool:
-    """As JSON. If that fails, as on a full disk, they go to `stdout` and the result is False."""
+    """Write `results` as JSON to `path`, or to `stdout` if there is no path.
+
+    If the file cannot be written, as on a full disk, print them to `stdout` and return False.
+    """
     from gpufl.reporters.json_report import write_json
 
     try:
@@ -99,3 +108,32 @@ def _is_written_in_place(path: Path, target: Path) -> bool:
     replaceable = os.access(target, os.W_OK) and os.access(target.parent, os.W_OK)
     is_special = path.absolute().parts[1] in ("dev", "proc") and not path.is_relative_to("/dev/shm")
     return is_special or not target.is_file() or not replaceable
+
+
+def fill(
+    folder: Path,
+    writers: Mapping[str, Callable[[BinaryIO], None]],
+    compress: bool,
+    outdated: Sequence[Path],
+) -> None:
+    """Write the named files into `folder` and delete the outdated ones, all or nothing."""
+    try:
+        if folder.exists() and not folder.is_dir():
+            raise UsageError(f"{folder} is a file, and this export needs a directory. Name one.")
+        for path in (*(folder / name for name in writers), *outdated):
+            if os.path.lexists(path) and not _is_replaceable(path):
+                raise UsageError(f"{path} is in the way. Move it, or choose another directory.")
+        # The drafts go in the nearest directory that exists, so that a failure leaves no new one.
+        with drafting(next(filter(os.path.lexists, (folder, *folder.parents)))) as drafts:
+            for name, write in writers.items():
+                with drafts.open(folder / name) as file, compressing(file, compress) as stream:
+                    write(stream)
+            drafts.publish(outdated)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write in {folder}: {error.strerror}. Choose a writable directory."
+        ) from None
+
+
+def _is_replaceable(path: Path) -> bool:
+    return stat.S_ISREG(path.lstat().st_mode) and os.access(path, os.W_OK)

@@ -1,0 +1,39 @@
+"""Tune the Python interpreter that runs a command, and start another one like it."""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import os
+import sys
+
+# Decoding a chunk allocates a dozen objects, none of them garbage. At Python's default threshold
+# of 700, the garbage collector takes a tenth of a report's time.
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
+
+
+def tune_for_analysis() -> None:
+    """Prepare for a command that analyzes a capture and exits.
+
+    Call this before numpy is imported, and after the last target has been started, since a target
+    would inherit the environment variable.
+    """
+    # OpenBLAS would start a spinning thread for each core, and no matrix is multiplied here.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    # The collections at exit would walk every module, only to free what the system frees anyway.
+    atexit.register(gc.freeze)
+
+
+def python_module(module: str, *arguments: str) -> list[str]:
+    """Return a command like `python -m module` that imports nothing from the current folder.
+
+    That folder may be a checkout of gpufl, which would hide the installed package.
+    """
+    if sys.version_info >= (3, 11):
+        return [sys.executable, "-P", "-m", module, *arguments]
+    start = (
+        "import sys; sys.path.remove(''); import runpy; "
+        f"runpy.run_module('{module}', run_name='__main__')"
+    )
+    return [sys.executable, "-c", start, *arguments]
