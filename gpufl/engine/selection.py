@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import fields
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +19,9 @@ from gpufl.errors import UsageError
 from gpufl.format.directory import StoredCapture
 from gpufl.format.telemetry import Track
 from gpufl.model.arrays import Array
+from gpufl.model.columns import FIELDS, TEXT
 from gpufl.model.selection import Selection, spell_ranks
+from gpufl.model.summary import Filter
 from gpufl.model.verdict import some_names
 from gpufl.model.workers import in_processes
 from gpufl.record.job import rank_and_size
@@ -43,6 +44,7 @@ class SelectedCapture(StoredCapture):
         self.processes = np.array([ranks is None or r in ranks for r in ranks_of(whole)], np.bool_)
         self.range_names = RangeNames(whole, selection.patterns())
         self._latest: ProcessView | None = None
+        self._counts: dict[str, dict[str, Array]] = {}
 
     @cached_property
     def period(self) -> tuple[int, int]:
@@ -65,6 +67,45 @@ class SelectedCapture(StoredCapture):
         """Those of the selected ranks."""
         return map(self.process, np.flatnonzero(self.processes).tolist())
 
+    def recorded(self, table: str) -> bool:
+        """Return whether any selected process recorded "host_calls" or "ranges"."""
+        return bool((recorded(self.whole, table) & self.processes).any())
+
+    def counts(self, table: str) -> dict[str, Array]:
+        """Return the selected rows of a table without times, such as `pc_samples`, by column.
+
+        Every stored field is an int64 column, with 0 for null. A text field holds indices into the
+        capture's texts. `process` is added, and for a table with symbols so is `name`, which
+        indexes the capture's names. These rows have no times, so a filter by time or range keeps
+        all the rows of each kernel that it selects a launch of.
+        """
+        if table not in self._counts:
+            self._counts[table] = self._select_counts(table)
+        return self._counts[table]
+
+    def _select_counts(self, table: str) -> dict[str, Array]:
+        strings, has_names = self.whole.builder, "symbol" in FIELDS[table]
+        names = [*FIELDS[table], "process", *(["name"] if has_names else [])]
+        parts: dict[str, list[Array]] = {name: [np.empty(0, np.int64)] for name in names}
+        for index in np.flatnonzero(self.processes).tolist():
+            if not (rows := self.whole.files[index].tables.get(table)):
+                continue
+            parts["process"].append(np.full(len(rows), index))
+            for field, kind in FIELDS[table].items():
+                column = rows.values(field)
+                is_text = kind == TEXT and rows.has(field)
+                parts[field].append(strings.texts.codes(index, column) if is_text else column)
+            if has_names:
+                parts["name"].append(strings.names.codes(index, rows.values("symbol")))
+        columns = {
+            name: np.concatenate(each, dtype=np.int64, casting="unsafe")
+            for name, each in parts.items()
+        }
+        if has_names and self.selection.within_processes and len(columns["name"]):
+            selected = np.isin(columns["name"], self._selected_name_codes)
+            columns = {name: column[selected] for name, column in columns.items()}
+        return columns
+
     @cached_property
     def _kept_of_timed(self) -> dict[str, Array]:
         parts = {name: [np.empty(0, np.bool_)] for name in _TIMED_TABLES}
@@ -75,7 +116,11 @@ class SelectedCapture(StoredCapture):
 
     @cached_property
     def _selected_kernels(self) -> set[str]:
-        names = self.whole.builder.names.texts
+        return {self.whole.builder.names.texts[code] for code in self._selected_name_codes}
+
+    @cached_property
+    def _selected_name_codes(self) -> list[int]:
+        """The names of the kernels that have a selected launch."""
 
         def codes(index: int) -> list[int]:
             process = self.process(index)
@@ -83,7 +128,7 @@ class SelectedCapture(StoredCapture):
             return list(process.codes("kernels", "symbol")[ran].tolist())
 
         found = in_processes(codes, np.flatnonzero(self.processes).tolist(), self.workers)
-        return {names[code] for each in found for code in each}
+        return sorted({code for each in found for code in each})
 
     @cached_property
     def tracks(self) -> list[Track]:
@@ -188,7 +233,7 @@ def ranks_of(stored: StoredCapture) -> list[int | None]:
     return [rank_and_size(file.header["environment"])[0] for file in stored.files]
 
 
-def describe(view: SelectedCapture) -> dict[str, Any] | None:
+def describe(view: SelectedCapture) -> Filter | None:
     """The summary's `filter`."""
     selection = view.selection
     if not selection:
@@ -197,7 +242,7 @@ def describe(view: SelectedCapture) -> dict[str, Any] | None:
     notes, present = [], set(ranks_of(view))
     if absent := set(selection.ranks or ()) - present:
         notes.append(f"Asked for and not in the capture: rank {spell_ranks(absent)}.")
-    if selection.within_processes and any(view.table(name).num_rows for name in _COUNT_TABLES):
+    if selection.within_processes and any(len(view.counts(t)["name"]) for t in _COUNT_TABLES):
         notes.append(
             "PC samples and SASS counts have no times: those of the selected kernels cover all "
             "their launches, selected or not."

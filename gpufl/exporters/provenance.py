@@ -8,6 +8,7 @@ from typing import Any
 from gpufl.engine import selection
 from gpufl.engine.launches import WORK_TABLES
 from gpufl.model.selection import Selection, spell_ranks
+from gpufl.model.summary import Filter
 from gpufl.record.job import rank_and_size
 from gpufl.sections.processes.accounts import measured_passes
 from gpufl.sections.summary import summarize
@@ -23,7 +24,7 @@ class Provenance:
     notes: list[str]  # about the export, where nothing is wrong
     command: list[str] | None
     origin_ns: int
-    filter: dict[str, Any] | None
+    filter: Filter | None
     measured: set[str]  # passes
     world_size: int | None
     processes: list[dict[str, Any]]
@@ -88,7 +89,7 @@ def describe(view: selection.SelectedCapture) -> Provenance:
     )
 
 
-def _spell_selection(selected: dict[str, Any]) -> str:
+def _spell_selection(selected: Filter) -> str:
     flags = {
         "--from {}ns": selected["start_ns"],
         "--to {}ns": selected["end_ns"],
