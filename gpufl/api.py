@@ -207,7 +207,7 @@ def capture(
     `output` is a new or empty directory, by default a new temporary one. `init_timeout` is in
     seconds, by default 60. Raises `NotReadyError` if the capture cannot be armed.
     """
-    from gpufl.model.names.name_patterns import library_pattern
+    from gpufl.model.names.patterns import library_pattern
 
     settings = Settings(
         passes=parse_passes(passes),

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import gpufl
 from gpufl.cli.closing_summary import summarize
-from gpufl.model.names.name_patterns import library_pattern
+from gpufl.model.names.patterns import library_pattern
 from gpufl.model.series import GROUPS, SERIES
 from gpufl.record import launcher
 from gpufl.record.command_errors import CommandError

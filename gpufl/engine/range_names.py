@@ -19,7 +19,7 @@ from gpufl.model.names.patterns import compile_pattern
 @once_per_capture
 def numbered_names(whole: StoredCapture) -> NumberedNames:
     """Groups the whole capture's texts, so that all ranks and all filters agree."""
-    return NumberedNames(whole.builder.texts.as_arrow)
+    return NumberedNames(whole.builder.texts.texts)
 
 
 class RangeNames:

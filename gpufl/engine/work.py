@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,15 +12,10 @@ from gpufl.engine.process_view import ProcessView
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array, split
 from gpufl.model.blocks import filled
+from gpufl.model.names.families import is_communication
 from gpufl.model.rows import Rows
 
 COMPUTE, COMMUNICATION, COPY = range(3)
-
-_NCCL_KERNEL = re.compile(r"(?:void |_Z\d+)?nccl\w{0,40}?Kernel")
-
-
-def is_communication(name: str) -> bool:
-    return _NCCL_KERNEL.match(name) is not None
 
 
 class WorkNames:

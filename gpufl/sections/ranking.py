@@ -7,8 +7,8 @@ from typing import Any
 
 from gpufl.engine.grouping import sum_by
 from gpufl.engine.selection import SelectedCapture
-from gpufl.engine.work import is_communication
 from gpufl.model.finding import LEAST_NS, Finding
+from gpufl.model.names.families import is_communication
 from gpufl.sections.defects import rules as defects
 from gpufl.sections.defects.kernel import Defect, Kernel
 from gpufl.sections.processes.accounts import measured_passes

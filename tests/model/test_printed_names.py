@@ -11,8 +11,7 @@ from support.training_step import GELU, SHORT_NAMES, elementwise
 import gpufl
 from gpufl.cli import main
 from gpufl.model import wording
-from gpufl.model.names.name_patterns import library_pattern
-from gpufl.model.names.printed_names import kernels_named
+from gpufl.model.names.patterns import kernels_named, library_pattern
 from gpufl.model.names.short_names import LIMIT, fit_names, short_names
 from gpufl.model.verdict import some_names
 from gpufl.reporters.outline import Outline

@@ -15,7 +15,7 @@ from support.timeline_rows import (
     windows,
 )
 
-from gpufl.engine.work import is_communication
+from gpufl.model.names.families import is_communication
 
 MS = 1_000_000
 PARTS = ("compute_ns", "communication_ns", "copies_ns", "idle_ns")

@@ -3,7 +3,6 @@
 import json
 
 import numpy as np
-import pyarrow as pa
 import pytest
 from support.made_up import Process, write_job
 from support.timeline_rows import T0, call, filtered, kernel, marked, stored
@@ -14,7 +13,7 @@ from gpufl.model.names.numbered_names import NumberedNames
 
 
 def rows_of(names):
-    numbered = NumberedNames(pa.array(names))
+    numbered = NumberedNames(names)
     return sorted(numbered.label(index) for index in set(numbered.group_of.tolist()))
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from gpufl.engine.work import is_communication
-
+# The pattern also matches a symbol that stayed mangled.
+_NCCL_KERNEL = re.compile(r"(?:void |_Z\d+)?nccl\w{0,40}?Kernel")
 # The first match wins: attention and convolution are built from GEMM parts, and PyTorch's
 # element-wise loop also runs its copies.
 _PATTERNS = {
@@ -20,13 +20,19 @@ _PATTERNS = {
     "reduction": r"reduce_kernel|DeviceReduce",
     "element-wise": r"elementwise_kernel",
 }
-# In lower case, since ignoring case makes a search much slower.
+# Names and patterns are compared in lower case, since re.IGNORECASE makes a search much slower.
 _FAMILIES = {family: re.compile(text.lower()) for family, text in _PATTERNS.items()}
-_READ = 300
+_SEARCHED_CHARACTERS = 300
+
+
+def is_communication(name: str) -> bool:
+    """Return whether the kernel is one of NCCL's, which exchange data between ranks."""
+    return _NCCL_KERNEL.match(name) is not None
 
 
 def family(name: str) -> str | None:
+    """Return the kernel's family, such as "matmul", or None if its name fits none."""
     if is_communication(name):
         return "communication"
-    start = name[:_READ].lower()
+    start = name[:_SEARCHED_CHARACTERS].lower()
     return next((each for each, pattern in _FAMILIES.items() if pattern.search(start)), None)

@@ -1,23 +1,22 @@
-"""Groups names that differ only in a counter, such as `step 1` to `step 1500`.
+"""Groups the names of ranges that differ only in a counter, such as `step 1` to `step 1500`.
 
-A number can also tell parts apart, as in `layer1` and `layer2`. The word before it, and how many
-values it takes, decide which it is.
+A number can also tell parts of a model apart, as in `layer1` and `layer2`. The word before it, and
+how many values it takes, decide which of the two it is.
 """
 
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from functools import cached_property
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property, partial
+from itertools import count
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from gpufl.model.arrays import Array, group
+from gpufl.model.arrays import Array, split
 
 WILDCARD = "*"
-# A number is a counter once it takes so many values, given the word before it.
+# A number is taken for a counter once it has this many values, given the word before it.
 _SURELY, _LIKELY, _UNKNOWN, _PART = 2, 10, 101, 1001
 _LEAST_VALUES = {
     **dict.fromkeys(("step", "timestep", "iter", "iteration", "it", "epoch", "episode"), _SURELY),
@@ -31,72 +30,73 @@ _LEAST_VALUES = {
 _INDEX_WORDS = ("id", "idx", "index", "no", "num", "number")  # as in step_id and layer_idx
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|0")
 _NUMBER = re.compile("[0-9]+")
-_CONTEXT = 40  # characters before a number
+_CONTEXT_CHARACTERS = 40
+
+# A name's form is the name with 0 in place of each number.
+_form_of = partial(_NUMBER.sub, "0")
 
 
 def _least_values(before: str) -> int:
-    """Returns how many values make a counter of the number that follows this text."""
-    *_, earlier, last = ["", "", *map(str.lower, _WORD.findall(before[-_CONTEXT:]))]
+    """Return how many values make a counter of the number that follows this text."""
+    *_, earlier, last = ["", "", *map(str.lower, _WORD.findall(before))]
     is_index = last in _INDEX_WORDS
     if least := _LEAST_VALUES.get(earlier if is_index else last):
         return least
     if is_index or before.endswith("#"):
         return _LIKELY
-    # PyTorch numbers the children of a module so: `features.3`.
+    # PyTorch numbers the children of a module with a dot, as in `features.3`.
     return _PART if last.isalpha() and before.endswith(".") else _UNKNOWN
 
 
-class NumberedNames:
-    """Names are known by their index. A group is known by the index of its first member."""
+def _first_places(keys: Iterable[Hashable]) -> Array:
+    """Return, for each key, the place at which that key first appears."""
+    places: dict[Hashable, int] = {}
+    return np.fromiter(map(places.setdefault, keys, count()), np.int32)
 
-    def __init__(self, names: pa.Array) -> None:
+
+class NumberedNames:
+    """Groups a list of names. `group_of` gives each name the index of its group's first member."""
+
+    def __init__(self, names: Sequence[str]) -> None:
         self._names = names
         self.group_of: Array = np.arange(len(names), dtype=np.int32)
-        # A name's form is the name with 0 for each number. These are the counters in each form.
-        self._counters: dict[str, set[int]] = defaultdict(set)
-        forms = pc.dictionary_encode(pc.replace_substring_regex(names, _NUMBER.pattern, "0"))
-        form = forms.indices.to_numpy()
-        rows = np.flatnonzero(np.bincount(form)[form] > 1)
-        if len(rows):
-            self._group(rows, form[rows], forms.dictionary)
+        self._counters: dict[str, set[int]] = {}  # which numbers of each form are counters
+        forms = _first_places(map(_form_of, names))
+        alike = np.flatnonzero(np.bincount(forms)[forms] > 1)
+        for first, members in split(forms[alike]):
+            self._group(_form_of(names[first]), alike[members])
         self._sizes = np.bincount(self.group_of)
 
-    def _group(self, rows: Array, form: Array, forms: pa.Array) -> None:
-        # Each name's numbers, with an empty one at either end that is not a digit.
-        lists = pc.split_pattern_regex(self._names.take(rows), "[^0-9]+")
-        numbers, offsets = lists.flatten(), lists.offsets.to_numpy()
-        row = np.repeat(np.arange(len(rows)), np.diff(offsets))
-        place = np.arange(len(row)) - offsets[row]
-        # A slot is one place in one form.
-        slot, firsts = group(form[row], place)
-        distinct = group(slot, pc.dictionary_encode(numbers).indices.to_numpy())[1]
-        values = np.bincount(slot[distinct])
-        is_counter = np.zeros(len(firsts), np.bool_)
-        varying = np.flatnonzero(values > 1)
-        own_forms = forms.take(form[row[firsts[varying]]]).to_pylist()
-        for at, text, nth in zip(varying, own_forms, place[firsts[varying]].tolist(), strict=True):
-            nth -= not text.startswith("0")
-            if values[at] >= _least_values("0".join(text.split("0", nth + 1)[:-1])):
-                is_counter[at] = True
-                self._counters[text].add(nth)
-        others = pa.ListArray.from_arrays(offsets, pc.if_else(is_counter[slot], "", numbers))
-        member, first = group(
-            form, pc.dictionary_encode(pc.binary_join(others, " ")).indices.to_numpy()
-        )
-        self.group_of[rows] = rows[first[member]]
+    def _group(self, form: str, members: Array) -> None:
+        """Group the names of one form by those of their numbers that are not counters."""
+        numbers = _NUMBER.findall(" ".join(map(self._names.__getitem__, members.tolist())))
+        counters = self._counters[form] = set()
+        others, per_name = [], len(numbers) // len(members)
+        for nth, number in enumerate(_NUMBER.finditer(form)):
+            column = numbers[nth::per_name]
+            if (values := len(set(column))) == 1:
+                continue
+            before = form[max(number.start() - _CONTEXT_CHARACTERS, 0) : number.start()]
+            if values >= _least_values(before):
+                counters.add(nth)
+            else:
+                others.append(column)
+        if counters:
+            firsts = _first_places(zip(*others, strict=True)) if others else 0
+            self.group_of[members] = members[firsts]
 
     def is_grouped(self, index: int) -> bool:
         return bool(self._sizes[self.group_of[index]] > 1)
 
     def label(self, index: int) -> str:
-        """Returns the name, with a wildcard for each counter if it is one of a group."""
-        name: str = self._names[index].as_py()
+        """Return the name, with a wildcard for each counter if it is one of a group."""
+        name = self._names[index]
         if not self.is_grouped(index):
             return name
-        counters, places = self._counters[_NUMBER.sub("0", name)], iter(range(len(name)))
+        counters, places = self._counters[_form_of(name)], count()
         return _NUMBER.sub(lambda found: WILDCARD if next(places) in counters else found[0], name)
 
     @cached_property
     def by_label(self) -> dict[str, int]:
-        """The groups that have several members."""
+        """The groups that have several members, by their labels."""
         return {self.label(index): index for index in np.flatnonzero(self._sizes > 1).tolist()}

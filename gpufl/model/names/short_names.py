@@ -1,4 +1,9 @@
-"""Kernel names that are short enough to read, say what the kernel does, and stay distinct."""
+"""Shortens kernel names so that they can be read, say what the kernel does, and stay distinct.
+
+A name loses its return type, namespaces and parameters. If it is still long, it is abridged to the
+template arguments that name its operation and its element type. Names that are then alike get
+marks, which are the words or numbers in which they differ: `fill<FillFunctor, float> [4]`.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +12,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 
+# These four are lengths in characters.
 LIMIT = 80
-KEPT_WHOLE = 50  # a name this short keeps all its template arguments
-_GIST = 64
-_READ = 8000  # of a longer name, the rest is not parsed
+KEPT_WHOLE = 50  # A name this short keeps all its template arguments.
+_ABRIDGED_LENGTH = 64
+_PARSED_LENGTH = 8000  # The rest of a longer name is ignored.
 _MOST_MARKS = 2
 _TAG_DIGITS = range(3, 17)
 
@@ -20,7 +26,7 @@ _TOKEN = re.compile(r"\w+|#\d+")
 _WORD = re.compile(r"\b[A-Za-z_]\w{2,}")
 _CAST = re.compile(r"\([\w ]{1,100}\)(?=-?\d)")
 _CALL_OPERATOR = re.compile(r"operator\(\)|\{lambda\(")
-# Entry points that only run the kernel which their argument names.
+# These entry points only run the kernel that their template argument names.
 _TRAMPOLINE = re.compile(r"(?:Kernel2?|device_kernel)<")
 _GENERIC_LOOP = re.compile(r"elementwise_kernel|multi_tensor_apply")
 _TEMPLATE = re.compile(r"(\w+)<([^<>]*)>( \[[^][]*\])?")
@@ -30,7 +36,7 @@ _BOILERPLATE = re.compile(
 # PyTorch's foreach kernels name the arity first, and the operation after it.
 _ARITY = re.compile(r"(?:Unary|Binary|Ternary|Pointwise)Op\w*Functor")
 _ELEMENT = re.compile(r"(?i)float|double|long|bool|(?:__nv_|__)?(?:b?float\d|half|fp[48])\w*")
-# What is in the arguments of many kernels, and says nothing about any.
+# These words are among the template arguments of many kernels, and say nothing about any.
 _PLUMBING = re.compile(
     r"true|false|void|const|int|unsigned|signed|char|short|lambda|operator|auto|type|tuple|"
     r"[aA]rray|integral_constant|enable_\w+|\w*OffsetCalculator|(?:Load|Store)With(?:out)?Cast|"
@@ -41,7 +47,7 @@ _PLUMBING = re.compile(
 
 
 def short_names(names: Iterable[str], limit: int = LIMIT) -> dict[str, str]:
-    """Those that collide get what tells them apart in brackets, or else a number."""
+    """Return each kernel's short name. Those that marks do not tell apart get a running number."""
     shorts = described(names)
     groups = _cut_alike(shorts, limit)
     fitted, taken = {}, set(groups)
@@ -58,23 +64,24 @@ def short_names(names: Iterable[str], limit: int = LIMIT) -> dict[str, str]:
 
 
 def described(names: Iterable[str]) -> dict[str, str]:
-    """Returns each name's gist and what tells it from the others, neither cut nor numbered."""
+    """Return each name abridged and with its marks, but not yet cut to any width."""
     heads = {name: _head(name) for name in names}
     groups = defaultdict(list)
     for name, head in heads.items():
-        groups[_gist(head)].append(name)
+        groups[_abridge(head)].append(name)
     shorts = {}
-    for gist, members in groups.items():
+    for abridged, members in groups.items():
         marks = _marks({name: _TOKEN.findall(heads[name]) for name in members}, _MOST_MARKS)
         for name in members:
-            shorts[name] = f"{gist} [{', '.join(marks[name])}]" if marks[name] else gist
+            shorts[name] = f"{abridged} [{', '.join(marks[name])}]" if marks[name] else abridged
     return {name: shorts[name] for name in heads}
 
 
 def fit_names(shorts: Mapping[str, str], limit: int) -> dict[str, str]:
-    """Cuts each value to `limit` characters, and tags those that are then alike.
+    """Cut each short name to `limit` characters, and tag those that are then alike.
 
-    A running number would mean another kernel at another width, under a filter or in a diff.
+    A tag depends on the full name alone. A running number would stand for another kernel at
+    another width, under a filter or in a diff.
     """
     fitted = {}
     for text, members in _cut_alike(shorts, limit).items():
@@ -90,8 +97,8 @@ def fit_names(shorts: Mapping[str, str], limit: int) -> dict[str, str]:
 
 
 def tag_of(name: str) -> str:
-    """Returns hex digits that depend on the full name alone."""
-    import hashlib
+    """Return the hexadecimal digits from whose start a kernel's tag is taken."""
+    import hashlib  # It loads OpenSSL, which a launch does not need.
 
     return hashlib.blake2b(name.encode(errors="surrogatepass"), digest_size=8).hexdigest()
 
@@ -108,7 +115,11 @@ def _followed_by(short: str, mark: str, limit: int) -> str:
 
 
 def cut(text: str, limit: int) -> str:
-    """Gives up what says least: boilerplate, a generic loop's name, later arguments, the middle."""
+    """Cut a short name to `limit` characters, giving up first what says least.
+
+    That is known boilerplate, then the name of a generic loop, then the later template arguments,
+    and last the middle of the text.
+    """
     if len(text) > limit:
         text = _BOILERPLATE.sub("...", text)
     if len(text) <= limit:
@@ -121,26 +132,27 @@ def cut(text: str, limit: int) -> str:
             rest = f"<{', '.join(arguments[:count]) or '...'}>{marks}"
             if (room := limit - len(rest)) >= least:
                 return (base if len(base) <= room else f"{base[: room - 3]}...") + rest
-    tail = min(limit // 5, 12)  # where variants differ
+    tail = min(limit // 5, 12)  # Variants of a kernel often differ only at the end.
     return f"{text[: max(limit - tail - 3, 0)]}...{text[len(text) - tail :]}"
 
 
 def _head(name: str) -> str:
-    """Without return type, namespaces and parameters."""
+    """Return the name without its return type, namespaces and parameters."""
     depth, end = 0, len(name)
     if name.endswith(")"):
-        for bracket in reversed(list(re.finditer(r"[()]", name[-_READ:]))):
+        for bracket in reversed(list(re.finditer(r"[()]", name[-_PARSED_LENGTH:]))):
             depth += 1 if bracket[0] == ")" else -1
             if depth == 0:
-                end = (max(len(name) - _READ, 0) + bracket.start()) or end
+                end = (max(len(name) - _PARSED_LENGTH, 0) + bracket.start()) or end
                 break
-    head = name[: min(end, _READ)].removeprefix("void ")
+    head = name[: min(end, _PARSED_LENGTH)].removeprefix("void ")
     if head.startswith("std::enable_if<"):
         head = head.partition(">::type ")[2] or head
-    return _CAST.sub("", _NAMESPACE.sub("", head)).replace(" >", ">") or name[:_READ]
+    return _CAST.sub("", _NAMESPACE.sub("", head)).replace(" >", ">") or name[:_PARSED_LENGTH]
 
 
-def _gist(head: str) -> str:
+def _abridge(head: str) -> str:
+    """Keep of a long name's template arguments only the operations and the element type."""
     base, bracket, arguments = head.partition("<")
     trampoline = _TRAMPOLINE.match(head)
     if not bracket or (len(head) <= KEPT_WHOLE and not trampoline and "{" not in head):
@@ -152,21 +164,21 @@ def _gist(head: str) -> str:
         word for word in dict.fromkeys(_WORD.findall(arguments)) if not _PLUMBING.fullmatch(word)
     ]
     elements = [word for word in words if _ELEMENT.fullmatch(word)]
-    elements.sort(key=lambda word: word == "bool")  # a mask's, not the data's
+    elements.sort(key=lambda word: word == "bool")  # A bool is usually the type of a mask.
     operations = [word for word in words if word not in elements]
     operations = [word for word in operations if not _ARITY.fullmatch(word)] or operations
     if trampoline and operations:
         base = operations.pop(0)
     chosen = operations[:1]
     for word in (*elements[:1], *operations[1:2]):
-        if len(base) + len(", ".join([*chosen, word])) + 2 <= _GIST:
+        if len(base) + len(", ".join([*chosen, word])) + 2 <= _ABRIDGED_LENGTH:
             chosen.append(word)
     chosen.sort(key=lambda word: word in elements)
     return f"{base}<{', '.join(chosen)}>" if chosen else base
 
 
-def could_be_gist(words: Sequence[str]) -> bool:
-    """Whether these could be a long name's abridged arguments: operations, then an element."""
+def could_be_abridged(words: Sequence[str]) -> bool:
+    """Return whether these could be abridged arguments: operations, and then an element type."""
     return all(map(_is_telling, words)) and not any(map(is_element_type, words[:-1]))
 
 
@@ -175,11 +187,11 @@ def is_element_type(word: str) -> bool:
 
 
 def _marks(tokens: dict[str, list[str]], depth: int) -> dict[str, list[str]]:
-    """For each name, up to `depth` tokens in which it differs from the others."""
+    """Return, for each name, up to `depth` tokens in which it differs from the others."""
     marks: dict[str, list[str]] = {name: [] for name in tokens}
     if len(tokens) < 2 or not depth:
         return marks
-    # A word that only some have says more than a number does.
+    # A word that only some of the names have says more than a number does.
     everywhere = set.intersection(*map(set, tokens.values()))
     keys = {
         name: next((t for t in own if t not in everywhere and _is_telling(t)), "")

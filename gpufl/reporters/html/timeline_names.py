@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from gpufl.engine.arrow_columns import values
 from gpufl.engine.launches import WORK_TABLES, call_kind
-from gpufl.engine.work import is_communication
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array, group
+from gpufl.model.names.families import is_communication
 from gpufl.model.table import clip
 from gpufl.model.wording import size
 from gpufl.reporters.outline import Outline

@@ -6,7 +6,8 @@ from typing import Any
 
 from gpufl.errors import UsageError
 from gpufl.format.directory import StoredCapture
-from gpufl.model.names.printed_names import kernels_named, short_names_in
+from gpufl.model.names.patterns import kernels_named
+from gpufl.model.names.printed_names import short_names_in
 from gpufl.model.verdict import some_names
 from gpufl.sections.lines import listings
 

@@ -17,9 +17,9 @@ import numpy as np
 
 from gpufl.engine.gaps import between_windows
 from gpufl.engine.process_view import ProcessView
-from gpufl.engine.work import is_communication
 from gpufl.model.arrays import Array, has_times, runs
 from gpufl.model.blocks import rows_where
+from gpufl.model.names.families import is_communication
 
 # In these, a rank may finish before another has begun, or take no part at all.
 _ONE_SIDED = re.compile(r"_(?:SendRecv|Broadcast|Reduce)(?![A-Za-z])")

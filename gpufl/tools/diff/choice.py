@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from gpufl.errors import UsageError
-from gpufl.model.names.printed_names import kernels_named
+from gpufl.model.names.patterns import kernels_named
 from gpufl.model.names.short_names import LIMIT, described, fit_names, short_names
 from gpufl.model.verdict import some_names
 from gpufl.tools.diff.rules import Rules
