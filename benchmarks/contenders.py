@@ -101,7 +101,7 @@ def _after_capture(**options: Any) -> Contender:
 CONTENDERS = {
     BARE: Contender(),
     FLOOR: _floor(),
-    FLOOR_SMALL: _floor(buffer_kib=256),  # as native/cupti/buffer_pool.h
+    FLOOR_SMALL: _floor(buffer_kib=256),  # as native/cupti/activity/buffer_pool.h
     FLOOR_NO_CALLS: _floor(calls=False),
     GPUFL: _launched(),
     GPUFL_NO_CALLS: _launched("--no-host-calls"),

@@ -9,22 +9,10 @@ endif()
 include(cuda_headers.cmake)
 find_package(Threads REQUIRED)
 
-add_library(gpufl SHARED
-  cubin_keeper.cpp cubin_symbols.cpp gpu_faults.cpp gpu_wait.cpp host_claim.cpp imports.cpp
-  inject.cpp json.cpp kernel_names.cpp launcher_link.cpp options.cpp probe.cpp readiness.cpp
-  recorder.cpp recorder_start.cpp session.cpp
-  cupti/activity.cpp cupti/activity_decoder.cpp cupti/api.cpp cupti/buffer_pool.cpp
-  cupti/cached_names.cpp cupti/call_recorder.cpp cupti/callback_switches.cpp
-  cupti/code_watch.cpp cupti/detachment.cpp
-  cupti/driver.cpp cupti/driver_calls.cpp cupti/gated_clock.cpp cupti/held_records.cpp
-  cupti/host_calls.cpp cupti/launch_pause.cpp cupti/locate.cpp cupti/other_subscribers.cpp
-  cupti/pc_sampler.cpp cupti/sass_counter.cpp cupti/subscription.cpp cupti/true_names.cpp
-  exits/exit_watch.cpp exits/flusher.cpp exits/signals.cpp
-  passes/backlog_watch.cpp passes/deadlock_watch.cpp passes/kernel.cpp passes/launch_ledger.cpp
-  passes/pass_set.cpp passes/pc_sampling.cpp passes/sass.cpp
-  ranges/missed_nvtx.cpp ranges/nvtx.cpp ranges/open_ranges.cpp ranges/range_rows.cpp
-  store/append_file.cpp store/capture_files.cpp store/cubin_file.cpp store/header.cpp
-  store/packing.cpp store/rows.cpp store/writer.cpp)
+# The sources are found by pattern, so that a new pass needs no line here.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS
+  callsites/*.cpp cupti/*.cpp format/*.cpp host/*.cpp passes/*.cpp session/*.cpp)
+add_library(gpufl SHARED inject.cpp ${sources})
 
 set_target_properties(gpufl PROPERTIES
   CXX_STANDARD 17 CXX_STANDARD_REQUIRED ON CXX_EXTENSIONS OFF

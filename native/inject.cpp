@@ -1,12 +1,12 @@
 // The exported entry points. No exception leaves them.
 #include <unistd.h>
 
+#include "callsites/nvtx.h"
+#include "callsites/open_ranges.h"
+#include "cupti/code/demangle.h"
 #include "gpufl.h"
-#include "kernel_names.h"
-#include "probe.h"
-#include "ranges/nvtx.h"
-#include "ranges/open_ranges.h"
-#include "session.h"
+#include "session/probe.h"
+#include "session/session.h"
 
 namespace {
 
@@ -141,12 +141,16 @@ const char* gpufl_failure_message() {
 }
 
 int gpufl_init_timeout_ms(const char* const* settings) {
-  return guarded([&] { return static_cast<int>(Options::parse(settings).init_timeout.count()); });
+  return guarded(
+      [&] { return static_cast<int>(Options(Settings{settings}).init_timeout.count()); });
 }
 
 const char* gpufl_probe(const char* const* settings) {
-  return guarded(
-      [&] { return this_thread().probe.assign(probe(Options::parse(settings)).str()).c_str(); });
+  return guarded([&] {
+    return this_thread()
+        .probe.assign(probe(Options(Settings{settings}).run.cupti.search).str())
+        .c_str();
+  });
 }
 
 const char* gpufl_demangle(const char* symbol) {

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gpufl.errors import UsageError
 
 # What each launcher calls the rank, the job's size and the node's share. The innermost comes first.
-# native/store/header.cpp stores the same variables.
+# native/session/header.cpp stores the same variables.
 _VARIABLES = (
     ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),

@@ -4,12 +4,12 @@
 #include <memory>
 #include <vector>
 
-#include "cupti/api.h"
-#include "cupti/launch_pause.h"
-#include "cupti/subscription.h"
-#include "options.h"
-#include "store/writer.h"
-#include "stream_captures.h"
+#include "cupti/activity/launch_pause.h"
+#include "cupti/callbacks/subscription.h"
+#include "cupti/driver/stream_captures.h"
+#include "cupti/library/api.h"
+#include "format/writer.h"
+#include "passes/run_options.h"
 
 namespace gpufl {
 
@@ -23,18 +23,18 @@ class Pass {
  public:
   virtual ~Pass() = default;
 
-  virtual std::vector<CUpti_ActivityKind> required_kinds() const { return {}; }
-  virtual Callbacks required_callbacks() const { return Callbacks::none; }
+  virtual std::vector<ActivityKind> required_kinds() const { return {}; }
 
   // Comes when the capture gains CUPTI's subscription, and with null when it has given that up.
-  virtual void follow(Subscription*) {}
+  virtual void use_subscription(Subscription*) {}
   // Null unless launches must be held back while the required kinds are switched.
   virtual std::unique_ptr<LaunchPause> pause_launches(Subscription*) { return nullptr; }
   // Comes with each switch of the required kinds, inside that pause.
   virtual void start_tracing(Subscription*) {}
   virtual void stop_tracing() {}
   // Between windows: makes no call to CUPTI until tracing starts again. False if it is too early.
-  virtual bool let_go_of_cupti() { return false; }
+  virtual bool suspend_cupti() { return false; }
+  virtual void resume_cupti() {}
   virtual void on_cupti_detached() {}
 
   virtual void arm(const Context&) {}
@@ -59,18 +59,30 @@ class Pass {
 };
 
 // What every pass is made from. It outlives them.
-struct PassSetting {
+struct PassInputs {
   const Cupti& cupti;
   Writer& writer;
-  const Options& options;
+  const RunOptions& options;
   StreamCaptures& stream_captures;
   // Has every launch reach on_driver_call from now on. False if they did already.
   std::function<bool()> watch_launches;
   bool late;  // the host may have used CUDA and NVTX before
 };
 
-std::unique_ptr<Pass> make_kernel_pass(const PassSetting& setting);
-std::unique_ptr<Pass> make_pc_sampling_pass(const PassSetting& setting);
-std::unique_ptr<Pass> make_sass_pass(const PassSetting& setting);
+// A pass whose options have been read and checked. It is made later, once CUPTI has been loaded.
+struct PassPlan {
+  std::function<std::unique_ptr<Pass>(const PassInputs&)> make;
+  Json header;      // the pass's options, as the file header stores them
+  Needs needs = 0;  // those that depend on its options; the registry adds the rest
+  const char* name = "";
+};
+
+// Returns the plan for a pass whose constructor takes the PassInputs and its own OptionGroup.
+template <class PassType, class Options>
+PassPlan plan_for(const Options& options) {
+  return {
+      [options](const PassInputs& inputs) { return std::make_unique<PassType>(inputs, options); },
+      options.header()};
+}
 
 }  // namespace gpufl

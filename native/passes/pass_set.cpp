@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "cupti/locate.h"
-#include "cupti/other_subscribers.h"
-#include "readiness.h"
-#include "store/header.h"
+#include "cupti/callbacks/other_subscribers.h"
+#include "cupti/driver/contexts.h"
+#include "passes/activity_tally.h"
 
 namespace gpufl {
 namespace {
@@ -22,81 +21,88 @@ void PassSet::for_each_pass(Action action) {
   }
 }
 
-void PassSet::load_cupti() { cupti_ = &Cupti::load(options_.cupti); }
+void PassSet::load_cupti() { cupti_ = &Cupti::load(options_.cupti.search); }
 
-void PassSet::make_passes(bool late) {
-  const bool attached_before = cupti_->attach(options_.reset_cupti);
+void PassSet::make_passes(const std::vector<PassPlan>& plans, bool late) {
+  const bool attached_before = cupti_->attach();
   writer_.note("libraries",
                Json()
                    .object("driver", Json().text("version", Driver::load().version_text()))
                    .object("cupti", cupti_->describe())
                    .flag("attached_before", attached_before));
-  if (attached_before) rule_out_detaching("an earlier capture had left it so, unwatched.");
+  if (attached_before) {
+    rule_out_detaching(
+        "an earlier capture had left it so, and a graph may have run unseen since. Pass "
+        "detach_cupti=True to every capture, from the first on.");
+  }
   const auto watch_launches = [this] {
     return subscription_ && subscription_->switches()->watch_launches();
   };
-  for (const auto& name : options_.passes) {
-    const auto make = name == "kernel"       ? make_kernel_pass
-                      : name == "pcsampling" ? make_pc_sampling_pass
-                                             : make_sass_pass;
-    passes_.push_back(make({*cupti_, writer_, options_, stream_captures_, watch_launches, late}));
-    wishes_.callbacks = std::max(wishes_.callbacks, passes_.back()->required_callbacks());
+  for (const PassPlan& plan : plans) {
+    passes_.push_back(
+        plan.make({*cupti_, writer_, options_, stream_captures_, watch_launches, late}));
   }
-  arms_contexts_ = wishes_.callbacks != Callbacks::none;
-  if (arms_contexts_) {
-    cubins_ = std::make_shared<CubinKeeper>(*cupti_, writer_.shared_from_this(), options_);
+  if (options_.has(need::cubins)) {
+    cubins_ = std::make_shared<CubinKeeper>(*cupti_, writer_.shared_from_this(), options_.output,
+                                            options_.memory.cubins(), options_.cubin_bytes());
   }
   launches_expected_ = late_ = late;
-  wish_for_callbacks();
-  if (needs_subscription_) subscription_.emplace(*cupti_, wishes_);
+  choose_callbacks();
+  if (options_.needs_subscription()) subscription_.emplace(*cupti_, request_);
   subscribe_if_free();
 }
 
-void PassSet::wish_for_callbacks() {
-  const bool traces = options_.has_pass("kernel");
-  wishes_.code = traces;
-  wishes_.gated = pauses_launches_ = traces && cupti_->needs_launch_pause();
-  wishes_.profiler_api = options_.windows.profiler_api;
-  needs_subscription_ = arms_contexts_ || wishes_.profiler_api;
+void PassSet::choose_callbacks() {
+  const bool traces = options_.has(need::tracing);
+  if (options_.has(need::cubins)) request_.callbacks = Callbacks::modules;
+  if (options_.has(need::driver_domain)) request_.callbacks = Callbacks::instrumentation;
+  request_.code = traces;
+  request_.gated = traces && cupti_->needs_launch_pause();
+  request_.profiler_api = options_.profiler_api;
   // A late capture finds contexts, stream captures and modules by their launches. Only the kernel
   // pass from the start of CUDA to its end can do without them, and is cheapest that way.
-  wishes_.launches = late_ || options_.windows.any() || options_.detach_cupti ||
-                     (traces && (options_.exclusive || arms_contexts_));
+  request_.launches = late_ || options_.has_windows() || options_.cupti.detach ||
+                      options_.has(need::exclusive) || (traces && arms_contexts());
 }
 
 void PassSet::subscribe_if_free() {
   const auto refusal = attempt([&] {
-    if (!subscription_) subscription_.emplace(*cupti_, wishes_);
+    if (!subscription_) subscription_.emplace(*cupti_, request_);
   });
-  for_each_pass([&](Pass& pass) { pass.follow(subscription()); });
+  for_each_pass([&](Pass& pass) { pass.use_subscription(subscription()); });
   if (!refusal) return;
   const std::string cause = std::string_view(refusal->reason()) == reason::subscriber_conflict
                                 ? "another tool, such as torch.profiler, holds its subscription."
                                 : refusal->what();
   rule_out_detaching(cause);
-  if (options_.exclusive && options_.host_calls) {
+  if (options_.has(need::exclusive) && options_.has(need::host_calls)) {
     writer_.note_caution_once("CUPTI recorded calls in its slower way, since " + cause);
   }
 }
 
-// It runs on a thread of the host, which must not wait for the GPU, so launches are not paused.
+// Gives the subscription up to another tool. This runs on a thread of the host, which must not wait
+// for the GPU, so launches are not paused.
 void PassSet::give_way() {
   const std::lock_guard lock(tracing_mutex_);
   subscription_.reset();
-  const bool may_have_stopped = tracing_ && !pauses_launches_;  // see needs_launch_pause()
+  // In the versions of CUPTI that need no pause, ending the subscription may also end the tracing.
+  const bool may_have_stopped = tracing_ && !pauses_launches();
   if (may_have_stopped) enable_kinds();
-  for_each_pass([](Pass& pass) { pass.follow(nullptr); });
-  const bool had_calls_from_it = tracing_ && wishes_.launches && options_.host_calls;
-  const bool loses_calls = had_calls_from_it && !cupti_->can_trace_calls_unpaused();
-  if (may_have_stopped || (had_calls_from_it && !loses_calls)) {
-    for_each_pass([](Pass& pass) { pass.start_tracing(nullptr); });
+  for_each_pass([](Pass& pass) { pass.use_subscription(nullptr); });
+
+  const auto restart = [&] { for_each_pass([](Pass& pass) { pass.start_tracing(nullptr); }); };
+  const auto note_missing = [&](const std::string& what) {
+    writer_.note_problem({reason::subscriber_conflict,
+                          "Another tool took CUPTI's subscription during the capture, so " + what +
+                              " missing. Turn that tool off while capturing."});
+  };
+  if (may_have_stopped) {
+    restart();
+    note_missing("work at that moment may be");
+  } else if (tracing_ && request_.launches && options_.has(need::host_calls)) {
+    // The host's calls came from the subscription, and must come from activity records from now on.
+    cupti_->can_trace_calls_unpaused() ? restart() : note_missing("the host's later calls are");
   }
-  if (!may_have_stopped && !loses_calls) return;
-  writer_.note_problem(
-      {reason::subscriber_conflict,
-       std::string("Another tool took CUPTI's subscription during the capture, so ") +
-           (loses_calls ? "the host's later calls are" : "work at that moment may be") +
-           " missing. Turn that tool off while capturing."});
 }
 
 void PassSet::rule_out_detaching(const std::string& cause) {
@@ -106,11 +112,11 @@ void PassSet::rule_out_detaching(const std::string& cause) {
 // Also for a capture that starts paused, so that a refusal fails readiness.
 void PassSet::enable_required_kinds() {
   const std::lock_guard lock(tracing_mutex_);
-  const auto pause = pause_launches();
+  const auto pause = make_pause();
   ActivityTally tally;
   for (const auto& pass : passes_) {
-    for (const CUpti_ActivityKind kind : pass->required_kinds()) {
-      const auto failure = attempt([&] { GPUFL_CUPTI_CALL(*cupti_, cuptiActivityEnable, kind); });
+    for (const ActivityKind kind : pass->required_kinds()) {
+      const auto failure = attempt([&] { cupti_->enable_activity(kind); });
       if (!failure) {
         kinds_.push_back(kind);
         continue;
@@ -129,7 +135,8 @@ void PassSet::enable_required_kinds() {
 void PassSet::listen(std::shared_ptr<CallbackListener> listener) {
   if (!subscription_) return;
   subscription_->deliver_to(std::move(listener));
-  if (needs_subscription_ || options_.exclusive || options_.detach_cupti) return;
+  if (options_.needs_subscription() || options_.has(need::exclusive) || options_.cupti.detach)
+    return;
   before_others_subscribe(*cupti_, [this] { give_way(); });
 }
 
@@ -145,7 +152,7 @@ void PassSet::disarm(CUcontext context, ContextFate fate) {
 }
 
 void PassSet::on_driver_call(const DriverCall& call) {
-  if (!arms_contexts_) return;
+  if (!arms_contexts()) return;
   if (launches(call.kind)) follow_stream_captures(call);
   for_each_pass([&](Pass& pass) { pass.on_driver_call(call); });
   if (!launches(call.kind)) follow_stream_captures(call);
@@ -168,7 +175,7 @@ void PassSet::apply_window() {
   const auto was_open = std::exchange(window_open_, open);
   if (was_open == open) return;
   const auto note_window = [&] {
-    if (!options_.windows.any()) return;
+    if (!options_.has_windows()) return;
     writer_.note("window",
                  Json().flag("open", open).number("realtime_ns", ClockAnchor().realtime_ns));
   };
@@ -192,8 +199,8 @@ void PassSet::stop_tracing() {
   set_tracing(false);
 }
 
-std::unique_ptr<LaunchPause> PassSet::pause_launches() {
-  if (!pauses_launches_ || !launches_expected_) return nullptr;
+std::unique_ptr<LaunchPause> PassSet::make_pause() {
+  if (!pauses_launches() || !launches_expected_) return nullptr;
   for (const auto& pass : passes_) {
     if (auto pause = pass->pause_launches(subscription())) return pause;
   }
@@ -201,8 +208,8 @@ std::unique_ptr<LaunchPause> PassSet::pause_launches() {
 }
 
 void PassSet::enable_kinds() {
-  for (const CUpti_ActivityKind kind : kinds_) {
-    const auto failure = attempt([&] { GPUFL_CUPTI_CALL(*cupti_, cuptiActivityEnable, kind); });
+  for (const ActivityKind kind : kinds_) {
+    const auto failure = attempt([&] { cupti_->enable_activity(kind); });
     if (failure) writer_.note_problem(*failure);
   }
 }
@@ -213,7 +220,13 @@ void PassSet::set_tracing(bool on) {
   tracing_ = on;
   if (on) reattach();
   std::unique_ptr<LaunchPause> pause;
-  if (const auto failure = attempt([&] { pause = kinds_.empty() ? nullptr : pause_launches(); })) {
+  const auto failure = attempt([&] {
+    for (const auto& pass : passes_) {
+      if (on) pass->resume_cupti();
+    }
+    if (!kinds_.empty()) pause = make_pause();
+  });
+  if (failure) {
     // Switching without a pause could crash the host. At the end, leaving it on loses nothing.
     tracing_ = !on;
     if (!stopped_) return writer_.note_problem(*failure);
@@ -224,11 +237,12 @@ void PassSet::set_tracing(bool on) {
     for_each_pass([&](Pass& pass) { pass.start_tracing(subscription()); });
     return enable_kinds();
   }
-  for (const CUpti_ActivityKind kind : kinds_) cupti_->cuptiActivityDisable(kind);
+  for (const ActivityKind kind : kinds_) cupti_->disable_activity(kind);
   for_each_pass([](Pass& pass) { pass.stop_tracing(); });
   pause.reset();
   // Between windows, launches need not pay for callbacks that nothing listens to.
-  if (subscription_ && wishes_.launches && !needs_subscription_ && !options_.detach_cupti) {
+  if (subscription_ && request_.launches && !options_.needs_subscription() &&
+      !options_.cupti.detach) {
     attempt([&] { subscription_->switches()->ignore_launches(); });
   }
 }
@@ -244,14 +258,15 @@ void PassSet::unsubscribe(bool may_detach) {
 
 // A window that is being switched has the first two locks, and may be waiting for the GPU.
 void PassSet::detach_between_windows() {
-  if (!may_detach_ || !options_.windows.any()) return;
+  if (!may_detach_ || !options_.has_windows()) return;
   const std::unique_lock window(window_mutex_, std::try_to_lock);
   const std::unique_lock tracing(tracing_mutex_, std::try_to_lock);
   if (!window || !tracing || tracing_ || stopped_ || !subscription_) return;
   const std::lock_guard lock(detachment_mutex_);
   if (detachment_ || !Driver::load().initialized()) return;
   const auto failure = attempt([&] {
-    if (!passes_.front()->let_go_of_cupti()) return;
+    const auto suspends = [](const auto& pass) { return pass->suspend_cupti(); };
+    if (!std::all_of(passes_.begin(), passes_.end(), suspends)) return;
     detachment_.emplace(*cupti_, writer_, *subscription_).at_next_launch();
   });
   if (!failure) return;
@@ -260,7 +275,7 @@ void PassSet::detach_between_windows() {
 }
 
 void PassSet::reattach() {
-  if (!options_.detach_cupti) return;
+  if (!options_.cupti.detach) return;
   end_detachment();
   if (subscription_ && subscription_->is_forgotten()) {
     subscription_.reset();
@@ -283,7 +298,8 @@ void PassSet::salvage() {
 }
 
 bool PassSet::await_work(Millis limit) {
-  return !arms_contexts_ && passes_.front()->await_work(limit);
+  const auto is_moving = [&](const auto& pass) { return pass->await_work(limit); };
+  return !arms_contexts() && std::any_of(passes_.begin(), passes_.end(), is_moving);
 }
 
 void PassSet::finish() {

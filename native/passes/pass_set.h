@@ -6,9 +6,9 @@
 #include <optional>
 #include <vector>
 
-#include "cubin_keeper.h"
-#include "cupti/detachment.h"
-#include "cupti/launch_pause.h"
+#include "cupti/activity/launch_pause.h"
+#include "cupti/callbacks/detachment.h"
+#include "cupti/code/cubin_keeper.h"
 #include "passes/pass.h"
 
 namespace gpufl {
@@ -17,19 +17,19 @@ namespace gpufl {
 // started, a pass's failure becomes a problem in the file, and only arm() throws.
 class PassSet {
  public:
-  PassSet(const Options& options, Writer& writer) : options_(options), writer_(writer) {}
+  PassSet(const RunOptions& options, Writer& writer) : options_(options), writer_(writer) {}
 
   // The four steps of starting.
   void load_cupti();
   // `late` says that stream captures may be older than the capture.
-  void make_passes(bool late);
+  void make_passes(const std::vector<PassPlan>& plans, bool late);
   void enable_required_kinds();
   // Last, since a callback may arm a sampler, beside which tracing cannot be enabled.
   void listen(std::shared_ptr<CallbackListener> listener);
   // Once the start is over, which may have been inside cuInit.
   void expect_launches() { launches_expected_ = true; }
 
-  bool arms_contexts() const { return arms_contexts_; }
+  bool arms_contexts() const { return options_.has(need::contexts); }
   void arm(CUcontext context);
   void disarm(CUcontext context, ContextFate fate);
   void on_driver_call(const DriverCall& call);
@@ -43,7 +43,7 @@ class PassSet {
   bool window_is_late() const { return window_wanted_ && !in_window_ && !stopped_; }
   // For good. If it pauses launches, it waits for the GPU.
   void stop_tracing();
-  bool pauses_launches() const { return pauses_launches_; }
+  bool pauses_launches() const { return request_.gated; }
 
   void drain();
   void salvage();
@@ -57,8 +57,8 @@ class PassSet {
  private:
   template <class Action>
   void for_each_pass(Action action);
-  std::unique_ptr<LaunchPause> pause_launches();
-  void wish_for_callbacks();
+  std::unique_ptr<LaunchPause> make_pause();
+  void choose_callbacks();
   void subscribe_if_free();
   void give_way();
   void enable_kinds();
@@ -69,15 +69,15 @@ class PassSet {
   void end_detachment();
   void follow_stream_captures(const DriverCall& call);
 
-  const Options& options_;
+  const RunOptions& options_;
   Writer& writer_;
   const Cupti* cupti_ = nullptr;
   StreamCaptures stream_captures_;
   std::vector<std::unique_ptr<Pass>> passes_;
   std::shared_ptr<CubinKeeper> cubins_;
-  Subscription::Wishes wishes_;
+  Subscription::Request request_;
   std::optional<Subscription> subscription_;
-  bool needs_subscription_ = false, arms_contexts_ = false, late_ = false, pauses_launches_ = false;
+  bool late_ = false;
   std::atomic<bool> launches_expected_{false};
 
   std::mutex window_mutex_;  // taken before tracing_mutex_
@@ -85,13 +85,13 @@ class PassSet {
   std::optional<bool> window_open_;
 
   std::mutex tracing_mutex_;
-  std::vector<CUpti_ActivityKind> kinds_;
+  std::vector<ActivityKind> kinds_;
   bool tracing_ = true;
   std::atomic<bool> stopped_{false};
 
   std::mutex detachment_mutex_;  // taken last
   std::optional<Detachment> detachment_;
-  std::atomic<bool> may_detach_{options_.detach_cupti};
+  std::atomic<bool> may_detach_{options_.cupti.detach};
 };
 
 }  // namespace gpufl

@@ -3,7 +3,8 @@
 #include <string>
 #include <thread>
 
-#include "readiness.h"
+#include "passes/activity_tally.h"
+#include "session/readiness.h"
 
 using namespace gpufl;
 

@@ -14,7 +14,7 @@ NATIVE = ROOT / "native"
 @pytest.fixture(scope="module")
 def play(tmp_path_factory):
     program = tmp_path_factory.mktemp("readiness") / "cases"
-    sources = [Path(__file__).with_name("readiness_cases.cpp"), NATIVE / "readiness.cpp"]
+    sources = [Path(__file__).with_name("readiness_cases.cpp"), NATIVE / "session/readiness.cpp"]
     subprocess.run(
         ["g++", "-std=c++17", "-pthread", "-I", NATIVE, *sources, "-o", program], check=True
     )

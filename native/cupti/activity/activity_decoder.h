@@ -1,0 +1,86 @@
+#pragma once
+
+#include <atomic>
+#include <ctime>
+#include <vector>
+
+#include "cupti/activity/buffer_pool.h"
+#include "cupti/callbacks/correlation_ids.h"
+#include "cupti/callbacks/host_calls.h"
+#include "cupti/code/code_watch.h"
+#include "cupti/library/api.h"
+#include "format/symbol_cache.h"
+#include "format/writer.h"
+
+namespace gpufl {
+
+// Turns CUPTI's activity records into rows. It reads each through the oldest struct that has what
+// we need, since later versions only add fields at the end. Not thread-safe.
+class ActivityDecoder {
+ public:
+  // `calls` is null if none are wanted.
+  ActivityDecoder(const Cupti& cupti, Writer& writer, const HostCalls* calls, CodeWatch& code,
+                  CorrelationIds& ids, clockid_t clock);
+  void decode(uint8_t* buffer, size_t valid_bytes) noexcept;
+  // Writes copies of buffers that CUPTI still holds. They stand until they are withdrawn, which
+  // the delivery of one of those buffers does.
+  void decode_held(std::vector<BufferPool::Copy>& copies, Millis still);
+  void withdraw_held_rows(bool finished);
+
+  // The rest may be called from any thread.
+  bool has_held_rows() const { return has_held_rows_; }
+  // From the first of these two on, a record of any call may be of our own making.
+  void expect_calls();
+  // Only the calls that begin after this get rows.
+  void start_taking_calls();
+  uint64_t device_records() const { return device_records_; }
+  uint64_t untimed_records() const { return untimed_records_; }
+  // Whether records came that only another tool can have asked for.
+  bool met_another_tool() const { return met_another_tool_; }
+
+  // Returns the activity kinds of GPU work: kernels, copies and fills.
+  static std::vector<ActivityKind> work_kinds();
+  // The driver's calls after which a name may be stale, for when no callback tells of them.
+  static std::vector<CUpti_CallbackId> unloading_calls();
+
+ private:
+  // CUPTI delivers a held record again, so reading one must use nothing up.
+  enum class Source : uint8_t { delivered, held };
+
+  void clear_rows();
+  void read_records(uint8_t* buffer, size_t valid_bytes, Source source);
+  uint32_t store_id(uint32_t from_cupti);
+  template <class Record>
+  WorkFields work_fields(const Record& record);
+  void add_kernel(const CUpti_ActivityKernel9& record, Source source);
+  bool add_as_transfer(const CUpti_ActivityKernel9& record);
+  StringId name_of(const CUpti_ActivityKernel9& record, Source source);
+  template <class Record>
+  void add_memcpy(const Record& record, uint64_t copies);
+  void add_memset(const CUpti_ActivityMemset4& record);
+  void add_call(const CUpti_ActivityAPI& record, Source source);
+  void check_names();
+
+  const Cupti& cupti_;
+  Writer& writer_;
+  const HostCalls* const wanted_calls_;
+  CodeWatch& code_;
+  CorrelationIds& ids_;
+  SymbolCache symbols_;
+  std::vector<KernelRow> kernels_;
+  std::vector<MemcpyRow> memcpys_;
+  std::vector<MemsetRow> memsets_;
+  std::vector<HostCallRow> calls_;
+  std::vector<const uint8_t*> held_buffers_;
+  std::atomic<uint64_t> device_records_{0}, untimed_records_{0};
+  std::atomic<bool> met_another_tool_{false}, has_held_rows_{false};
+  const clockid_t clock_;
+  // A call that is recorded between the first two was asked for by another tool.
+  const uint64_t created_ns_;
+  std::atomic<uint64_t> expecting_calls_since_ns_{UINT64_MAX}, taking_calls_since_ns_{UINT64_MAX};
+  // Correlation ids, which rise with each API call.
+  uint32_t first_unwatched_unload_ = UINT32_MAX, last_launch_ = 0, highest_id_ = 0;
+  bool has_doubtful_name_ = false, noted_stale_names_ = false;
+};
+
+}  // namespace gpufl

@@ -1,0 +1,81 @@
+#include "cupti/callbacks/call_recorder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "host/background.h"
+#include "host/clock.h"
+#include "host/failure.h"
+#include "host/per_process.h"
+
+namespace gpufl {
+namespace {
+
+constexpr size_t rows_per_batch = 1024;
+
+// Plain data, since a host can launch after thread-local objects are destroyed. The id tells a
+// call's own entry from one whose return came after a subscription had ended.
+struct OpenCall {
+  uint64_t start_ns;  // 0 if it is not to be recorded
+  uint32_t correlation_id;
+};
+thread_local OpenCall runtime_call, driver_call;
+
+}  // namespace
+
+CallRecorder::CallRecorder(std::shared_ptr<const HostCalls> calls, std::shared_ptr<Writer> writer,
+                           std::shared_ptr<CorrelationIds> ids, clockid_t clock)
+    : calls_(std::move(calls)),
+      writer_(std::move(writer)),
+      ids_(std::move(ids)),
+      clock_(clock),
+      names_(calls_->size()) {}
+
+void CallRecorder::on_entry(CUpti_CallbackDomain domain, const CUpti_CallbackData& data) const {
+  const bool in_driver = domain == CUPTI_CB_DOMAIN_DRIVER_API;
+  const bool for_runtime =
+      in_driver && runtime_call.start_ns != 0 && runtime_call.correlation_id == data.correlationId;
+  const bool wanted = !for_runtime && !on_own_thread;
+  OpenCall& open = in_driver ? driver_call : runtime_call;
+  open = OpenCall{wanted ? nanoseconds_on(clock_) : 0, data.correlationId};
+}
+
+void CallRecorder::on_return(CUpti_CallbackDomain domain, CUpti_CallbackId id,
+                             const CUpti_CallbackData& data) {
+  const OpenCall open =
+      std::exchange(domain == CUPTI_CB_DOMAIN_DRIVER_API ? driver_call : runtime_call, {});
+  if (open.start_ns == 0 || open.correlation_id != data.correlationId || !recording_) return;
+  const auto* call = calls_->find(domain, id);
+  if (!call || !call->gets_a_row()) return;
+  // The subscription tells only its listener of a failure, and it may have none.
+  const auto failure = attempt([&] {
+    if (call->uses_managed_memory()) note_managed_memory(*writer_);
+    const HostCallRow row{open.start_ns, nanoseconds_on(clock_), name_of(*call),
+                          ids_->unique(open.correlation_id), thread_id()};
+    rows_.with_own([&](std::vector<HostCallRow>& rows) {
+      rows.push_back(row);
+      if (rows.size() >= rows_per_batch) hand_over(rows);
+    });
+  });
+  if (failure) writer_->note_problem(*failure);
+}
+
+StringId CallRecorder::name_of(const HostCalls::Call& call) {
+  auto& known = names_[call.index];
+  if (known == 0) known = static_cast<uint32_t>(writer_->intern(call.name)) + 1;
+  return static_cast<StringId>(known - 1);
+}
+
+void CallRecorder::flush() {
+  rows_.for_each([&](std::vector<HostCallRow>& rows) { hand_over(rows); });
+}
+
+void CallRecorder::hand_over(std::vector<HostCallRow>& rows) {
+  uint32_t highest = 0;
+  for (const HostCallRow& row : rows) highest = std::max(highest, row.correlation_id);
+  ids_->note_used(highest);
+  writer_->append(rows);
+  rows.clear();
+}
+
+}  // namespace gpufl

@@ -1,0 +1,118 @@
+#include "cupti/callbacks/driver_calls.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+namespace gpufl {
+namespace {
+
+using Kind = DriverCall::Kind;
+
+template <class Params>
+void read_launch(const void* arguments, DriverCall& call) {
+  const auto& params = *static_cast<const Params*>(arguments);
+  call.function = params.f;
+  call.stream = params.hStream;
+  call.warps = warps_of(params.gridDimX, params.gridDimY, params.gridDimZ, params.blockDimX,
+                        params.blockDimY, params.blockDimZ);
+}
+
+void read_launch_ex(const void* arguments, DriverCall& call) {
+  const auto& params = *static_cast<const cuLaunchKernelEx_params*>(arguments);
+  if (!params.config) return;
+  const CUlaunchConfig& config = *params.config;
+  call.function = params.f;
+  call.stream = config.hStream;
+  call.warps = warps_of(config.gridDimX, config.gridDimY, config.gridDimZ, config.blockDimX,
+                        config.blockDimY, config.blockDimZ);
+}
+
+void read_graph_launch(const void* arguments, DriverCall& call) {
+  const auto& params = *static_cast<const cuGraphLaunch_params*>(arguments);
+  call.executable = params.hGraph;
+  call.stream = params.hStream;
+}
+
+// Every form of cuGraphInstantiate begins with these two parameters.
+void read_instantiate(const void* arguments, DriverCall& call) {
+  const auto& params = *static_cast<const cuGraphInstantiateWithFlags_params*>(arguments);
+  call.graph = params.hGraph;
+  if (call.succeeded) call.executable = *params.phGraphExec;
+}
+
+struct WatchedCall {
+  CUpti_CallbackId id;
+  Kind kind;
+  void (*read)(const void*, DriverCall&);
+  bool per_thread_stream;
+};
+
+#define CALL(name, kind, read) \
+  WatchedCall { CUPTI_DRIVER_TRACE_CBID_##name, Kind::kind, read, false }
+#define CALL_AND_PTSZ(name, kind, read)                           \
+  CALL(name, kind, read), WatchedCall {                           \
+    CUPTI_DRIVER_TRACE_CBID_##name##_ptsz, Kind::kind, read, true \
+  }
+
+constexpr std::array watched_calls{
+    CALL_AND_PTSZ(cuLaunchKernel, launch, read_launch<cuLaunchKernel_params>),
+    CALL_AND_PTSZ(cuLaunchKernelEx, launch, read_launch_ex),
+    CALL_AND_PTSZ(cuLaunchCooperativeKernel, launch, read_launch<cuLaunchCooperativeKernel_params>),
+    CALL_AND_PTSZ(cuGraphLaunch, graph_launch, read_graph_launch),
+    CALL(cuGraphInstantiate_v2, graph_instantiate, read_instantiate),
+    CALL(cuGraphInstantiateWithFlags, graph_instantiate, read_instantiate),
+    CALL_AND_PTSZ(cuGraphInstantiateWithParams, graph_instantiate, read_instantiate),
+    CALL_AND_PTSZ(cuStreamBeginCapture_v2, begin_capture, nullptr),
+    CALL_AND_PTSZ(cuStreamBeginCaptureToGraph, begin_capture, nullptr),
+    CALL_AND_PTSZ(cuStreamEndCapture, end_capture, nullptr),
+    CALL(cuGraphExecUpdate, graph_update, nullptr),
+    CALL(cuGraphExecUpdate_v2, graph_update, nullptr),
+    CALL(cuGraphExecNodeSetParams, graph_update, nullptr),
+    CALL(cuGraphExecKernelNodeSetParams, graph_update, nullptr),
+    CALL(cuGraphExecKernelNodeSetParams_v2, graph_update, nullptr),
+    CALL(cuGraphExecChildGraphNodeSetParams, graph_update, nullptr),
+    CALL(cuMemAllocManaged, managed_allocation, nullptr),
+    CALL(cuModuleUnload, module_unload, nullptr),
+    CALL(cuLibraryUnload, library_unload, nullptr),
+    CALL(cuProfilerStart, profiler_start, nullptr),
+    CALL(cuProfilerStop, profiler_stop, nullptr),
+};
+
+// By name, since there are over a hundred forms.
+bool is_transfer(const char* name) {
+  return name && (std::strncmp(name, "cuMemcpy", 8) == 0 || std::strncmp(name, "cuMemset", 8) == 0);
+}
+
+}  // namespace
+
+std::optional<DriverCall> read_call(CUpti_CallbackId id, const CUpti_CallbackData& data) {
+  const auto* watched = std::find_if(watched_calls.begin(), watched_calls.end(),
+                                     [&](const WatchedCall& call) { return call.id == id; });
+  const bool returned = data.callbackSite == CUPTI_API_EXIT;
+  if (watched == watched_calls.end()) {
+    if (!is_transfer(data.functionName)) return std::nullopt;
+    return DriverCall{Kind::transfer, data.context, returned};
+  }
+  DriverCall call{watched->kind, data.context, returned};
+  call.succeeded = call.returned && *static_cast<CUresult*>(data.functionReturnValue) == 0;
+  call.correlation_id = data.correlationId;
+  if (watched->read) watched->read(data.functionParams, call);
+  if (watched->per_thread_stream && !call.stream) call.stream = CU_STREAM_PER_THREAD;
+  return call;
+}
+
+std::vector<CUpti_CallbackId> callback_ids(const Cupti& cupti, Kind kind) {
+  std::vector<CUpti_CallbackId> ids;
+  for (const auto& call : watched_calls) {
+    if (call.kind == kind) ids.push_back(call.id);
+  }
+  for (CUpti_CallbackId id = 1; kind == Kind::transfer && id < CUPTI_DRIVER_TRACE_CBID_SIZE; ++id) {
+    const char* name = nullptr;
+    cupti.cuptiGetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &name);
+    if (is_transfer(name)) ids.push_back(id);
+  }
+  return ids;
+}
+
+}  // namespace gpufl

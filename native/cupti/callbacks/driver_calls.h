@@ -1,0 +1,63 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "cupti/library/api.h"
+
+namespace gpufl {
+
+// A driver call that bears on which kernels run, free of CUPTI's parameter structs.
+struct DriverCall {
+  enum class Kind : uint8_t {
+    launch,
+    graph_launch,
+    transfer,  // a copy or a fill, for which the driver may launch a kernel of its own
+    graph_instantiate,
+    graph_update,  // of an executable graph
+    begin_capture,
+    end_capture,
+    module_unload,
+    library_unload,
+    managed_allocation,
+    profiler_start,
+    profiler_stop,
+  };
+  Kind kind;
+  CUcontext context = nullptr;
+  bool returned = false;   // false on entry
+  bool succeeded = false;  // on return
+  uint32_t correlation_id = 0;
+  CUstream stream = nullptr;
+  CUfunction function = nullptr;
+  uint64_t warps = 0;
+  CUgraph graph = nullptr;
+  CUgraphExec executable = nullptr;
+};
+
+inline bool launches(DriverCall::Kind kind) {
+  return kind == DriverCall::Kind::launch || kind == DriverCall::Kind::graph_launch;
+}
+
+inline bool submits_work(DriverCall::Kind kind) {
+  return launches(kind) || kind == DriverCall::Kind::transfer;
+}
+
+inline uint64_t warps_of(uint64_t grid_x, uint64_t grid_y, uint64_t grid_z, uint64_t block_x,
+                         uint64_t block_y, uint64_t block_z) {
+  return grid_x * grid_y * grid_z * ((block_x * block_y * block_z + 31) / 32);
+}
+
+inline bool is_about_graph(DriverCall::Kind kind) {
+  using Kind = DriverCall::Kind;
+  return kind == Kind::graph_launch || kind == Kind::graph_instantiate ||
+         kind == Kind::begin_capture || kind == Kind::end_capture;
+}
+
+// Nothing for a call of no Kind.
+std::optional<DriverCall> read_call(CUpti_CallbackId id, const CUpti_CallbackData& data);
+
+// Every form of a kind of call.
+std::vector<CUpti_CallbackId> callback_ids(const Cupti& cupti, DriverCall::Kind kind);
+
+}  // namespace gpufl

@@ -1,0 +1,152 @@
+#include "cupti/callbacks/subscription.h"
+
+#include <atomic>
+#include <utility>
+#include <vector>
+
+#include "host/per_process.h"
+#include "host/sharded.h"
+
+namespace gpufl {
+namespace {
+
+using Receivers = Subscription::Receivers;
+
+// A callback can outlast cuptiUnsubscribe, so it holds its own reference.
+class Listening {
+ public:
+  // Null with no subscription.
+  std::shared_ptr<const Receivers> get() {
+    return copies_.with_own([](const Copy& copy) { return copy; });
+  }
+
+  // Each shard has a copy, so that threads share no reference count either.
+  void set(const Receivers* receivers) {
+    std::vector<Copy> former;  // let go outside the locks
+    copies_.for_each([&](Copy& copy) {
+      former.push_back(copy);
+      copy = receivers ? std::make_shared<Receivers>(*receivers) : nullptr;
+    });
+  }
+
+  std::atomic<bool> seen_graph{false};
+
+ private:
+  using Copy = std::shared_ptr<const Receivers>;
+  Sharded<Copy> copies_;
+};
+
+void dispatch(const Receivers& to, const DriverCall& call) {
+  if (is_about_graph(call.kind)) per_process<Listening>().seen_graph = true;
+  const bool gated = to.gate && submits_work(call.kind);
+  if (gated && call.returned) to.gate->leave();
+  if (to.code) to.code->on_driver_call(call);
+  if (to.listener) to.listener->on_driver_call(call);
+  if (gated && !call.returned) to.gate->enter();
+}
+
+void dispatch(CallbackListener& listener, CUpti_CallbackId id, const CUpti_ResourceData& data) {
+  const auto module = [&] {
+    const auto& found = *static_cast<const CUpti_ModuleResourceData*>(data.resourceDescriptor);
+    return Module{found.moduleId, {found.pCubin, found.pCubin ? found.cubinSize : 0}};
+  };
+  const auto node = [&] {
+    return static_cast<const CUpti_GraphData*>(data.resourceDescriptor)->node;
+  };
+  switch (id) {
+    case CUPTI_CBID_RESOURCE_CONTEXT_CREATED:
+      return listener.on_context_created(data.context);
+    case CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING:
+      return listener.on_context_ending(data.context);
+    case CUPTI_CBID_RESOURCE_MODULE_LOADED:
+      return listener.on_module_loaded(module());
+    case CUPTI_CBID_RESOURCE_MODULE_PROFILED:
+      return listener.on_module_used(module());
+    case CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING:
+      return listener.on_module_unloading(module());
+    case CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED:
+    case CUPTI_CBID_RESOURCE_GRAPH_NODE_SET_PARAMS:
+      return listener.on_node_set(node(), id == CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED);
+    case CUPTI_CBID_RESOURCE_GRAPHNODE_DESTROY_STARTING:
+      return listener.on_node_ending(node());
+    default:
+      return;
+  }
+}
+
+void dispatch(const Receivers& to, CUpti_CallbackDomain domain, CUpti_CallbackId id,
+              const void* data) {
+  if (domain == CUPTI_CB_DOMAIN_RESOURCE) {
+    for (CallbackListener* listener : {to.code.get(), to.listener.get()}) {
+      if (listener) dispatch(*listener, id, *static_cast<const CUpti_ResourceData*>(data));
+    }
+    return;
+  }
+  if (domain != CUPTI_CB_DOMAIN_DRIVER_API && domain != CUPTI_CB_DOMAIN_RUNTIME_API) return;
+  const auto& site = *static_cast<const CUpti_CallbackData*>(data);
+  const bool returned = site.callbackSite == CUPTI_API_EXIT;
+  if (to.calls && !returned) to.calls->on_entry(domain, site);
+  if (domain == CUPTI_CB_DOMAIN_DRIVER_API) {
+    if (const auto call = read_call(id, site)) dispatch(to, *call);
+  }
+  if (to.calls && returned) to.calls->on_return(domain, id, site);
+}
+
+void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id,
+                          const void* data) {
+  // What a listener does can call back again, while it holds its locks.
+  static thread_local bool inside = false;
+  if (inside) return;
+  inside = true;
+  attempt([&] {
+    const auto to = per_process<Listening>().get();
+    if (!to) return;
+    const auto failure = attempt([&] { dispatch(*to, domain, id, data); });
+    if (failure && to->listener) to->listener->on_callback_failed(*failure);
+  });
+  inside = false;
+}
+
+}  // namespace
+
+Subscription::Subscription(const Cupti& cupti, const Request& request)
+    : cupti_(cupti), switches_(std::make_shared<CallbackSwitches>(cupti, request)) {
+  if (request.gated) receivers_.gate = std::make_shared<LaunchGate>();
+  CUpti_SubscriberHandle handle = nullptr;
+  GPUFL_CUPTI_CALL(cupti, cuptiSubscribe, &handle, on_callback, nullptr);
+  try {
+    switches_->open(handle);
+    per_process<Listening>().set(&receivers_);
+    switches_->enable_requested();
+  } catch (...) {
+    release();
+    throw;
+  }
+}
+
+Subscription::~Subscription() { release(); }
+
+void Subscription::deliver_to(std::shared_ptr<CallbackListener> listener) {
+  receivers_.listener = std::move(listener);
+  per_process<Listening>().set(&receivers_);
+}
+
+void Subscription::deliver_code_events_to(std::shared_ptr<CallbackListener> listener) {
+  receivers_.code = std::move(listener);
+  per_process<Listening>().set(&receivers_);
+}
+
+void Subscription::record_calls_to(const std::shared_ptr<CallRecorder>& recorder) {
+  switches_->watch_host_calls(recorder->calls());
+  receivers_.calls = recorder;
+  per_process<Listening>().set(&receivers_);
+}
+
+bool Subscription::has_seen_graph() { return per_process<Listening>().seen_graph; }
+
+void Subscription::release() const {
+  if (CUpti_SubscriberHandle handle = switches_->close()) cupti_.cuptiUnsubscribe(handle);
+  attempt([] { per_process<Listening>().set(nullptr); });
+}
+
+}  // namespace gpufl

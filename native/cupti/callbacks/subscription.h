@@ -1,0 +1,72 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "cupti/callbacks/call_recorder.h"
+#include "cupti/callbacks/callback_switches.h"
+#include "cupti/callbacks/driver_calls.h"
+#include "cupti/callbacks/launch_gate.h"
+#include "cupti/library/api.h"
+
+namespace gpufl {
+
+struct Module {
+  uint32_t id;
+  std::string_view cubin;  // valid until the module is unloaded
+};
+
+class CallbackListener {
+ public:
+  virtual ~CallbackListener() = default;
+  virtual void on_driver_call(const DriverCall& call) = 0;
+  virtual void on_context_created(CUcontext) {}
+  virtual void on_context_ending(CUcontext) {}
+  virtual void on_module_loaded(const Module&) {}
+  virtual void on_module_used(const Module&) {}
+  virtual void on_module_unloading(const Module&) {}
+  // A graph's node was made, or given other parameters.
+  virtual void on_node_set(CUgraphNode, bool /*is_new*/) {}
+  virtual void on_node_ending(CUgraphNode) {}
+  virtual void on_callback_failed(const Failure&) {}
+};
+
+// CUPTI's one subscription. While it lasts, no other tool can have one.
+class Subscription {
+ public:
+  using Request = CallbackSwitches::Request;
+  struct Receivers {
+    std::shared_ptr<CallbackListener> listener;
+    std::shared_ptr<CallbackListener> code;  // a second one, for the kernel pass's own use
+    std::shared_ptr<LaunchGate> gate;        // watched launches pass it, after the listeners
+    std::shared_ptr<CallRecorder> calls;
+  };
+
+  Subscription(const Cupti& cupti, const Request& request);
+  ~Subscription();
+  Subscription(const Subscription&) = delete;
+  Subscription& operator=(const Subscription&) = delete;
+
+  // Callbacks are ignored until then.
+  void deliver_to(std::shared_ptr<CallbackListener> listener);
+  void deliver_code_events_to(std::shared_ptr<CallbackListener> listener);
+  void record_calls_to(const std::shared_ptr<CallRecorder>& recorder);
+  // They do nothing once the subscription has ended.
+  const std::shared_ptr<CallbackSwitches>& switches() const { return switches_; }
+  LaunchGate& gate() const { return *receivers_.gate; }
+  // After cuptiFinalize, when ending it would attach CUPTI again.
+  void forget() { switches_->close(); }
+  bool is_forgotten() const { return switches_->is_closed(); }
+
+  // Whether any subscription in this process has met a graph being built or launched.
+  static bool has_seen_graph();
+
+ private:
+  void release() const;
+
+  const Cupti& cupti_;
+  const std::shared_ptr<CallbackSwitches> switches_;
+  Receivers receivers_;
+};
+
+}  // namespace gpufl

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "cupti/callbacks/subscription.h"
+#include "cupti/code/true_names.h"
+#include "format/writer.h"
+#include "host/sharded.h"
+
+namespace gpufl {
+
+// Learns from callbacks what activity records do not say about the program's code: each kernel's
+// true name, which kernels launch work from the device, and whether it has managed memory.
+// Launches cost nothing more until a module is unloaded. Thread-safe.
+class CodeWatch final : public CallbackListener {
+ public:
+  // `late` says that modules may have been loaded and unloaded before.
+  CodeWatch(const Cupti& cupti, std::shared_ptr<Writer> writer, bool late);
+
+  // Says where the callbacks come from, or with null that none come any more.
+  void follow(std::shared_ptr<CallbackSwitches> switches);
+  bool is_following() const { return following_; }
+  // Whether launches get activity records.
+  void set_tracing(bool on) { tracing_ = on; }
+  // It then makes no call to CUPTI until it follows a subscription again.
+  void before_detaching();
+  // Modules come and go unseen while CUPTI is detached.
+  void on_cupti_detached();
+  // Call it on a timer.
+  void tick();
+
+  TrueNames& names() { return names_; }
+  // True only the first time that it is asked about such a kernel.
+  bool take_device_launcher(StringId kernel);
+  // Whether the program has a kernel of this name, which must start with "mem".
+  bool defines(std::string_view name) const;
+
+  void on_driver_call(const DriverCall& call) override;
+  void on_context_ending(CUcontext) override { after_unload(); }
+  void on_module_loaded(const Module& module) override;
+  void on_module_used(const Module& module) override;
+  void on_module_unloading(const Module& module) override;
+  void on_node_set(CUgraphNode node, bool is_new) override;
+  void on_node_ending(CUgraphNode node) override;
+
+ private:
+  void before_launch(const DriverCall& call);
+  void forget_open_launch();
+  std::optional<StringId> name_of(CUfunction function);
+  void after_unload();
+  std::shared_ptr<CallbackSwitches> switches() const;
+
+  const Cupti& cupti_;
+  const Driver& driver_;
+  const std::shared_ptr<Writer> writer_;
+  TrueNames names_;
+  Sharded<std::unordered_map<CUfunction, StringId>> functions_;
+  Sharded<std::unordered_set<uint32_t>> modules_used_;
+  std::atomic<bool> missed_loads_, naming_;
+  std::atomic<bool> following_{false}, tracing_{false}, has_launchers_{false};
+
+  std::mutex module_use_mutex_;
+  int module_use_ticks_ = 0;
+
+  mutable std::mutex mutex_;
+  std::shared_ptr<CallbackSwitches> switches_;
+  std::unordered_set<StringId> device_launchers_, launchers_taken_;
+  std::set<std::string, std::less<>> named_like_copies_;
+};
+
+}  // namespace gpufl

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_set>
+
+#include "cupti/callbacks/subscription.h"
+#include "format/writer.h"
+
+namespace gpufl {
+
+// Stores the cubin of each module whose kernels ran. A step of PyTorch runs tens of megabytes of
+// them within milliseconds, so each stays in CUPTI's memory until its turn, on a thread of ours.
+// Thread-safe.
+class CubinKeeper : public std::enable_shared_from_this<CubinKeeper> {
+ public:
+  CubinKeeper(const Cupti& cupti, std::shared_ptr<Writer> writer, const std::string& output,
+              uint64_t memory_limit, uint64_t disk_limit);
+
+  // Called at every launch.
+  void keep(const Module& module);
+  // CUPTI is about to free this module's cubin, or any of a context that ends.
+  void on_unload(uint32_t module_id);
+  void on_context_ending();
+
+  // After up to `limit`, stops relying on CUPTI's memory, which is safe only while we hear of
+  // unloads.
+  void close(Millis limit);
+  // Waits for the disk, and notes what has not reached it.
+  void await_stored(Millis limit);
+
+ private:
+  struct Waiting {
+    uint32_t module_id;
+    std::string_view borrowed;  // empty once it is copied
+    std::string copy;
+  };
+
+  void copy_out(Waiting& cubin);
+  void store_all();
+  void store(const std::string& image);
+  void note_missing(const std::string& cause);
+
+  const Cupti& cupti_;
+  const std::shared_ptr<Writer> writer_;
+  const std::string folder_;
+  const uint64_t memory_limit_;
+  uint64_t disk_left_;
+
+  std::mutex mutex_;
+  std::condition_variable idle_;
+  std::unordered_set<uint32_t> seen_;
+  std::deque<Waiting> waiting_;
+  uint64_t copied_bytes_ = 0;
+  bool storing_ = false, closed_ = false;
+  std::atomic<bool> missing_noted_{false};
+};
+
+}  // namespace gpufl

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <string>
+#include <vector>
+
+#include "host/json.h"
+
+// cuda.h renames some of these to their _v2 forms; the extra step lets that happen before quoting.
+#define GPUFL_QUOTE(name) #name
+#define GPUFL_SYMBOL(name) GPUFL_QUOTE(name)
+
+#define GPUFL_DRIVER_FUNCTIONS(X)  \
+  X(cuCtxGetCurrent)               \
+  X(cuCtxGetId)                    \
+  X(cuCtxPopCurrent)               \
+  X(cuCtxPushCurrent)              \
+  X(cuCtxRecordEvent)              \
+  X(cuCtxSynchronize)              \
+  X(cuDeviceGet)                   \
+  X(cuDeviceGetAttribute)          \
+  X(cuDeviceGetCount)              \
+  X(cuDeviceGetName)               \
+  X(cuDeviceGetUuid)               \
+  X(cuDevicePrimaryCtxGetState)    \
+  X(cuDevicePrimaryCtxRelease)     \
+  X(cuDevicePrimaryCtxRetain)      \
+  X(cuDriverGetVersion)            \
+  X(cuEventCreate)                 \
+  X(cuEventDestroy)                \
+  X(cuEventQuery)                  \
+  X(cuFuncGetName)                 \
+  X(cuGetErrorName)                \
+  X(cuGraphChildGraphNodeGetGraph) \
+  X(cuGraphGetNodes)               \
+  X(cuGraphKernelNodeGetParams)    \
+  X(cuGraphNodeGetType)            \
+  X(cuInit)                        \
+  X(cuKernelGetName)               \
+  X(cuMemGetInfo)                  \
+  X(cuMemHostRegister)             \
+  X(cuMemHostUnregister)           \
+  X(cuStreamIsCapturing)           \
+  X(cuStreamQuery)                 \
+  X(cuStreamSynchronize)           \
+  X(cuThreadExchangeStreamCaptureMode)
+
+namespace gpufl {
+
+// A function of a dlopened library. If the library lacks it, calling it returns `missing`.
+template <class Pointer, auto missing>
+struct Import {
+  Pointer address = nullptr;
+  explicit operator bool() const { return address != nullptr; }
+  template <class... Arguments>
+  auto operator()(Arguments... arguments) const {
+    return address ? address(arguments...) : missing;
+  }
+};
+
+struct Driver {
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define X(name) Import<decltype(&::name), CUDA_ERROR_NOT_SUPPORTED> name;
+  GPUFL_DRIVER_FUNCTIONS(X)
+#undef X
+  std::string path;
+  int version = 0;  // 13000 for CUDA 13.0
+
+  // Throws driver_not_found. Neither function initializes CUDA.
+  static const Driver& load();
+  // Null unless the process has loaded the driver.
+  static const Driver* if_loaded();
+
+  bool initialized() const;
+  bool is_capturing(CUstream stream) const;
+  std::string version_text() const;
+  std::string error_name(CUresult result) const;
+  std::vector<Json> describe_devices() const;
+  // Empty if the driver cannot give it.
+  std::string device_uuid(int ordinal) const;
+  // Null for a function whose name the driver cannot give.
+  const char* function_name(CUfunction function) const;
+};
+
+// Returns a kernel node's function. The runtime gives a CUkernel in the place of a CUfunction.
+inline CUfunction function_of(const CUDA_KERNEL_NODE_PARAMS& node) {
+  return node.func ? node.func : reinterpret_cast<CUfunction>(node.kern);
+}
+
+// The file that a loaded function came from.
+std::string library_path(const void* function);
+
+}  // namespace gpufl

@@ -1,0 +1,63 @@
+#include "cupti/driver/faults.h"
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+#include "cupti/driver/contexts.h"
+
+namespace gpufl {
+namespace {
+
+constexpr std::array faults{CUDA_ERROR_ECC_UNCORRECTABLE,
+                            CUDA_ERROR_NVLINK_UNCORRECTABLE,
+                            CUDA_ERROR_CONTAINED,
+                            CUDA_ERROR_ILLEGAL_ADDRESS,
+                            CUDA_ERROR_LAUNCH_TIMEOUT,
+                            CUDA_ERROR_ASSERT,
+                            CUDA_ERROR_HARDWARE_STACK_ERROR,
+                            CUDA_ERROR_ILLEGAL_INSTRUCTION,
+                            CUDA_ERROR_MISALIGNED_ADDRESS,
+                            CUDA_ERROR_INVALID_ADDRESS_SPACE,
+                            CUDA_ERROR_INVALID_PC,
+                            CUDA_ERROR_LAUNCH_FAILED,
+                            CUDA_ERROR_TENSOR_MEMORY_LEAK};
+
+constexpr size_t nearly_full_mib = 64;
+
+}  // namespace
+
+bool is_device_fault(CUresult result) {
+  return std::count(faults.begin(), faults.end(), result) > 0;
+}
+
+CUresult find_device_fault() {
+  tolerate_stream_captures();
+  for (CUcontext context : LiveContexts(nullptr)) {
+    const CUresult result = ContextScope(context).query_default_stream();
+    if (is_device_fault(result)) return result;
+  }
+  return CUDA_SUCCESS;
+}
+
+Json describe_fault(CUresult fault) {
+  return Json().text("error", Driver::load().error_name(fault));
+}
+
+Failure blame_full_device(const Failure& failure, CUcontext current) {
+  const std::string_view cause = failure.reason();
+  if (cause != reason::cupti_incompatible && cause != reason::cupti_error) return failure;
+  for (CUcontext context : LiveContexts(current)) {
+    const ContextScope scope(context);
+    size_t free = 0, total = 0;
+    if (Driver::load().cuMemGetInfo(&free, &total) || free >> 20 >= nearly_full_mib) continue;
+    return {reason::out_of_memory,
+            "CUPTI could not start, and the GPU has only " + std::to_string(free >> 20) +
+                " MiB free. Leave it " + std::to_string(nearly_full_mib) +
+                " MiB, as with torch.cuda.empty_cache(), or start capturing before the GPU fills "
+                "up, as `gpufl launch --paused` does."};
+  }
+  return failure;
+}
+
+}  // namespace gpufl

@@ -1,0 +1,20 @@
+// What can go wrong on the GPU's side, and how it shows in the driver's results.
+#pragma once
+
+#include "cupti/driver/driver.h"
+#include "host/failure.h"
+
+namespace gpufl {
+
+// After one of these a context is dead, and every call on it returns the same error.
+bool is_device_fault(CUresult result);
+// The fault of an active primary context, or CUDA_SUCCESS. It can block while the host is inside
+// the driver, so call it on a thread that can be left behind.
+CUresult find_device_fault();
+Json describe_fault(CUresult fault);
+
+// CUPTI that cannot allocate on the GPU only says that it is not initialized. This gives the true
+// cause if a live context's device is nearly full, and otherwise `failure` itself.
+Failure blame_full_device(const Failure& failure, CUcontext current);
+
+}  // namespace gpufl

@@ -1,0 +1,125 @@
+#pragma once
+
+#include <cupti.h>
+#include <cupti_pcsampling.h>
+#include <cupti_profiler_target.h>
+#include <cupti_sass_metrics.h>
+#include <cupti_target.h>
+
+#include <string>
+
+#include "cupti/driver/driver.h"
+#include "cupti/library/locate.h"
+#include "host/failure.h"
+
+#define GPUFL_CUPTI_FUNCTIONS(X)              \
+  X(cuptiActivityDisable)                     \
+  X(cuptiActivityEnable)                      \
+  X(cuptiActivityEnableAndDump)               \
+  X(cuptiActivityEnableDriverApi)             \
+  X(cuptiActivityEnableRuntimeApi)            \
+  X(cuptiActivityFlushAll)                    \
+  X(cuptiActivityGetNextRecord)               \
+  X(cuptiActivityGetNumDroppedRecords)        \
+  X(cuptiActivityRegisterCallbacks)           \
+  X(cuptiActivityRegisterTimestampCallback)   \
+  X(cuptiDeviceGetChipName)                   \
+  X(cuptiEnableCallback)                      \
+  X(cuptiEnableDomain)                        \
+  X(cuptiFinalize)                            \
+  X(cuptiGetCallbackName)                     \
+  X(cuptiGetContextId)                        \
+  X(cuptiGetCubinCrc)                         \
+  X(cuptiGetDeviceId)                         \
+  X(cuptiGetGraphNodeId)                      \
+  X(cuptiGetResultString)                     \
+  X(cuptiGetTimestamp)                        \
+  X(cuptiGetVersion)                          \
+  X(cuptiPCSamplingDisable)                   \
+  X(cuptiPCSamplingEnable)                    \
+  X(cuptiPCSamplingGetData)                   \
+  X(cuptiPCSamplingGetNumStallReasons)        \
+  X(cuptiPCSamplingGetStallReasons)           \
+  X(cuptiPCSamplingSetConfigurationAttribute) \
+  X(cuptiPCSamplingStart)                     \
+  X(cuptiPCSamplingStop)                      \
+  X(cuptiProfilerInitialize)                  \
+  X(cuptiSassMetricsDisable)                  \
+  X(cuptiSassMetricsEnable)                   \
+  X(cuptiSassMetricsFlushData)                \
+  X(cuptiSassMetricsGetDataProperties)        \
+  X(cuptiSassMetricsGetMetrics)               \
+  X(cuptiSassMetricsGetNumOfMetrics)          \
+  X(cuptiSassMetricsSetConfig)                \
+  X(cuptiSetThreadIdType)                     \
+  X(cuptiSubscribe)                           \
+  X(cuptiSubscribe_v2)                        \
+  X(cuptiUnsubscribe)
+
+// Calls a CUPTI function, and throws the Failure that explains a bad result.
+#define GPUFL_CUPTI_CALL(cupti, function, ...) \
+  (cupti).check((cupti).function(__VA_ARGS__), #function)
+
+namespace gpufl {
+
+using ActivityKind = CUpti_ActivityKind;
+
+// A context with CUPTI's numbers for it, as activity records carry them.
+struct Context {
+  CUcontext handle;
+  uint32_t id, device;
+};
+
+struct Cupti {
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define X(name) Import<decltype(&::name), CUPTI_ERROR_API_NOT_IMPLEMENTED> name;
+  GPUFL_CUPTI_FUNCTIONS(X)
+#undef X
+  std::string path;
+  const char* found_by = "";
+  uint32_t api_version = 0;
+
+  // Loads the driver, and CUPTI once for the life of the process.
+  static const Cupti& load(const CuptiSearch& search);
+
+  void check(CUptiResult result, const char* call) const;
+  // Throws cupti_incompatible if `feature` needs a newer CUPTI.
+  void require_version(uint32_t least_api_version, const char* feature) const;
+  // Loads PerfWorks, which PC sampling and SASS metrics need.
+  void load_perfworks() const;
+  void initialize_counters() const;
+  // Begins a capture's use of CUPTI, and returns whether an earlier capture has left it attached.
+  // That matters to PC sampling: a kernel that is first launched while CUPTI is attached but idle
+  // counts as "non-user" code until CUPTI is detached.
+  bool attach() const;
+  // Any later call attaches it again.
+  void finalize() const;
+  // Up to 13.0, enabling or disabling a kind can crash on a copy or a fill that is under way, and
+  // on 12.x deadlock with a graph launch. 13.5 needs no pause, and there the end of its
+  // subscription may also end the tracing.
+  bool needs_launch_pause() const { return api_version < 130100; }
+  // A pause in the clock begins with that, and 12.9 crashed in such a pause.
+  bool can_trace_calls_unpaused() const { return api_version >= 130000; }
+  // Later versions give an error to a second process that samples a GPU. This one records nothing
+  // there, not even kernels, and can corrupt its heap.
+  bool second_sampler_is_unsafe() const { return api_version < 130000; }
+  // CUPTI remembers a kernel's name by the address of the driver's string, which an unload frees
+  // for another name. NVIDIA fixed that in 13.4 update 1, and 13.5 is the first that we have tried.
+  bool keeps_stale_names() const { return api_version < 130500; }
+  bool reports_node_updates() const { return api_version >= 130000; }
+  bool counts_batched_copies() const { return api_version >= 26; }  // 12.8
+
+  void enable_activity(ActivityKind kind) const;
+  void disable_activity(ActivityKind kind) const { cuptiActivityDisable(kind); }
+  Context identify(CUcontext context) const;
+  // Returns the checksum by which samples and counts name a cubin. Inside a module's callback this
+  // call can deadlock.
+  uint32_t cubin_crc(std::string_view image) const;
+
+  std::string version_text() const;
+  // "CUPTI 13.0 (path) on a CUDA 13.0 driver"
+  std::string versions() const;
+  Json describe() const;
+};
+
+}  // namespace gpufl

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "format/append_file.h"
+#include "format/packing.h"
+
+namespace gpufl {
+
+struct SizeLimit {
+  uint64_t bytes;
+  bool keep_last;
+};
+
+// One process's file on disk, held to its size limit; with keep_last, also the parts that take its
+// rows in turn (docs/format.md). Throws output_unwritable. Not thread-safe.
+class CaptureFiles {
+ public:
+  CaptureFiles(const std::string& path, const Json& header, int64_t started_ns, SizeLimit limit);
+
+  void add_string(std::string_view text);
+  // The last notes, which say how the capture ended, may use room that is kept for them.
+  void add_note(std::string_view text, bool last);
+  void add_held(std::string_view payload);
+  // Returns how many of the rows fitted.
+  size_t add_rows(RowSpan rows);
+  void add_end();
+  // Strings and notes wait for this, or for the next rows.
+  void flush();
+
+  bool full() const { return full_; }
+
+ private:
+  uint64_t room() const;
+  void add(Table table, std::string_view payload);
+  void add_to_parts(RowSpan rows);
+  void start_part();
+  void make_room(uint64_t bytes);
+  std::string part_path(uint64_t index) const;
+
+  AppendFile file_;
+  const int64_t started_ns_;
+  const SizeLimit limit_;
+  std::string unwritten_;
+  uint64_t file_bytes_ = 0, held_bytes_ = 0;
+  bool full_ = false;
+
+  std::optional<AppendFile> part_;
+  std::deque<uint64_t> part_sizes_;
+  uint64_t parts_made_ = 0;
+  RowCount part_rows_;
+};
+
+}  // namespace gpufl

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace gpufl {
+
+// A cubin's place in that folder, which all the processes of a capture share.
+class CubinFile {
+ public:
+  // CUPTI's checksum reads only 26 bytes, so the name also has one of the whole content.
+  CubinFile(const std::string& folder, uint32_t cupti_crc, std::string_view image);
+
+  bool exists() const;
+  // It appears whole or not at all. Throws output_unwritable.
+  void write() const;
+
+ private:
+  std::string folder_, path_;
+  std::string_view image_;
+};
+
+}  // namespace gpufl

@@ -1,0 +1,140 @@
+#include "format/rows.h"
+
+#include <cstddef>
+#include <type_traits>
+
+namespace gpufl {
+namespace {
+
+template <class T>
+Json field(const char* name, size_t offset) {
+  const std::string type = std::is_same_v<T, StringId> ? "str" : "u" + std::to_string(sizeof(T));
+  return Json().text("name", name).text("type", type).number("offset", offset);
+}
+
+#define FIELD(name) field<decltype(Row::name)>(#name, offsetof(Row, name))
+#define OPTIONAL_FIELD(name) FIELD(name).flag("zero_is_null", true)
+
+#define PACKED(name) \
+  PackedColumn { #name, offsetof(Row, name), sizeof(Row::name) }
+#define PACKED_TIMES \
+  PACKED(start_ns), PackedColumn { "end_ns", offsetof(Row, end_ns), sizeof(Row::end_ns), true }
+
+std::vector<Json> describe_packing(Table table) {
+  const auto& columns = packed_columns(table);
+  std::vector<Json> described;
+  for (const auto& column : columns) {
+    described.push_back(Json().text("name", column.name));
+    if (column.from_first) described.back().text("minus", columns.front().name);
+  }
+  return described;
+}
+
+template <class Row>
+Json table(const std::vector<Json>& fields) {
+  static_assert(std::has_unique_object_representations_v<Row>, "padding would reach the disk");
+  return Json()
+      .number("id", static_cast<uint32_t>(Row::table))
+      .number("row_bytes", sizeof(Row))
+      .list("fields", fields)
+      .list("packed", describe_packing(Row::table));
+}
+
+template <class WorkRow>
+Json work_table(std::vector<Json> fields) {
+  static_assert(offsetof(WorkRow, work) == 0);
+  using Row = WorkFields;
+  fields.insert(fields.end(),
+                {OPTIONAL_FIELD(start_ns), OPTIONAL_FIELD(end_ns), FIELD(context), FIELD(stream),
+                 FIELD(correlation_id), OPTIONAL_FIELD(graph_id), OPTIONAL_FIELD(graph_node_id)});
+  return table<WorkRow>(fields);
+}
+
+}  // namespace
+
+// The lists are never destroyed, since rows are still written while the process exits.
+const std::vector<PackedColumn>& packed_columns(Table table) {
+  using Columns = std::vector<PackedColumn>;
+  if (table == Table::kernels || table == Table::memcpys || table == Table::memsets) {
+    using Row = WorkFields;
+    static const auto* work =
+        new Columns{PACKED_TIMES, PACKED(correlation_id), PACKED(graph_node_id)};
+    return *work;
+  }
+  if (table == Table::host_calls) {
+    using Row = HostCallRow;
+    static const auto* calls = new Columns{PACKED_TIMES, PACKED(correlation_id)};
+    return *calls;
+  }
+  if (table == Table::ranges) {
+    using Row = RangeRow;
+    static const auto* ranges = new Columns{PACKED_TIMES, PACKED(range_id), PACKED(parent_id)};
+    return *ranges;
+  }
+  static const auto* none = new Columns;
+  return *none;
+}
+
+Json describe_tables() {
+  Json tables;
+  {
+    using Row = KernelRow;
+    tables.object(
+        "kernels",
+        work_table<Row>({FIELD(symbol), FIELD(device), FIELD(grid_x), FIELD(grid_y), FIELD(grid_z),
+                         FIELD(block_x), FIELD(block_y), FIELD(block_z), FIELD(registers),
+                         FIELD(static_shared_bytes), FIELD(dynamic_shared_bytes),
+                         FIELD(local_bytes_per_thread), OPTIONAL_FIELD(cluster_x),
+                         OPTIONAL_FIELD(cluster_y), OPTIONAL_FIELD(cluster_z)}));
+  }
+  {
+    using Row = MemcpyRow;
+    tables.object("memcpys",
+                  work_table<Row>({FIELD(kind), FIELD(bytes), FIELD(copies), FIELD(source_memory),
+                                   FIELD(destination_memory), FIELD(device)}));
+  }
+  {
+    using Row = MemsetRow;
+    tables.object("memsets", work_table<Row>({FIELD(bytes), FIELD(value), FIELD(device)}));
+  }
+  {
+    using Row = HostCallRow;
+    tables.object("host_calls",
+                  table<Row>({FIELD(name), OPTIONAL_FIELD(start_ns), OPTIONAL_FIELD(end_ns),
+                              FIELD(correlation_id), FIELD(thread)}));
+  }
+  {
+    using Row = RangeRow;
+    tables.object("ranges", table<Row>({FIELD(name), FIELD(domain), FIELD(start_ns), FIELD(end_ns),
+                                        FIELD(thread), FIELD(range_id), OPTIONAL_FIELD(parent_id),
+                                        FIELD(all_threads), FIELD(cut), OPTIONAL_FIELD(flops),
+                                        OPTIONAL_FIELD(bytes), FIELD(dtype)}));
+  }
+  {
+    using Row = PcSampleRow;
+    tables.object("pc_samples", table<Row>({FIELD(symbol), FIELD(cubin_crc), FIELD(pc_offset),
+                                            FIELD(stall), FIELD(samples), FIELD(not_issued_samples),
+                                            FIELD(device), FIELD(context)}));
+  }
+  {
+    using Row = PcTotalsRow;
+    tables.object("pc_totals",
+                  table<Row>({FIELD(total_samples), FIELD(dropped_samples), FIELD(non_user_samples),
+                              FIELD(device), FIELD(context)}));
+  }
+  {
+    using Row = SassCountRow;
+    tables.object("sass_counts",
+                  table<Row>({FIELD(symbol), FIELD(cubin_crc), FIELD(pc_offset), FIELD(metric),
+                              FIELD(value), FIELD(device), FIELD(context)}));
+  }
+  {
+    using Row = SassLaunchRow;
+    tables.object("sass_launches",
+                  table<Row>({FIELD(symbol), FIELD(in_graph), FIELD(launches),
+                              FIELD(instrumented_launches), FIELD(instrumented_warps)}));
+  }
+  return tables;
+}
+
+}  // namespace gpufl

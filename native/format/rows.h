@@ -1,0 +1,131 @@
+// The rows of a capture file. Each file's header describes them, so a field may be added or moved
+// freely; its name and meaning are part of the format (docs/format.md).
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "host/json.h"
+
+namespace gpufl {
+
+enum class StringId : uint32_t {};
+
+enum class Table : uint32_t {
+  header = 0,
+  string = 1,
+  note = 2,
+  end = 3,
+  held = 4,
+  kernels = 16,
+  memcpys,
+  memsets,
+  pc_samples,
+  pc_totals,
+  sass_counts,
+  sass_launches,
+  host_calls,
+  ranges,
+};
+
+// These rows are counted apart when they are lost, so that the other losses add up to the work.
+inline bool is_host_table(Table table) {
+  return table == Table::host_calls || table == Table::ranges;
+}
+
+struct RowCount {
+  uint64_t device = 0, host = 0;
+
+  void add(Table table, uint64_t rows) { (is_host_table(table) ? host : device) += rows; }
+  uint64_t total() const { return device + host; }
+};
+
+// What every piece of GPU work has. Times are 0 if it never finished, graph ids outside a graph.
+struct WorkFields {
+  uint64_t start_ns, end_ns, graph_node_id;
+  uint32_t graph_id, correlation_id, context, stream;
+};
+
+struct KernelRow {
+  static constexpr Table table = Table::kernels;
+  WorkFields work;
+  StringId symbol;
+  uint32_t grid_x, static_shared_bytes, dynamic_shared_bytes, local_bytes_per_thread;
+  uint16_t grid_y, grid_z, block_x, block_y, block_z, registers, device;
+  uint16_t cluster_x, cluster_y, cluster_z;
+};
+
+struct MemcpyRow {
+  static constexpr Table table = Table::memcpys;
+  WorkFields work;
+  uint64_t bytes, copies;  // 0 bytes if the size is not known
+  StringId kind, source_memory, destination_memory;
+  uint32_t device;
+};
+
+struct MemsetRow {
+  static constexpr Table table = Table::memsets;
+  WorkFields work;
+  uint64_t bytes;
+  uint32_t value, device;
+};
+
+struct HostCallRow {
+  static constexpr Table table = Table::host_calls;
+  uint64_t start_ns, end_ns;
+  StringId name;
+  uint32_t correlation_id;
+  uint64_t thread;
+};
+
+struct RangeRow {
+  static constexpr Table table = Table::ranges;
+  uint64_t start_ns, end_ns, range_id, parent_id, flops, bytes;
+  StringId name, domain, dtype;
+  uint32_t thread, all_threads, cut;
+};
+
+// The rows below are increments: a reader sums those that share their other fields.
+
+struct PcSampleRow {
+  static constexpr Table table = Table::pc_samples;
+  uint64_t cubin_crc, pc_offset;
+  StringId symbol, stall;
+  uint32_t samples, not_issued_samples, device, context;
+};
+
+struct PcTotalsRow {
+  static constexpr Table table = Table::pc_totals;
+  uint64_t total_samples, dropped_samples, non_user_samples;
+  uint32_t device, context;
+};
+
+struct SassCountRow {
+  static constexpr Table table = Table::sass_counts;
+  uint64_t value;
+  StringId symbol, metric;
+  uint32_t cubin_crc, pc_offset, device, context;
+};
+
+// Every warp runs a kernel's first instruction once, so the warps launched check the counts.
+struct SassLaunchRow {
+  static constexpr Table table = Table::sass_launches;
+  StringId symbol;
+  uint32_t in_graph;
+  uint64_t launches, instrumented_launches, instrumented_warps;
+};
+
+// A field that differs from row to row, and is stored as a column (store/packing.h).
+struct PackedColumn {
+  const char* name;
+  size_t offset, bytes;
+  bool from_first = false;  // stored as its distance from the table's first packed field
+};
+
+// Empty for a table whose rows are stored as they are.
+const std::vector<PackedColumn>& packed_columns(Table table);
+
+// The "tables" object of the file header.
+Json describe_tables();
+
+}  // namespace gpufl

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "format/capture_files.h"
+#include "format/rows.h"
+#include "host/background.h"
+#include "host/failure.h"
+#include "host/json.h"
+
+namespace gpufl {
+
+// How the memory cap is shared out. The rest is for what arrives between two checks.
+struct MemoryBudget {
+  uint64_t bytes;
+
+  uint64_t rows() const { return bytes / 8 * 3; }
+  uint64_t cupti_buffers() const { return bytes / 8 * 3; }
+  uint64_t names() const { return bytes / 16; }
+  uint64_t cubins() const { return bytes / 8; }
+};
+
+// Queues one process's records for the disk. Callers only copy into bounded memory; a thread of its
+// own does the I/O, so that no storage, however slow, holds anything else up. Thread-safe.
+class Writer : public std::enable_shared_from_this<Writer> {
+ public:
+  explicit Writer(const MemoryBudget& budget) : budget_(budget) {}
+
+  void open(std::unique_ptr<CaptureFiles> files);
+  // Writes the string out on its first use.
+  StringId intern(std::string_view text);
+  std::string text_of(StringId id) const;
+  template <class Row>
+  void append(const std::vector<Row>& rows) {
+    append_rows(Row::table, reinterpret_cast<const char*>(rows.data()), rows.size(), sizeof(Row));
+  }
+  // For rows that will come again with their times. A reader drops them at the next note on the
+  // hang. What finds no room is left out, and is not counted as dropped.
+  template <class Row>
+  void append_held(const std::vector<Row>& rows) {
+    const auto* bytes = reinterpret_cast<const char*>(rows.data());
+    append_held({Row::table, {bytes, rows.size() * sizeof(Row)}, sizeof(Row)});
+  }
+  void note(const char* kind, Json details);
+  // A note on how the capture ended, which is kept even in a full file.
+  void note_last(const char* kind, Json details);
+  // Records something that makes the capture incomplete.
+  void note_problem(const Failure& failure);
+  // Records something that the reader should know, and that leaves the capture complete.
+  void note_caution(const std::string& text) { note("caution", Json().text("message", text)); }
+  // For one that may come up at every window.
+  void note_caution_once(const std::string& text);
+  void count_dropped(uint64_t records);
+
+  // True once everything queued before the call has left for the disk.
+  bool await_written(Millis limit);
+  // Only a clean close writes the end chunk. Later appends are ignored. Returns why the file lacks
+  // what was queued, as when storage has not taken it within the limit.
+  std::optional<Failure> close(bool clean, Millis limit);
+
+  // Whether any row has come from the GPU.
+  bool has_rows() const { return has_rows_; }
+  // Why no more rows can be stored: a write error, or the size limit.
+  std::optional<Failure> failure() const;
+
+ private:
+  struct Entry {
+    Table table;
+    std::string payload;
+    size_t row_bytes = 0;
+    bool last = false;
+  };
+
+  void append_rows(Table table, const char* rows, size_t count, size_t row_bytes);
+  void append_held(RowSpan rows);
+  Entry* open_entry(Table table);
+  void enqueue(Entry entry);
+  void make_due();
+  void add_note(std::string text, bool last);
+  void write_until_closed(CaptureFiles& files);
+  void write(CaptureFiles& files, const Entry& entry, bool more_follow);
+
+  const MemoryBudget budget_;
+  mutable std::mutex mutex_;
+  std::condition_variable queued_, written_;
+  std::deque<Entry> queue_;
+  // Entries are numbered from 1. Those after `entries_due_` may still gather rows.
+  uint64_t entries_queued_ = 0, entries_due_ = 0, entries_written_ = 0;
+  uint64_t queued_bytes_ = 0, queued_rows_ = 0;
+  RowCount dropped_;
+  bool open_ = false, closed_ = false, broken_ = false;
+  std::optional<Failure> failure_;
+
+  std::deque<std::string> strings_;
+  std::unordered_map<std::string_view, StringId> string_ids_;
+  uint64_t string_bytes_ = 0;
+  std::unordered_map<std::string, int> problems_noted_;
+  std::unordered_set<std::string> cautions_noted_;
+  std::atomic<bool> has_rows_{false};
+};
+
+}  // namespace gpufl

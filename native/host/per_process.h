@@ -1,0 +1,35 @@
+#pragma once
+
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cstdint>
+
+namespace gpufl {
+
+// The process's one T. It is never destroyed, since CUPTI calls back until the very end of exit.
+// A forked child gets a new one: the parent's may be locked by a thread that the child lacks.
+template <class T>
+T& per_process() {
+  static T* instance = nullptr;
+  [[maybe_unused]] static const int registered = [] {
+    instance = new T;
+    return pthread_atfork(nullptr, nullptr, [] { instance = new T; });
+  }();
+  return *instance;
+}
+
+// The kernel's id for the calling thread, without a system call each time.
+inline uint32_t thread_id() {
+  struct Process {};
+  static thread_local const Process* known_in = nullptr;
+  static thread_local uint32_t id = 0;
+  if (const Process* process = &per_process<Process>(); known_in != process) {  // a fork changes it
+    id = static_cast<uint32_t>(syscall(SYS_gettid));
+    known_in = process;
+  }
+  return id;
+}
+
+}  // namespace gpufl

@@ -1,0 +1,231 @@
+#include <algorithm>
+#include <mutex>
+#include <thread>
+
+#include "callsites/nvtx.h"
+#include "callsites/range_rows.h"
+#include "cupti/activity/activity_stream.h"
+#include "cupti/callbacks/call_recorder.h"
+#include "host/launcher_link.h"
+#include "passes/kernel/backlog_watch.h"
+#include "passes/pass.h"
+
+namespace gpufl::kernel {
+namespace {
+
+// For the launches that other threads made between the last wait and the end of tracing.
+constexpr Millis last_work_limit{200};
+constexpr Millis window_work_limit{2'000};
+
+struct KernelOptions : OptionGroup {
+  using OptionGroup::OptionGroup;
+
+  bool host_calls =
+      in_header("host_calls", flag("GPUFL_HOST_CALLS", "--no-host-calls", /*fallback=*/true));
+  // Ranges are always recorded. The header says so, since older files have none.
+  bool ranges = in_header("ranges", true);
+  bool exclusive = in_header_if_set("exclusive", flag("GPUFL_EXCLUSIVE", "--exclusive"));
+};
+
+// Range names such as "step 123" never repeat, and must leave room for the names of the kernels.
+uint64_t range_name_bytes(const RunOptions& options) {
+  return std::min(options.memory.names() / 2, options.size_bytes() / 4);
+}
+
+std::shared_ptr<const HostCalls> list_host_calls(const PassInputs& inputs) {
+  if (inputs.cupti.cuptiActivityEnableDriverApi) return std::make_shared<HostCalls>(inputs.cupti);
+  inputs.writer.note_caution(
+      "This CUPTI cannot record only the launch calls, so no call was recorded and no range owns "
+      "any work. Use a newer one.");
+  return nullptr;
+}
+
+// Activity tracing covers every context by itself. Without a subscription it lacks only what
+// CodeWatch learns.
+class KernelPass final : public Pass {
+ public:
+  KernelPass(const PassInputs& inputs, const KernelOptions& options)
+      : cupti_(inputs.cupti),
+        writer_(inputs.writer),
+        windowed_(inputs.options.has_windows()),
+        clock_(select_clock(inputs.cupti)),
+        ranges_(writer_, range_name_bytes(inputs.options), clock_),
+        calls_(options.host_calls ? list_host_calls(inputs) : nullptr),
+        call_recorder_(calls_ ? std::make_shared<CallRecorder>(calls_, writer_.shared_from_this(),
+                                                               ids_, clock_)
+                              : nullptr),
+        code_(std::make_shared<CodeWatch>(cupti_, writer_.shared_from_this(), inputs.late)),
+        stream_(cupti_, writer_, calls_.get(), *code_, *ids_, clock_),
+        backlog_(stream_, writer_, inputs.options) {
+    if (!inputs.late) return;
+    Driver::load().initialized();  // any call will do: it gets a record if another tool is tracing
+    note_missed_nvtx();
+  }
+
+  ~KernelPass() override {
+    attempt([&] { OpenRanges::of_process().stop_recording_to(ranges_); });
+  }
+
+  void use_subscription(Subscription* subscription) override {
+    code_->follow(subscription ? subscription->switches() : nullptr);
+    if (subscription) return subscription->deliver_code_events_to(code_);
+    writer_.note_caution_once(
+        "CUPTI's subscription was not to be had, as after torch.profiler, so any work that kernels "
+        "launched from the device is missing unnoticed.");
+  }
+
+  std::unique_ptr<LaunchPause> pause_launches(Subscription* subscription) override {
+    return std::make_unique<LaunchPause>(cupti_, subscription, stream_);
+  }
+
+  void start_tracing(Subscription* subscription) override {
+    code_->set_tracing(true);
+    if (!windowed_) OpenRanges::of_process().record_to(ranges_);
+    // Where launches come to a callback anyway, that is the cheaper way to record calls.
+    const bool by_callbacks = subscription && subscription->switches()->request().launches;
+    if (by_callbacks) subscription->switches()->watch_launches();
+    if (!calls_) return;
+    if (by_callbacks) subscription->record_calls_to(call_recorder_);
+    call_recorder_->set_recording(by_callbacks);
+    if (!by_callbacks) stream_.start_tracing_calls();
+  }
+
+  void stop_tracing() override {
+    code_->set_tracing(false);
+    if (call_recorder_) call_recorder_->set_recording(false);
+    stream_.stop_tracing_calls();
+    OpenRanges::of_process().stop_recording_to(ranges_);
+  }
+
+  void on_cupti_detached() override {
+    ids_->restart();
+    code_->on_cupti_detached();
+  }
+
+  bool suspend_cupti() override {
+    flush_calls();
+    stream_.flush();
+    if (ActivityStream::buffers().backlog().oldest_loan != 0) return false;
+    // Until now the end of the capture would have found this out.
+    check_for_other_tools();
+    code_->before_detaching();
+    stream_.suspend();
+    return true;
+  }
+
+  void resume_cupti() override { stream_.resume(); }
+
+  void open_window(const std::function<void()>&) override {
+    OpenRanges::of_process().record_to(ranges_);
+  }
+
+  std::vector<ActivityKind> required_kinds() const override {
+    return ActivityDecoder::work_kinds();
+  }
+
+  // Work that takes longer still reaches the file when it ends. A capture that starts paused gets
+  // here inside cuInit, where it must not flush.
+  void close_window() override {
+    if (ActivityStream::buffers().loans() > 0) await_work(window_work_limit);
+  }
+
+  void drain() override {
+    OpenRanges::of_process().flush(ranges_, /*cut=*/false);
+    flush_calls();
+    stream_.flush();
+    code_->tick();
+    const std::lock_guard lock(backlog_mutex_);
+    backlog_.poll();
+  }
+
+  void salvage() override {
+    OpenRanges::of_process().flush(ranges_, /*cut=*/true);
+    flush_calls();
+    stream_.flush_forced();
+  }
+
+  void finish() override {
+    const auto failure = attempt([&] {
+      OpenRanges::of_process().stop_recording_to(ranges_);
+      await_work(last_work_limit);
+      flush_calls();
+      stream_.flush_forced();
+      check_for_other_tools();
+    });
+    stream_.detach();
+    if (failure) throw Failure(*failure);
+  }
+
+  bool await_work(Millis limit) override {
+    const auto deadline = Clock::now() + limit;
+    BufferPool& buffers = ActivityStream::buffers();
+    const uint64_t newest = buffers.loans();
+    stream_.flush();
+    const auto first = buffers.backlog();
+    for (auto now = first; now.oldest_loan != 0 && now.oldest_loan <= newest;) {
+      if (Clock::now() >= deadline) return !now.stood_still_since(first);
+      std::this_thread::sleep_for(Millis(2));
+      stream_.flush();
+      now = buffers.backlog();
+    }
+    return true;
+  }
+
+ private:
+  void flush_calls() {
+    if (call_recorder_) call_recorder_->flush();
+  }
+
+  void note_missed_nvtx() {
+    const std::string tool = environment("NVTX_INJECTION64_PATH");
+    if (!tool.empty() && tool.find("libgpufl") == tool.npos) {
+      writer_.note_caution("NVTX ranges are missing, since NVTX_INJECTION64_PATH sends them to " +
+                           tool + ". Unset it to have them in the capture.");
+    } else if (!nvtx::missed_libraries().empty()) {
+      writer_.note_caution("The NVTX ranges of " + nvtx::missed_libraries() +
+                           " are missing, since NVTX was in use before the capture. Enter the "
+                           "first capture sooner, or use `gpufl launch`.");
+    }
+  }
+
+  void check_for_other_tools() {
+    // Before cuInit there is no device to dump, and nothing to have lost.
+    if (Driver::load().initialized() && !stream_.confirm_still_ours()) {
+      writer_.note_caution_once(
+          "CUPTI could not confirm that no other tool took over its records during the capture.");
+    }
+    if (!stream_.met_another_tool()) return;
+    const Failure conflict(
+        reason::subscriber_conflict,
+        "Another tool, such as torch.profiler or Nsight Systems, was tracing when the capture "
+        "began. It lost its records to this capture, and may have switched this one's off. Use one "
+        "at a time.");
+    alert("conflict", conflict.what());
+    throw Failure(conflict);
+  }
+
+  const Cupti& cupti_;
+  Writer& writer_;
+  const bool windowed_;
+  const clockid_t clock_;
+  RangeRows ranges_;
+  const std::shared_ptr<CorrelationIds> ids_ = std::make_shared<CorrelationIds>();
+  const std::shared_ptr<const HostCalls> calls_;
+  const std::shared_ptr<CallRecorder> call_recorder_;
+  const std::shared_ptr<CodeWatch> code_;
+  ActivityStream stream_;
+  std::mutex backlog_mutex_;
+  BacklogWatch backlog_;
+};
+
+}  // namespace
+
+PassPlan plan(Settings settings) {
+  const KernelOptions options(settings);
+  PassPlan planned = plan_for<KernelPass>(options);
+  if (options.host_calls) planned.needs |= need::host_calls;
+  if (options.exclusive) planned.needs |= need::exclusive;
+  return planned;
+}
+
+}  // namespace gpufl::kernel

@@ -1,0 +1,172 @@
+#include <atomic>
+#include <utility>
+
+#include "cupti/driver/context_map.h"
+#include "passes/pass.h"
+#include "passes/sass/deadlock_watch.h"
+#include "passes/sass/launch_ledger.h"
+#include "passes/sass/shared_counter.h"
+
+namespace gpufl::sass {
+namespace {
+
+using Kind = DriverCall::Kind;
+
+// The launch that this thread is inside. Plain data, since a host can launch from an exit handler,
+// after thread-local objects are destroyed.
+struct OpenLaunch {
+  bool open, in_window, selected, instrumented;
+  StringId kernel;
+  SharedCounter* counter;
+};
+thread_local OpenLaunch open_launch;
+
+// Without bounds, patching stays on, and only an unload waits for the GPU. With bounds it is
+// switched at each change between wanted and unwanted launches, and switching off waits too.
+class SassPass final : public Pass {
+ public:
+  SassPass(const PassInputs& inputs, const SassOptions& options)
+      : cupti_(inputs.cupti),
+        driver_(Driver::load()),
+        writer_(inputs.writer),
+        stream_captures_(inputs.stream_captures),
+        metrics_{options.metrics, options.memory_metrics},
+        selective_(options.selects_launches()),
+        may_switch_(selective_),
+        ledger_(writer_, options),
+        deadlocks_(writer_, inputs.options.hang_after) {
+    cupti_.require_version(22, "The sass pass");
+    cupti_.load_perfworks();
+  }
+
+  void arm(const Context& context) override {
+    cupti_.initialize_counters();
+    SassCounter counter(cupti_, writer_, context, metrics_);
+    // Also with bounds, so that a refusal fails readiness and not some later launch.
+    counter.enable();
+    counters_.take(context.handle);  // a closed one, whose handle has come back
+    counters_.add(context.handle, std::make_shared<SharedCounter>(std::move(counter)));
+  }
+
+  void disarm(CUcontext context, ContextFate) override {
+    if (const auto counter = counters_.find(context)) counter->close();
+  }
+
+  // It takes effect at the next launch.
+  void open_window(const std::function<void()>&) override { window_open_ = true; }
+
+  void close_window() override {
+    window_open_ = false;
+    may_switch_ = true;
+    switch_all_off();
+  }
+
+  void drain() override {
+    deadlocks_.poll();
+    ledger_.write();
+    for (const auto& entry : counters_.all()) entry.second->save(stream_captures_);
+  }
+
+  void on_driver_call(const DriverCall& call) override {
+    switch (call.kind) {
+      case Kind::launch:
+      case Kind::graph_launch:
+        return call.returned ? after_launch(call) : before_launch(call);
+      case Kind::graph_instantiate:
+        if (call.succeeded) ledger_.record_graph(call.executable, call.graph);
+        return;
+      case Kind::begin_capture:
+        // Waiting for the GPU would invalidate it, so this is the last chance to switch.
+        if (!call.returned && (selective_ || !window_open_)) switch_all_off();
+        return;
+      case Kind::module_unload:
+      case Kind::library_unload:
+        if (!call.returned) before_unload(call);
+        return;
+      default:
+        return;
+    }
+  }
+
+ private:
+  void before_launch(const DriverCall& call) {
+    open_launch = {};
+    // A launch into a stream capture only adds a node to a graph.
+    if (driver_.is_capturing(call.stream)) return;
+
+    OpenLaunch launch{};
+    launch.open = true;
+    launch.in_window = window_open_;
+    const bool is_kernel = call.kind == Kind::launch;
+    if (is_kernel) launch.kernel = ledger_.identify(call.function);
+    std::optional<bool> wanted;
+    const auto turn = may_switch_ ? stream_captures_.try_turn() : nullptr;
+    if (turn) {
+      launch.selected = is_kernel && launch.in_window;
+      wanted = launch.selected ? ledger_.select(launch.kernel) : launch.in_window && !selective_;
+    }
+    open_launch = launch;
+    const auto counter = counters_.find(call.context);
+    if (counter) counter->await_checkpoint();  // which is no deadlock
+    deadlocks_.enter(call, is_kernel ? std::optional(launch.kernel) : std::nullopt);
+    if (!counter) return;
+    const auto instrumented = counter->enter(wanted);
+    open_launch.in_window &= instrumented.has_value();
+    open_launch.instrumented = instrumented.value_or(false);
+    // close() waits for leave(), so it stays valid.
+    if (instrumented) open_launch.counter = counter.get();
+  }
+
+  void after_launch(const DriverCall& call) {
+    const OpenLaunch launch = std::exchange(open_launch, {});
+    if (!launch.open) return;
+    const auto failure = attempt([&] {
+      deadlocks_.leave();
+      if (!call.succeeded || !(launch.in_window || launch.instrumented)) {
+        if (launch.selected) ledger_.unselect(launch.kernel);
+      } else if (call.kind == Kind::launch) {
+        ledger_.record_launch(launch.kernel, call.warps, launch.instrumented);
+      } else {
+        ledger_.record_replay(call.executable, launch.instrumented);
+      }
+    });
+    if (launch.counter) launch.counter->leave();
+    if (failure) throw Failure(*failure);
+  }
+
+  // A module's counts go with it. A library has one in every context.
+  void before_unload(const DriverCall& call) {
+    const auto turn = stream_captures_.try_turn();
+    if (!turn) return;
+    for (const auto& [context, counter] : counters_.all()) {
+      if (call.kind == Kind::library_unload || context == call.context) counter->collect();
+    }
+  }
+
+  void switch_all_off() {
+    const auto turn = stream_captures_.try_turn();
+    if (!turn) return;
+    for (const auto& entry : counters_.all()) entry.second->switch_to(false);
+  }
+
+  const Cupti& cupti_;
+  const Driver& driver_;
+  Writer& writer_;
+  StreamCaptures& stream_captures_;
+  const SassMetrics metrics_;
+  const bool selective_;
+  std::atomic<bool> may_switch_, window_open_{true};
+  LaunchLedger ledger_;
+  DeadlockWatch deadlocks_;
+  ContextMap<SharedCounter> counters_;
+};
+
+}  // namespace
+
+PassPlan plan(Settings settings) {
+  const SassOptions options(settings);
+  const KernelFilter checked(options);  // so that a bad pattern is refused before the program runs
+  return plan_for<SassPass>(options);
+}
+
+}  // namespace gpufl::sass

@@ -1,0 +1,49 @@
+#include "session/gpu_wait.h"
+
+#include <algorithm>
+
+#include "cupti/driver/contexts.h"
+
+namespace gpufl {
+namespace {
+
+constexpr Millis record_wait_limit{2'000};
+
+// The passes that arm contexts see stream captures begin and end. The kernel pass, and a capture
+// that has yet to start, cannot: they need the fence. As that holds up every launch until the GPU
+// is idle, it comes last, and is not used on work that may be hung.
+bool must_fence(Recorder* recorder, const LiveContexts& contexts) {
+  if (recorder && recorder->passes().arms_contexts()) return false;
+  for (CUcontext context : contexts) ContextScope(context).synchronize_default_stream();
+  return !recorder || recorder->passes().await_work(record_wait_limit);
+}
+
+void wait(Recorder* recorder, GpuWait::Host host, CUcontext current) {
+  const bool goes_on = host == GpuWait::Host::goes_on;
+  tolerate_stream_captures();
+  const LiveContexts contexts(current);
+  const bool fenced = goes_on && must_fence(recorder, contexts);
+  const auto wait_for = [&](CUcontext context) {
+    // The capture then ends, and waits, when the stream capture does.
+    if (goes_on && recorder && recorder->passes().stream_captures().any_open()) return;
+    const ContextScope scope(context);
+    const CUresult result = fenced ? scope.fence() : scope.synchronize();
+    if (recorder) recorder->note_result(result);
+  };
+  for (CUcontext context : contexts) wait_for(context);
+  if (!recorder) return;
+  recorder->contexts().for_each([&](CUcontext context) {
+    if (std::count(contexts.begin(), contexts.end(), context) == 0) wait_for(context);
+  });
+}
+
+}  // namespace
+
+GpuWait::GpuWait(const std::shared_ptr<Recorder>& recorder, Host host) {
+  const Driver* driver = Driver::if_loaded();
+  if (!driver || !driver->initialized()) return;
+  idle_ = in_background([recorder = recorder && recorder->recording() ? recorder : nullptr, host,
+                         current = current_context()] { wait(recorder.get(), host, current); });
+}
+
+}  // namespace gpufl

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <future>
+#include <memory>
+
+#include "host/background.h"
+#include "session/recorder.h"
+
+namespace gpufl {
+
+// Waits for the calling thread's context, the active primary contexts, and those that a capture
+// has met. The driver's own wait can be neither timed nor interrupted, so it runs on a thread that
+// can be left behind. A device fault that it meets is noted in the capture.
+class GpuWait {
+ public:
+  // What becomes of the process afterwards. If it goes on, so must its stream captures.
+  enum class Host : uint8_t { goes_on, ends };
+
+  // `recorder` may be null.
+  GpuWait(const std::shared_ptr<Recorder>& recorder, Host host);
+
+  bool ends_within(Millis limit) const {
+    return !idle_.valid() || gpufl::ends_within(idle_, limit);
+  }
+
+ private:
+  std::shared_future<std::optional<Failure>> idle_;
+};
+
+}  // namespace gpufl

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "host/json.h"
+#include "session/options.h"
+
+namespace gpufl {
+
+// Unique to this capture of this process: it holds the host, the pid and the start time.
+std::string capture_file_name(const Options& options, int64_t started_ns);
+Json capture_file_header(const Options& options, const char* mode, const ClockAnchor& started);
+
+}  // namespace gpufl
