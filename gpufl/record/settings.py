@@ -116,7 +116,6 @@ class Settings(NamedTuple):
     kernel: str | None = None
     launch_skip: int | str | None = None
     launch_count: int | str | None = None
-    reset_cupti: bool = False
     skip_kernel: str | None = None
     hang_after: float | str | None = None
     max_size: int | str | None = None
@@ -145,7 +144,6 @@ class Settings(NamedTuple):
             **cupti_search_variables(),
             "GPUFL_PASSES": ",".join(passes),
             "GPUFL_RUN": "0",
-            "GPUFL_RESET_CUPTI": "1" if self.reset_cupti else "0",
             "GPUFL_DETACH_CUPTI": "1" if self.detach_cupti else "0",
             "GPUFL_EXCLUSIVE": "1" if self.exclusive else "0",
             "GPUFL_HOST_CALLS": "1" if self.host_calls else "0",

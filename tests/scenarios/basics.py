@@ -310,10 +310,13 @@ class InProcess:
         (kernel,) = summary["kernels"]
         assert (kernel["launches"], kernel["samples"]) == (2, result.column("samples")["k"])
 
-    @pytest.mark.parametrize(
+    # An earlier capture and its kernel, after which sampling cannot place the kernel "k".
+    after_an_earlier_capture = pytest.mark.parametrize(
         ("earlier", "name"), [("kernel", "old"), ("pcsampling", "old"), ("sass", "k")]
     )
-    def test_a_kernel_that_sampling_cannot_place_is_named_and_a_reset_cures_it(
+
+    @after_an_earlier_capture
+    def test_a_kernel_that_sampling_cannot_place_is_named_and_a_late_detach_is_refused(
         self, machine, earlier, name
     ):
         result = machine.python(f"""
@@ -321,20 +324,30 @@ class InProcess:
             with gpufl.capture({earlier!r}):
                 launch({name!r}, ms=1)
             launch("k")
-            with gpufl.capture("kernel,pcsampling") as plain:
+            with gpufl.capture("kernel,pcsampling", OUT, detach_cupti=True):
                 launch("k", ms=10)
-            summary = plain.result.summary()
-            print(summary["complete"], summary["warnings"])
-            with gpufl.capture("kernel,pcsampling", OUT, reset_cupti=True):
+        """).ok()
+        assert not result.summary["complete"]
+        assert "got no samples: k." in result.warnings
+        assert "or pass detach_cupti=True to every capture." in result.warnings
+        assert "since an earlier capture had left it so, and a graph may" in result.warnings
+
+    @after_an_earlier_capture
+    def test_detaching_after_every_capture_lets_sampling_place_that_kernel(
+        self, machine, earlier, name
+    ):
+        result = machine.python(f"""
+            start(); launch({name!r})
+            with gpufl.capture({earlier!r}, detach_cupti=True):
+                launch({name!r}, ms=1)
+            launch("k")
+            with gpufl.capture("kernel,pcsampling", OUT, detach_cupti=True):
                 launch("k", 2, ms=10)
             with gpufl.capture("sass") as last:
                 launch("k", 3)
             assert last.result.summary()["kernels"][0]["sass_launches"] == 3
         """)
         assert_measured(result, ["kernel", "pcsampling"], "k", 2)
-        assert result.out.startswith("False")
-        assert "reset_cupti=True" in result.out
-        assert "got no samples: k." in result.out
 
     @pytest.mark.parametrize("passes", ["kernel", "kernel,pcsampling"])
     def test_ctrl_c_during_the_last_wait_keeps_the_capture(self, machine, passes):

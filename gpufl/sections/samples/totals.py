@@ -112,7 +112,7 @@ def _check_non_user(stored: StoredCapture, account: Mapping[str, int], verdict: 
         causes.append(
             "CUPTI cannot place a kernel that first ran between two captures of this process, or "
             "that a sass capture met before it was ever sampled. Warm up before the first capture "
-            "and sample before counting, or pass reset_cupti=True."
+            "and sample before counting, or pass detach_cupti=True to every capture."
         )
     if shared := next((file for file in sampled if "kernel" in file.header["passes"]), None):
         causes.append(
