@@ -10,9 +10,9 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from gpufl.errors import UsageError
+from gpufl.format.file_names import CUBINS
 from gpufl.record.flops import FlopCount
 from gpufl.record.in_process import InProcessCapture
-from gpufl.record.output import CUBINS
 from gpufl.record.ranges import Range
 from gpufl.record.settings import Settings, parse_passes, split_names
 from gpufl.record.telemetry import plan_telemetry

@@ -74,8 +74,8 @@ def join_gaps(device: DeviceWork, placed: Sequence[Gaps]) -> tuple[Work, Gaps]:
 def between_windows(file: CaptureFile) -> tuple[Array, Array]:
     """The periods between recording windows, disjoint and in order."""
     found = [
-        sorted([closing["realtime_ns"], opening["realtime_ns"]])
-        for closing, opening in pairwise(file.notes("window"))
-        if opening["open"] and not closing["open"]
+        sorted([closing.realtime_ns, opening.realtime_ns])
+        for closing, opening in pairwise(file.metadata.windows)
+        if opening.open and not closing.open
     ]
     return intervals.union(*np.array(found, np.int64).reshape(-1, 2).T)

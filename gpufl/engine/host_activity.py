@@ -123,7 +123,7 @@ def sampling_setup_period(process: ProcessView) -> tuple[int, int] | None:
 
     The call need not have a kernel of its own: it may have been captured into a graph.
     """
-    if "pcsampling" not in process.file.header["passes"]:
+    if "pcsampling" not in process.file.metadata.passes:
         return None
     calls = process.calls
     launching = process.templates_where(

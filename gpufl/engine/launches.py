@@ -8,7 +8,6 @@ import numpy as np
 
 from gpufl.engine.arrow_columns import map_texts, once_per_capture, process_rows, values
 from gpufl.engine.row_index import IdIndex
-from gpufl.format.capture_file import CaptureFile
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array
 
@@ -28,13 +27,8 @@ def makes_work(name: str) -> bool:
     return call_kind(name) != "sync"
 
 
-def was_recorded(file: CaptureFile, what: str) -> bool:
-    """Of "host_calls" or "ranges"."""
-    return "kernel" in file.header["passes"] and bool(file.header["options"].get(what))
-
-
 def recorded(stored: StoredCapture, what: str) -> Array:
-    return np.array([was_recorded(file, what) for file in stored.files], np.bool_)
+    return np.array([file.metadata.recorded(what) for file in stored.files], np.bool_)
 
 
 def calls_by_id(ids: Array, start: Array, making_work: Callable[[slice], Array]) -> IdIndex:

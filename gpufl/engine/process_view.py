@@ -13,7 +13,6 @@ from gpufl.engine.launches import (
     WORK_TABLES,
     calls_by_id,
     makes_work,
-    was_recorded,
 )
 from gpufl.engine.ownership import Ownership, ownership, parent_rows, with_descendants
 from gpufl.engine.range_names import RangeNames
@@ -41,7 +40,7 @@ class ProcessView:
         self.calls, self.ranges = self.rows["host_calls"], self.rows["ranges"]
         self.by_range = bool(range_names.patterns)
         self.is_filtered = self.by_range or period is not None
-        self.recorded_calls = was_recorded(self.file, "host_calls")
+        self.recorded_calls = self.file.metadata.recorded("host_calls")
         self._kept: dict[str, Array] = {}
 
     def codes(self, table: str, field: str) -> Array:

@@ -24,7 +24,6 @@ from gpufl.model.selection import Selection, spell_ranks
 from gpufl.model.summary import Filter
 from gpufl.model.verdict import some_names
 from gpufl.model.workers import in_processes
-from gpufl.record.job import rank_and_size
 
 _TIMED_TABLES = (*WORK_TABLES, "host_calls", "ranges")
 _COUNT_TABLES = ("pc_samples", "sass_counts", "sass_launches")
@@ -189,7 +188,7 @@ def select(stored: StoredCapture, selection: Selection) -> SelectedCapture:
 
 def _check_some_work(view: SelectedCapture) -> None:
     whole, selection = view.whole, view.selection
-    if not any("kernel" in file.header["passes"] for file in whole.files):
+    if not any("kernel" in file.metadata.passes for file in whole.files):
         raise UsageError(
             "--from, --to and --range need the kernel pass: PC samples and SASS counts have no "
             "times. Capture with --pass all."
@@ -230,7 +229,7 @@ def origin_ns(stored: StoredCapture) -> int:
 
 
 def ranks_of(stored: StoredCapture) -> list[int | None]:
-    return [rank_and_size(file.header["environment"])[0] for file in stored.files]
+    return [file.metadata.rank for file in stored.files]
 
 
 def describe(view: SelectedCapture) -> Filter | None:

@@ -68,7 +68,7 @@ def _was_measured(table: str, view: SelectedCapture, about: Provenance) -> bool:
     if table == "telemetry":
         return table in telemetry_tables(view)
     if table == "xids":
-        return any(track.gpu["hears_xids"] for track in view.whole.tracks)
+        return any(track.gpu.hears_xids for track in view.whole.tracks)
     return table == "processes" or _PASS_OF_TABLE.get(table, "kernel") in about.measured
 
 

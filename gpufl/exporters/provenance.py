@@ -9,7 +9,6 @@ from gpufl.engine import selection
 from gpufl.engine.launches import WORK_TABLES
 from gpufl.model.selection import Selection, spell_ranks
 from gpufl.model.summary import Filter
-from gpufl.record.job import rank_and_size
 from gpufl.sections.processes.accounts import measured_passes
 from gpufl.sections.summary import summarize
 
@@ -70,8 +69,8 @@ def describe(view: selection.SelectedCapture) -> Provenance:
         whole.table(name)["end_ns"].null_count for name in WORK_TABLES
     ):
         warnings.append("--from and --to leave out the work that has no times.")
-    sizes = [run.world_size for run in whole.runs]
-    sizes += [rank_and_size(file.header["environment"])[1] for file in whole.files]
+    sizes = [run.launcher.world_size for run in whole.runs]
+    sizes += [file.metadata.world_size for file in whole.files]
     return Provenance(
         complete=summary["complete"],
         warnings=warnings,

@@ -69,8 +69,8 @@ def _xids(stored: StoredCapture, about: Provenance) -> pa.Table:
             "code": code,
             **explain(code)._asdict(),
             "device": track.device,
-            "gpu": track.gpu["gpu"],
-            "uuid": track.gpu["uuid"],
+            "gpu": track.gpu.gpu,
+            "uuid": track.gpu.uuid,
             "pid": about.processes[track.process]["pid"],
             "process": track.process,
         }

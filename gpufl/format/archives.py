@@ -21,8 +21,8 @@ from typing import IO, Any, NamedTuple
 import pyarrow as pa
 
 from gpufl.errors import CaptureFormatError
-from gpufl.format.folder import SUBFOLDERS, is_capture_file, shown
-from gpufl.record.output import belongs_to_capture
+from gpufl.format.file_names import SUBFOLDERS, belongs_to_capture, is_capture_file
+from gpufl.format.folder import shown
 
 MAX_FILES = 1_000_000
 # Captures shrink a few times, and logs beside them some tens of times. An archive that grows far

@@ -7,13 +7,14 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpufl.format.chunks import CHUNK_HEAD, PREAMBLE
 from gpufl.format.decoding.layout import TableLayout
 from gpufl.model.blocks import in_threads
+from gpufl.model.process import ProcessMetadata
 from gpufl.model.rows import Rows
 
 MAGIC = b"GPUFLCAP"
@@ -35,7 +36,7 @@ class Extent(NamedTuple):
 @dataclass(eq=False)
 class CaptureFile:
     name: str
-    header: dict[str, Any]
+    metadata: ProcessMetadata
     layouts: dict[str, TableLayout]
     strings: list[bytes] = field(default_factory=list, repr=False)
     row_counts: dict[str, int] = field(default_factory=dict)
@@ -44,7 +45,8 @@ class CaptureFile:
     first_ns: int | None = None  # the earliest start of any row
     first_work_ns: int | None = None  # the same, of the work on the GPU
     devices: set[int] = field(default_factory=set)  # the ordinals that its rows name
-    all_notes: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    header_digest: bytes = b""  # Copies of one file have the same.
+    note_count: int = 0
     closed: bool = False
     has_held_rows: bool = False  # its newest rows were copied out of CUPTI during a hang
     unreadable_bytes: int = 0  # at the end of the main file
@@ -52,16 +54,10 @@ class CaptureFile:
     discarded: int = 0  # rows in the parts that --keep-last deleted
     discarded_host_rows: int = 0  # the calls and ranges among them
 
-    def notes(self, kind: str) -> list[dict[str, Any]]:
-        return [note for note in self.all_notes if note["note"] == kind]
-
-    def last_note(self, kind: str) -> dict[str, Any]:
-        return ([{}, *self.notes(kind)])[-1]
-
     @property
     def used_uuids(self) -> dict[int, str]:
         """Of the devices that its rows name, where they are known."""
-        known = {note["device"]: note.get("uuid") for note in self.notes("device")}
+        known = {each["device"]: each.get("uuid") for each in self.metadata.devices}
         return {device: uuid for device in sorted(self.devices) if (uuid := known.get(device))}
 
     def has_rows(self, table: str) -> bool:

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence, Set
 from pathlib import Path
 
 from gpufl.errors import CaptureFormatError
+from gpufl.format.file_names import CUBINS
 from gpufl.format.folder import USE_ORIGINAL, list_names, open_regular, shown
-from gpufl.record.output import CUBINS
 
 FOLDER = CUBINS
 MAX_CUBIN_BYTES = 512 << 20

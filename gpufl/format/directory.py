@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
@@ -15,12 +14,18 @@ from gpufl.errors import CaptureFormatError
 from gpufl.format.capture_file import CaptureFile
 from gpufl.format.cubins import CubinShelf
 from gpufl.format.file_batch import Outcome, read_files
+from gpufl.format.file_names import (
+    FILE_PATTERN,
+    MANIFEST,
+    is_capture_file,
+    is_manifest,
+    is_process_file,
+)
 from gpufl.format.folder import (
     USE_ORIGINAL,
     NewerFormatError,
     NoCaptureError,
     holds_capture,
-    is_capture_file,
     list_names,
     shown,
 )
@@ -30,7 +35,6 @@ from gpufl.format.merge import Contents, merge
 from gpufl.format.parts import find_parts
 from gpufl.format.tables import TableBuilder
 from gpufl.format.telemetry import Track, find_tracks, telemetry_table
-from gpufl.record.output import FILE_PATTERN, MANIFEST, is_manifest
 
 __all__ = ["Run", "StoredCapture", "read_directories"]
 
@@ -98,23 +102,25 @@ def read_directories(
         for path, names in listed.values()
         for parts in [find_parts(names)]
         for name in names
-        if fnmatchcase(name, FILE_PATTERN)
+        if is_process_file(name)
     }
     found, workers = read_files(wanted, launch, in_workers)
     for contents, (path, names) in zip(directories, listed.values(), strict=True):
         if not _add_files(contents, path, names, found):
             raise _refusal(path, located.directories[path], names, contents)
-        contents.manifests = [each for each in contents.manifests if launch in (None, each.launch)]
+        contents.manifests = [
+            each for each in contents.manifests if launch in (None, each.launcher.launch)
+        ]
     manifests, files = merge(directories)
     names_in = {path: set(names) for path, names in listed.values()}
     for manifest in manifests:
-        add_telemetry(manifest, names_in[manifest.directory])
+        add_telemetry(manifest, names_in[manifest.path.parent])
     runs = [run for manifest in manifests for run in manifest.runs]
     if not runs and not files:
         raise NoCaptureError(paths[0], f"it has nothing of launch {launch}.")
 
     # An unreadable file may be another launch's, whose header is only now being written.
-    named = {event.get("file") for run in runs for event in run.events}
+    named = {event.file for run in runs for event in run.events}
     unreadable = [
         why
         for directory in directories
@@ -122,7 +128,7 @@ def read_directories(
         if launch is None or not runs or name in named
     ]
     unreadable += [loss for file in files for loss in file.damage]
-    command = manifests[0].command if manifests else None
+    command = manifests[0].launcher.command if manifests else None
     own_share = launch is not None
     places = [path for path, _ in listed.values()]
     return StoredCapture(
@@ -151,7 +157,7 @@ def _add_files(
 ) -> bool:
     """Return whether the directory is a capture."""
     is_capture = any(manifest.runs for manifest in contents.manifests)
-    for name in (name for name in names if fnmatchcase(name, FILE_PATTERN)):
+    for name in (name for name in names if is_process_file(name)):
         if isinstance(file := found[path / name], str):
             contents.unreadable[name] = file
         else:

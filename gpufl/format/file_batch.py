@@ -43,8 +43,8 @@ def read_files(
         # Ranks repeat each other's names and layouts, which would add up over a thousand.
         if isinstance(file, CaptureFile):
             file.strings = list(map(strings.setdefault, file.strings, file.strings))
-            if previous and previous.header["tables"] == file.header["tables"]:
-                file.header["tables"], file.layouts = previous.header["tables"], previous.layouts
+            if previous and previous.layouts == file.layouts:
+                file.layouts = previous.layouts
             previous = file
     return found, workers
 

@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import BinaryIO
 
 from gpufl.errors import CaptureFormatError
-from gpufl.format import schema
 from gpufl.format.capture_file import MAGIC, CaptureFile, ChunkReader, Extent
-from gpufl.format.checked_json import InvalidError, check, parse, parse_note
-from gpufl.format.chunks import CHUNK_HEAD, END, HEADER, HELD, NOTE, PREAMBLE, STRING
+from gpufl.format.chunks import (
+    CHUNK_HEAD,
+    END,
+    FORMAT_VERSION,
+    HEADER,
+    HELD,
+    NOTE,
+    PREAMBLE,
+    STRING,
+)
 from gpufl.format.decoding.layout import parse_layouts
 from gpufl.format.decoding.row_collector import RowCollector
 from gpufl.format.folder import USE_ORIGINAL, NewerFormatError, VanishedError, open_regular, shown
-from gpufl.format.parts import Part, missing_rows
+from gpufl.format.metadata import add_note, from_header
+from gpufl.format.parts import Part, PartNote, PartTotals, missing_rows
+from gpufl.format.validation import InvalidError, parse_note, parse_object, typed_note
 from gpufl.model.columns import OWN_FIELDS
+from gpufl.model.process import ProcessMetadata
 from gpufl.model.rows import Rows
-from gpufl.record.output import FORMAT_VERSION
 
 
 def read_file(
@@ -30,13 +40,13 @@ def read_file(
     """
     with open_regular(path) as stream:
         file = _read_header(path, stream)
-        if launch is not None and file.header.get("launch") != launch:
+        if launch is not None and file.metadata.launch != launch:
             return None
         extent = _Reader(path, file, stream).read(parts, stream.tell())
     named = (rows.templates["device"] for rows in file.tables.values() if rows.has("device"))
     file.devices = {device for column in named for device in column.tolist()}
     # The parts of a running writer may be gone before they are read again.
-    settled = not file.header.get("parts") or (file.closed and not file.damage)
+    settled = not file.metadata.parts or (file.closed and not file.damage)
     if settled and not hold:
         file.tables = {name: rows for name, rows in file.tables.items() if name not in OWN_FIELDS}
         file.extent = extent
@@ -47,7 +57,10 @@ def all_tables(file: CaptureFile) -> dict[str, Rows]:
     """Reads the rows that were left on the disk, and none that were appended since."""
     if not (extent := file.extent):
         return file.tables
-    again = CaptureFile(file.name, file.header, file.layouts)
+    # The notes are read again too, and must not be added to the file's metadata a second time.
+    blank = ProcessMetadata(run=0, pid=0, passes=[], options={}, environment={})
+    blank.parts, blank.realtime_ns = file.metadata.parts, file.metadata.realtime_ns
+    again = CaptureFile(file.name, blank, file.layouts)
     with open_regular(extent.path) as stream:
         found = _Reader(extent.path, again, stream).read(extent.parts, extent.start, extent.end)
     if found != extent:
@@ -75,9 +88,10 @@ def _read_header(path: Path, stream: BinaryIO) -> CaptureFile:
     if (version := _read_version(path, stream)) > FORMAT_VERSION:
         raise NewerFormatError(path, version)
     try:
-        header = parse(_first_chunk(stream, HEADER))
-        check(header, schema.HEADER)
-        return CaptureFile(path.name, header, parse_layouts(header["tables"]))
+        header = parse_object(payload := _first_chunk(stream, HEADER))
+        metadata, layouts = from_header(header), parse_layouts(header.get("tables"))
+        digest = hashlib.blake2b(payload).digest()
+        return CaptureFile(path.name, metadata, layouts, header_digest=digest)
     except InvalidError as error:
         raise CaptureFormatError(
             f"{shown(path)} is damaged: its header cannot be read ({error}). {USE_ORIGINAL}"
@@ -91,14 +105,15 @@ class _Reader:
         self._descriptor = stream.fileno()
         self._rows = RowCollector(file, os.fstat(self._descriptor).st_size)
         self._checksum = 0
+        self._part_totals: PartTotals | None = None
 
     def read(self, parts: Mapping[int, str], start: int, end: int | None = None) -> Extent:
-        in_parts = self._file.header.get("parts")
+        in_parts = self._file.metadata.parts
         # Parts first: a live writer has then put all their strings in the main file.
         found = self.read_parts(parts) if in_parts else []
         chunks = ChunkReader(self._descriptor, start, end)
         self.read_body(chunks)
-        if in_parts and (loss := missing_rows(self._file, found)):
+        if in_parts and (loss := missing_rows(self._file, found, self._part_totals)):
             self.report(loss)
         if dropped := self._rows.finish():
             self.report(
@@ -123,12 +138,10 @@ class _Reader:
                 file.closed = True
             elif table == NOTE:
                 try:
-                    file.all_notes.append(parse_note(bytes(payload), schema.NOTES))
+                    if self._read_note(bytes(payload)) in ("hang", "hang_ended"):
+                        held.clear()
                 except InvalidError as error:
                     invalid.append(str(error))
-                else:
-                    if file.all_notes[-1]["note"] in ("hang", "hang_ended"):
-                        held.clear()
             elif table == HELD:
                 held.append(payload)
             elif not self._rows.add(table, payload):
@@ -139,6 +152,15 @@ class _Reader:
         file.unreadable_bytes = chunks.unread_bytes
         if invalid:
             self.report(f"{len(invalid):,} of its notes cannot be read ({invalid[0]})")
+
+    def _read_note(self, payload: bytes) -> str:
+        """Return its kind."""
+        kind, fields = parse_note(payload)
+        if kind == "parts":
+            self._part_totals = typed_note(kind, fields, PartTotals)
+        add_note(self._file.metadata, kind, fields)
+        self._file.note_count += 1
+        return kind
 
     def read_parts(self, names: Mapping[int, str]) -> list[Part]:
         parts = []
@@ -160,9 +182,9 @@ class _Reader:
         with open_regular(path) as stream:
             if _read_version(path, stream) > FORMAT_VERSION:
                 raise InvalidError("its format version is not that of its main file")
-            note = parse_note(_first_chunk(stream, NOTE), schema.NOTES)
-            owner = str(self._file.header.get("realtime_ns"))
-            if [note.get(key) for key in ("note", "file", "index")] != ["part", owner, index]:
+            kind, fields = parse_note(_first_chunk(stream, NOTE))
+            note = typed_note(kind, fields, PartNote) if kind == "part" else None
+            if not note or (note.file, note.index) != (str(self._file.metadata.realtime_ns), index):
                 raise InvalidError("it is not the part that its name says")
             rows_before = sum(self._file.row_counts.values())
             chunks = ChunkReader(stream.fileno(), stream.tell())
@@ -173,4 +195,4 @@ class _Reader:
             self.report(f"its last {chunks.unread_bytes:,} bytes could not be read", path.name)
         self._checksum += chunks.checksum
         rows = sum(self._file.row_counts.values()) - rows_before
-        return Part(index, note["records_before"], rows, note.get("host_records_before", 0))
+        return Part(index, note.records_before, rows, note.host_records_before)

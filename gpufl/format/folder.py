@@ -8,15 +8,14 @@ import pwd
 import shlex
 import stat
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import BinaryIO
 
 from gpufl.errors import CaptureFormatError
-from gpufl.record.output import FILE_PATTERN, FORMAT_VERSION, is_manifest
+from gpufl.format.chunks import FORMAT_VERSION
+from gpufl.format.file_names import is_capture_file
 
 USE_ORIGINAL = "If it is a copy or is still being written, use the finished original."
-SUBFOLDERS = ("cubins", "sources")
 
 
 def shown(path: Path | str) -> str:
@@ -73,11 +72,6 @@ def _how_to_get_access(path: Path) -> str:
     with contextlib.suppress(KeyError):
         owner = pwd.getpwuid(uid).pw_name
     return f"Read it as its owner, {owner}, or have them run `{command}`."
-
-
-def is_capture_file(name: str) -> bool:
-    """Return whether a file of this name makes its directory a capture."""
-    return is_manifest(name) or fnmatchcase(name, FILE_PATTERN)
 
 
 def holds_capture(directory: Path) -> bool:

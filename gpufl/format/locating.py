@@ -8,18 +8,16 @@ import tempfile
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 
+from gpufl.format.file_names import FILE_PATTERN, SUBFOLDERS, is_process_file
 from gpufl.format.folder import (
-    SUBFOLDERS,
     NoCaptureError,
     cannot_read,
     holds_capture,
     list_names,
     shown,
 )
-from gpufl.record.output import FILE_PATTERN
 
 _HEAD_BYTES = 512
 
@@ -58,9 +56,9 @@ def locate(paths: Sequence[Path]) -> Located:
         else:
             in_capture = path.name in SUBFOLDERS and holds_capture(path.parent)
             located.directories[path.parent if in_capture else path] = path
-    named = [path for path in paths if fnmatchcase(path.name, FILE_PATTERN) and path.is_file()]
+    named = [path for path in paths if is_process_file(path.name) and path.is_file()]
     for directory in {path.parent for path in named} & set(located.directories) - set(paths):
-        files = {name for name in list_names(directory) if fnmatchcase(name, FILE_PATTERN)}
+        files = set(filter(is_process_file, list_names(directory)))
         if files - {path.name for path in named if path.parent == directory}:
             located.cautions.append(
                 f"This covers all {len(files):,} process files in {shown(directory)}, and not only "

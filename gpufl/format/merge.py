@@ -27,11 +27,11 @@ class _Launch:
 
     def is_copy_of(self, other: _Launch) -> bool:
         """For two with one plan and one id. Without an id, the files or the pids must tell."""
-        if self.manifest.launch is not None:
+        if self.manifest.launcher.launch is not None:
             return True
         alike = self.manifest.runs == other.manifest.runs
         if self.files & other.files:
-            return alike or self.manifest.name == other.manifest.name
+            return alike or self.manifest.path.name == other.manifest.path.name
         has_pids = any(run.events for run in self.manifest.runs)
         return alike and (has_pids or self.files == other.files)
 
@@ -46,10 +46,11 @@ def merge(directories: Sequence[Contents]) -> tuple[list[Manifest], list[Capture
     for directory in directories:
         owned: dict[str | None, set[CaptureFile]] = defaultdict(set)
         for file in directory.files:
-            owned[file.header.get("launch")].add(best[file])
+            owned[file.metadata.launch].add(best[file])
         for manifest in directory.manifests:
-            launch = _Launch(manifest, set(owned[manifest.launch]))
-            plan = [manifest.launch, manifest.command, [run.passes for run in manifest.runs]]
+            launcher = manifest.launcher
+            launch = _Launch(manifest, set(owned[launcher.launch]))
+            plan = [launcher.launch, launcher.command, [run.passes for run in manifest.runs]]
             similar = by_plan[json.dumps(plan)]
             if original := next(filter(launch.is_copy_of, similar), None):
                 original.manifest = max(original.manifest, manifest, key=_progress)
@@ -60,8 +61,8 @@ def merge(directories: Sequence[Contents]) -> tuple[list[Manifest], list[Capture
 
     for launch in launches:
         for file in sorted(launch.files, key=positions.__getitem__):
-            if file.header["run"] < len(launch.manifest.runs):
-                launch.manifest.runs[file.header["run"]].files.append(file)
+            if file.metadata.run < len(launch.manifest.runs):
+                launch.manifest.runs[file.metadata.run].files.append(file)
     return [launch.manifest for launch in launches], files
 
 
@@ -69,23 +70,23 @@ def _best_copies(directories: Sequence[Contents]) -> dict[CaptureFile, CaptureFi
     """For each file, the copy of it that is kept. Headers differ by host, pid and start time."""
     files = [file for directory in directories for file in directory.files]
     runs = (run for each in directories for manifest in each.manifests for run in manifest.runs)
-    named = {event.get("file") for run in runs for event in run.events}
+    named = {event.file for run in runs for event in run.events}
 
     def merit(file: CaptureFile) -> tuple[int, ...]:
         whole = file.closed and not file.damage and not file.unreadable_bytes
         counts = file.row_counts.items()
         row_bytes = sum(count * file.layouts[name].dtype.itemsize for name, count in counts)
-        return whole, row_bytes, file.closed, len(file.all_notes), file.name in named
+        return whole, row_bytes, file.closed, file.note_count, file.name in named
 
     copies = defaultdict(list)
     for file in sorted(files, key=lambda file: (file.closed, -len(file.name))):
-        copies[json.dumps(file.header)].append(file)
+        copies[file.header_digest].append(file)
     kept = ((group, max(reversed(group), key=merit)) for group in copies.values())
     return {file: best for group, best in kept for file in group}
 
 
 def _place(file: CaptureFile) -> tuple[int, str, int]:
-    return file.header["run"], file.header.get("host") or "", file.header["pid"]
+    return file.metadata.run, file.metadata.host or "", file.metadata.pid
 
 
 def _progress(manifest: Manifest) -> int:

@@ -7,9 +7,28 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from gpufl.format.capture_file import CaptureFile
+from gpufl.model.process import Count
 
 _NAME = re.compile(r"(.*\.gpufl)\.(0|[1-9][0-9]*)", re.DOTALL)
+
+
+class PartNote(Struct):
+    """The note that starts a part."""
+
+    file: str  # The `realtime_ns` of the main file's header.
+    index: Count
+    records_before: Count
+    host_records_before: Count = 0
+
+
+class PartTotals(Struct):
+    """The note that ends the main file: how many parts were ever made, and rows written to them."""
+
+    count: Count
+    records: Count
 
 
 class Part(NamedTuple):
@@ -27,7 +46,7 @@ def find_parts(names: Iterable[str]) -> dict[str, dict[int, str]]:
     return dict(parts)
 
 
-def missing_rows(file: CaptureFile, parts: Sequence[Part]) -> str | None:
+def missing_rows(file: CaptureFile, parts: Sequence[Part], totals: PartTotals | None) -> str | None:
     """The first sign that `parts` lack rows, other than the oldest, which the writer deleted."""
     number = parts[0].number if parts else 0
     records = file.discarded if number else 0
@@ -37,11 +56,11 @@ def missing_rows(file: CaptureFile, parts: Sequence[Part]) -> str | None:
         if part.records_before != records:
             return f"the rows before its part {number} do not add up"
         number, records = number + 1, records + part.records
-    if not (totals := file.notes("parts")):
+    if not totals:
         return "it does not say how many parts it has" if file.closed else None
-    if (totals[-1]["count"], totals[-1]["records"]) != (number, records):
+    if (totals.count, totals.records) != (number, records):
         return (
-            f"its parts account for {records:,} of {totals[-1]['records']:,} rows, and for "
-            f"{number:,} of {totals[-1]['count']:,} parts"
+            f"its parts account for {records:,} of {totals.records:,} rows, and for "
+            f"{number:,} of {totals.count:,} parts"
         )
     return None

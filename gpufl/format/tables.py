@@ -10,11 +10,10 @@ import pyarrow as pa
 
 from gpufl.errors import CaptureFormatError
 from gpufl.format.capture_file import CaptureFile
-from gpufl.format.decoding.packing import Array
 from gpufl.format.file_reader import all_tables
 from gpufl.model.columns import FIELDS, TEXT, TIMES, typed
 from gpufl.model.names.demangling import decode, demangle_all
-from gpufl.model.rows import Rows
+from gpufl.model.rows import Array, Rows
 
 
 class Dictionary:
@@ -62,7 +61,7 @@ class TableBuilder:
     def batch(self, index: int, table: str, rows: Rows) -> pa.RecordBatch:
         """Some rows of one file, with the columns of build()."""
         columns = {
-            "pid": pa.array(np.full(len(rows), self._files[index].header["pid"], np.int32)),
+            "pid": pa.array(np.full(len(rows), self._files[index].metadata.pid, np.int32)),
             "process": pa.array(np.full(len(rows), index, np.int32)),
         }
 

@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from gpufl.format.capture_file import CaptureFile
-from gpufl.format.decoding.packing import Array
 from gpufl.format.manifest import Run
-from gpufl.format.telemetry_file import TelemetryFile, bare
+from gpufl.format.telemetry_file import Gpu, TelemetryFile, bare
 from gpufl.model.columns import typed
+from gpufl.model.rows import Array
 from gpufl.model.series import SERIES
 
 SCHEMA = pa.schema(
@@ -41,13 +40,21 @@ class Track:
     shift_ns: int  # from the wall clock
 
     @property
-    def gpu(self) -> dict[str, Any]:
-        entry: dict[str, Any] = self.source.header["gpus"][self.place]
-        return entry
+    def gpu(self) -> Gpu:
+        return self.source.header.gpus[self.place]
+
+    @property
+    def interval_s(self) -> float:
+        return self.source.header.interval_s
+
+    @property
+    def troubles(self) -> list[str]:
+        """NVML's messages for the queries that failed."""
+        return [each.message for each in self.source.troubles if each.place == self.place]
 
     @property
     def began_ns(self) -> int:
-        return int(self.source.header["realtime_ns"]) + self.shift_ns
+        return self.source.header.realtime_ns + self.shift_ns
 
     @cached_property
     def _rows(self) -> Array:
@@ -64,19 +71,19 @@ class Track:
     @cached_property
     def series(self) -> dict[str, Array]:
         """Those that were asked for, in the order of SERIES, with NaN for what was not read."""
-        names = self.source.header["series"]
+        names = self.source.series
         return {n: self._rows["values"][:, names.index(n)] for n in SERIES if n in names}
 
     @property
     def xids(self) -> list[tuple[int, int]]:
         """The time and code of each."""
-        notes = (note for note in self.source.notes("xid") if self.place in note["places"])
-        return [(note["time_ns"] + self.shift_ns, note["code"]) for note in notes]
+        own = (xid for xid in self.source.xids if self.place in xid.places)
+        return [(xid.time_ns + self.shift_ns, xid.code) for xid in own]
 
 
 def _shift_ns(file: CaptureFile, source: TelemetryFile) -> int:
     """Under WSL, CUPTI's clock is the raw monotonic one."""
-    wall, raw = (source.header[key] for key in ("realtime_ns", "monotonic_raw_ns"))
+    wall, raw = source.header.realtime_ns, source.header.monotonic_raw_ns
     first = file.first_ns
     return raw - wall if first is not None and abs(first - raw) < abs(first - wall) else 0
 
@@ -86,7 +93,7 @@ def find_tracks(runs: Sequence[Run], files: Sequence[CaptureFile]) -> Iterator[T
     for run in runs:
         if not (source := run.telemetry_file):
             continue
-        places = {bare(gpu["uuid"]): at for at, gpu in enumerate(source.header["gpus"])}
+        places = {bare(gpu.uuid): at for at, gpu in enumerate(source.header.gpus)}
         for file in run.files:
             for device, uuid in file.used_uuids.items():
                 if uuid in places:
@@ -101,23 +108,22 @@ def unused_tracks(
 
     It has the device -1, and belongs to the run's first process that did not close, or its first.
     """
-    taken = {(files[track.process].header["run"], _card(track.gpu)) for track in used}
+    taken = {(files[track.process].metadata.run, _card(track.gpu)) for track in used}
     for run in runs:
         if not (source := run.telemetry_file) or not run.files:
             continue
         file = min(run.files, key=lambda each: each.closed)
-        visible = {note.get("uuid") for each in run.files for note in each.notes("device")}
-        struck = {place for note in source.notes("xid") for place in note["places"]}
-        for place, gpu in enumerate(source.header["gpus"]):
-            key, is_visible = (run.index, _card(gpu)), not visible or bare(gpu["uuid"]) in visible
+        visible = {device.get("uuid") for each in run.files for device in each.metadata.devices}
+        struck = {place for xid in source.xids for place in xid.places}
+        for place, gpu in enumerate(source.header.gpus):
+            key, is_visible = (run.index, _card(gpu)), not visible or bare(gpu.uuid) in visible
             if place in struck and is_visible and key not in taken:
                 taken.add(key)
                 yield Track(files.index(file), -1, place, source, _shift_ns(file, source))
 
 
-def _card(gpu: dict[str, Any]) -> str | None:
-    uuid: str | None = gpu.get("card_uuid") or gpu["uuid"]
-    return uuid
+def _card(gpu: Gpu) -> str | None:
+    return gpu.card_uuid or gpu.uuid
 
 
 def telemetry_table(tracks: Sequence[Track], files: Sequence[CaptureFile]) -> pa.Table:
@@ -125,9 +131,9 @@ def telemetry_table(tracks: Sequence[Track], files: Sequence[CaptureFile]) -> pa
     for track in tracks:
         same = {
             "device": track.device,
-            "gpu": track.gpu["gpu"],
-            "uuid": track.gpu["uuid"],
-            "pid": files[track.process].header["pid"],
+            "gpu": track.gpu.gpu,
+            "uuid": track.gpu.uuid,
+            "pid": files[track.process].metadata.pid,
             "process": track.process,
         }
         columns = {"time_ns": pa.array(track.time_ns)}

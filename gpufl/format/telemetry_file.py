@@ -5,36 +5,92 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta, Struct
 
 from gpufl.errors import CaptureFormatError
-from gpufl.format import schema
 from gpufl.format.capture_file import ChunkReader
-from gpufl.format.checked_json import InvalidError, check, parse, parse_note
-from gpufl.format.chunks import END, HEADER, NOTE, PREAMBLE, SAMPLES, TELEMETRY_MAGIC
-from gpufl.format.decoding.packing import Array
+from gpufl.format.chunks import (
+    END,
+    FORMAT_VERSION,
+    HEADER,
+    NOTE,
+    PREAMBLE,
+    SAMPLES,
+    TELEMETRY_MAGIC,
+)
 from gpufl.format.folder import USE_ORIGINAL, NewerFormatError, open_regular, shown
-from gpufl.record.output import FORMAT_VERSION
+from gpufl.format.validation import (
+    InvalidError,
+    JsonObject,
+    parse_note,
+    parse_object,
+    typed,
+    typed_note,
+)
+from gpufl.model.process import Count, Index, Names
+from gpufl.model.rows import Array
 
 _LARGEST = 2.0**62  # of a value, so that sums stay finite and a mask fits an integer
 
 
+# Times stay below this, so that moving them to another clock cannot overflow.
+_LATEST_NS = 2**62
+_Time = Annotated[int, Meta(ge=0, lt=_LATEST_NS)]
+
+
+class Gpu(Struct, omit_defaults=True):
+    """A card or a MIG instance, as NVML describes it."""
+
+    gpu: Index  # NVML's index.
+    uuid: str | None
+    name: str | None
+    hears_xids: bool
+    card_uuid: str | None = None
+    max_sm_clock_mhz: Index | None = None
+    max_memory_clock_mhz: Index | None = None
+    memory_total_mib: Index | None = None
+
+
+class TelemetryHeader(Struct):
+    realtime_ns: _Time  # When listening began.
+    monotonic_raw_ns: _Time
+    series: Names
+    interval_s: float | Count
+    gpus: Annotated[list[Gpu], Meta(max_length=4096)]  # A `place` is an index into this list.
+
+
+class Xid(Struct):
+    code: Count
+    time_ns: _Time
+    places: Annotated[list[Index], Meta(max_length=4096)]
+
+
+class Trouble(Struct):
+    """NVML's message for a query that failed."""
+
+    place: Index
+    message: str
+
+
 @dataclass(eq=False)
 class TelemetryFile:
-    header: dict[str, Any]
-    rows: Array  # with the fields time_ns, place (in the header's `gpus`) and values
-    all_notes: list[dict[str, Any]] = field(default_factory=list)
+    header: TelemetryHeader
+    rows: Array  # It has the fields time_ns, place and values.
+    xids: list[Xid] = field(default_factory=list)
+    troubles: list[Trouble] = field(default_factory=list)
     closed: bool = False
     damage: str | None = None
 
-    def notes(self, kind: str) -> list[dict[str, Any]]:
-        return [note for note in self.all_notes if note["note"] == kind]
+    @property
+    def series(self) -> list[str]:
+        return self.header.series
 
     def keep_rows_of(self, uuids: Collection[str]) -> None:
         """Each rank of a node samples all its GPUs, and uses one."""
-        places = [at for at, gpu in enumerate(self.header["gpus"]) if bare(gpu["uuid"]) in uuids]
+        places = [at for at, gpu in enumerate(self.header.gpus) if bare(gpu.uuid) in uuids]
         self.rows = self.rows[np.isin(self.rows["place"], places)]
 
 
@@ -55,14 +111,13 @@ def read_telemetry(path: Path) -> TelemetryFile:
             table, payload = next(chunks, (None, b""))
             if magic != TELEMETRY_MAGIC or table != HEADER:
                 raise InvalidError("its first chunk is torn or missing")
-            header = parse(bytes(payload))
-            check(header, schema.TELEMETRY_HEADER)
+            header = typed(parse_object(bytes(payload)), TelemetryHeader)
         except InvalidError as error:
             raise CaptureFormatError(
                 f"{shown(path)} is damaged: its header cannot be read ({error}). {USE_ORIGINAL}"
             ) from None
         row = np.dtype(
-            [("time_ns", "<i8"), ("place", "<i8"), ("values", "<f8", (len(header["series"]),))]
+            [("time_ns", "<i8"), ("place", "<i8"), ("values", "<f8", (len(header.series),))]
         )
         file, samples = TelemetryFile(header, np.empty(0, row)), bytearray()
         for table, payload in chunks:
@@ -74,7 +129,7 @@ def read_telemetry(path: Path) -> TelemetryFile:
                 file.closed = True
             elif table == NOTE:
                 try:
-                    file.all_notes.append(parse_note(bytes(payload), schema.TELEMETRY_NOTES))
+                    _add_note(file, *parse_note(bytes(payload)))
                 except InvalidError as error:
                     file.damage = f"a note cannot be read ({error})"
     if reader.unread_bytes:
@@ -83,12 +138,19 @@ def read_telemetry(path: Path) -> TelemetryFile:
     return file
 
 
+def _add_note(file: TelemetryFile, kind: str, fields: JsonObject) -> None:
+    if kind == "xid":
+        file.xids.append(typed_note(kind, fields, Xid))
+    elif kind == "trouble":
+        file.troubles.append(typed_note(kind, fields, Trouble))
+
+
 def _keep_possible(file: TelemetryFile, rows: Array) -> None:
     values = rows["values"]
     with np.errstate(invalid="ignore"):
         possible = (np.isnan(values) | ((values >= 0) & (values < _LARGEST))).all(axis=1)
-    possible &= (rows["time_ns"] >= 0) & (rows["time_ns"] < schema.LATEST_NS)
-    possible &= (rows["place"] >= 0) & (rows["place"] < len(file.header["gpus"]))
+    possible &= (rows["time_ns"] >= 0) & (rows["time_ns"] < _LATEST_NS)
+    possible &= (rows["place"] >= 0) & (rows["place"] < len(file.header.gpus))
     file.rows = rows if possible.all() else rows[possible]
     if len(file.rows) < len(rows):
         file.damage = f"{len(rows) - len(file.rows):,} of its rows hold an impossible value"

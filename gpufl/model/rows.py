@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from gpufl.format.decoding.packing import Array
 from gpufl.model.columns import FIELDS, OWN_FIELDS
+
+Array = np.ndarray[Any, np.dtype[Any]]
 
 
 @dataclass

@@ -46,6 +46,9 @@ GROUPS = {
 }
 DEFAULT, GPM = GROUPS["default"], GROUPS["gpm"]
 
+# The reason that a manifest gives for a sampler that NVML never answered.
+NVML_TIMEOUT = "nvml_timeout"
+
 # NVML's bits. The GPU wanted a higher clock under those of SLOWDOWNS, and not under the rest.
 THROTTLE_REASONS = {
     "idle": 0x1,

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from typing import TypedDict
 
-OptionValue = bool | int | float | str | list[str] | None
+from gpufl.model.process import Device, Options
+
 Measure = int | float | str | list[str] | None
 
 
@@ -60,27 +61,6 @@ class Readiness(TypedDict):
     from_first_kernel: bool | None
 
 
-class _NamedDevice(TypedDict):
-    device: int
-    name: str
-
-
-class Device(_NamedDevice, total=False):
-    """A GPU as its process saw it. A capture may lack any of these keys."""
-
-    uuid: str | None
-    compute_capability: str
-    sms: int
-    max_threads_per_sm: int
-    max_blocks_per_sm: int
-    registers_per_sm: int
-    shared_bytes_per_sm: int
-    reserved_shared_bytes_per_block: int
-    sm_clock_khz: int
-    memory_clock_khz: int
-    memory_bus_bits: int
-
-
 class Process(TypedDict):
     pid: int
     rank: int | None
@@ -89,7 +69,7 @@ class Process(TypedDict):
     run: int
     mode: str | None
     passes: list[str]
-    options: dict[str, OptionValue]
+    options: Options
     end: str
     ended_by: Ending
     device_fault: str | None

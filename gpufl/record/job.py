@@ -8,24 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpufl.errors import UsageError
-
-# What each launcher calls the rank, the job's size and the node's share. The innermost comes first.
-# native/session/header.cpp stores the same variables.
-_VARIABLES = (
-    ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
-    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_GTIDS"),
-)
-
-
-class Place(NamedTuple):
-    """Where a process stands in its job."""
-
-    rank: int
-    world_size: int | None
-    local_size: int | None  # how many ranks its node runs
-    depth: int  # 0 for torchrun, and higher for launchers that may have started it
+from gpufl.model.ranks import parse_number, place_in_job
 
 
 class Member(NamedTuple):
@@ -36,30 +19,6 @@ class Member(NamedTuple):
     rank: int | None
     world_size: int | None
     agent: str | None = None  # the torchrun that started it, and may start it again
-
-
-def _number(text: str) -> int | None:
-    return int(text) if text.isdecimal() and len(text) < 10 else None
-
-
-def place_in_job(variables: Mapping[str, str], may_be_interactive: bool = True) -> Place | None:
-    """Return None for a process that has no rank."""
-    for depth, (rank_name, size_name, local_name) in enumerate(_VARIABLES):
-        if (rank := _number(variables.get(rank_name, ""))) is None:
-            continue
-        size, local = _number(variables.get(size_name, "")), variables.get(local_name, "")
-        if rank_name != "SLURM_PROCID":
-            return Place(rank, size, _number(local), depth)
-        # The shell of `srun -n 4 --pty bash` is task 0 of 4, and what is typed there runs alone.
-        if may_be_interactive and rank == 0 and "SLURM_PTY_PORT" in variables:
-            size = None
-        return Place(rank, size, len(local.split(",")) if local else None, depth)
-    return None
-
-
-def rank_and_size(variables: Mapping[str, str]) -> tuple[int | None, int | None]:
-    place = place_in_job(variables)
-    return (place.rank, place.world_size) if place else (None, None)
 
 
 def own_rank_and_size() -> tuple[int | None, int | None]:
@@ -108,7 +67,7 @@ def identify(job: str | None) -> Member | None:
     if job is None and (size or 0) > 1:
         if agent and variables.get("LOCAL_WORLD_SIZE") == variables.get("WORLD_SIZE"):
             job = f"torchrun {agent}"
-            if restarts := _number(variables.get("TORCHELASTIC_RESTART_COUNT", "")):
+            if restarts := parse_number(variables.get("TORCHELASTIC_RESTART_COUNT", "")):
                 name += f"-restart{restarts}"
         else:
             job = _job_id(variables)

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from gpufl.errors import UsageError
+from gpufl.format.file_names import FILE_PATTERN
 from gpufl.record import native
 from gpufl.record.command_errors import check_interpreter
 from gpufl.record.job import own_rank_and_size
 from gpufl.record.leftovers import Leftovers
-from gpufl.record.output import FILE_PATTERN, Output
+from gpufl.record.output import Output
 from gpufl.record.ranges import NVTX_VARIABLE
 from gpufl.record.settings import KILL_AFTER_S, Settings
 from gpufl.record.target import Target

@@ -7,34 +7,18 @@ import json
 import os
 import time
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from gpufl.errors import NotReadyError
-from gpufl.record.job import Member, rank_and_size
-
-FORMAT_VERSION = 2
-MANIFEST = "manifest.json"
-FILE_PATTERN = "*.gpufl"
-REQUEST = "request.json"
-CUBINS = "cubins"
+from gpufl.format.chunks import FORMAT_VERSION
+from gpufl.format.file_names import FILE_PATTERN, MANIFEST, belongs_to_capture, is_manifest
+from gpufl.format.manifest_writer import write_json
+from gpufl.model.ranks import rank_and_size
+from gpufl.record.job import Member
 
 # The rank that came first may still be writing its manifest.
 _FIRST_MANIFEST_LIMIT_S = 5.0
-
-
-def is_manifest(name: str) -> bool:
-    return name == MANIFEST or fnmatchcase(name, "manifest-*.json")
-
-
-def telemetry_name(launch: str | None, run: int) -> str:
-    return f"run{run}-{launch}.telemetry"
-
-
-def belongs_to_capture(name: str) -> bool:
-    patterns = (FILE_PATTERN, f"{FILE_PATTERN}.[0-9]*", "run[0-9]*-*.telemetry", REQUEST)
-    return is_manifest(name) or any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def read_manifests(directory: Path) -> Iterator[dict[str, Any]]:
@@ -43,21 +27,6 @@ def read_manifests(directory: Path) -> Iterator[dict[str, Any]]:
         with contextlib.suppress(ValueError, TypeError, RecursionError):
             if is_manifest(file.name) and file.is_file():
                 yield dict(json.loads(file.read_bytes()))
-
-
-def write_json(file: Path, content: dict[str, Any], *, new: bool = False) -> None:
-    """Replaces the file in one step; or, if it must be `new`, raises FileExistsError."""
-    draft = file if new else file.with_name(f"{file.name}.{os.getpid()}.new")
-    flags = os.O_WRONLY | os.O_CREAT | (os.O_EXCL if new else os.O_TRUNC)
-    descriptor = os.open(draft, flags, 0o600)
-    try:
-        with open(descriptor, "w") as stream:
-            json.dump(content, stream, indent=1)
-    except OSError:
-        draft.unlink()
-        raise
-    if not new:
-        draft.replace(file)
 
 
 class Output:

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from gpufl.errors import GpuflError, UsageError
-from gpufl.record.output import REQUEST, read_manifests, write_json
+from gpufl.format.file_names import REQUEST
+from gpufl.format.manifest_writer import write_json
+from gpufl.record.output import read_manifests
 from gpufl.record.windows import TICK_S, Request
 
 

@@ -12,11 +12,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from gpufl.errors import NotReadyError, UsageError
-from gpufl.model.series import DEFAULT, parse_series
-from gpufl.record.output import Output, telemetry_name
+from gpufl.format.file_names import telemetry_name
+from gpufl.model.series import DEFAULT, NVML_TIMEOUT, parse_series
+from gpufl.record.output import Output
 from gpufl.record.settings import split_names
 
-NVML_TIMEOUT = "nvml_timeout"
 INTERVAL_S = 0.125  # GPM needs more than 0.1
 _INTERVALS_S = (0.01, 3600)
 

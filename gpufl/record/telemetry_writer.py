@@ -13,8 +13,16 @@ from typing import Any
 from gpufl.device.identity import Gpu
 from gpufl.device.sampler import Reading, limits
 from gpufl.device.xids import Xid
-from gpufl.format.chunks import END, HEADER, NOTE, PREAMBLE, SAMPLES, TELEMETRY_MAGIC, framed
-from gpufl.record.output import FORMAT_VERSION
+from gpufl.format.chunks import (
+    END,
+    FORMAT_VERSION,
+    HEADER,
+    NOTE,
+    PREAMBLE,
+    SAMPLES,
+    TELEMETRY_MAGIC,
+    framed,
+)
 
 _MOST_XIDS = 1000
 

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpufl.errors import UsageError
-from gpufl.record.output import REQUEST, Output
+from gpufl.format.file_names import REQUEST
+from gpufl.record.output import Output
 
 TICK_S = 0.02
 LIGHT_EVERY_S, LIGHT_DURATION_S = 20.0, 0.2

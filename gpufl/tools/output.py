@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, BinaryIO, TextIO, cast
 
 from gpufl.errors import UsageError
+from gpufl.format.file_names import belongs_to_capture
 from gpufl.model.wording import printable
-from gpufl.record.output import belongs_to_capture
 from gpufl.tools.drafts import drafting
 
 

@@ -5,6 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
+import msgspec
 import pytest
 from format.handmade import (
     TABLES,
@@ -22,8 +23,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import gpufl
-from gpufl.format import schema
 from gpufl.format.chunks import HEADER, NOTE, STRING
+from gpufl.format.decoding.layout import Table
+from gpufl.format.parts import PartNote, PartTotals
+from gpufl.model.process import Header, ProcessMetadata
+from gpufl.model.runs import Launcher, RunRecord
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 0))
 fuzz = settings(
@@ -132,10 +136,17 @@ def assert_sound(files):
         assert all((each[key] or 0) >= 0 for key in ("launches", "samples", "inst_executed"))
 
 
-def keys_of(rule):
-    if isinstance(rule, dict):
-        return {key.removesuffix("?") for key in rule} | keys_of(list(rule.values()))
-    return set().union(*map(keys_of, rule)) if isinstance(rule, list | tuple) else set()
+def keys_of(*types):
+    """Every key that these types allow, at any depth."""
+    _, schemas = msgspec.json.schema_components(types)
+    return {key for schema in schemas.values() for key in schema["properties"]}
+
+
+NOTES = {
+    field.encode_name: field.type
+    for field in msgspec.structs.fields(ProcessMetadata)
+    if field.name not in Header.__struct_fields__
+} | {"part": PartNote, "parts": PartTotals}
 
 
 def nested(depth):
@@ -144,9 +155,10 @@ def nested(depth):
 
 EDGES = [0, 1, 2, 5, 16, 31, 64, 80, *(2**n + d for n in (16, 31, 32, 62, 63, 64) for d in (-1, 0))]
 WORDS = sorted(
-    {*keys_of([schema.HEADER, schema.TABLES, schema.NOTES, schema.MANIFEST]), *TABLES, *WIDTHS}
+    {*keys_of(Header, Table, Launcher, RunRecord, *NOTES.values()), *NOTES, *TABLES, *WIDTHS}
     | {field["name"] for table in TABLES.values() for field in table["fields"]}
     | {"kernel", "pcsampling", "sass", "ready", "failed", "cuda_started", "left_running", "api"}
+    | {"tables", "runs", "gpufl_format"}
 )
 HOSTILE = [
     "",
@@ -257,9 +269,9 @@ def test_any_json_gives_a_report_or_a_refusal(target, data):
 
 
 @fuzz
-@given(st.data(), st.sampled_from(sorted(schema.NOTES)))
+@given(st.data(), st.sampled_from(sorted(NOTES)))
 def test_any_note_gives_a_report(data, kind):
-    keys = sorted(keys_of(schema.NOTES[kind]))
+    keys = sorted(keys_of(NOTES[kind]))
     note = {
         key: data.draw(texts | integers | values) for key in keys if data.draw(st.integers(0, 5))
     }

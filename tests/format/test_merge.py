@@ -37,14 +37,16 @@ def test_each_launcher_has_its_own_runs_and_files(job):
     stored = read_directories([job])
     assert (stored.command, stored.unreadable) == (["z"], [])
     assert [
-        (r.command, r.launch, r.host, r.rank, r.index, names(r.files)) for r in stored.runs
+        (by.command, by.launch, by.host, by.rank, run.index, names(run.files))
+        for run in stored.runs
+        for by in [run.launcher]
     ] == [
         (["z"], "z", "z", 1, 0, ["z0"]),
         (["z"], "z", "z", 1, 1, ["z1"]),
         (["y"], "y", "y", 0, 0, ["y0"]),
         (["y"], "y", "y", 0, 1, ["y1"]),
     ]
-    assert {(run.world_size, run.windows) for run in stored.runs} == {(2, "w")}
+    assert {(run.launcher.world_size, run.launcher.windows) for run in stored.runs} == {(2, "w")}
     assert names(stored.files) == ["stray", "y0", "z0", "y1", "z1"]
 
 
@@ -96,7 +98,7 @@ def test_captures_with_equal_manifests_and_their_own_files_stay_apart(tmp_path):
         for pid in (2, 1)
     ]
     stored = read_directories(folders)
-    assert [[file.header["pid"] for file in run.files] for run in stored.runs] == [[2], [1]]
+    assert [[file.metadata.pid for file in run.files] for run in stored.runs] == [[2], [1]]
 
 
 def test_of_two_equal_files_the_one_that_the_manifest_names_is_kept(folder):

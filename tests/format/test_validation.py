@@ -19,6 +19,7 @@ import gpufl
 from gpufl.format.capture_file import MAX_CHUNK_BYTES
 from gpufl.format.chunks import NOTE, STRING
 from gpufl.format.directory import read_directories
+from gpufl.model.process import Ending, Fault, Hang, SkippedKernel, Window
 
 
 @pytest.mark.parametrize(
@@ -77,6 +78,7 @@ def test_a_layout_is_checked_though_an_equal_one_was_valid(tmp_path):
         b'{"note": "future", "x": 1e999}',
         {},
         {"note": "dropped", "records": -1},
+        {"note": "dropped", "records": 2**64},
         {"note": "readiness", "state": "failed", "reason": "r"},
         {"note": "ending", "cause": "signal", "signal": "9"},
         {"note": "fault"},
@@ -93,7 +95,10 @@ def test_an_invalid_note_is_reported_and_the_rows_after_it_are_kept(tmp_path, no
 
 
 def test_valid_notes_and_options_are_kept_as_written(tmp_path):
+    device = {"future": None, "name": "GPU", "device": 0}
     notes = [
+        {"note": "device", **device},
+        {"note": "future", "device": "any"},
         {"note": "ending", "cause": "signal", "signal": 9, "status": 137, "flushed": False},
         {"note": "fault", "error": "illegal address", "device": 0},
         {"note": "hang", "after_ms": 5000},
@@ -104,7 +109,12 @@ def test_valid_notes_and_options_are_kept_as_written(tmp_path):
     write_capture(tmp_path, process(*((NOTE, note) for note in notes), options=options))
     stored = read_directories([tmp_path])
     (file,) = stored.files
-    assert (file.all_notes[1:], file.header["options"], stored.unreadable) == (notes, options, [])
+    metadata = file.metadata
+    assert (metadata.options, metadata.devices, stored.unreadable) == (options, [device], [])
+    assert metadata.ending == Ending("signal", status=137, signal=9, flushed=False)
+    assert (metadata.fault, metadata.hang) == (Fault("illegal address"), Hang(5000))
+    assert metadata.windows == [Window(open=True, realtime_ns=2**60)]
+    assert metadata.skipped == [SkippedKernel("k", "r")]
 
 
 @pytest.mark.parametrize(

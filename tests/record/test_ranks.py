@@ -195,7 +195,7 @@ def test_capture_on_one_rank_of_many_is_complete_and_says_what_it_covers(machine
 def test_the_library_stores_what_every_launcher_says_of_the_job(machine):
     names = [*(name for row in job_variables._VARIABLES for name in row), "SLURM_PTY_PORT"]
     stored = machine.launch(ONE_KERNEL, "-q", **dict.fromkeys(names, 1)).ok().capture._stored
-    assert set(names) <= set(stored.files[0].header["environment"])
+    assert set(names) <= set(stored.files[0].metadata.environment)
 
 
 @pytest.mark.parametrize(("has_terminal", "size"), [(True, None), (False, 4)])

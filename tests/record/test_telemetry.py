@@ -87,7 +87,7 @@ def test_a_hidden_gpu_gets_no_gpm_call(machine, board):
     result = machine.launch(
         WORK.format(0), "--telemetry=gpm", FAKE_DEVICES=2, CUDA_VISIBLE_DEVICES=0
     )
-    assert result.whole().capture._stored.runs[0].telemetry_file.notes("trouble") == []
+    assert result.whole().capture._stored.runs[0].telemetry_file.troubles == []
 
 
 def test_a_program_that_picks_a_hidden_gpu_is_told_why_it_has_no_telemetry(machine):

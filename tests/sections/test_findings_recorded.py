@@ -30,7 +30,7 @@ def with_one_pass(path, kept):
     for file in stored.files:
         for table in others & file.tables.keys():
             del file.tables[table], file.row_counts[table]
-        file.header["passes"] = [name for name in file.header["passes"] if name == kept]
+        file.metadata.passes = [name for name in file.metadata.passes if name == kept]
     return capture.summary()
 
 

@@ -17,8 +17,8 @@ from format.packer import PACKED, pack
 from gpufl.format.capture_file import MAGIC
 from gpufl.format.chunks import HEADER, NOTE, SAMPLES, STRING, TELEMETRY_MAGIC
 from gpufl.format.cubins import FOLDER, cubin_name
+from gpufl.format.file_names import telemetry_name
 from gpufl.model.columns import FIELDS, TEXT
-from gpufl.record.output import telemetry_name
 
 H100 = {
     "device": 0,

@@ -53,6 +53,6 @@ class TelemetrySteps:
 
 def telemetry_steps(view: SelectedCapture, origin_ns: int) -> list[TelemetrySteps]:
     """For each GPU that has something to show. A run without the kernel pass has no timeline."""
-    traced = (t for t in view.tracks if "kernel" in view.files[t.process].header["passes"])
+    traced = (t for t in view.tracks if "kernel" in view.files[t.process].metadata.passes)
     found = (TelemetrySteps(track, view, origin_ns) for track in traced)
     return [steps for steps in found if steps.names or steps.xids]

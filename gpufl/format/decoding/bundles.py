@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from gpufl.format.decoding.layout import TableLayout
-from gpufl.format.decoding.packing import Array, Chunk, Column
+from gpufl.format.decoding.packing import Chunk, Column
 from gpufl.model import blocks
+from gpufl.model.rows import Array
 
 _TEMPLATE_BYTES_AS_SLOW_AS_A_ROW = 32
 

@@ -9,17 +9,17 @@ import numpy as np
 
 from gpufl.format.decoding.bundles import Bundle, distinct
 from gpufl.format.decoding.layout import TableLayout
-from gpufl.format.decoding.packing import Array
 from gpufl.model.blocks import in_threads
 from gpufl.model.columns import FIELDS, MULTIPLES, OWN_FIELDS, TEXT, TIMES
-from gpufl.model.rows import Rows
+from gpufl.model.rows import Array, Rows
 
 
 class RowDecoder:
     """Appends bundles to long columns, so that a file is never in memory beside its rows."""
 
     def __init__(self, table: str, layout: TableLayout) -> None:
-        self._table, self._layout, self._minus = table, layout, dict(layout.packed)
+        self._table, self._layout = table, layout
+        self._minus = {field.name: field.minus for field in layout.packed}
         self._widths = {name: layout.dtype[name].itemsize for name in layout.dtype.names or ()}
         wide = all(self._widths.get(name) == 8 for name in TIMES)
         self._has_durations = wide and self._minus.get("end_ns") == "start_ns"

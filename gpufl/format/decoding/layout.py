@@ -6,16 +6,42 @@ import json
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta, Struct
 
-from gpufl.format import schema
-from gpufl.format.checked_json import InvalidError, check
-from gpufl.format.decoding.packing import PackedField
+from gpufl.format.chunks import FIRST_ROW_TABLE
+from gpufl.format.validation import InvalidError, typed
 from gpufl.model.columns import FIELDS, KEYS, MULTIPLES, NULLABLE_COUNTS, TEXT, TIMES, counts_of
+from gpufl.model.process import Index
 
 _FIELD_BYTES = {"u1": 1, "u2": 2, "u4": 4, "u8": 8, "str": 4}
+
+
+class Field(Struct, omit_defaults=True):
+    name: str
+    type: str
+    offset: Index
+    zero_is_null: bool = False
+
+
+class PackedField(Struct, omit_defaults=True):
+    name: str
+    minus: str | None = None  # The field is stored as its distance from this earlier one.
+
+
+class Table(Struct, omit_defaults=True):
+    """An entry of the header's `tables`."""
+
+    id: Annotated[int, Meta(ge=FIRST_ROW_TABLE, lt=2**32)]
+    row_bytes: Annotated[int, Meta(ge=1, le=2**16)]
+    fields: Annotated[list[Field], Meta(max_length=1024)]
+    packed: Annotated[list[PackedField], Meta(max_length=1024)] = []
+
+
+class _Tables(Struct):
+    tables: dict[str, Table]
 
 
 @dataclass
@@ -28,7 +54,7 @@ class TableLayout:
     packed: list[PackedField]  # empty if the rows are stored as they are
 
 
-def parse_layouts(tables: dict[str, Any]) -> dict[str, TableLayout]:
+def parse_layouts(tables: object) -> dict[str, TableLayout]:
     """The result is shared, and must not be altered. Raises InvalidError."""
     return _checked_layouts(json.dumps(tables))
 
@@ -36,23 +62,20 @@ def parse_layouts(tables: dict[str, Any]) -> dict[str, TableLayout]:
 # Every rank has the same tables, and checking them takes as long as reading a small file.
 @lru_cache(maxsize=2)
 def _checked_layouts(text: str) -> dict[str, TableLayout]:
-    tables = json.loads(text)
-    check({"tables": tables}, schema.TABLES)
-    if len({table["id"] for table in tables.values()}) < len(tables):
+    tables = typed({"tables": json.loads(text)}, _Tables).tables
+    if len({table.id for table in tables.values()}) < len(tables):
         raise InvalidError("two tables have one id")
     return {name: _parse(name, table) for name, table in tables.items()}
 
 
-def _parse(name: str, table: dict[str, Any]) -> TableLayout:
+def _parse(name: str, table: Table) -> TableLayout:
     known, counts = FIELDS.get(name, {}), counts_of(name)
-    fields = [
-        each for each in table["fields"] if each["name"] in known and each["type"] in _FIELD_BYTES
-    ]
-    names = [each["name"] for each in fields]
-    strings = {each["name"] for each in fields if each["type"] == "str"}
-    nullable = {each["name"] for each in fields if each.get("zero_is_null")}
-    spans = sorted((each["offset"], each["offset"] + _FIELD_BYTES[each["type"]]) for each in fields)
-    spans.append((table["row_bytes"], table["row_bytes"]))
+    fields = [each for each in table.fields if each.name in known and each.type in _FIELD_BYTES]
+    names = [each.name for each in fields]
+    strings = {each.name for each in fields if each.type == "str"}
+    nullable = {each.name for each in fields if each.zero_is_null}
+    spans = sorted((each.offset, each.offset + _FIELD_BYTES[each.type]) for each in fields)
+    spans.append((table.row_bytes, table.row_bytes))
 
     if len(set(names)) < len(names) or any(a[1] > b[0] for a, b in pairwise(spans)):
         raise InvalidError(f"the fields of `{name}` repeat, overlap or overrun the row")
@@ -64,18 +87,18 @@ def _parse(name: str, table: dict[str, Any]) -> TableLayout:
     dtype = np.dtype(
         {
             "names": names,
-            "formats": [f"<u{_FIELD_BYTES[each['type']]}" for each in fields],
-            "offsets": [each["offset"] for each in fields],
-            "itemsize": table["row_bytes"],
+            "formats": [f"<u{_FIELD_BYTES[each.type]}" for each in fields],
+            "offsets": [each.offset for each in fields],
+            "itemsize": table.row_bytes,
         }
     )
     nullable |= counts & NULLABLE_COUNTS
     counts = counts | (MULTIPLES & set(names))
-    return TableLayout(table["id"], dtype, strings, nullable, counts, _parse_packed(name, table))
+    return TableLayout(table.id, dtype, strings, nullable, counts, _parse_packed(name, table))
 
 
-def _parse_packed(name: str, table: dict[str, Any]) -> list[PackedField]:
-    packed = [PackedField(each["name"], each.get("minus")) for each in table.get("packed", ())]
+def _parse_packed(name: str, table: Table) -> list[PackedField]:
+    packed = table.packed
     whole: set[str | None] = {None}  # the earlier ones that are stored as they are
     for field in packed:
         if field.minus not in whole:

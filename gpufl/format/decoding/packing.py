@@ -3,24 +3,17 @@
 from __future__ import annotations
 
 import struct
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gpufl.format.checked_json import InvalidError
-
-Array = np.ndarray[Any, np.dtype[Any]]
+from gpufl.format.validation import InvalidError
 
 _COUNTS = struct.Struct("<II")  # rows, templates
 _COLUMN_HEAD = struct.Struct("<QB")  # base, bytes a row
 _CODES = {0: "", 1: "B", 2: "H", 4: "I", 8: "Q"}
 _FEW_BYTES = 100  # Python is through so many before numpy has begun
 _MAX_ROWS = 1 << 16
-
-
-class PackedField(NamedTuple):
-    name: str
-    minus: str | None = None  # it is stored as its distance from this earlier one
 
 
 # A base, the bytes that each row takes, and those of all rows. A value is the base plus the row's

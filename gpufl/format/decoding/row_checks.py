@@ -7,9 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpufl.format.decoding.layout import TableLayout
-from gpufl.format.decoding.packing import Array
 from gpufl.model.columns import LONG_TEXTS
-from gpufl.model.rows import Rows
+from gpufl.model.rows import Array, Rows
 
 _MAX_LABEL_BYTES = 256
 _MAX_TIME_NS = 2**63 - 1

@@ -6,11 +6,11 @@ from collections import defaultdict
 from functools import partial
 
 from gpufl.format.capture_file import CaptureFile
-from gpufl.format.checked_json import InvalidError
 from gpufl.format.decoding.bundles import bundle, neighbours
 from gpufl.format.decoding.decoder import RowDecoder
 from gpufl.format.decoding.packing import Chunk, parse_chunk, plain_chunk
 from gpufl.format.decoding.row_checks import possible_rows
+from gpufl.format.validation import InvalidError
 from gpufl.model.blocks import in_threads
 from gpufl.model.columns import FIELDS, OWN_FIELDS
 

@@ -132,7 +132,7 @@ def _scale(steps: TelemetrySteps, name: str) -> tuple[float, float]:
     series, unit = steps.track.series, SERIES[name].unit
     if unit == "%":
         return 0, 100
-    limit = _HOTTEST_C if unit == "C" else steps.track.gpu.get(_LIMITS.get(name, "")) or 0
+    limit = _HOTTEST_C if unit == "C" else getattr(steps.track.gpu, _LIMITS.get(name, ""), 0) or 0
     if name == "power" and "power_limit" in series:
         limit = np.fmax.reduce(series["power_limit"], initial=0)
     least = np.nanmin(series[name]) if name == "energy" else 0  # it counts from the driver's start

@@ -32,7 +32,7 @@ class GridReader:
 
     def __init__(self, device: DeviceWork) -> None:
         self._device, kernels = device, device.process.rows["kernels"]
-        sms = {note["device"]: note.get("sms") for note in device.process.file.notes("device")}
+        sms = {note["device"]: note.get("sms") for note in device.process.file.metadata.devices}
         self._sms = sms.get(device.number) or 0
         self._blocks = np.zeros(len(device.tables.kinds))
         grid = [kernels.shared(f"grid_{axis}") for axis in "xyz"]

@@ -40,8 +40,8 @@ class ShapeTotals:
     def add(self, process: ProcessView, tally: TemplateTotals) -> None:
         rows, used = process.rows["kernels"], np.flatnonzero(tally.counts)
         limits = {
-            note["device"]: tuple((key, note[key]) for key in LIMITS if key in note)
-            for note in process.file.notes("device")
+            note["device"]: tuple((key, note.get(key)) for key in LIMITS if key in note)
+            for note in process.file.metadata.devices
         }
         keys = zip(
             process.codes("kernels", "symbol")[used].tolist(),

@@ -18,7 +18,7 @@ def check_cubins(stored: StoredCapture, verdict: Verdict) -> None:
     """Times and counts are whole without cubins, so the capture stays complete."""
     if not (codes := codes_with_data(stored)):
         return
-    cautions = (note["message"] for file in stored.files for note in file.notes("caution"))
+    cautions = (each.message for file in stored.files for each in file.metadata.cautions)
     if any(_NEVER_STORED in message for message in cautions):
         return
     shelf = CubinShelf(stored.directories)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gpufl.engine.selection import SelectedCapture
 from gpufl.format.directory import Run, StoredCapture
 from gpufl.model.selection import spell_ranks
+from gpufl.model.summary import Job
 from gpufl.model.verdict import Verdict, some_names
-from gpufl.record.job import place_in_job
 
 _ADD_NODES = "run gpufl on every node and give `gpufl report` all their directories"
 _ADD_RANKS = "capture every rank and give `gpufl report` all their directories"
@@ -33,7 +33,7 @@ class _Job(NamedTuple):
     ranks: list[_Rank]
 
 
-def check_ranks(view: SelectedCapture, verdict: Verdict) -> dict[str, Any] | None:
+def check_ranks(view: SelectedCapture, verdict: Verdict) -> Job | None:
     """Return the summary's `job`, which is None unless the job has several ranks."""
     if not (job := _find_job(view.whole)):
         return None
@@ -55,23 +55,29 @@ def _find_job(stored: StoredCapture) -> _Job | None:
     run_of = {file: run for run in stored.runs for file in run.files}
     jobs: dict[tuple[int, int], list[_Rank]] = defaultdict(list)
     for file in stored.files:
-        place, run = place_in_job(file.header["environment"]), run_of.get(file)
+        place, run = file.metadata.place, run_of.get(file)
         if place and place.world_size:
-            by_api = file.header.get("mode") == "api"
-            alone = by_api or (run and (run.rank, run.world_size) == place[:2])
-            node = file if alone else (id(run), file.header.get("host"))
+            by_api = file.metadata.by_api
+            alone = by_api or (run and (run.launcher.rank, run.launcher.world_size) == place[:2])
+            node = file if alone else (id(run), file.metadata.host)
             share = 1 if alone else place.local_size
-            found = _Rank(place.rank, file.header["passes"], share, node, by_api)
+            found = _Rank(place.rank, file.metadata.passes, share, node, by_api)
             jobs[-place.depth, place.world_size].append(found)
     # Older files lack the job's size, which the manifests of a launcher per rank have.
-    launched = [run for run in stored.runs if run.rank is not None and run.world_size]
-    size = max(jobs)[1] if jobs else max((run.world_size or 0 for run in launched), default=0)
+    launched = [
+        run for run in stored.runs if run.launcher.rank is not None and run.launcher.world_size
+    ]
+    size = (
+        max(jobs)[1] if jobs else max((run.launcher.world_size or 0 for run in launched), default=0)
+    )
     ranks = jobs[max(jobs)] if jobs else []
     # A rank whose own launcher captured nothing is reported with its run.
     ranks += [
-        _Rank(run.rank, run.passes, 1, id(run), run.command is None)
+        _Rank(run.launcher.rank, run.passes, 1, id(run), run.launcher.command is None)
         for run in launched
-        if run.rank is not None and run.world_size == size and not (jobs and run.files)
+        if run.launcher.rank is not None
+        and run.launcher.world_size == size
+        and not (jobs and run.files)
     ]
     ranks = [each for each in ranks if 0 <= each.rank < size]
     return _Job(size, ranks) if size > 1 and ranks else None
@@ -132,9 +138,7 @@ def _cause(stored: StoredCapture, job: _Job) -> str:
 
 def _lost_a_file(runs: Iterable[Run]) -> bool:
     return any(
-        {event["pid"] for event in run.events if event["event"] in ("ready", "failed")}
-        - {file.header["pid"] for file in run.files}
-        for run in runs
+        run.pids("ready", "failed") - {file.metadata.pid for file in run.files} for run in runs
     )
 
 

@@ -66,8 +66,8 @@ def members(process: ProcessView, rank: int) -> list[Member]:
     }
     start, end = kernels.times(rows)
     length = np.where(has_times(start, end), kernels.duration[rows], -1)
-    whole = "windows" not in file.header["options"] and not file.discarded
-    host, selected = file.header.get("host"), process.selected_mask("kernels")[rows]
+    whole = "windows" not in file.metadata.options and not file.discarded
+    host, selected = file.metadata.host, process.selected_mask("kernels")[rows]
     own_length = length - process.waits("kernels", rows) if process.has_waits("kernels") else length
     return [Member(rank, host, whole, series, end, length, own_length, selected)]
 

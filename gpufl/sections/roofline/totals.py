@@ -69,13 +69,12 @@ class RooflineTotals:
         kept = np.argsort(-time_ns, kind="stable")[:MOST_PATHS]
         self.left_out += int(owned.sums["count"][~np.isin(numbers, kept)].sum())
         texts = process.whole.builder.texts.texts
-        notes = {note["device"]: note for note in process.file.notes("device")}
         for number in kept.tolist():
             at, one = np.flatnonzero(numbers == number), first[number]
             subject = Subject(
                 tuple(map(process.range_names.label, _trail(paths, path[one]))),
                 texts[dtypes[one]] if dtypes[one] >= 0 else "",
-                Card.of(notes.get(int(owned.device[one]), {})),
+                Card.of(process.file.metadata.device(int(owned.device[one])) or {}),
                 bool(moved[one] > 0),
             )
             ceilings = ceilings_for(subject.card, subject.dtype, arch)

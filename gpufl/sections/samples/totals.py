@@ -70,7 +70,7 @@ def account_for_samples(
         total(totals, f"{kind}_samples") for kind in ("total", "dropped", "non_user")
     )
     attributed = total(stored.table("pc_samples"), "samples")
-    period = max(file.header["options"].get("sampling_period", 0) for file in stored.files)
+    period = max(file.metadata.options.get("sampling_period", 0) for file in stored.files)
     account = {
         "period_cycles": 2**period,
         "total": delivered + dropped,
@@ -105,16 +105,16 @@ def _check_non_user(stored: StoredCapture, account: Mapping[str, int], verdict: 
         return
     if account["non_user"] <= _TOLERABLE_NON_USER * account["total"]:
         return
-    sampled = [file for file in stored.files if "pcsampling" in file.header["passes"]]
-    notes = (note for file in sampled for note in file.notes("libraries"))
+    sampled = [file for file in stored.files if "pcsampling" in file.metadata.passes]
+    notes = filter(None, (file.metadata.libraries for file in sampled))
     causes = []
-    if attached_before := any(note.get("attached_before") for note in notes):
+    if attached_before := any(note.attached_before for note in notes):
         causes.append(
             "CUPTI cannot place a kernel that first ran between two captures of this process, or "
             "that a sass capture met before it was ever sampled. Warm up before the first capture "
             "and sample before counting, or pass detach_cupti=True to every capture."
         )
-    if shared := next((file for file in sampled if "kernel" in file.header["passes"]), None):
+    if shared := next((file for file in sampled if "kernel" in file.metadata.passes), None):
         causes.append(
             "The kernel pass shared their run, so in kernels whose threads finish unevenly, shares "
             f"by line and by stall may be off by several points. {_to_sample_alone(stored, shared)}"
@@ -129,16 +129,16 @@ def _check_non_user(stored: StoredCapture, account: Mapping[str, int], verdict: 
 def _to_sample_alone(stored: StoredCapture, shared: CaptureFile) -> str:
     """Return the remedy that fits the way in which `shared` was captured."""
     run = next((run for run in stored.runs if shared in run.files), None)
-    if shared.header.get("mode") == "api":
+    if shared.metadata.by_api:
         return (
             "Give pcsampling a capture of its own, before that of the kernel pass, and open the "
             "two together."
         )
-    if run and run.windows == "launcher":
+    if run and run.launcher.windows == "launcher":
         return (
             "Launch with --pass pcsampling alone, or give --isolate to run the job once for each."
         )
-    if run and run.rank is not None:
+    if run and run.launcher.rank is not None:
         return (
             "Launch the job once for each pass and report the directories together, or put one "
             "`gpufl launch` around torchrun or mpirun."
@@ -153,7 +153,7 @@ def _check_against_times(
     verdict: Verdict,
 ) -> None:
     """Name the kernels that only one of the kernel and pcsampling passes met."""
-    passes = [set(file.header["passes"]) for file in stored.files]
+    passes = [set(file.metadata.passes) for file in stored.files]
     apart = {"kernel"} in passes and {"pcsampling"} in passes
     untimed = [
         name

@@ -26,8 +26,8 @@ def metric_names(stored: StoredCapture) -> list[str]:
         names
         for file in stored.files
         for names in (
-            file.header["options"].get("sass_metrics", ()),
-            file.last_note("sass_metrics").get("names", ()),
+            file.metadata.options.get("sass_metrics", ()),
+            file.metadata.sass_metrics.names if file.metadata.sass_metrics else (),
         )
     )
     asked = (name for names in lists for name in names)
@@ -99,8 +99,8 @@ def check_coverage(
     verdict: Verdict,
 ) -> list[dict[str, Any]]:
     """The kernels that ran and whose counts are absent or short, each with the reason."""
-    bounded = any(key in file.header["options"] for file in stored.files for key in _BOUNDS)
-    symbols = [note["symbol"].encode() for file in stored.files for note in file.notes("skipped")]
+    bounded = any(key in file.metadata.options for file in stored.files for key in _BOUNDS)
+    symbols = [note.symbol.encode() for file in stored.files for note in file.metadata.skipped]
     deadlocking = set(demangle_all(symbols))
     bounded |= bool(deadlocking)
     uncounted = []
@@ -159,9 +159,7 @@ _FATES = {
 def _check_graphs(
     stored: StoredCapture, coverage: Mapping[str, KernelCoverage], bounded: bool, verdict: Verdict
 ) -> None:
-    unlisted = sum(
-        note["replays"] for file in stored.files for note in file.notes("unlisted_graphs")
-    )
+    unlisted = sum(note.replays for file in stored.files for note in file.metadata.unlisted_graphs)
     if bounded and (unlisted or any(kernel.replayed.launches for kernel in coverage.values())):
         verdict.cautions.append(
             "Graph replays are not counted with --kernel, --skip-kernel, --launch-skip or "

@@ -9,8 +9,8 @@ import numpy as np
 
 from gpufl.format.directory import Run, StoredCapture
 from gpufl.format.telemetry import Track
+from gpufl.model.series import NVML_TIMEOUT
 from gpufl.model.verdict import Verdict, some_names
-from gpufl.record.telemetry import NVML_TIMEOUT
 from gpufl.sections.xids.events import began_late, went_wrong
 
 
@@ -21,7 +21,7 @@ def check_telemetry(stored: StoredCapture, verdict: Verdict) -> None:
     for run in stored.runs:
         if run.telemetry is None:
             continue
-        own, sampled = tracks[id(run.telemetry_file)], bool(run.telemetry["series"])
+        own, sampled = tracks[id(run.telemetry_file)], bool(run.telemetry.series)
         (verdict.gaps if sampled else verdict.cautions).extend(_losses(run, sampled))
         if sampled and run.telemetry_file:
             _check_samples(run, own, verdict)
@@ -35,16 +35,16 @@ def check_telemetry(stored: StoredCapture, verdict: Verdict) -> None:
 
 def _losses(run: Run, sampled: bool) -> Iterator[str]:
     subject = "The telemetry" if sampled else "The record of Xids"
-    subject += "" if run.rank is None else f" of rank {run.rank}"
+    subject += "" if run.launcher.rank is None else f" of rank {run.launcher.rank}"
     file = run.telemetry_file
     if run.telemetry_loss:
         yield run.telemetry_loss
     elif not file:
         # Where there is no NVML at all, Xids that were not asked for are not missed.
-        if sampled or (run.telemetry or {}).get("reason") == NVML_TIMEOUT:
-            cause = (run.telemetry or {}).get("message", "It had not started.")
+        if run.telemetry and (sampled or run.telemetry.reason == NVML_TIMEOUT):
+            cause = run.telemetry.message or "It had not started."
             yield f"{subject} is missing. {cause}"
-    elif run.command and run.exit_status is None:
+    elif run.is_unended:
         return  # the run is known not to have ended
     elif file.damage:
         yield f"{subject} is torn or damaged: {file.damage}."
@@ -59,11 +59,8 @@ def _check_samples(run: Run, tracks: Sequence[Track], verdict: Verdict) -> None:
             "sampled, so set CUDA_VISIBLE_DEVICES outside the program, or not at all."
         )
     for track in tracks:
-        gpu = f"GPU {track.gpu['uuid']}"
-        troubles = (
-            n["message"] for n in track.source.notes("trouble") if n["place"] == track.place
-        )
-        if causes := some_names(troubles):
+        gpu = f"GPU {track.gpu.uuid}"
+        if causes := some_names(track.troubles):
             verdict.cautions.append(f"Some telemetry of {gpu} could not be read: {causes}.")
         if len(track.time_ns) and all(np.isnan(each).all() for each in track.series.values()):
             verdict.cautions.append(f"{gpu} gave none of the series that were asked for.")

@@ -23,7 +23,9 @@ def track_keys(track: Track, processes: Sequence[Entry]) -> Entry:
         "pid": process["pid"],
         "rank": process["rank"],
         "device": None if track.device < 0 else track.device,
-        **{key: track.gpu[key] for key in ("gpu", "uuid", "name")},
+        "gpu": track.gpu.gpu,
+        "uuid": track.gpu.uuid,
+        "name": track.gpu.name,
     }
 
 
@@ -31,7 +33,7 @@ def summarize_telemetry(
     view: SelectedCapture, processes: Sequence[Entry], weights: Mapping[tuple[int, int], Weights]
 ) -> list[Entry] | None:
     """`weights` are by process and device. None if no run recorded any series."""
-    if not any(run.telemetry_file and run.telemetry_file.header["series"] for run in view.runs):
+    if not any(run.telemetry_file and run.telemetry_file.series for run in view.runs):
         return None
     entries = []
     for track in view.tracks:
@@ -44,7 +46,7 @@ def summarize_telemetry(
                 "over": "run" if own.kernels is None else "work",
                 "samples": int(np.count_nonzero(own.work)),
                 "covered_ns": int(own.work.sum()),
-                "interval_s": track.source.header["interval_s"],
+                "interval_s": track.interval_s,
                 "series": {
                     name: _statistics(values, own.work, SERIES[name].unit)
                     for name, values in track.series.items()
@@ -83,7 +85,7 @@ def _throttling(track: Track, own: Weights) -> Entry | None:
     clock = _mean(clocks, weights * slowed)
     # A card's stated maximum can be far above any clock that it reaches.
     free = clocks[~slowed & (clocks > (clock or np.inf))]
-    usual = float(free.max()) if len(free) else track.gpu.get("max_sm_clock_mhz")
+    usual = float(free.max()) if len(free) else track.gpu.max_sm_clock_mhz
     shares = {name: int(weights[marks].sum()) / total for name, marks in under.items()}
     slowed_ns = int(weights[slowed].sum())
     return {

@@ -16,7 +16,6 @@ from gpufl.format.capture_file import CaptureFile
 from gpufl.format.directory import Run, StoredCapture
 from gpufl.format.telemetry import Track, unused_tracks
 from gpufl.model.verdict import Verdict
-from gpufl.sections.processes.endings import device_fault
 from gpufl.sections.telemetry.series import Entry, track_keys
 
 _LAST_KERNELS = 5
@@ -32,7 +31,7 @@ def _times_by_code(track: Track) -> dict[int, list[int]]:
 
 
 def went_wrong(run: Run) -> bool:
-    return bool(run.exit_status) or any(not f.closed or device_fault(f) for f in run.files)
+    return bool(run.exit_status) or any(not f.closed or f.metadata.fault for f in run.files)
 
 
 def began_late(track: Track, file: CaptureFile, run: Run) -> bool:
@@ -40,8 +39,8 @@ def began_late(track: Track, file: CaptureFile, run: Run) -> bool:
     if file.first_work_ns is not None and file.first_work_ns < track.began_ns:
         return True
     # A fault erases times, and some passes have none. The launcher knows if it let CUDA go early.
-    untimed = file.first_work_ns is None or device_fault(file)
-    return bool(untimed and (run.telemetry or {}).get("late"))
+    untimed = file.first_work_ns is None or file.metadata.fault
+    return bool(untimed and run.telemetry and run.telemetry.late)
 
 
 def _may_have_lost_work(run: Run) -> bool:
@@ -62,7 +61,7 @@ def in_words(code: int, was_used: bool) -> str:
 def warn_of_xids(stored: StoredCapture, verdict: Verdict) -> None:
     for track in _with_xids(stored):
         verdict.cautions.extend(
-            f"{in_words(code, track.device >= 0)} ({track.gpu['uuid']})."
+            f"{in_words(code, track.device >= 0)} ({track.gpu.uuid})."
             for code in _times_by_code(track)
         )
 
@@ -100,9 +99,9 @@ def describe_xids(view: SelectedCapture, processes: Sequence[Entry]) -> list[Ent
 
 
 def _was_heard(track: Track, run: Run) -> bool:
-    outlived = any(event["event"] == "left_running" for event in run.events)
+    outlived = run.pids("left_running")
     is_whole = track.source.closed and not track.source.damage
-    return bool(track.gpu["hears_xids"] and is_whole and not outlived)
+    return bool(track.gpu.hears_xids and is_whole and not outlived)
 
 
 def _was_tracing(process: Entry, time_ns: int) -> bool:

@@ -7,8 +7,8 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from gpufl.format.manifest_writer import write_json
 from gpufl.model.series import DEFAULT, GROUPS, SERIES, parse_series
-from gpufl.record.output import write_json
 
 _MOST_BYTES = 1 << 16
 
