@@ -1,113 +1,182 @@
-"""The values of a table and their wording, for the page, the notebook and Markdown alike."""
+"""A table as data, which text, Markdown, the page and the notebook all render.
+
+A column has a kind, which turns each value into a cell: its words, and what it sorts by. Whatever
+else a format needs, such as which columns give way in a narrow terminal, is stated here as well.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+import enum
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Generic, Literal, NamedTuple, TypeVar
 
-from gpufl.model.series import SERIES
-from gpufl.model.wording import duration, number, printable, reading, size
+from gpufl.model import wording
 
-LONGEST_NAME = 160
+_Value = TypeVar("_Value")
+_Value_contra = TypeVar("_Value_contra", contravariant=True)
+_Number = TypeVar("_Number", bound=float)
+
+
+_LONGEST_CELL = 1000
 _PATH_STEPS_SHOWN = 4
 
-
-def clip(text: str, limit: int = LONGEST_NAME) -> str:
-    """Printable, and at most `limit` characters long."""
-    shown = printable(text[: limit + 1])
-    return shown if len(shown) <= limit else f"{shown[: limit - 1]}…"
-
-
-def percent(fraction: float) -> str:
-    return f"{fraction:.1%}"
-
-
-def ratio(part: float | None, whole: float | None) -> float | None:
-    return None if part is None or not whole else part / whole
+Style = Literal[
+    "text",  # gpufl's own words
+    "list",  # items between commas, of which a narrow terminal drops the last
+    "name",  # the user's own text, which is set as code
+    "path",  # a name in a tree
+    "figure",
+    "share",  # a figure that the page also draws as a bar
+]
 
 
-def per_second(amount: int | None, nanoseconds: int | None) -> float | None:
-    return ratio(amount * 1e9, nanoseconds) if amount else None
+class KernelLink(NamedTuple):
+    name: str  # the full name
 
 
-def place(location: dict[str, Any]) -> str:
-    return f"{clip(location['file'].rsplit('/', 1)[-1], 80)}:{location['line']}"
+class LineLink(NamedTuple):
+    kernel: str
+    file: str
+    line: int
 
 
-def _path(names: Sequence[str]) -> str:
-    steps = [clip(name, 80) for name in names[-_PATH_STEPS_SHOWN:]]
-    return " / ".join(["…"] * (len(names) > len(steps)) + steps)
+class PeriodLink(NamedTuple):
+    process: int
+    start_ns: int  # since the capture's origin
+    duration_ns: int
 
 
-def _large(count: int) -> str:
-    for unit, suffix in ((10**12, "T"), (10**9, "B"), (10**6, "M")):
-        if count >= unit:
-            return f"{count / unit:,.1f}{suffix}"
-    return number(count)
+Link = KernelLink | LineLink | PeriodLink
 
 
-def _flops(rate: float) -> str:
-    return f"{rate / 1e12:,.1f} TFLOP/s" if rate >= 1e12 else f"{rate / 1e9:,.1f} GFLOP/s"
+class Cell(NamedTuple):
+    """One value in printable words."""
+
+    text: str
+    value: float | None = None  # what a figure sorts by
+    short: str | None = None  # replaces the text in a tree, and where room is scarce
+    depth: int = 0  # the level in a tree, where the roots have 1
+    link: Link | None = None  # what the cell is about; the page links to it
 
 
-_WORDS: dict[str, Callable[[Any], str]] = {"text": clip, "name": clip, "path": _path}
-_FIGURES: dict[str, Callable[[Any], str]] = {
-    "id": str,
-    **{each.unit: partial(reading, unit=each.unit) for each in SERIES.values()},
-    "reading": str,  # already worded, in a column of several units
-    "number": number,
-    "large": _large,
-    "decimal": "{:.1f}".format,
-    "duration": duration,
-    "instant": lambda nanoseconds: f"{nanoseconds / 1e9:.6f} s",
-    "size": size,
-    "percent": percent,
-    "share": percent,  # of a whole, which the page also draws as a bar
-    "flops": _flops,
-    "bandwidth": lambda rate: f"{rate / 1e9:,.1f} GB/s",
-}
+UNMEASURED = Cell("-")
 
 
-@dataclass
+@dataclass(frozen=True)
+class Kind(Generic[_Value_contra]):
+    style: Style
+    cell: Callable[[_Value_contra], Cell]
+
+
+def figure(word: Callable[[_Number], str], style: Style = "figure") -> Kind[_Number]:
+    """Return the kind of the numbers that `word` writes out."""
+    return Kind(style, lambda value: Cell(word(value), value))
+
+
+def _text_cell(text: str) -> Cell:
+    return Cell(wording.clip(text, _LONGEST_CELL))
+
+
+def _path_cell(names: Sequence[str]) -> Cell:
+    steps = [wording.clip(name, 80) for name in names[-_PATH_STEPS_SHOWN:]]
+    path = " / ".join(["…"] * (len(names) > len(steps)) + steps)
+    return Cell(path, short=wording.clip(names[-1], _LONGEST_CELL) or '""', depth=len(names))
+
+
+TEXT = Kind("text", _text_cell)
+LIST = Kind("list", _text_cell)
+NAME = Kind("name", _text_cell)
+PATH = Kind("path", _path_cell)
+WORDED = Kind("figure", _text_cell)  # figures that the caller has already put into words
+ID: Kind[int] = figure(str)
+NUMBER: Kind[int] = figure(wording.number)
+COMPACT = figure(wording.compact)
+DECIMAL: Kind[float] = figure("{:.1f}".format)
+DURATION: Kind[float] = figure(wording.duration)
+INSTANT = figure(wording.instant)
+SIZE: Kind[float] = figure(wording.size)
+PERCENT: Kind[float] = figure(wording.percent)
+SHARE: Kind[float] = figure(wording.percent, "share")
+FLOP_RATE = figure(wording.flop_rate)
+BANDWIDTH = figure(wording.bandwidth)
+
+
 class Column:
-    heading: str
-    kind: str
+    """A heading and a cell for each row. A value of None was not measured.
 
-    @property
-    def is_figure(self) -> bool:
-        return self.kind in _FIGURES
+    A terminal that is too narrow for the table takes these steps, as far as it must:
 
-    def word(self, value: Any) -> str:
-        return "-" if value is None else (_FIGURES.get(self.kind) or _WORDS[self.kind])(value)
+    1. It leaves out the `repeated` columns, whose figures the report also gives elsewhere.
+    2. It uses the `short` headings and cells.
+    3. It drops the `optional` columns, the last first, and names them under the table.
+    4. It cuts the `elastic` columns, which by default are those of names, paths and lists.
+    5. It cuts any other text. Figures are never cut.
+    """
+
+    def __init__(
+        self,
+        heading: str,
+        kind: Kind[_Value],
+        values: Iterable[_Value | None],
+        *,
+        links: Iterable[Link] | None = None,
+        short: str | None = None,
+        elastic: bool | None = None,
+        optional: bool = False,
+        repeated: bool = False,
+    ) -> None:
+        self.heading, self.short, self.style = heading, short or heading, kind.style
+        self.is_figure = kind.style in ("figure", "share")
+        self.elastic = kind.style in ("name", "path", "list") if elastic is None else elastic
+        self.optional, self.repeated = optional, repeated
+        self.cells = [UNMEASURED if value is None else kind.cell(value) for value in values]
+        if links is not None:
+            pairs = zip(self.cells, links, strict=True)
+            self.cells = [cell._replace(link=link) for cell, link in pairs]
+
+
+class Place(enum.Enum):
+    """Where a table stands in the report."""
+
+    ALERT = enum.auto()  # right after the verdict
+    FIRST_SCREEN = enum.auto()  # after the top findings, and before their evidence
+    BODY = enum.auto()  # on the page, under its section's own heading and entry in the menu
+    DETAILS = enum.auto()  # on the page and in a notebook, under "Details"
 
 
 @dataclass
 class Table:
+    """A column with no measured value is dropped, unless it is the first, which names the rows."""
+
     title: str
-    columns: list[Column]
-    rows: list[list[Any]]
-    left_out: int
-    notes: list[str] = field(default_factory=list)
+    columns: Sequence[Column]
+    left_out: int = 0  # the number of rows that --top cut off
+    _: KW_ONLY
+    lead: str | None = None  # items between commas, on one line under the title
+    notes: Sequence[str] = ()
+    place: Place = Place.BODY
+    brief: bool = False  # whether it is part of the summary that `gpufl launch` ends with
+    # Given a row's index and a number of rows (0 for all), returns the tables that break it down.
+    breakdown: Callable[[int, int], Sequence[Table]] | None = None
 
-    def __bool__(self) -> bool:
-        return bool(self.rows)
+    def __post_init__(self) -> None:
+        first, *others = self.columns
+        measured = (each for each in others if any(c.text not in ("-", "") for c in each.cells))
+        self.columns = [first, *measured]
+        self.rows: list[tuple[Cell, ...]] = list(
+            zip(*(column.cells for column in self.columns), strict=True)
+        )
 
 
-def tabulate(
-    title: str, items: Sequence[Any] | None, top: int, *columns: tuple[str, str, Any]
-) -> Table:
-    """A row for each of the first `top` items; 0 means all.
+class Notice(NamedTuple):
+    """An event that is told right after the verdict, such as an Xid."""
 
-    A column is a heading, a kind, and a key or function of an item. One of nulls is dropped.
-    """
+    title: str
+    facts: Sequence[tuple[str, str]]  # pairs of a label and its text
+
+
+def first_rows(items: Sequence[_Value] | None, top: int) -> tuple[Sequence[_Value], int]:
+    """Return the first `top` items, or all if it is 0, and the number that this leaves out."""
     shown = (items or ())[: top or None]
-    kept, values = [], []
-    for heading, kind, source in columns:
-        cells = [source(item) if callable(source) else item.get(source) for item in shown]
-        if any(cell is not None for cell in cells):
-            kept.append(Column(heading, kind))
-            values.append(cells)
-    rows = [list(row) for row in zip(*values, strict=True)]
-    return Table(title, kept, rows, len(items or ()) - len(shown))
+    return shown, len(items or ()) - len(shown)

@@ -1,4 +1,4 @@
-"""Users' text and numbers, made fit for a terminal."""
+"""How every report words numbers and users' text. A value that was not measured is a dash."""
 
 from __future__ import annotations
 
@@ -7,14 +7,24 @@ from gpufl.model.series import reasons_in
 
 
 def printable(text: str) -> str:
-    """Shows control characters as escapes, so that a name cannot drive the terminal."""
+    """Show control characters as escapes, so that a name cannot drive the terminal."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def clip(text: str, limit: int = 160) -> str:
+    """Return the text printable, and cut off with an ellipsis at `limit` characters."""
+    shown = printable(text[: limit + 1])
+    return shown if len(shown) <= limit else f"{shown[: limit - 1]}…"
+
+
+def file_and_line(path: str, line: int) -> str:
+    return f"{printable(path.rpartition('/')[2])}:{line}"
+
+
 def short_names(names: list[str], limit: int = shortening.LIMIT) -> dict[str, str]:
-    """Distinct, printable, and of `limit` characters at most."""
+    """Return a distinct, printable label of at most `limit` characters for each kernel name."""
     shorts = shortening.described(names)
     return shortening.fit_names({name: printable(shorts[name]) for name in shorts}, limit)
 
@@ -41,12 +51,46 @@ def number(value: int | None) -> str:
     return "-" if value is None else f"{value:,}"
 
 
+def compact(count: int) -> str:
+    """Return a count in about five characters, such as 9,999 or 41.9M."""
+    if count < 10_000:
+        return number(count)
+    power = min((len(str(count)) - 1) // 3, 6)
+    scaled = count / 1000**power
+    return f"{scaled:.{1 if scaled < 99.95 else 0}f}{' kMGTPE'[power]}"
+
+
+def ratio(part: float | None, whole: float | None) -> float | None:
+    return None if part is None or not whole else part / whole
+
+
+def per_second(amount: int | None, nanoseconds: int | None) -> float | None:
+    return ratio(amount * 1e9, nanoseconds) if amount else None
+
+
+def percent(fraction: float | None) -> str:
+    return "-" if fraction is None else f"{fraction:.1%}"
+
+
 def share(part: float | None, whole: float) -> str:
-    return "-" if part is None or not whole else f"{part / whole:.1%}"
+    return percent(ratio(part, whole))
+
+
+def instant(nanoseconds: float) -> str:
+    """Return a time since the capture's origin, written as --from and --to take it."""
+    return f"{nanoseconds / 1e9:.6f}s"
+
+
+def flop_rate(rate: float) -> str:
+    return f"{rate / 1e12:,.1f} TFLOP/s" if rate >= 1e12 else f"{rate / 1e9:,.1f} GFLOP/s"
+
+
+def bandwidth(bytes_per_second: float) -> str:
+    return f"{bytes_per_second / 1e9:,.1f} GB/s"
 
 
 def reading(value: float | None, unit: str) -> str:
-    """A telemetry value, in the unit of its series."""
+    """Return a telemetry value in the unit of its series."""
     if value is None:
         return "-"
     if unit == "mask":

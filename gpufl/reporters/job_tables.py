@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gpufl.model.table import Table, per_second, ratio, tabulate
+from gpufl.reporters.old_table import Table, per_second, ratio, tabulate
 from gpufl.reporters.outline import Outline
 from gpufl.reporters.phrases import ended_plainly, start_in_words
 from gpufl.reporters.picks import (

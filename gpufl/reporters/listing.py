@@ -15,8 +15,8 @@ from gpufl.reporters import listing_remarks as remarks
 from gpufl.reporters.listing_remarks import WAITS_TOLD, location
 from gpufl.reporters.listing_table import CodeTable, Measured, Row
 from gpufl.reporters.picks import source_lines
-from gpufl.reporters.terminal import make_console
 from gpufl.reporters.text import overview
+from gpufl.reporters.text.layout import make_console
 from gpufl.reporters.text.table import Report
 from gpufl.sections.samples.totals import FEW_SAMPLES
 

@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
-from gpufl.model.table import Column, Table, clip, percent, place, ratio, tabulate
+from gpufl.model import table as model
 from gpufl.model.wording import printable
 from gpufl.reporters import job_tables, listing_remarks, roofline, telemetry, work_tables
+from gpufl.reporters.old_table import Column, Table, clip, percent, place, ratio, tabulate
 from gpufl.reporters.outline import Outline, leading_stall
 from gpufl.reporters.phrases import verdict_in_words
 from gpufl.reporters.picks import Entry, heat, source_lines
@@ -38,6 +39,30 @@ def _word(match: re.Match[str]) -> str:
     if match["command"] or not _MARKUP.search(stem):
         return word
     return code(stem) + word[len(stem) :]
+
+
+def _cell_text(column: model.Column, cell: model.Cell) -> str:
+    if column.is_figure or cell is model.UNMEASURED:
+        return cell.text.replace("->", "→")
+    text = clip(cell.text, 400)
+    is_code = column.style in ("name", "path")
+    return (code(text) if is_code else prose(text.replace(" -> ", " → "))).replace("|", r"\|")
+
+
+def table_blocks(table: model.Table, level: str = "##", more: str = _MORE) -> Iterator[str]:
+    """Yield the table's heading, rows and notes. `more` says how to see the rows left out."""
+    yield f"{level} {prose(table.title)}"
+    if table.lead:
+        yield prose(table.lead)
+    rows = [
+        [column.heading for column in table.columns],
+        ["--:" if column.is_figure else "---" for column in table.columns],
+        *(list(map(_cell_text, table.columns, row)) for row in table.rows),
+    ]
+    yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    if table.left_out:
+        yield f"and {table.left_out:,} more: {more}"
+    yield from map(prose, table.notes)
 
 
 def write_markdown(

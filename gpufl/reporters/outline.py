@@ -6,9 +6,9 @@ import shlex
 from collections import Counter
 
 from gpufl.model.names.printed_names import short_names_in
-from gpufl.model.table import clip
 from gpufl.model.verdict import counted
 from gpufl.model.wording import duration, short_names
+from gpufl.reporters.old_table import clip
 from gpufl.reporters.phrases import selection_in_words
 from gpufl.reporters.picks import ACTIVITIES, Entry, time_by_family
 from gpufl.sections.samples.totals import FEW_SAMPLES

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from gpufl.model.table import Table, clip, per_second, tabulate
 from gpufl.model.verdict import some_names
 from gpufl.model.wording import duration
+from gpufl.reporters.old_table import Table, clip, per_second, tabulate
 from gpufl.reporters.picks import Entry
 
 _LAUNCH_NOTES = 3

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from gpufl.model.series import SERIES
-from gpufl.model.table import Table, tabulate
 from gpufl.model.verdict import counted
 from gpufl.model.wording import duration, reading
+from gpufl.reporters.old_table import Table, tabulate
 from gpufl.reporters.picks import Entry
 from gpufl.sections.processes import endings
 from gpufl.sections.xids import events as xids

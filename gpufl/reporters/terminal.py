@@ -6,14 +6,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
 from rich.cells import cell_len
-from rich.console import Console
 from rich.text import Text
 
 from gpufl.reporters.text import kernel_tables, overview, rank_tables, telemetry, time_tables
+from gpufl.reporters.text.layout import make_console
 from gpufl.reporters.text.table import SEE_ALL, Report, Table, lay_out, one_line
-
-_WIDTH_OFF_TERMINAL = 120
-_LEAST_WIDTH = 64
 
 _Section = Callable[[Report], Iterator[Table]]
 _DETAILS: tuple[_Section, ...] = (
@@ -31,18 +28,6 @@ _DETAILS: tuple[_Section, ...] = (
     time_tables.host_calls,
     kernel_tables.uncounted,
 )
-
-
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        raise BrokenPipeError  # rich would exit with status 1
-
-
-def make_console(stream: TextIO) -> Console:
-    """One that never reads text as markup."""
-    console = _Console(file=stream, markup=False, emoji=False, highlight=False)
-    console.width = max(console.width, _LEAST_WIDTH) if stream.isatty() else _WIDTH_OFF_TERMINAL
-    return console
 
 
 def write_text(summary: dict[str, Any], stream: TextIO, top: int, brief: bool = False) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpufl.model.table import Table, per_second, place, ratio, tabulate
+from gpufl.reporters.old_table import Table, per_second, place, ratio, tabulate
 from gpufl.reporters.outline import Outline, leading_stall
 from gpufl.reporters.phrases import waiting_in_words
 from gpufl.reporters.picks import (

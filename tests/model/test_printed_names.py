@@ -182,7 +182,7 @@ def test_the_sass_pass_takes_printed_names(machine):
 
 
 def test_the_cells_of_a_narrow_diff_select_their_kernels(capsys, monkeypatch):
-    monkeypatch.setattr("gpufl.reporters.terminal._WIDTH_OFF_TERMINAL", 64)
+    monkeypatch.setattr("gpufl.reporters.text.layout._WIDTH_OFF_TERMINAL", 64)
     sides = [str(RECORDED / name) for name in ("transformer", "transformer-compiled")]
     captures = match_names([set(gpufl.open(each).kernels["name"].to_pylist()) for each in sides])
     assert main(["diff", *sides, "--top", "0"]) == 0

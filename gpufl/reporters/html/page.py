@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import TextIO
 
 from gpufl.format.directory import StoredCapture
-from gpufl.model.table import clip
 from gpufl.reporters import job_tables, roofline, telemetry, time_remarks, work_tables
 from gpufl.reporters.html import roofline_plot, stalls
 from gpufl.reporters.html.packing import fitted, pack, scaled
@@ -21,6 +20,7 @@ from gpufl.reporters.html.source_data import (
 )
 from gpufl.reporters.html.templating import asset, render
 from gpufl.reporters.html.timeline_data import TimelineSection
+from gpufl.reporters.old_table import clip
 from gpufl.reporters.outline import Outline
 from gpufl.reporters.picks import ACTIVITIES, Entry, heaviest_nodes, longest_gaps
 from gpufl.sections import lines as source

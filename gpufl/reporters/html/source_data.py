@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from gpufl.model.table import clip
 from gpufl.reporters.html.packing import fitted, pack, scaled
 from gpufl.reporters.html.stalls import STATES
 from gpufl.reporters.html.templating import render
+from gpufl.reporters.old_table import clip
 from gpufl.reporters.outline import Outline
 from gpufl.reporters.picks import Entry, heat, source_lines
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import jinja2
 
-from gpufl.model.table import clip, percent, place
 from gpufl.model.verdict import counted
 from gpufl.model.wording import duration, number
+from gpufl.reporters.old_table import clip, percent, place
 from gpufl.reporters.phrases import verdict_in_words
 
 

@@ -13,8 +13,7 @@ from gpufl.engine.launches import WORK_TABLES, call_kind
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array, group
 from gpufl.model.names.families import is_communication
-from gpufl.model.table import clip
-from gpufl.model.wording import size
+from gpufl.model.wording import clip, size
 from gpufl.reporters.outline import Outline
 
 TABLES_OF_LAYER = {"ranges": ("ranges",), "calls": ("host_calls",), "work": WORK_TABLES}

@@ -9,10 +9,10 @@ from typing import Any
 
 from rich.cells import cell_len, set_cell_size
 
-from gpufl.model import table as cells
 from gpufl.model.names.printed_names import short_names_in
 from gpufl.model.names.short_names import cut, fit_names, short_names
 from gpufl.model.wording import printable
+from gpufl.reporters import old_table as cells
 
 Entry = dict[str, Any]
 Fit = Callable[[str, int], str]  # cuts a text to a width

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import TextIO
 
-from gpufl.reporters.markdown import code, prose
-from gpufl.tools.diff.outline import MORE, DiffOutline, Entry, Section
+from gpufl.reporters.markdown import prose, table_blocks
+from gpufl.tools.diff.outline import MORE, DiffOutline, Entry
 
 
 def write_diff_markdown(diff: Entry, stream: TextIO, top: int) -> None:
@@ -18,27 +17,10 @@ def write_diff_markdown(diff: Entry, stream: TextIO, top: int) -> None:
     if warnings := outline.warnings():
         blocks.append("\n".join(f"> - {_words(warning)}" for warning in warnings))
     blocks.append("\n".join(f"- {label}: {_words(fact)}" for label, fact in outline.facts()))
-    for section in outline.sections():
-        blocks.extend(_section(section))
+    for table in outline.tables():
+        blocks.extend(table_blocks(table, more=MORE))
     stream.write("\n\n".join(blocks) + "\n")
 
 
 def _words(text: str) -> str:
     return prose(text.replace(" -> ", " → "))
-
-
-def _section(section: Section) -> Iterator[str]:
-    yield f"## {section.title}"
-    rows = [
-        [heading.lstrip("<") for heading in section.headings],
-        ["---" if heading.startswith("<") else "--:" for heading in section.headings],
-    ]
-    for name, *cells in section.rows:
-        shown = (
-            _words(cell) if heading.startswith("<") else cell.replace("->", "→")
-            for heading, cell in zip(section.headings[1:], cells, strict=True)
-        )
-        rows.append([cell.replace("|", r"\|") for cell in (code(name), *shown)])
-    yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    if section.left_out:
-        yield f"and {section.left_out:,} more: {MORE}"

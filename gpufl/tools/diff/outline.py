@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from gpufl.model.table import NAME, TEXT, WORDED, Column, KernelLink, Table
 from gpufl.model.verdict import counted, some_names
 from gpufl.model.wording import duration, printable, short_names
 from gpufl.reporters.table_notes import NOTICEABLE_WAIT, WAITING
@@ -24,14 +24,6 @@ _VERDICTS = {
     "nothing_compared": "Gate FAILED with nothing to compare",
 }
 _SUBJECTS = {"launch": "a launch", "kernel": "all its launches", "total": "all launches"}
-
-
-@dataclass
-class Section:
-    title: str
-    headings: Sequence[str]  # one that starts with "<" is of a text column; the first is of names
-    rows: list[list[str]]
-    left_out: int
 
 
 def _count(value: float) -> str:
@@ -110,7 +102,7 @@ class DiffOutline:
         note = f" ({short:,} under --min-duration)" if short else ""
         return (", ".join(parts) or "none") + note
 
-    def sections(self) -> list[Section]:
+    def tables(self) -> list[Table]:
         sections = [*self._gate(), self._times(), self._instructions(), self._stalls()]
         return [section for section in sections if section.rows]
 
@@ -121,14 +113,20 @@ class DiffOutline:
         entries: Sequence[Entry],
         cells: Callable[[Entry], Sequence[str]],
         key: str = "name",
-    ) -> Section:
-        rows = [
-            ["(all kernels)" if each[key] is None else self._names[each[key]], *cells(each)]
-            for each in entries[: self._top]
-        ]
-        return Section(title, ("<Kernel", *headings), rows, len(entries) - len(rows))
+    ) -> Table:
+        """A heading that starts with "<" is of a column of text."""
+        shown = entries[: self._top]
+        names = [each[key] or "" for each in shown]
+        labels = (self._names.get(name, "(all kernels)") for name in names)
+        columns = [Column("Kernel", NAME, labels, links=map(KernelLink, names), elastic=False)]
+        rows = list(map(cells, shown))
+        for at, heading in enumerate(headings):
+            kind, optional = TEXT if heading[0] == "<" else WORDED, heading in ("Before", "After")
+            values = (row[at] for row in rows)
+            columns.append(Column(heading.lstrip("<"), kind, values, optional=optional))
+        return Table(title, columns, len(entries) - len(shown))
 
-    def _gate(self) -> Iterator[Section]:
+    def _gate(self) -> Iterator[Table]:
         if not (gate := self._diff["gate"]):
             return
         timed = gate["measure"] == "time"
@@ -145,7 +143,7 @@ class DiffOutline:
                 key="kernel",
             )
 
-    def _times(self) -> Section:
+    def _times(self) -> Table:
         timed = (kernel for kernel in self._diff["kernels"] if kernel["time"])
         return self._section(
             "Kernel time, as measured and trimmed of outliers",
@@ -161,7 +159,7 @@ class DiffOutline:
             ],
         )
 
-    def _instructions(self) -> Section:
+    def _instructions(self) -> Table:
         def moved(kernel: Entry) -> float:
             whole, launch = kernel["instructions"], kernel["instructions_per_launch"]
             changes = (
@@ -184,7 +182,7 @@ class DiffOutline:
             title, ("<Is", "Before", "After", "Change", "Per launch"), changed, cells
         )
 
-    def _stalls(self) -> Section:
+    def _stalls(self) -> Table:
         def cells(kernel: Entry) -> list[str]:
             moves = (
                 f"{printable(each['stall'])} {_from_to(each, '{:.0%}'.format)}"

@@ -7,7 +7,7 @@ from typing import Any, TextIO
 from rich.text import Text
 
 from gpufl.model.wording import printable
-from gpufl.reporters.terminal import make_console
+from gpufl.reporters.text.layout import make_console
 
 _STYLES = {"ok": "green", "failed": "bold red", "skipped": "dim"}
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from gpufl.device.identity import Gpu
 from gpufl.device.processes import ProcessWatch
 from gpufl.device.sampler import Reading, limits
-from gpufl.reporters.text.table import Column, Table, lay_out
+from gpufl.model.table import TEXT, WORDED, Column, Table
+from gpufl.reporters.text.layout import lay_out
 from gpufl.tools.monitor import words
 from gpufl.tools.monitor.output import is_ascii_only, write
 from gpufl.tools.monitor.tables import FIGURES, gpu_table, process_table
@@ -55,9 +56,8 @@ def _other_series(readings: Sequence[Reading]) -> Iterator[list[str]]:
     rest = [name for name in names if name not in links]
     first = len(rest) if len(rest) <= _COLUMNS_A_TABLE else len(rest) // 2
     for group in (rest[:first], rest[first:], links):
-        columns = [Column("GPU", text=True), *(Column(words.title(name)) for name in group)]
-        rows = [
-            [words.label(each.gpu), *(words.value(name, each.values[name]) for name in group)]
-            for each in readings
-        ]
-        yield lay_out(Table("", columns, rows), _WIDTH)[0] if group else []
+        columns = [Column("GPU", TEXT, (words.label(each.gpu) for each in readings))]
+        for name in group:
+            values = (words.value(name, each.values[name]) for each in readings)
+            columns.append(Column(words.title(name), WORDED, values))
+        yield lay_out(Table("", columns), _WIDTH)[0] if group else []

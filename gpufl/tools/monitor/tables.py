@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from gpufl.device.processes import GpuProcess
 from gpufl.device.sampler import Limits, Reading
-from gpufl.model.wording import size
-from gpufl.reporters.text.table import Column, Table, lay_out, one_line
+from gpufl.model.table import ID, SIZE, TEXT, WORDED, Column, Table
+from gpufl.reporters.text.layout import lay_out, one_line
 from gpufl.tools.monitor import words
 
 # Each series' heading, and the width that keeps its column still while the values change.
@@ -45,22 +45,25 @@ def gpu_table(
     histories: Sequence[str] = (),
 ) -> list[str]:
     """The headings, then a line for each GPU. What does not fit goes, from the right."""
-    first, *others = (Column(heading, optional=True) for heading, _ in FIGURES.values())
+    utilization, *others = (
+        Column(
+            heading,
+            WORDED,
+            (_figure(name, reading, limits[at]) for at, reading in enumerate(readings)),
+            optional=name != "utilization",
+        )
+        for name, (heading, _) in FIGURES.items()
+    )
+    names = ((each.gpu.name or "").removeprefix("NVIDIA ") for each in readings)
     columns = [
-        Column("GPU", text=True),
-        Column(first.heading),
-        Column("History", text=True, optional=True),
+        Column("GPU", TEXT, (words.label(each.gpu) for each in readings)),
+        utilization,
+        Column("History", TEXT, histories, optional=True),
         *others,
-        Column("State", text=True),
-        Column("Name", text=True, optional=True),
+        Column("State", TEXT, states),
+        Column("Name", TEXT, (words.foreign(name, ascii_only) for name in names), optional=True),
     ]
-    rows = []
-    for at, reading in enumerate(readings):
-        utilization, *figures = (_figure(name, reading, limits[at]) for name in FIGURES)
-        history = histories[at] if histories else ""
-        name = words.foreign((reading.gpu.name or "").removeprefix("NVIDIA "), ascii_only)
-        rows.append([words.label(reading.gpu), utilization, history, *figures, states[at], name])
-    lines, dropped = lay_out(Table("", columns, rows), width)
+    lines, dropped = lay_out(Table("", columns), width)
     if histories and "Temp" in dropped:  # the figures are worth more
         return gpu_table(readings, limits, states, width, ascii_only)
     return lines
@@ -80,17 +83,14 @@ def _process_lines(
     width: int,
     ascii_only: bool,
 ) -> list[str]:
+    users = (one_line(words.foreign(row[2] or "-", ascii_only), 12) for row in rows)
     columns = [
-        Column("GPU", text=True),
-        Column("PID"),
-        Column("User", text=True),
-        Column("Memory"),
+        Column("GPU", TEXT, (row[0] for row in rows)),
+        Column("PID", ID, (row[1] for row in rows)),
+        Column("User", TEXT, users),
+        Column("Memory", SIZE, (row[3] for row in rows)),
     ]
-    cells = [
-        (gpu, str(pid), one_line(words.foreign(user or "-", ascii_only), 12), size(memory))
-        for gpu, pid, user, memory, _ in rows
-    ]
-    lines = lay_out(Table("", columns, cells), width)[0]
+    lines = lay_out(Table("", columns), width)[0]
     commands = ["Command", *(row[-1] or "(not visible from here)" for row in rows)]
     return [
         one_line(f"{line}  {words.foreign(command[:width], ascii_only)}", width)

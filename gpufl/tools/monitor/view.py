@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from gpufl.device.identity import Gpu
 from gpufl.device.processes import GpuProcess
 from gpufl.device.xids import Xid
-from gpufl.reporters.text.table import one_line
+from gpufl.reporters.text.layout import one_line
 from gpufl.tools.monitor import words
 from gpufl.tools.monitor.charts import bars
 from gpufl.tools.monitor.history import History
