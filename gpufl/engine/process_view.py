@@ -35,13 +35,24 @@ class ProcessView:
     ) -> None:
         self.whole, self.index, self.file = whole, index, whole.files[index]
         self.period, self.range_names = period, range_names
-        tables = all_tables(self.file)
-        self.rows = {name: tables.get(name) or Rows.empty(name) for name in OWN_FIELDS}
-        self.calls, self.ranges = self.rows["host_calls"], self.rows["ranges"]
         self.by_range = bool(range_names.patterns)
         self.is_filtered = self.by_range or period is not None
         self.recorded_calls = self.file.metadata.recorded("host_calls")
         self._kept: dict[str, Array] = {}
+
+    @cached_property
+    def rows(self) -> dict[str, Rows]:
+        """The tables with times. In a large job, the first use reads them from the disk."""
+        tables = all_tables(self.file)
+        return {name: tables.get(name) or Rows.empty(name) for name in OWN_FIELDS}
+
+    @property
+    def calls(self) -> Rows:
+        return self.rows["host_calls"]
+
+    @property
+    def ranges(self) -> Rows:
+        return self.rows["ranges"]
 
     def codes(self, table: str, field: str) -> Array:
         """Each template's text, as its place in the capture's names (of a symbol) or texts."""

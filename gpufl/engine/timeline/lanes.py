@@ -8,7 +8,7 @@ from gpufl.model.arrays import Array
 
 
 def assign_lanes(start_ns: Array, end_ns: Array, group: Array | None = None) -> Array:
-    """A lane for each interval, from 0, such that no two in one lane and `group` overlap.
+    """Return a lane for each interval, from 0, so that no two of a lane and `group` overlap.
 
     It uses the fewest lanes possible, and an interval that begins while no other is under way is
     in lane 0. Intervals may touch, and may come in any order. One without length takes 1 ns.
@@ -27,7 +27,7 @@ def assign_lanes(start_ns: Array, end_ns: Array, group: Array | None = None) -> 
 
 
 def _reuse_lanes(start_ns: Array, end_ns: Array, group: Array) -> Array:
-    """Each interval takes the lane that was freed last, which needs no loop over the intervals."""
+    """Give each interval the lane that was freed last, which needs no loop over the intervals."""
     count = len(start_ns)
     # Ends come first, and the sort is stable: a lane is free again at the instant of an end.
     edges = np.lexsort((np.concatenate([end_ns, start_ns]), np.tile(group, 2)))
@@ -35,6 +35,7 @@ def _reuse_lanes(start_ns: Array, end_ns: Array, group: Array) -> Array:
     level = np.cumsum(np.where(opens, 1, -1), dtype=np.int32) + ~opens
     burst = np.cumsum(opens & (level == 1), dtype=np.int32)[opens]
 
+    # The level is the number of open intervals, and a burst lasts until that falls to 0.
     # The starts that reach a level alternate with the ends that leave it. Within a burst of
     # overlaps, each such start inherits from the end before it, and the first opens a new lane.
     starts, ends = (np.argsort(level[side], kind="stable") for side in (opens, ~opens))
@@ -58,16 +59,16 @@ def assign_nested_lanes(start_ns: Array, end_ns: Array, group: Array) -> Array:
     order = np.argsort(group, kind="stable")
     start_ns, end_ns, group = start_ns[order], end_ns[order], group[order]
     crosses = np.zeros(len(order), np.bool_)
-    for tangled in _tangled_groups(start_ns, end_ns, group):
-        members = slice(np.searchsorted(group, tangled), np.searchsorted(group, tangled, "right"))
+    for unnested in _unnested_groups(start_ns, end_ns, group):
+        members = slice(np.searchsorted(group, unnested), np.searchsorted(group, unnested, "right"))
         crosses[members] = _crossing(start_ns[members].tolist(), end_ns[members].tolist())
     lanes = np.zeros(len(order), np.int32)
     lanes[order[crosses]] = 1 + assign_lanes(start_ns[crosses], end_ns[crosses], group[crosses])
     return lanes
 
 
-def _tangled_groups(start_ns: Array, end_ns: Array, group: Array) -> Array:
-    """Intervals nest if, and only if, each ends at the depth where it began."""
+def _unnested_groups(start_ns: Array, end_ns: Array, group: Array) -> Array:
+    """Return the groups whose intervals do not nest: one ends at another depth than it began at."""
     lasting = end_ns > start_ns
     start_ns, end_ns, group = start_ns[lasting], end_ns[lasting], group[lasting]
     count = len(group)
@@ -81,7 +82,7 @@ def _tangled_groups(start_ns: Array, end_ns: Array, group: Array) -> Array:
 
 
 def _crossing(starts: list[int], ends: list[int]) -> list[bool]:
-    """Whether each interval outlasts the one that it began in."""
+    """Return whether each interval outlasts the one that it began in."""
     open_ends: list[int] = []
     crosses = []
     for start, end in zip(starts, ends, strict=True):

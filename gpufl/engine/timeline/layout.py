@@ -1,33 +1,31 @@
-"""A capture's work, host calls and ranges, laid out in a bounded number of tracks and rows."""
+"""Lays a capture's work, host calls and ranges out in a bounded number of tracks and rows."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from gpufl.engine.arrow_columns import values
 from gpufl.engine.launches import WORK_TABLES
-from gpufl.engine.selection import origin_ns
+from gpufl.engine.timeline.events import Events
 from gpufl.engine.timeline.lanes import assign_lanes
-from gpufl.engine.timeline.merging import Rows
-from gpufl.format.directory import StoredCapture
+from gpufl.engine.timeline.merging import IntervalRows
 from gpufl.model.arrays import Array, group, has_times
 
-MOST_TRACKS = 4096  # of a layer
-MOST_ROWS = 16384
-_MOST_TRACKS_OF_OWNER = 32
+TABLES_OF_LAYER = {"ranges": ("ranges",), "calls": ("host_calls",), "work": WORK_TABLES}
+MOST_TRACKS = 4096  # in each layer
+FARTHEST_NS = 2**60  # Times are cut to this, so that a damaged one cannot overflow a difference.
+_MOST_ROWS = 16384  # in each layer
+_MOST_TRACKS_OF_OWNER = 32  # A device owns its streams' tracks, and a process its threads'.
 _MOST_ROWS_OF_TRACK = 24
-_LATEST_NS = 2**60  # a damaged time must not make a difference wrap
 
 
 @dataclass
 class Track:
-    """A stream or a thread. The least used of a device or process may share one track."""
+    """A stream or a thread. The least used ones of a device or a process may share a track."""
 
     process: int
     device: int | None
@@ -37,46 +35,51 @@ class Track:
 
 @dataclass
 class Layer:
-    """Events of one kind, ordered by row and time. Overlapping events get different rows."""
+    """The ranges, the calls or the work, by row and time. Overlapping events get different rows."""
 
     tracks: list[Track]
-    rows: Rows
-    events: Array  # each one's row in the layer's tables, taken end to end
-    crowded: int  # events that overlap too many others for a row of their own
-    left_out: int  # events of the devices and processes past MOST_TRACKS
+    rows: IntervalRows
+    events: Array  # Each interval's index into the events of the layer's tables, end to end.
+    crowded: int  # How many events overlap too many others to get a row of their own.
+    left_out: int  # How many events belong to devices or processes past MOST_TRACKS.
 
 
-def numbers(tables: Sequence[pa.Table], column: str) -> Array:
-    """That column of all the tables, end to end, with 0 for null."""
-    return np.concatenate([values(table, column) for table in tables])
+class _Source(NamedTuple):
+    """A stream or a thread that has events."""
+
+    process: int
+    device: int  # 0 for a thread
+    id: int
+    number: int  # Sources are numbered in order of their first events.
 
 
-def lay_out(stored: StoredCapture) -> dict[str, Layer]:
-    """Times count from the capture's origin. Unfinished work has none, and is left out."""
-    origin = origin_ns(stored)
-    work = [stored.table(name) for name in WORK_TABLES]
+def lay_out(events: Mapping[str, Events], origin_ns: int) -> dict[str, Layer]:
+    """Return the layers, with times that count from the origin. Unfinished work is left out."""
     return {
-        "ranges": _layer([stored.table("ranges")], "thread", origin, nested=True),
-        "calls": _layer([stored.table("host_calls")], "thread", origin),
-        "work": _layer(work, "stream", origin),
+        name: _layer(name, [events[table] for table in tables], origin_ns)
+        for name, tables in TABLES_OF_LAYER.items()
     }
 
 
-def _layer(tables: Sequence[pa.Table], key: str, origin: int, nested: bool = False) -> Layer:
-    start, end = numbers(tables, "start_ns"), numbers(tables, "end_ns")
+def _layer(name: str, tables: Sequence[Events], origin_ns: int) -> Layer:
+    start = np.concatenate([each.start for each in tables])
+    end = np.concatenate([each.end for each in tables])
     timed = np.flatnonzero(has_times(start, end))
-    columns = ("process", "device", key) if key == "stream" else ("process", key)
-    tracks, track_of = _tracks([numbers(tables, name)[timed] for name in columns])
+    fields = ("process", "device", "stream" if name == "work" else "thread")
+    keys = [np.concatenate([each.values(field) for each in tables])[timed] for field in fields]
+    tracks, track_of = _tracks(keys, on_device=name == "work")
+    del keys
     events, track_of = timed[track_of >= 0], track_of[track_of >= 0].astype(np.uint16)
     start, end = (
-        np.clip(times[events] - origin, -_LATEST_NS, _LATEST_NS) for times in (start, end)
+        np.clip(times[events] - origin_ns, -FARTHEST_NS, FARTHEST_NS) for times in (start, end)
     )
 
-    # Two stable sorts, of nearly ordered times and of small keys, beat one lexsort.
-    order = np.lexsort((-end, start)) if nested else np.argsort(start, kind="stable")
+    # An outer range comes before those that begin with it, and so gets the higher row.
+    order = np.lexsort((-end, start)) if name == "ranges" else np.argsort(start, kind="stable")
+    # Two stable sorts, of nearly ordered times and of small keys, are quicker than one lexsort.
     order = order[np.argsort(track_of[order], kind="stable")]
     edges = np.searchsorted(track_of[order], np.arange(len(tracks) + 1))
-    most_rows = min(_MOST_ROWS_OF_TRACK, MOST_ROWS // max(len(tracks), 1))
+    most_rows = min(_MOST_ROWS_OF_TRACK, _MOST_ROWS // max(len(tracks), 1))
     row, rows_before, crowded = np.zeros(len(order), np.uint16), 0, 0
     for track, (first, stop) in zip(tracks, pairwise(edges), strict=True):
         own = order[first:stop]
@@ -87,33 +90,35 @@ def _layer(tables: Sequence[pa.Table], key: str, origin: int, nested: bool = Fal
         rows_before += track.rows
     by_row = np.argsort(row, kind="stable")
     order = order[by_row]
-    rows = Rows(row[by_row].astype(np.int32), start[order], end[order])
+    rows = IntervalRows(row[by_row].astype(np.int32), start[order], end[order])
     return Layer(tracks, rows, events[order], crowded, len(timed) - len(events))
 
 
-def _tracks(columns: Sequence[Array]) -> tuple[list[Track], Array]:
-    """The tracks in order, and each event's track, or -1."""
-    place_of, example = group(*columns)
-    counts = np.bincount(place_of)
-    # A place is its process, perhaps a device, its stream or thread, and its number.
-    keys = (column[example].tolist() for column in columns)
-    places = sorted(zip(*keys, range(len(counts)), strict=True))
-    owners = [list(own) for _, own in groupby(places, lambda place: place[:-2])][:MOST_TRACKS]
+def _tracks(keys: Sequence[Array], on_device: bool) -> tuple[list[Track], Array]:
+    """Return the tracks in order, and each event's track or -1.
+
+    `keys` has each event's process, device, and stream or thread.
+    """
+    source_of, first_events = group(*keys)
+    event_counts = np.bincount(source_of)
+    columns = [key[first_events].tolist() for key in keys]
+    sources = sorted(map(_Source._make, zip(*columns, range(len(event_counts)), strict=True)))
+    owners = [list(own) for _, own in groupby(sources, lambda each: each[:2])][:MOST_TRACKS]
     most = min(_MOST_TRACKS_OF_OWNER, MOST_TRACKS // max(len(owners), 1))
 
     tracks: list[Track] = []
-    track_of_place = np.full(len(counts), -1)
+    track_of_source = np.full(len(event_counts), -1)
     for own in owners:
-        for members in _share(own, counts, most):
-            process, *device, _, _ = members[0]
-            track_of_place[[place[-1] for place in members]] = len(tracks)
-            ids = [place[-2] for place in members]
-            tracks.append(Track(process, device[0] if device else None, ids))
-    return tracks, track_of_place[place_of]
+        for members in _share_tracks(own, event_counts, most):
+            track_of_source[[source.number for source in members]] = len(tracks)
+            device = members[0].device if on_device else None
+            tracks.append(Track(members[0].process, device, [source.id for source in members]))
+    return tracks, track_of_source[source_of]
 
 
-def _share(places: list[Any], counts: Array, most: int) -> list[list[Any]]:
-    if len(places) <= most:
-        return [[place] for place in places]
-    busiest = sorted(places, key=lambda place: -counts[place[-1]])
-    return [*([place] for place in sorted(busiest[: most - 1])), busiest[most - 1 :]]
+def _share_tracks(sources: list[_Source], event_counts: Array, most: int) -> list[list[_Source]]:
+    """Give each source a track. If there are too many, the least used ones share the last."""
+    if len(sources) <= most:
+        return [[source] for source in sources]
+    busiest = sorted(sources, key=lambda source: -event_counts[source.number])
+    return [*([source] for source in sorted(busiest[: most - 1])), busiest[most - 1 :]]

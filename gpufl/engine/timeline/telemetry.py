@@ -1,4 +1,4 @@
-"""Telemetry as steps in time, placed so that they line up with the kernels."""
+"""Turns telemetry samples into step curves that line up with the kernels."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from gpufl.format.telemetry import Track
 from gpufl.model.arrays import Array
 from gpufl.model.series import GPM, GROUPS
 
-# These describe the time before their sample. The others are readings at its instant.
+# These series are means over the time before each sample. The others are instant readings.
 MEANS = {*GPM, "utilization", "memory_utilization", *GROUPS["pcie"], *GROUPS["nvlink"]}
 
 
 def xids_in(track: Track, view: SelectedCapture) -> list[tuple[int, int]]:
-    """The time and code of those in the selected period, in order."""
+    """Return the time and code of each Xid in the selected period, in order."""
     start_ns, end_ns = view.period
     return sorted(xid for xid in track.xids if start_ns <= xid[0] <= end_ns)
 
@@ -42,17 +42,18 @@ class TelemetrySteps:
         self.names = list(read) if overlaps else []
 
     def values(self, name: str) -> Array:
-        """NaN where there is no reading."""
+        """Return the value that holds from each time on, or NaN where there is no reading."""
         values: Array = self.track.series[name][self._kept]
         if name in MEANS:
             return np.append(values[1:], values[-1])
         if self.time_ns[-1] > self.end_ns:
+            # The last reading was taken after the period, and says nothing about it.
             return np.append(values[:-1], values[-2])
         return values
 
 
 def telemetry_steps(view: SelectedCapture, origin_ns: int) -> list[TelemetrySteps]:
-    """For each GPU that has something to show. A run without the kernel pass has no timeline."""
-    traced = (t for t in view.tracks if "kernel" in view.files[t.process].metadata.passes)
+    """Return the curves of each GPU that has any. Only runs of the kernel pass have a timeline."""
+    traced = (t for t in view.tracks if "kernel" in view.whole.files[t.process].metadata.passes)
     found = (TelemetrySteps(track, view, origin_ns) for track in traced)
     return [steps for steps in found if steps.names or steps.xids]

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Sequence
 from typing import TextIO
 
+from gpufl.engine.selection import view_of
 from gpufl.format.directory import StoredCapture
 from gpufl.reporters import job_tables, roofline, telemetry, time_remarks, work_tables
 from gpufl.reporters.html import roofline_plot, stalls
@@ -57,7 +58,7 @@ def write_html(
     if listings is None:
         listings = source.listings(stored, measured[:_MOST_LISTINGS]) if measured else []
         unlisted = len(measured[_MOST_LISTINGS:])
-    timeline = TimelineSection(stored, outline)
+    timeline = TimelineSection(view_of(stored), outline)
     parts = {
         "timeline": fitted(_TIMELINE_BYTES, timeline.render),
         "source": source_section(outline, listings, unlisted, _SOURCE_BYTES),

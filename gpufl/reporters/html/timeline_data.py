@@ -5,42 +5,70 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from gpufl.engine.arrow_columns import values
 from gpufl.engine.host_activity import sampling_setup_period
-from gpufl.engine.launches import WORK_TABLES, call_of
-from gpufl.engine.selection import origin_ns, view_of
+from gpufl.engine.launches import WORK_TABLES
+from gpufl.engine.selection import SelectedCapture, origin_ns
+from gpufl.engine.timeline.events import EVENT_TABLES, read_events
 from gpufl.engine.timeline.layout import MOST_TRACKS, Track, lay_out
 from gpufl.engine.timeline.merging import Blocks
-from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array, group
 from gpufl.model.verdict import counted
 from gpufl.model.wording import duration
 from gpufl.reporters.html.packing import pack, scaled
 from gpufl.reporters.html.templating import render
-from gpufl.reporters.html.timeline_names import Names, most_used, shapes
+from gpufl.reporters.html.timeline_names import EventNames, most_used, shapes
 from gpufl.reporters.html.timeline_telemetry import TimelineTelemetry
 from gpufl.reporters.outline import Outline
 
 MOST_SLICES = 300_000
 _MOST_NAMES = 20_000
 _MOST_SHAPES = 5_000
-_SHARES = {"ranges": 1, "calls": 1, "work": 4}
+_SHARES = {"ranges": 1, "calls": 1, "work": 4}  # The layers divide the slices in this ratio.
 _NOUNS = {"ranges": "range", "calls": "host call", "work": "GPU operation"}
 
 
+class _TrackEntry(TypedDict):
+    label: str
+    kind: str
+    row: int
+    rows: int
+    device: int | None
+
+
+class _TelemetryEntry(TypedDict):
+    kind: str
+    gpu: int
+
+
+class _ProcessEntry(TypedDict):
+    label: str
+    process: int
+    tracks: list[_TrackEntry | _TelemetryEntry]
+
+
+class _MergedName(NamedTuple):
+    text: str
+    kernel: int | None  # An index into the summary's kernels.
+    slice: int  # One of the slices that it was merged into.
+
+
 class TimelineSection:
-    def __init__(self, stored: StoredCapture, outline: Outline) -> None:
-        self._stored, self._outline = stored, outline
-        self._layers = lay_out(stored)
-        self._names = Names(stored, outline)
-        self._telemetry = TimelineTelemetry(stored)
+    """Renders the timeline with the data that script/timeline_model.js reads."""
+
+    def __init__(self, view: SelectedCapture, outline: Outline) -> None:
+        self._outline = outline
+        self._events = read_events(view, clipped=EVENT_TABLES)
+        self._layers = lay_out(self._events, origin_ns(view.whole))
+        self._names = EventNames(view.whole, self._events, outline)
+        self._setup = _setup_period(view, self._events["kernels"].start)
+        self._telemetry = TimelineTelemetry(view)
 
     def _budgets(self, slices: int) -> dict[str, int]:
-        """What one layer does not need goes to the others."""
+        """Divide the slices among the layers. What one layer does not need goes to the others."""
         budgets, shares = {}, dict(_SHARES)
         for name in sorted(_SHARES, key=lambda name: len(self._layers[name].events) / shares[name]):
             fair = slices * shares[name] // sum(shares.values())
@@ -50,6 +78,7 @@ class TimelineSection:
         return budgets
 
     def render(self, scale: float) -> str:
+        """Return the section's HTML, with every limit on its size multiplied by `scale`."""
         if not any(layer.tracks for layer in self._layers.values()):
             return render("timeline.html", outline=self._outline, data=None)
         budgets = self._budgets(scaled(MOST_SLICES, scale))
@@ -68,7 +97,7 @@ class TimelineSection:
         slices = len(start) - len(events["work"]) + alone
         shape, launch = np.full(len(start), -1), np.full(len(start), -1)
         shape_texts, shape[slices] = shapes(
-            self._stored, events["work"][alone], scaled(_MOST_SHAPES, scale)
+            self._events, events["work"][alone], scaled(_MOST_SHAPES, scale)
         )
         call = self._calls(events["work"][alone], *merged["calls"])
         launch[slices] = np.where(call < 0, -1, call + len(events["ranges"]))
@@ -80,7 +109,7 @@ class TimelineSection:
                 "names": [self._names.describe(key) for key in keys[examples].tolist()],
                 "merged": self._merged_away(merged, keys[examples], scaled(_MOST_NAMES, scale)),
                 "shapes": shape_texts,
-                "setup": self._setup(),
+                "setup": self._setup,
                 "telemetry": telemetry.value,
             },
             slicesInRow=np.concatenate([np.bincount(each.row) for each in blocks.values()]),
@@ -104,11 +133,8 @@ class TimelineSection:
 
     def _merged_away(
         self, merged: dict[str, tuple[Blocks, Array]], named: Array, most: int
-    ) -> list[list[Any]]:
-        """Return the names that no slice bears, so that the search can still find them.
-
-        Each has its text, its index among the summary's kernels, and a slice that holds it.
-        """
+    ) -> list[_MergedName]:
+        """Return the names that no slice bears, so that the search can still find them."""
         found, first_slice = [], 0
         for layer, (blocks, block_of) in merged.items():
             if len(block_of) > len(blocks.count):
@@ -118,44 +144,41 @@ class TimelineSection:
                 slices = first_slice + block_of[examples]
                 for key, at in zip(keys[examples].tolist(), slices.tolist(), strict=True):
                     text, _, kernel = self._names.describe(key)
-                    found.append([text, kernel, at])
+                    found.append(_MergedName(text, kernel, at))
             first_slice += len(blocks.count)
-        found.sort(key=lambda each: math.inf if each[1] is None else each[1])
+        found.sort(key=lambda each: math.inf if each.kernel is None else each.kernel)
         return found[:most]
 
-    def _setup(self) -> list[int] | None:
-        """From when gpufl began to set sampling up until the first kernel started."""
-        view = view_of(self._stored)
-        periods = list(filter(None, map(sampling_setup_period, view.each_process())))
-        starts = values(view.table("kernels"), "start_ns")
-        if not periods or not (starts > 0).any():
-            return None
-        start, end = min(periods, key=lambda period: period[1])
-        return [time - origin_ns(view) for time in (start, min(end, int(starts[starts > 0].min())))]
-
     def _calls(self, work: Array, calls: Blocks, block_of: Array) -> Array:
-        """For each row of work, the slice that is its launch call and nothing else, or -1."""
+        """Return the slice of each work event's launch call, or -1 if the call has none alone."""
         if not len(block_of):
             return np.full(len(work), -1)
-        slice_of = np.full(self._stored.table("host_calls").num_rows + 1, -1)  # the last is for -1
+        # The last entry is for the -1 of work that has no launch call.
+        slice_of = np.full(len(self._events["host_calls"]) + 1, -1)
         slice_of[self._layers["calls"].events] = np.where(calls.count[block_of] == 1, block_of, -1)
-        call = np.concatenate([call_of(self._stored, table) for table in WORK_TABLES])
+        call = np.concatenate([self._events[table].call for table in WORK_TABLES])
         return np.asarray(slice_of[call[work]])
 
-    def _groups(self) -> list[dict[str, Any]]:
-        """Each device's streams and telemetry, then each thread's ranges and calls."""
-        by_process: dict[int, list[tuple[Any, dict[str, Any]]]] = defaultdict(list)
-        row = 0
+    def _groups(self) -> list[_ProcessEntry]:
+        """Return each process's tracks: its devices' streams and telemetry, then its threads."""
+        by_process: dict[int, list[tuple[tuple[float, ...], _TrackEntry | _TelemetryEntry]]]
+        by_process, row = defaultdict(list), 0
         for name, layer in self._layers.items():
             for track in layer.tracks:
-                order = (name != "work", track.device, len(track.ids) > 1, track.ids[0])
-                entry = {"label": _label(name, track), "kind": name, "row": row, "rows": track.rows}
-                entry["device"] = track.device
+                order = (name != "work", track.device or 0, len(track.ids) > 1, track.ids[0])
+                entry = _TrackEntry(
+                    label=_label(name, track),
+                    kind=name,
+                    row=row,
+                    rows=track.rows,
+                    device=track.device,
+                )
                 by_process[track.process].append((order, entry))
                 row += track.rows
         for at, steps in enumerate(self._telemetry.gpus):
             after_streams = (False, steps.track.device, True, math.inf)
-            by_process[steps.track.process].append((after_streams, {"kind": "gpu", "gpu": at}))
+            gpu = _TelemetryEntry(kind="gpu", gpu=at)
+            by_process[steps.track.process].append((after_streams, gpu))
         processes = self._outline.summary["processes"]
         return [
             {
@@ -183,6 +206,16 @@ class TimelineSection:
                 yield f"Past {MOST_TRACKS:,} tracks, {counted(layer.left_out, noun)} had no place."
         if unnamed:
             yield f"The names of the least used are left out: {unnamed:,}."
+
+
+def _setup_period(view: SelectedCapture, kernel_starts: Array) -> list[int] | None:
+    """Return the period from when gpufl began to set PC sampling up until the first kernel."""
+    periods = list(filter(None, map(sampling_setup_period, view.each_process())))
+    if not periods or not (kernel_starts > 0).any():
+        return None
+    start, end = min(periods, key=lambda period: period[1])
+    end = min(end, int(kernel_starts[kernel_starts > 0].min()))
+    return [time - origin_ns(view.whole) for time in (start, end)]
 
 
 def _label(layer: str, track: Track) -> str:

@@ -2,94 +2,98 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
 
-from gpufl.engine.arrow_columns import values
 from gpufl.engine.launches import WORK_TABLES, call_kind
+from gpufl.engine.timeline.events import EVENT_TABLES, Events
+from gpufl.engine.timeline.layout import TABLES_OF_LAYER
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array, group
 from gpufl.model.names.families import is_communication
 from gpufl.model.wording import clip, size
 from gpufl.reporters.outline import Outline
 
-TABLES_OF_LAYER = {"ranges": ("ranges",), "calls": ("host_calls",), "work": WORK_TABLES}
-_TABLES = [name for names in TABLES_OF_LAYER.values() for name in names]
-_NAMED_BY = {"ranges": "name", "host_calls": "name", "kernels": "name", "memcpys": "kind"}
-_LONGEST_RANGE = 1000  # as in the table of ranges, so that both searches see the same text
+_NAMED_BY = {"ranges": "name", "host_calls": "name", "kernels": "symbol", "memcpys": "kind"}
+_LONGEST_RANGE = 1000  # The table of ranges cuts names here too, so both searches see one text.
 _SHAPE = [f"{part}_{axis}" for part in ("grid", "block") for axis in "xyz"]
 
 
-class Names:
-    """A key stands for a table and an entry of its dictionary, which all its chunks share."""
+class EventName(NamedTuple):
+    text: str
+    kind: str
+    kernel: int | None = None  # An index into the summary's kernels.
 
-    def __init__(self, stored: StoredCapture, outline: Outline) -> None:
-        self._stored, self._outline = stored, outline
+
+class EventNames:
+    """Numbers the names of all tables. A key has the table's index above the text's 32-bit code."""
+
+    def __init__(
+        self, whole: StoredCapture, events: Mapping[str, Events], outline: Outline
+    ) -> None:
+        self._strings, self._events, self._outline = whole.builder, events, outline
 
     def keys(self, layer: str) -> Array:
-        """For each row of the layer's tables."""
+        """Return the key of each event of the layer's tables, end to end."""
         parts = []
-        for name in TABLES_OF_LAYER[layer]:
-            table, base = self._stored.table(name), _TABLES.index(name) << 32
-            if name in _NAMED_BY:
-                parts.append(values(table, _NAMED_BY[name]).astype(np.int64) + base)
-            else:
-                parts.append(np.full(table.num_rows, base))
+        for table in TABLES_OF_LAYER[layer]:
+            keys = np.full(len(self._events[table]), EVENT_TABLES.index(table) << 32)
+            if table in _NAMED_BY:
+                keys += self._events[table].values(_NAMED_BY[table])
+            parts.append(keys)
         return np.concatenate(parts)
 
-    def describe(self, key: int) -> list[Any]:
-        """Its text, its kind, and its index among the summary's kernels."""
-        table = _TABLES[key >> 32]
+    def describe(self, key: int) -> EventName:
+        table, code = EVENT_TABLES[key >> 32], key & 0xFFFFFFFF
         if table == "memsets":
-            return ["memset", "copy", None]
-        texts = self._stored.table(table)[_NAMED_BY[table]].chunk(0).dictionary
-        text = texts[key & 0xFFFFFFFF].as_py()
+            return EventName("memset", "copy")
         if table == "kernels":
-            kind = "communication" if is_communication(text) else "kernel"
-            return [self._outline.short(text), kind, self._outline.kernel_index.get(text)]
+            name = self._strings.names.texts[code]
+            kind = "communication" if is_communication(name) else "kernel"
+            return EventName(self._outline.short(name), kind, self._outline.kernel_index.get(name))
+        text = self._strings.texts.texts[code]
         if table == "memcpys":
-            return [clip(f"memcpy {text}"), "copy", None]
+            return EventName(clip(f"memcpy {text}"), "copy")
         if table == "ranges":
-            return [clip(text, _LONGEST_RANGE), "range", None]
-        return [clip(text), "sync" if call_kind(text) == "sync" else "call", None]
+            return EventName(clip(text, _LONGEST_RANGE), "range")
+        return EventName(clip(text), "sync" if call_kind(text) == "sync" else "call")
 
 
 def most_used(keys: Sequence[Array], weights: Array | None, most: int) -> tuple[Array, Array, int]:
-    """Keeps the `most` weightiest combinations of keys.
+    """Keep the `most` combinations of keys with the greatest weight, or else the most rows.
 
-    Gives a row of each, every row's place among them or -1, and how many were left out.
+    Return a row of each kept one, every row's index among them or -1, and how many were left out.
     """
     groups, examples = group(*keys)
     kept = np.argsort(-np.bincount(groups, weights), kind="stable")[:most]
-    places = np.full(len(examples), -1)
-    places[kept] = np.arange(len(kept))
-    return examples[kept], places[groups], len(examples) - len(kept)
+    index = np.full(len(examples), -1)
+    index[kept] = np.arange(len(kept))
+    return examples[kept], index[groups], len(examples) - len(kept)
 
 
-def shapes(stored: StoredCapture, events: Array, most: int) -> tuple[list[str], Array]:
-    """The commonest launch shapes and sizes of these rows of work, and each row's, or -1."""
-    kernels, *transfers = map(stored.table, WORK_TABLES)
-    is_kernel = events < kernels.num_rows
-    copies, fills = transfers
-    sizes = (
-        [values(table, "bytes") for table in transfers],
-        [pc.is_null(table["bytes"]).to_numpy() for table in transfers],
-        [values(copies, "copies"), np.ones(fills.num_rows, np.int8)],
-    )
-    keys = np.zeros((len(sizes) + len(_SHAPE), len(events)), np.int64)
-    for at, parts in enumerate(sizes):
-        keys[at, ~is_kernel] = np.concatenate(parts)[events[~is_kernel] - kernels.num_rows]
-    for at, column in enumerate(_SHAPE, len(sizes)):
-        keys[at, is_kernel] = values(kernels, column)[events[is_kernel]]
-    examples, places, _ = most_used(list(keys), None, most)
-    return [_shape(*key) for key in keys[:, examples].T.tolist()], places
+def shapes(events: Mapping[str, Events], work: Array, most: int) -> tuple[list[str], Array]:
+    """Return the commonest launch shapes and copy sizes as text, and each event's index or -1.
+
+    `work` indexes the events of the three work tables, end to end.
+    """
+    fields = ["bytes", "copies", *_SHAPE]
+    keys, first = np.zeros((1 + len(fields), len(work)), np.int64), 0
+    for table in (events[name] for name in WORK_TABLES):
+        at = np.flatnonzero((work >= first) & (work < first + len(table)))
+        own, first = work[at] - first, first + len(table)
+        if table.has("bytes"):
+            keys[0, at], keys[2, at] = table.nulls("bytes", own), 1  # A fill counts as one copy.
+        for row, field in enumerate(fields, 1):
+            if table.has(field):
+                keys[row, at] = table.values(field, own)
+    examples, index, _ = most_used(list(keys), None, most)
+    return [_shape(*key) for key in keys[:, examples].T.tolist()], index
 
 
-def _shape(copied_bytes: int, is_unknown: int, copies: int, *extents: int) -> str:
+def _shape(size_is_unknown: int, copied_bytes: int, copies: int, *extents: int) -> str:
     if not any(extents):
-        amount = "size unknown" if is_unknown else size(copied_bytes)
+        amount = "size unknown" if size_is_unknown else size(copied_bytes)
         return f"{copies:,} copies, {amount}" if copies > 1 else amount
     return f"grid {extents[:3]}, block {extents[3:]}"

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
 from gpufl.device.xid_codes import explain
-from gpufl.engine.selection import origin_ns, view_of
-from gpufl.engine.timeline.layout import MOST_TRACKS
+from gpufl.engine.selection import SelectedCapture, origin_ns
+from gpufl.engine.timeline.layout import FARTHEST_NS, MOST_TRACKS
 from gpufl.engine.timeline.telemetry import MEANS, TelemetrySteps, telemetry_steps
-from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array
 from gpufl.model.series import SERIES, SLOWDOWNS, THROTTLE_REASONS
 from gpufl.model.verdict import counted
@@ -20,9 +19,8 @@ from gpufl.reporters.html.packing import scaled
 
 MOST_VALUES = 400_000
 _MOST_XIDS = 10_000
-_LARGEST = 2**52  # the script's numbers are doubles
-_LATEST_NS = 2**60  # a damaged time must not make a difference wrap
-_PARTS = {"%": 10}  # of a unit, since only integers are packed
+_LARGEST = 2**52  # The script's numbers are doubles.
+_PARTS = {"%": 10}  # Only integers are packed, so a percentage is packed in tenths.
 _HOTTEST_C = 100
 _LIMITS = {
     "memory_used": "memory_total_mib",
@@ -34,34 +32,65 @@ _FIRST = ("sm_active", "tensor_active", "dram_active", "utilization", "power", "
 _BY_IMPORTANCE = list(dict.fromkeys((*_FIRST, "memory_used", "temperature", *SERIES)))
 
 
+class _Lane(TypedDict):
+    series: int  # An index into _BY_IMPORTANCE.
+    scale: tuple[float, float]
+    flat: int | None  # The value of a series that never changes, which then has no steps.
+
+
+class _Gpu(TypedDict):
+    device: int
+    period: list[int]
+    steps: int
+    stride: int  # How many samples share a step.
+    lanes: list[_Lane]
+    xids: list[tuple[int, int]]
+
+
+class _Series(TypedDict):
+    title: str
+    unit: str
+    parts: int
+    isMean: bool
+
+
+class _Telemetry(TypedDict):
+    gpus: list[_Gpu]
+    series: list[_Series]
+    reasons: dict[str, int]
+    slowdowns: int
+    codes: dict[int, dict[str, str]]
+
+
 @dataclass
 class Thinned:
-    """What script/telemetry_model.js reads, and what is to be said about it."""
+    """The data that script/telemetry_model.js reads, and notes on what was left out of it."""
 
-    value: dict[str, Any] | None
+    value: _Telemetry | None
     columns: dict[str, Array]
     notes: list[str]
 
 
 class TimelineTelemetry:
-    def __init__(self, stored: StoredCapture) -> None:
-        found = telemetry_steps(view_of(stored), origin_ns(stored))
+    def __init__(self, view: SelectedCapture) -> None:
+        found = telemetry_steps(view, origin_ns(view.whole))
         self.gpus, self._left_out = found[:MOST_TRACKS], len(found[MOST_TRACKS:])
         self._lanes = [list(_lanes(steps)) for steps in self.gpus]
 
     def thin(self, scale: float) -> Thinned:
+        """Merge neighbouring samples until the values fit the limits, multiplied by `scale`."""
         if not self.gpus:
             return Thinned(None, {}, [])
         varying = sum(lane["flat"] is None for lanes in self._lanes for lane in lanes)
         most_steps = scaled(MOST_VALUES // (varying + len(self.gpus)), scale)
         most_xids = scaled(_MOST_XIDS // max(sum(bool(each.xids) for each in self.gpus), 1), scale)
-        gpus: list[dict[str, Any]] = []
+        gpus: list[_Gpu] = []
         ticks, cells = [], [np.zeros((3, 0), np.int64)]
         for steps, lanes in zip(self.gpus, self._lanes, strict=True):
             count = len(steps.time_ns)
             stride = max(-(-(count - 1) // most_steps), 1)
             firsts = np.append(np.arange(0, count - 1, stride), count - 1)[:count]
-            times = steps.time_ns[firsts].clip(-_LATEST_NS, _LATEST_NS)
+            times = steps.time_ns[firsts].clip(-FARTHEST_NS, FARTHEST_NS)
             ticks.append(np.diff(times, prepend=0))
             names = (_BY_IMPORTANCE[lane["series"]] for lane in lanes if lane["flat"] is None)
             cells += [_extremes(steps, name, firsts) for name in names]
@@ -75,7 +104,7 @@ class TimelineTelemetry:
                     "xids": _some_xids(steps.xids, most_xids),
                 }
             )
-        value = {
+        value: _Telemetry = {
             "gpus": gpus,
             "series": list(map(_described, _BY_IMPORTANCE)),
             "reasons": THROTTLE_REASONS,
@@ -91,7 +120,7 @@ class TimelineTelemetry:
         }
         return Thinned(value, columns, list(self._notes(gpus)))
 
-    def _notes(self, gpus: list[dict[str, Any]]) -> Iterator[str]:
+    def _notes(self, gpus: list[_Gpu]) -> Iterator[str]:
         if (stride := max(gpu["stride"] for gpu in gpus)) > 1:
             yield (
                 f"Up to {stride:,} telemetry samples share a step, which shows their lowest and "
@@ -104,12 +133,13 @@ class TimelineTelemetry:
             yield f"The telemetry of {counted(self._left_out, 'GPU')} had no place."
 
 
-def _described(name: str) -> dict[str, Any]:
+def _described(name: str) -> _Series:
     title, unit = SERIES[name].title, SERIES[name].unit
     return {"title": title, "unit": unit, "parts": _PARTS.get(unit, 1), "isMean": name in MEANS}
 
 
 def _packable(steps: TelemetrySteps, name: str) -> Array:
+    """Return the series as whole numbers that the script can hold, with NaN for no reading."""
     values: Array = np.rint(steps.values(name) * _PARTS.get(SERIES[name].unit, 1))
     if SERIES[name].unit == "mask":
         # The script's `&` sees only 32 bits, so the lowest unknown bit stands for all of them.
@@ -118,8 +148,7 @@ def _packable(steps: TelemetrySteps, name: str) -> Array:
     return values.clip(0, _LARGEST)
 
 
-def _lanes(steps: TelemetrySteps) -> Iterator[dict[str, Any]]:
-    """A flat one has its value in place of steps."""
+def _lanes(steps: TelemetrySteps) -> Iterator[_Lane]:
     for at, name in enumerate(_BY_IMPORTANCE):
         if name in steps.names:
             values = _packable(steps, name)
@@ -128,19 +157,24 @@ def _lanes(steps: TelemetrySteps) -> Iterator[dict[str, Any]]:
 
 
 def _scale(steps: TelemetrySteps, name: str) -> tuple[float, float]:
-    """From 0 to the card's limit, or else to the run's peak. A selection does not change it."""
+    """Return the axis: from 0 to the card's limit or the run's peak, whatever is selected."""
     series, unit = steps.track.series, SERIES[name].unit
     if unit == "%":
         return 0, 100
     limit = _HOTTEST_C if unit == "C" else getattr(steps.track.gpu, _LIMITS.get(name, ""), 0) or 0
     if name == "power" and "power_limit" in series:
         limit = np.fmax.reduce(series["power_limit"], initial=0)
-    least = np.nanmin(series[name]) if name == "energy" else 0  # it counts from the driver's start
+    # Energy counts from the driver's start, so an axis from 0 would show no change.
+    least = np.nanmin(series[name]) if name == "energy" else 0
     return float(least), float(max(limit, np.nanmax(series[name])))
 
 
 def _extremes(steps: TelemetrySteps, name: str, firsts: Array) -> Array:
-    """Each step's highest value or -1, how far below that its lowest is, and if one is missing."""
+    """Return three rows with an entry for each step, which begins at a sample of `firsts`.
+
+    They hold the step's highest value or -1, how far below that its lowest value is, and whether
+    any of its readings is missing.
+    """
     values = _packable(steps, name)
     unread = np.isnan(values)
     if SERIES[name].unit == "mask":
@@ -154,7 +188,7 @@ def _extremes(steps: TelemetrySteps, name: str, firsts: Array) -> Array:
 
 
 def _some_xids(xids: list[tuple[int, int]], most: int) -> list[tuple[int, int]]:
-    """The first of each code comes before any repeat."""
+    """Return `most` Xids or fewer. The first of each code is kept before any repeat."""
     first_of = {code: at for at, (_, code) in reversed(list(enumerate(xids)))}
     by_need = sorted(range(len(xids)), key=lambda at: first_of[xids[at][1]] != at)
     return [xids[at] for at in sorted(by_need[:most])]

@@ -6,12 +6,15 @@ from reporters.page.jobs import at
 from support.made_up import Process, write_job
 
 import gpufl
+from gpufl.engine.selection import origin_ns, view_of
 from gpufl.engine.timeline import layout as timeline
-from gpufl.engine.timeline.merging import Rows
+from gpufl.engine.timeline.events import read_events
+from gpufl.engine.timeline.merging import IntervalRows
 
 
 def layers_of(folder, *processes):
-    return timeline.lay_out(gpufl.open(write_job(folder, *processes))._stored)
+    stored = gpufl.open(write_job(folder, *processes))._stored
+    return timeline.lay_out(read_events(view_of(stored), clipped=()), origin_ns(stored))
 
 
 def rows_by_event(layer):
@@ -26,7 +29,7 @@ def rows_by_event(layer):
 )
 def test_blocks_fit_the_budget_and_keep_every_count_and_busy_nanosecond(intervals, most):
     row, start, length = np.array(sorted(intervals)).T
-    blocks, block_of = Rows(row, start, start + length).merge(most)
+    blocks, block_of = IntervalRows(row, start, start + length).merge(most)
     assert len(blocks.row) <= most
     assert blocks.count.tolist() == np.bincount(block_of).tolist()
     end = blocks.start_ns + blocks.duration_ns
@@ -41,7 +44,7 @@ def test_blocks_fit_the_budget_and_keep_every_count_and_busy_nanosecond(interval
 
 def test_a_long_interval_stays_itself_among_merged_ones():
     start = np.array([*range(0, 1000, 10), 1000, *range(6000, 7000, 10)])
-    blocks, _ = Rows(0 * start, start, np.where(start == 1000, 6000, start + 5)).merge(10)
+    blocks, _ = IntervalRows(0 * start, start, np.where(start == 1000, 6000, start + 5)).merge(10)
     assert (1000, 5000, 1) in zip(blocks.start_ns, blocks.duration_ns, blocks.count, strict=True)
     assert 5 < blocks.resolution_ns <= 5000
 
