@@ -161,7 +161,7 @@ class Recording:
         self._capture.stop(unwinding=error)
         # No thread does this during the block, where it would take the GIL from the program.
         if self._capture.ended and os.path.exists(self.path / CUBINS):
-            from gpufl.source.source_keeper import SourceKeeper
+            from gpufl.source.kept_sources import SourceKeeper
 
             SourceKeeper(self.path).keep_new()
 

@@ -174,7 +174,7 @@ def _refuse_series_as_command(word: str) -> None:
 def _keeping_sources(settings: Settings, output: Output) -> contextlib.AbstractContextManager[None]:
     if settings.passes == ("kernel",):  # The other passes store the cubins that name the files.
         return contextlib.nullcontext()
-    from gpufl.source.source_keeper import keeping_sources
+    from gpufl.source.kept_sources import keeping_sources
 
     return keeping_sources(output.path)
 

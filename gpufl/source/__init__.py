@@ -1,1 +1,1 @@
-"""Cubins, their line tables and SASS, and the source files that they name."""
+"""Reads cubins: their functions, line tables and SASS, and the source files that they name."""

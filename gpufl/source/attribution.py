@@ -1,19 +1,21 @@
-"""Which source line an instruction belongs to."""
+"""Decides which source line an instruction is charged to.
+
+An inlined instruction has a chain of frames. The innermost one that the user can edit counts.
+"""
 
 from __future__ import annotations
 
 import re
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
 from functools import lru_cache
 
 import numpy as np
 
 from gpufl.model.arrays import Array
-from gpufl.source.cubin import INSTRUCTION_BYTES, Cubin
+from gpufl.source.cubin import Cubin
 from gpufl.source.line_table import Frame, Frames, LineTable, Row
 
-# Wrappers of an instruction or two. A line in one says nothing about the program.
+# These headers wrap an instruction or two, so a line in one says nothing about the program.
 _BUILT_IN = re.compile(
     r"""(^|/)(
         (sm_\d+_\w+|device_\w*functions|(math|vector|surface\w*|texture\w*)_functions)\.h(pp)?
@@ -23,28 +25,27 @@ _BUILT_IN = re.compile(
     )$""",
     re.VERBOSE,
 )
-# Installed code, which users call and do not edit.
+# These paths hold installed code, which users call and do not edit.
 _LIBRARY = re.compile(
     r"""^/usr/(local/)?(include|lib)/(?!python) | /targets/[\w-]+-linux/include/
     | /cuda(-[\d.]+)?/include/(cccl/|cuda/|cu[\w.]+$|mma\.h) | /(site|dist)-packages/.*/include/
     | /include/(cccl|cub|thrust|cuda/std|cute|cutlass|c\+\+)/""",
     re.VERBOSE,
 )
-_CALL_RELATIVE = 0x944
 
 
 @lru_cache(maxsize=4096)
-def _distance(path: str) -> int:
+def _distance_from_user(path: str) -> int:
     return 2 if _BUILT_IN.search(path) else 1 if _LIBRARY.search(path) else 0
 
 
 def own_frame(frames: Frames) -> Frame | None:
-    """The innermost frame in the user's code, or failing that, in a library's."""
-    return min(frames, key=lambda frame: _distance(frame.file.path), default=None)
+    """Return the innermost frame in the user's code, or failing that, in a library's."""
+    return min(frames, key=lambda frame: _distance_from_user(frame.file.path), default=None)
 
 
 class SectionLines:
-    """The frames of every instruction in one section of code."""
+    """The frames of each row of a section's line table, and the frame that owns the row."""
 
     def __init__(self, cubin: Cubin, table: LineTable, section: int) -> None:
         rows = table.rows(section)
@@ -59,15 +60,15 @@ class SectionLines:
         return any(self.frames)
 
     def rows_at(self, offsets: Array) -> Array:
-        """Indices into `frames` and `owners`."""
+        """Return the index into `frames` and `owners` of each offset in the section."""
         return np.searchsorted(self._starts, offsets, side="right")
 
 
 def _with_helpers(rows: list[Row], cubin: Cubin, section: int) -> list[Row]:
-    """Gives the compiler's own routines, such as 64-bit division, the line that calls them.
+    """Give the compiler's helper routines, such as 64-bit division, the line that calls them.
 
     They follow the kernel and have no rows, so the table would charge them to its closing brace.
-    One that is called from several lines gets none.
+    A routine that is called from several lines gets no line.
     """
     starts = [start for start, _ in rows]
     helpers = [
@@ -80,7 +81,7 @@ def _with_helpers(rows: list[Row], cubin: Cubin, section: int) -> list[Row]:
         return rows
     merged = dict(rows) | {helper.start: () for helper in helpers}
     starts = sorted(merged)
-    calls = _calls(cubin, section)
+    calls = cubin.calls(section)
     for helper in helpers:
         sites = calls.get(helper.start, ())
         callers = [merged[starts[max(bisect_right(starts, at) - 1, 0)]] for at in sites]
@@ -88,16 +89,3 @@ def _with_helpers(rows: list[Row], cubin: Cubin, section: int) -> list[Row]:
             same_chain = len(set(callers)) == 1
             merged[helper.start] = callers[0] if same_chain else tuple(filter(None, owners))
     return sorted(merged.items())
-
-
-def _calls(cubin: Cubin, section: int) -> dict[int, list[int]]:
-    """The offsets of a section's CALL.REL instructions, by their target."""
-    low = cubin.words(section)[:, 0].astype(np.int64)
-    indices = np.flatnonzero(low & 0xFFF == _CALL_RELATIVE)
-    calls = defaultdict(list)
-    for index, word in zip(indices.tolist(), low[indices].tolist(), strict=True):
-        # The distance from the next instruction, in 4 bytes. Hopper moved its low 8 bits.
-        distance = (word >> 34 << 8 | word >> 16 & 0xFF) if cubin.sm >= 90 else word >> 34
-        offset = index * INSTRUCTION_BYTES
-        calls[offset + INSTRUCTION_BYTES + 4 * distance].append(offset)
-    return calls

@@ -1,6 +1,6 @@
-"""The sections and functions of a cubin, which is an ELF file.
+"""Reads the sections and functions of a cubin, which is an ELF file.
 
-Tables are read in bulk: a library's cubin has thousands of functions, and only a few are wanted.
+Its tables are read in bulk with numpy, since a library's cubin has thousands of functions.
 """
 
 from __future__ import annotations
@@ -15,10 +15,10 @@ import numpy as np
 from gpufl.model.arrays import Array
 from gpufl.model.names.demangling import decode
 
-INSTRUCTION_BYTES = 16  # since Volta, the first GPU that the passes run on
+INSTRUCTION_BYTES = 16  # This holds from Volta on, which is the first GPU that the passes run on.
 
 _HEADER = struct.Struct("<6s2xB31xQI8xHH")
-_IDENTITY = b"\x7fELF\x02\x01"  # 64 bits, little-endian
+_IDENTITY = b"\x7fELF\x02\x01"  # A 64-bit, little-endian ELF file starts like this.
 _SECTION = np.dtype(
     {
         "names": ["name", "type", "flags", "address", "offset", "size", "link", "info"],
@@ -36,19 +36,24 @@ _REL = [("offset", "<u8"), ("type", "<u4"), ("symbol", "<u4")]
 _RELOCATIONS = {9: np.dtype(_REL), 4: np.dtype([*_REL, ("addend", "<i8")])}  # by section type
 _SYMTAB, _SYMTAB_SHNDX = 2, 18
 _FUNC = 2
-_EXIT = 0x94D  # the opcode, in an instruction's low 12 bits
-_XINDEX = 0xFFFF  # the section's number did not fit, and is elsewhere
+_XINDEX = 0xFFFF  # This stands for a section's number that does not fit, and is stored elsewhere.
+_EXIT, _CALL_RELATIVE = 0x94D, 0x944  # An instruction's low 12 bits are its opcode.
+# This record of .nv.info holds a format, an attribute, a length, a symbol's index and its value.
+_ATTRIBUTE = struct.Struct("<BBHII")
+_EIATTR_MIN_STACK_SIZE = 0x12  # The bytes of stack that a function needs, with its callees'.
 
 
 class DamagedCubinError(Exception):
-    """Its text completes "The cubin is damaged: ..."."""
+    """Its message is a clause that says what is wrong, such as "it is cut short"."""
 
 
 class Function(NamedTuple):
+    """Offsets count from the section's start, since device functions can follow a kernel."""
+
     symbol: str
     symbol_index: int
     section: int
-    start: int  # within the section. A kernel's copy of a device function follows the kernel.
+    start: int
     end: int
 
 
@@ -85,7 +90,7 @@ class Cubin:
 
     @cached_property
     def line_section(self) -> int | None:
-        """The section that holds the line table, if there is one."""
+        """The index of the section that holds the line table, if there is one."""
         # The name may also be the tail of a longer one, such as .rela.debug_line.
         at = -1
         for _ in range(16):
@@ -98,7 +103,7 @@ class Cubin:
 
     @cached_property
     def _symbols(self) -> tuple[Array, Array, bytes]:
-        """The symbols, the section of each, and their names."""
+        """The symbol table, each symbol's section, and the string table with their names."""
         if not (tables := self._of_type(_SYMTAB)):
             raise DamagedCubinError("it has no symbols")
         symbols = self._rows(tables[0], _SYMBOL)
@@ -116,7 +121,8 @@ class Cubin:
         columns = [indices, sections[indices], self._sections["size"][sections[indices]]]
         columns += [symbols[key][indices] for key in ("name", "value", "size")]
         functions: dict[str, Function] = {}
-        room = 2 * len(self.image)  # names can overlap, and so add up to far more than the file
+        # In a damaged cubin, names can overlap and so add up to far more than the file's size.
+        room = 2 * len(self.image)
         for index, section, limit, name_at, start, size in zip(
             *(column.tolist() for column in columns), strict=True
         ):
@@ -130,14 +136,14 @@ class Cubin:
 
     @cached_property
     def functions_by_section(self) -> dict[int, list[Function]]:
-        """In the order of their code."""
+        """Each section's functions, in the order of their code."""
         grouped = defaultdict(list)
         for function in sorted(self.functions.values(), key=lambda each: each.start):
             grouped[function.section].append(function)
         return dict(grouped)
 
     def relocations(self, target: int) -> dict[int, tuple[int, int]]:
-        """For each address in section `target`: the section and offset that it stands for."""
+        """Return the section and offset that each address stored in section `target` refers to."""
         symbols, sections, _ = self._symbols
         found: dict[int, tuple[int, int]] = {}
         for kind, dtype in _RELOCATIONS.items():
@@ -153,13 +159,30 @@ class Cubin:
         return found
 
     def words(self, section: int) -> Array:
-        """A section's instructions, each as its low and its high 64 bits."""
+        """Return a section's instructions, each as its low and its high 64 bits."""
         return self._rows(section, np.dtype(("<u8", 2)))
 
     def exits(self, function: Function) -> Array:
-        """The offsets of its EXIT instructions."""
+        """Return the offsets of the EXIT instructions, from the function's start."""
         indices = np.flatnonzero(self.words(function.section)[:, 0] & np.uint64(0xFFF) == _EXIT)
         return indices * INSTRUCTION_BYTES - function.start
+
+    def calls(self, section: int) -> dict[int, list[int]]:
+        """Return the offsets of a section's CALL.REL instructions, by the offset that they call."""
+        low = self.words(section)[:, 0].astype(np.int64)
+        indices = np.flatnonzero(low & 0xFFF == _CALL_RELATIVE)
+        calls = defaultdict(list)
+        for index, word in zip(indices.tolist(), low[indices].tolist(), strict=True):
+            # The distance counts 4-byte units from the next instruction. Hopper moved its low byte.
+            distance = (word >> 34 << 8 | word >> 16 & 0xFF) if self.sm >= 90 else word >> 34
+            offset = index * INSTRUCTION_BYTES
+            calls[offset + INSTRUCTION_BYTES + 4 * distance].append(offset)
+        return calls
+
+    def may_have_stack(self, function: Function) -> bool:
+        """Return False if the compiler noted that the function needs no stack."""
+        no_stack = _ATTRIBUTE.pack(4, _EIATTR_MIN_STACK_SIZE, 8, function.symbol_index, 0)
+        return no_stack not in self.image
 
 
 def _text_at(table: bytes, start: int) -> bytes:

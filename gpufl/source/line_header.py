@@ -1,6 +1,6 @@
-"""The headers of a cubin's DWARF line table, which name the files that were compiled.
+"""Reads the headers of a cubin's DWARF line table, which name the files that were compiled.
 
-Recording needs them, so this module does without numpy. analysis/source decodes the rows.
+Recording needs those names, so this module does without numpy. line_table.py decodes the rows.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import BinaryIO, NamedTuple
 from gpufl.format.folder import open_regular
 from gpufl.model.names.demangling import decode
 
-# What decoding a damaged table can raise.
+# Decoding a damaged table can raise any of these.
 DECODING_ERRORS = (IndexError, ValueError, ZeroDivisionError, struct.error)
 
 _MAX_PATH_BYTES = 4096
@@ -35,10 +35,12 @@ class CompiledFile(NamedTuple):
 
 
 class UnknownVersionError(ValueError):
-    """Its argument is the table's DWARF version."""
+    """The line table has a DWARF version that is not supported, which is the argument."""
 
 
 class Reader:
+    """Reads DWARF's encodings from `data`, and moves `at` past each."""
+
     def __init__(self, data: bytes, at: int) -> None:
         self.data, self.at = data, at
 
@@ -52,6 +54,7 @@ class Reader:
         return values
 
     def number(self, signed: bool = False) -> int:
+        """Read a LEB128 number."""
         value = 0
         for shift in range(0, 70, 7):
             byte = self.byte()
@@ -87,6 +90,7 @@ class Unit:
 
 
 def unit_starts(table: bytes) -> list[int]:
+    """Return the offset of each unit's header in the line table."""
     starts, at = [], 0
     while length := int.from_bytes(table[at : at + 4], "little"):
         starts.append(at)
@@ -95,13 +99,14 @@ def unit_starts(table: bytes) -> list[int]:
 
 
 def compiled_files(cubin: Path) -> list[CompiledFile]:
-    """Return the files that a stored cubin names. Of a library's, only the index is read."""
+    """Return the source files that a stored cubin names."""
     with open_regular(cubin) as stream:
         table = _read_line_table(stream)
     return [file for start in unit_starts(table) for file in Unit(table, start).files.values()]
 
 
 def _read_line_table(stream: BinaryIO) -> bytes:
+    """Read only the section headers and the line table, since a library's cubin can be huge."""
     file_bytes = os.fstat(stream.fileno()).st_size
 
     def read(offset: int, size: int) -> bytes:

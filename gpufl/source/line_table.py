@@ -1,4 +1,4 @@
-"""A cubin's line table: DWARF's .debug_line, with NVIDIA's extension for inlined calls.
+"""Decodes a cubin's line table: DWARF's .debug_line, with NVIDIA's extension for inlined calls.
 
 nvdisasm can print it too, but takes over half a second to start, may be absent, and leaves out the
 files' sizes. DWARF libraries skip the extension.
@@ -22,10 +22,12 @@ from gpufl.source.line_header import (
 
 _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE, _CONST_ADD_PC, _FIXED_ADVANCE_PC = 1, 2, 3, 4, 8, 9
 _END_SEQUENCE, _SET_ADDRESS = 1, 2
-_INLINED_AT = 0x90  # its first operand is the caller's row in this sequence, from 1; or 0
+# NVIDIA's opcode. Its first operand is the caller's row in this sequence, from 1, or 0 for none.
+_INLINED_AT = 0x90
 _SEQUENCE_START = bytes([0, 9, _SET_ADDRESS])
 _MAX_DEPTH = 256
-_MAX_FRAMES_PER_INSTRUCTION = 1000  # over a whole function. CUB's sorts have about 10.
+# A function that averages more than this is damaged. CUB's sorts have about 10.
+_MAX_FRAMES_PER_INSTRUCTION = 1000
 
 
 class Frame(NamedTuple):
@@ -33,12 +35,12 @@ class Frame(NamedTuple):
     line: int
 
 
-Frames = tuple[Frame, ...]  # innermost first
-Row = tuple[int, Frames]  # holds from its offset to that of the next
+Frames = tuple[Frame, ...]  # The innermost comes first.
+Row = tuple[int, Frames]  # These frames hold from this offset up to that of the next row.
 
 
 class LineTable:
-    """Decodes only the sections that are asked for."""
+    """Decodes the rows of a section only when they are asked for."""
 
     def __init__(self, cubin: Cubin) -> None:
         self._cubin, section = cubin, cubin.line_section
@@ -52,12 +54,13 @@ class LineTable:
         self._units: dict[int, Unit] = {}
 
     def rows(self, section: int) -> list[Row]:
-        """By offset, one row for each. Empty if the section has no lines."""
+        """Return the section's rows in the order of their offsets, or none if it has no lines."""
         rows: dict[int, Frames] = {}
         reader = Reader(self._data, 0)
         try:
             for start in self._sequences.get(section, ()):
-                if start >= reader.at:  # or it was a jump within the previous sequence
+                # An address that the previous sequence has read already was a jump within it.
+                if start >= reader.at:
                     reader.at = start
                     self._run(reader, self._unit_at(start), section, rows)
         except UnknownVersionError as error:
@@ -73,7 +76,7 @@ class LineTable:
         return self._units[start]
 
     def _run(self, reader: Reader, unit: Unit, section: int, rows: dict[int, Frames]) -> None:
-        """Runs one sequence of DWARF's line program. Of the rows at an offset, the last counts."""
+        """Run one sequence of DWARF's line program. Of the rows at an offset, the last counts."""
         address, file, line, inside = 0, 1, 1, True
         callers: Frames = ()
         emitted: list[Frames] = [()]
@@ -85,7 +88,8 @@ class LineTable:
                 address += steps * unit.step
                 line += unit.line_base + lines
             if opcode >= unit.first_special or opcode == _COPY:
-                known = 0 < line < 1 << 31 and file in unit.files  # 0 is for code of no one line
+                # Line 0 marks code that belongs to no single line.
+                known = 0 < line < 1 << 31 and file in unit.files
                 emitted.append((Frame(unit.files[file], line), *callers) if known else callers)
                 if (room := room - 1 - len(callers)) < 0:
                     raise DamagedCubinError("its line table is too long for its code")
@@ -110,7 +114,7 @@ class LineTable:
                 extended = reader.byte()
                 if extended == _SET_ADDRESS:
                     target, address = self._addresses.get(reader.at, (None, 0))
-                    address += reader.fixed("<Q")[0]  # the addend, where relocations have none
+                    address += reader.fixed("<Q")[0]  # A REL relocation keeps its addend here.
                     inside = target == section
                 elif extended == _INLINED_AT:
                     callers = emitted[reader.number()][-_MAX_DEPTH:]

@@ -17,7 +17,7 @@ from gpufl.model.names.demangling import decode
 from gpufl.source.cubin import INSTRUCTION_BYTES, Cubin, Function
 
 VARIABLE = "GPUFL_NVDISASM"
-TIME_LIMIT_S = 60.0  # for one cubin
+TIME_LIMIT_S = 60.0  # Each cubin gets this long.
 _INSTALL = f"Run `pip install -U nvidia-cuda-nvdisasm`, or set {VARIABLE} to a CUDA toolkit's copy."
 _VOLTA = f"nvdisasm 13 has no Volta: set {VARIABLE} to the copy in a CUDA 12 toolkit."
 _TOOLKITS = "/usr/local/cuda*"
@@ -33,10 +33,11 @@ class Instruction(NamedTuple):
 
 
 class DisassemblyError(Exception):
-    """Its text gives the cause and the remedy."""
+    """Its message gives the cause and the remedy."""
 
 
-def _places() -> Iterator[str]:
+def _folders() -> Iterator[str]:
+    """Yield the folders that may hold nvdisasm, in the documented order."""
     for entry in sys.path:
         yield from sorted(glob.glob(f"{glob.escape(entry)}/nvidia/cu[0-9]*/bin"), reverse=True)
     for variable in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"):
@@ -52,29 +53,29 @@ def is_within(path: str | Path, directories: Sequence[Path]) -> bool:
 
 
 def find_programs(captures: Sequence[Path]) -> list[str]:
-    """Every copy, in the order to try them. Nothing that came with a capture is ever run."""
+    """Return the copies of nvdisasm to try, in order. One inside a capture is never run."""
     if chosen := os.environ.get(VARIABLE):
         return [chosen]
-    paths = (os.path.join(place, "nvdisasm") for place in _places() if os.path.isabs(place))
+    paths = (os.path.join(folder, "nvdisasm") for folder in _folders() if os.path.isabs(folder))
     usable = (path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK))
     resolved = dict.fromkeys(map(os.path.realpath, usable))
     return [path for path in resolved if not is_within(path, captures)]
 
 
 class Disassembler:
-    """Several threads may use it at once."""
+    """Tries each copy of nvdisasm until one knows the GPU. Several threads may use it at once."""
 
     def __init__(self, captures: Sequence[Path]) -> None:
         self._programs = find_programs(captures)
-        # Programs not to run again, and why: a hundred cubins must not each wait out the limit.
-        self._stopped: dict[str, str] = {}
+        # These programs are not run again, so that a hundred cubins do not each wait out the limit.
+        self._stopped: dict[str, str] = {}  # The values are the reasons.
 
     def cancel(self) -> None:
-        """Starts nothing more."""
+        """Start no more programs, on any thread."""
         self._stopped.update(dict.fromkeys(self._programs, "was interrupted"))
 
     def run(self, cubin: Cubin, functions: Sequence[Function]) -> dict[int, list[Instruction]]:
-        """All instructions of each section that holds one of `functions`."""
+        """Return all the instructions of each section that holds one of `functions`."""
         if not self._programs:
             raise DisassemblyError(f"There is no SASS, since nvdisasm was not found. {_INSTALL}")
         failures = []
@@ -106,9 +107,10 @@ class Disassembler:
         try:
             text = self._output(command, folder)
         except DisassemblyError:
-            # Its flow analysis rejects some valid code, and only names indirect branches' targets.
+            # The flow analysis rejects some valid code. Without it, all that is lost is the names
+            # of the targets of indirect branches.
             text = self._output([*command, "--no-dataflow"], folder)
-        printed = parse(text)
+        printed = _parse(text)
         sections = {
             function.section: printed.get(cubin.section_name(function.section), [])
             for function in functions
@@ -144,8 +146,8 @@ class Disassembler:
         return decode(output)
 
 
-def parse(text: str) -> dict[str, list[Instruction]]:
-    """The instructions of each section, by its name."""
+def _parse(text: str) -> dict[str, list[Instruction]]:
+    """Return the instructions of each section in nvdisasm's output, by the section's name."""
     sections: dict[str, tuple[list[str], dict[str, int]]] = {}
     code: list[str] = []
     labels: dict[str, int] = {}
@@ -161,7 +163,7 @@ def parse(text: str) -> dict[str, list[Instruction]]:
 
 
 def _relabelled(code: list[str], labels: dict[str, int]) -> list[Instruction]:
-    """nvdisasm numbers labels across all that it prints. These depend on the function alone."""
+    """Number a section's labels from 0, so that they do not depend on what else was printed."""
     used = {labels[name] for name in LABEL.findall("\n".join(code)) if name in labels}
     names = {index: f".L_x_{number}" for number, index in enumerate(sorted(used))}
 

@@ -1,4 +1,4 @@
-"""Which earlier instructions a stalled instruction waits for.
+"""Finds the earlier instructions that a stalled instruction waits for.
 
 A stall is sampled where a result is needed, not at the load that is late. The compiler writes the
 link into the code: an instruction of unknown latency raises one of six scoreboards, and a later one
@@ -15,8 +15,9 @@ from gpufl.model.arrays import Array
 from gpufl.source.nvdisasm import LABEL, Instruction
 
 _SCOREBOARDS = 6
-# Bit positions in an instruction's high word: raised until its result is written, raised until its
-# operands are read, and the mask of those that it waits for.
+# An instruction's high word has three fields at these bits: the scoreboard that it raises until its
+# result is written, the one that it raises until its operands are read, and a mask of those that it
+# waits for.
 _WRITE, _READ, _WAIT = 46, 49, 52
 _MAX_STEPS_PER_INSTRUCTION = 500
 
@@ -24,28 +25,27 @@ _OPCODE = re.compile(r"(@\S+ )?(\w*)\S*(.*)")
 _PARTIAL_WAIT = re.compile(r"\bSB(\d)")
 _PREDICATE = re.compile(r"\b(U?P\d|UR\d+)")
 _JUMPS = {"BRA", "BRX", "BRXU", "JMP", "JMX", "JMXU", "CALL", "WARPSYNC"}
-# What goes through the L1 and texture unit, and so counts as long_scoreboard.
+# These go through the L1 and texture unit, so a wait for one is sampled as long_scoreboard.
 _LONG = re.compile(r"(LD|ST)[GL]?|LDG\w+|ATOMG?|REDG?|T(EX|LD4?|XD|XQ|MML)|SU(LD|ST|ATOM|RED)")
+# A wait for one of these is sampled as short_scoreboard.
 _SHORT = re.compile(r"(LD|ST)SM?|ATOMS|LDCU?|SHFL|MUFU|S2U?R|[FI]2[FI]|FRND|FLO|POPC|BREV|FCHK")
 
 
-def opcode(sass: str) -> str:
-    return _parts(sass)[1]
-
-
 def _parts(sass: str) -> tuple[str, str, str]:
+    """Return an instruction's guard predicate, its opcode without modifiers, and its operands."""
     match = _OPCODE.match(sass)
     assert match
     return match[1] or "", match[2], match[3]
 
 
 def can_cause(sass: str, stall: str) -> bool:
-    """Whether a wait for this instruction can be sampled under that scoreboard stall."""
+    """Return whether a wait for this instruction can be sampled under that scoreboard stall."""
     other_kind = _SHORT if stall == "long_scoreboard" else _LONG
-    return not other_kind.fullmatch(opcode(sass))
+    return not other_kind.fullmatch(_parts(sass)[1])
 
 
 def _successors(code: Sequence[Instruction]) -> Iterator[list[int]]:
+    """Yield, for each instruction, the indices of those that can run next."""
     labels = {each.label: index for index, each in enumerate(code) if each.label}
     for index, (sass, _) in enumerate(code):
         guard, name, operands = _parts(sass)
@@ -62,10 +62,10 @@ def _successors(code: Sequence[Instruction]) -> Iterator[list[int]]:
 
 
 def producers(code: Sequence[Instruction], words: Array) -> dict[int, set[int]]:
-    """For each instruction that waits, those that may still be under way. All are indices."""
+    """Map the index of each instruction that waits to those of the ones that it can wait for."""
     high = words[:, 1].tolist()
     successors = list(_successors(code))
-    # DEPBAR lets a given number stay under way, so it waits without ending the search.
+    # DEPBAR lets a given number of instructions stay under way, so the search goes on past it.
     partial = {
         index: int(match[1])
         for index, each in enumerate(code)
@@ -85,5 +85,5 @@ def producers(code: Sequence[Instruction], words: Array) -> dict[int, set[int]]:
                     pending += (each for each in successors[index] if each not in seen)
                     seen.update(successors[index])
             if (steps := steps - len(seen)) < 0:
-                return {}  # half an answer would point at the wrong loads
+                return {}  # Half an answer would point at the wrong loads.
     return waits

@@ -27,7 +27,7 @@ _CONTROL = bytes(set(range(32)) - set(b"\t\n\v\f\r"))
 
 
 class RefusedError(Exception):
-    """Its text says why a file is not shown, and what to do."""
+    """Its message says why a file is not shown, and what to do."""
 
 
 class SourceText(NamedTuple):
@@ -36,42 +36,42 @@ class SourceText(NamedTuple):
 
     @property
     def checksum(self) -> int:
-        """The same with either line ending."""
+        """A CRC-32 that is the same with either line ending."""
         return zlib.crc32(self.content.replace(b"\r\n", b"\n"))
 
     def masked(self) -> bytes:
+        """Return the content with its secrets masked."""
         from gpufl.model.masking import mask_source
 
         # Latin-1 gives every byte back unchanged, whatever the file's encoding.
         return mask_source(self.content.decode("latin-1")).encode("latin-1")
 
     def has_size_of(self, compiled: CompiledFile) -> bool:
-        """As it is, or with either line ending, which a checkout may have converted."""
+        """Return whether the size fits, even if a checkout has converted the line endings."""
         unix = len(self.content) - self.content.count(b"\r\n")
         return compiled.size in (len(self.content), unix, unix + self.content.count(b"\n"))
 
     def is_original_of(self, compiled: CompiledFile, ran_s: float) -> bool:
-        """Whether it is untouched since it was compiled into code that had run by `ran_s`."""
+        """Return whether the file is unchanged since it was compiled into code run by `ran_s`."""
         if compiled.size:
-            is_timely = compiled.mtime_s in (0, self.mtime_s) or _NAMED_BY_HASH.search(
-                compiled.path
-            )
-            return bool(is_timely) and self.has_size_of(compiled)
+            is_hashed = bool(_NAMED_BY_HASH.search(compiled.path))
+            has_time = is_hashed or compiled.mtime_s in (0, self.mtime_s)
+            return has_time and self.has_size_of(compiled)
         # Old versions of Triton note no size or time, but compile the file as the program runs.
         return compiled.path.endswith(".py") and self.mtime_s <= ran_s
 
 
-def is_source_name(path: str) -> bool:
+def _is_source_name(path: str) -> bool:
     return bool(_EXTENSION.fullmatch(PurePosixPath(path).suffix))
 
 
 def saved_as(path: str) -> str:
-    """An NVRTC program's name need not be a file's."""
-    return path if is_source_name(path) else f"{path}.cu"
+    """Return the name under which to save a program. NVRTC's need not have an extension."""
+    return path if _is_source_name(path) else f"{path}.cu"
 
 
 def read_source(path: Path, target: Path) -> SourceText:
-    """`target` is `path` with its links resolved. Raises RefusedError."""
+    """Read a source file, or raise RefusedError. `target` is `path` with its links resolved."""
 
     def refused(cause: str) -> RefusedError:
         return RefusedError(
@@ -79,7 +79,7 @@ def read_source(path: Path, target: Path) -> SourceText:
             f"name and {NAME_THE_FOLDER}."
         )
 
-    if not is_source_name(path.name) or not is_source_name(target.name):
+    if not _is_source_name(path.name) or not _is_source_name(target.name):
         raise RefusedError(
             f"{shown(path)} was not read, since it is not named like a source file or links to "
             f"one that is not. Copy it to {shown(saved_as(path.name))} and {NAME_THE_FOLDER}."

@@ -16,10 +16,9 @@ from source.compiled import (
 )
 
 from gpufl.sections.lines import listings
-from gpufl.source import cache as cache_module
-from gpufl.source import nvdisasm
-from gpufl.source.cache import SassCache
+from gpufl.source import nvdisasm, sass_cache
 from gpufl.source.nvdisasm import Instruction, find_programs
+from gpufl.source.sass_cache import SassCache
 
 CODE = [Instruction("EXIT", None), Instruction("BRA `(.L_x_0)", ".L_x_0")]
 DIGEST = "a" * 64
@@ -234,7 +233,7 @@ def test_readers_never_see_half_an_entry():
 
 
 def test_the_cache_drops_what_was_used_longest_ago(cache, monkeypatch):
-    monkeypatch.setattr(cache_module, "MAX_CACHE_BYTES", 2 * 4096)
+    monkeypatch.setattr(sass_cache, "MAX_CACHE_BYTES", 2 * 4096)
     kept = SassCache([])
     for section in range(3):
         kept.put(DIGEST, section, CODE)

@@ -12,12 +12,11 @@ from support.machine import ROOT, eventually
 
 import gpufl
 from gpufl.cli import main
-from gpufl.source import source_keeper
+from gpufl.source import kept_sources
 from gpufl.source.cubin import Cubin
-from gpufl.source.kept_sources import copy_name
+from gpufl.source.kept_sources import SourceKeeper, copy_name
 from gpufl.source.line_header import compiled_files
 from gpufl.source.line_table import LineTable
-from gpufl.source.source_keeper import SourceKeeper
 
 HOT = "  v = v * 2.5f;"
 EDITED = SOURCE.replace("2.5", "9.5")  # of the same size
@@ -140,7 +139,7 @@ def test_a_secret_in_the_source_is_not_kept(source, record):
 
 
 def test_no_more_than_the_limit_is_kept(source, record, monkeypatch):
-    monkeypatch.setattr(source_keeper, "MAX_KEPT_BYTES", len(SOURCE) - 1)
+    monkeypatch.setattr(kept_sources, "MAX_KEPT_BYTES", len(SOURCE) - 1)
     assert kept(record(compile_cubin(SOURCE, source))) == []
 
 

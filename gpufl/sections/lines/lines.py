@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,8 @@ from gpufl.sections.lines.counts import Code, Counts, Tally, cubins_with_data, r
 from gpufl.sections.lines.images import Found, by_checksum, damaged, open_cubin, open_cubins
 from gpufl.source.attribution import SectionLines
 from gpufl.source.cubin import Cubin, DamagedCubinError
-from gpufl.source.files import SourceFile, SourceFiles
-from gpufl.source.line_header import CompiledFile
 from gpufl.source.line_table import Frame, LineTable
+from gpufl.source.source_files import SourceFiles
 
 _PROBLEMS_TOLD = 3
 
@@ -64,13 +62,8 @@ def _by_line(cubin: Cubin, table: LineTable, code: Code, counts: Counts) -> dict
     return {frame: tally for group, tally in tallies if (frame := frames[group])}
 
 
-def read_sources(frames: Iterable[Frame], files: SourceFiles) -> dict[CompiledFile, SourceFile]:
-    last_lines = dict(sorted(frames))
-    return {file: files.get(file, line) for file, line in last_lines.items()}
-
-
 def _ranked(tallies: dict[Frame, Tally], files: SourceFiles) -> list[dict[str, Any]]:
-    sources = read_sources(tallies, files)
+    sources = files.of_frames(tallies)
     # Two cubins may have been compiled from one path at different times.
     merged: dict[tuple[str, int], Tally] = defaultdict(Tally)
     texts: dict[tuple[str, int], str | None] = {}

@@ -13,12 +13,11 @@ from gpufl.format.folder import USE_ORIGINAL
 from gpufl.model.names.demangling import demangle_all
 from gpufl.model.verdict import counted, some_names
 from gpufl.sections.lines.counts import Code, Counts, Tally, read_counts
-from gpufl.sections.lines.lines import read_sources
 from gpufl.sections.lines.program import Program, read_programs
-from gpufl.source.files import SourceFile, SourceFiles
 from gpufl.source.line_header import CompiledFile
 from gpufl.source.line_table import Frame, Frames
 from gpufl.source.scoreboards import can_cause
+from gpufl.source.source_files import SourceFile, SourceFiles
 
 Listing = dict[str, Any]
 
@@ -118,7 +117,7 @@ def _files(
     by_file: dict[CompiledFile, dict[int, Tally]] = defaultdict(dict)
     for (file, line), tally in sorted(by_line.items()):
         by_file[file][line] = tally
-    sources = read_sources(by_line, files)
+    sources = files.of_frames(by_line)
     lines = {file: _lines(tallies, nothing, sources[file]) for file, tallies in by_file.items()}
     weights = {
         file: [-sum(line[key] or 0 for line in lines[file]) for key in ("samples", "inst_executed")]

@@ -17,10 +17,10 @@ from gpufl.sections.lines.counts import Code
 from gpufl.sections.lines.images import by_checksum, damaged, open_cubins
 from gpufl.source import scoreboards
 from gpufl.source.attribution import SectionLines
-from gpufl.source.cache import SassCache, digest
 from gpufl.source.cubin import INSTRUCTION_BYTES, Cubin, DamagedCubinError, Function
 from gpufl.source.line_table import LineTable
 from gpufl.source.nvdisasm import Disassembler, DisassemblyError, Instruction
+from gpufl.source.sass_cache import SassCache, digest
 
 NO_LINE_TABLE = (
     "This code has no line table. To get one, compile with -lineinfo (nvcc, NVRTC), pass "

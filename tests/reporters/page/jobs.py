@@ -3,7 +3,7 @@
 from source.compiled import SOURCE, compile_cubin, executions, offset_of, sample
 from support.made_up import Process, write_job
 
-from gpufl.source.source_keeper import SourceKeeper
+from gpufl.source.kept_sources import SourceKeeper
 
 T0 = 1_800_000_000 * 10**9
 US = 1000

@@ -1,6 +1,6 @@
-"""Disassembled functions, kept in the user's cache folder under a hash of their cubin.
+"""Keeps disassembled functions in the user's cache folder, under a hash of their cubin.
 
-It is only ever a saving: an entry that cannot be read or written is as good as absent.
+The cache only saves time, so an entry that cannot be read or written counts as absent.
 """
 
 from __future__ import annotations
@@ -22,16 +22,17 @@ from gpufl.source.nvdisasm import Instruction, is_within
 
 MAX_CACHE_BYTES = 256 << 20
 _MAX_ENTRY_BYTES = 64 << 20
-_VERSION = 1  # of what an entry holds
-_OURS = re.compile(r"[0-9a-f]{64}-\d+\.v\d+(\.\w+)?")
+_VERSION = 1  # Raise this when what an entry holds changes.
+_ENTRY_OR_DRAFT = re.compile(r"[0-9a-f]{64}-\d+\.v\d+(\.\w+)?")
 
 
 def digest(image: bytes) -> str:
-    """The capture's own checksum is too short, and is whatever the capture says it is."""
+    """Return a cubin's key. A capture's own checksum is too short, and could be forged."""
     return hashlib.sha256(image).hexdigest()
 
 
 def _private_folder(captures: Sequence[Path]) -> Path | None:
+    """Return the cache folder, or None if a capture or another user could put entries in it."""
     root = os.environ.get("XDG_CACHE_HOME", "")
     folder = Path(root if os.path.isabs(root) else os.path.expanduser("~/.cache"), "gpufl", "sass")
     if not folder.is_absolute() or is_within(folder, captures):
@@ -45,6 +46,8 @@ def _private_folder(captures: Sequence[Path]) -> Path | None:
 
 
 class SassCache:
+    """Holds an entry for each section of code that has been disassembled."""
+
     def __init__(self, captures: Sequence[Path]) -> None:
         self._captures = captures
         self._grew = False
@@ -62,7 +65,7 @@ class SassCache:
                 inflater = zlib.decompressobj()
                 text = inflater.decompress(stream.read(_MAX_ENTRY_BYTES), _MAX_ENTRY_BYTES)
             name, rows = json.loads(text)
-            if not inflater.eof or name != path.name:  # zlib checks its sum at the end
+            if not inflater.eof or name != path.name:  # zlib verifies its checksum at the end.
                 return None
             code = [Instruction(str(sass), label and str(label)) for sass, label in rows]
         except (CaptureFormatError, zlib.error, ValueError, TypeError, RecursionError):
@@ -81,18 +84,18 @@ class SassCache:
             try:
                 with open(descriptor, "wb") as stream:
                     stream.write(zlib.compress(json.dumps([name, code]).encode(), 1))
-                os.replace(draft, self._folder / name)  # a reader sees all of it or none
+                os.replace(draft, self._folder / name)  # A reader sees all of it or none.
             except OSError:
                 os.unlink(draft)
 
     def trim(self) -> None:
-        """Deletes the entries that were used longest ago, down to the limit."""
+        """Delete the entries that were used longest ago, down to the limit."""
         if not self._grew or not self._folder:
             return
         entries = []
         for path in self._folder.glob("*.v*"):
             with contextlib.suppress(OSError):
-                if _OURS.fullmatch(path.name):
+                if _ENTRY_OR_DRAFT.fullmatch(path.name):
                     status = path.lstat()
                     entries.append((status.st_mtime_ns, max(status.st_size, 4096), path))
         room = MAX_CACHE_BYTES
