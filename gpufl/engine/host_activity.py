@@ -23,7 +23,7 @@ _SHORTEST_NS = 1_000_000
 class HostActivity:
     def __init__(self, process: ProcessView) -> None:
         self._process, self._calls, self._ranges = process, process.calls, process.ranges
-        self._texts = process.whole.builder.texts.texts
+        self._texts = process.whole.texts
         self._pauses, self._setup = between_windows(process.file), sampling_setup_period(process)
         if process.by_range:
             start, end = self._ranges.times()

@@ -56,16 +56,16 @@ class ProcessView:
 
     def codes(self, table: str, field: str) -> Array:
         """Each template's text, as its place in the capture's names (of a symbol) or texts."""
-        known = self.whole.builder.names if field == "symbol" else self.whole.builder.texts
+        known = self.whole.names if field == "symbol" else self.whole.texts
         if not self.rows[table].has(field):
             return np.full(self.rows[table].template_count, -1, np.int32)
         return known.codes(self.index, self.rows[table].templates[field])
 
     def templates_where(self, table: str, field: str, test: Callable[[str], object]) -> Array:
         """Marks the templates whose text passes. A symbol is tested by its name."""
-        known = self.whole.builder.names if field == "symbol" else self.whole.builder.texts
+        known = self.whole.names if field == "symbol" else self.whole.texts
         codes = self.codes(table, field).tolist()
-        passes = {code: code >= 0 and bool(test(known.texts[code])) for code in set(codes)}
+        passes = {code: code >= 0 and bool(test(known[code])) for code in set(codes)}
         return np.array([passes[code] for code in codes], np.bool_)
 
     @cached_property

@@ -19,7 +19,7 @@ from gpufl.model.names.patterns import compile_pattern
 @once_per_capture
 def numbered_names(whole: StoredCapture) -> NumberedNames:
     """Groups the whole capture's texts, so that all ranks and all filters agree."""
-    return NumberedNames(whole.builder.texts.texts)
+    return NumberedNames(whole.texts)
 
 
 class RangeNames:
@@ -31,13 +31,13 @@ class RangeNames:
     @cached_property
     def matching(self) -> Array:
         """Marks the names that any pattern selects. Raises UsageError for a bad pattern."""
-        marks = np.zeros(len(self._whole.builder.texts.texts), np.bool_)
+        marks = np.zeros(len(self._whole.texts), np.bool_)
         for pattern in self.patterns:
             marks[self._selected_by(pattern)] = True
         return marks
 
     def _selected_by(self, pattern: str | re.Pattern[str]) -> Array | list[int]:
-        texts, numbered = self._whole.builder.texts.texts, numbered_names(self._whole)
+        texts, numbered = self._whole.texts, numbered_names(self._whole)
         name = pattern if isinstance(pattern, str) else None
         if name and WILDCARD in name and name in numbered.by_label:
             return np.flatnonzero(numbered.group_of == numbered.by_label[name])
@@ -70,5 +70,5 @@ class RangeNames:
     def label(self, code: int) -> str:
         """Returns what the report calls the row of this name."""
         if self._alone[code]:
-            return self._whole.builder.texts.texts[code]
+            return self._whole.texts[code]
         return numbered_names(self._whole).label(code)

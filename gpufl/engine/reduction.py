@@ -80,7 +80,10 @@ def reduce_processes(
 ) -> Reduced:
     """`entries` are the summary's processes."""
     reducer, reduced = _Reducer(view, entries, details, arch), Reduced()
-    _ = view.whole.builder  # made once here, or each worker would demangle the names again
+    _ = (
+        view.whole.names,
+        view.whole.texts,
+    )  # made once here, or each worker would demangle the names again
     for part in in_processes(reducer.reduce, _shares(view), view.workers):
         reduced.merge(part)
     return reduced

@@ -83,7 +83,7 @@ class SelectedCapture(StoredCapture):
         return self._counts[table]
 
     def _select_counts(self, table: str) -> dict[str, Array]:
-        strings, has_names = self.whole.builder, "symbol" in FIELDS[table]
+        strings, has_names = self.whole, "symbol" in FIELDS[table]
         names = [*FIELDS[table], "process", *(["name"] if has_names else [])]
         parts: dict[str, list[Array]] = {name: [np.empty(0, np.int64)] for name in names}
         for index in np.flatnonzero(self.processes).tolist():
@@ -115,7 +115,7 @@ class SelectedCapture(StoredCapture):
 
     @cached_property
     def _selected_kernels(self) -> set[str]:
-        return {self.whole.builder.names.texts[code] for code in self._selected_name_codes}
+        return {self.whole.names[code] for code in self._selected_name_codes}
 
     @cached_property
     def _selected_name_codes(self) -> list[int]:

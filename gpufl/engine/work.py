@@ -22,7 +22,7 @@ class WorkNames:
     """One numbering for the names of all three tables."""
 
     def __init__(self, whole: StoredCapture) -> None:
-        self._kernels, self._kinds = whole.builder.names.texts, whole.builder.texts.texts
+        self._kernels, self._kinds = whole.names, whole.texts
 
     def __getitem__(self, code: int) -> str:
         if (kind := code - len(self._kernels)) < 0:

@@ -16,8 +16,8 @@ from gpufl.engine.selection import view_of
 from gpufl.engine.timeline.telemetry import xids_in
 from gpufl.exporters.batches import batches
 from gpufl.exporters.provenance import Provenance
+from gpufl.format.arrow_tables import TEXT
 from gpufl.format.directory import StoredCapture
-from gpufl.model.columns import TEXT, typed
 from gpufl.sections.samples import totals as samples
 from gpufl.sections.sass import totals as sass
 
@@ -33,9 +33,11 @@ _PROCESSES = pa.schema(
 )
 _XIDS = pa.schema(
     {
-        **typed(wide="time_ns code"),
-        **typed("meaning side", narrow="device gpu"),
-        **typed("uuid", narrow="pid process"),
+        **dict.fromkeys(("time_ns", "code"), pa.int64()),
+        **dict.fromkeys(("meaning", "side"), TEXT),
+        **dict.fromkeys(("device", "gpu"), pa.int32()),
+        "uuid": TEXT,
+        **dict.fromkeys(("pid", "process"), pa.int32()),
     }
 )
 _BATCH_ROWS, _BATCH_BYTES = 1 << 17, 32 << 20

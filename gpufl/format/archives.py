@@ -18,8 +18,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
-import pyarrow as pa
-
 from gpufl.errors import CaptureFormatError
 from gpufl.format.file_names import SUBFOLDERS, belongs_to_capture, is_capture_file
 from gpufl.format.folder import shown
@@ -38,8 +36,8 @@ _OPENERS: dict[bytes, Callable[[str], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
-    b"\x28\xb5\x2f\xfd": lambda path: pa.input_stream(path, "zstd"),
-    b"\x04\x22\x4d\x18": lambda path: pa.input_stream(path, "lz4"),
+    b"\x28\xb5\x2f\xfd": lambda path: _open_with_arrow(path, "zstd"),
+    b"\x04\x22\x4d\x18": lambda path: _open_with_arrow(path, "lz4"),
 }
 _UNSUPPORTED = {b"7z\xbc\xaf": "7-Zip", b"Rar!": "RAR"}
 _TAR, _TAR_MAGIC_AT = b"ustar", 257
@@ -117,6 +115,13 @@ def _failures_named(path: Path) -> Iterator[None]:
             f"The archive {shown(path)} cannot be unpacked ({error}). Copy it again, or unpack it "
             "yourself and give the capture's directory."
         ) from None
+
+
+def _open_with_arrow(path: str, compression: str) -> IO[bytes]:
+    import pyarrow as pa  # It is slow to import, and only these two compressions need it.
+
+    stream: IO[bytes] = pa.input_stream(path, compression)
+    return stream
 
 
 def _decompressed(path: Path, head: bytes) -> Any:

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-
-import pyarrow as pa
+from typing import TYPE_CHECKING
 
 from gpufl.errors import CaptureFormatError
 from gpufl.format.capture_file import CaptureFile
@@ -33,8 +32,14 @@ from gpufl.format.locating import Located, locate
 from gpufl.format.manifest import Run, add_telemetry, read_manifest
 from gpufl.format.merge import Contents, merge
 from gpufl.format.parts import find_parts
-from gpufl.format.tables import TableBuilder
-from gpufl.format.telemetry import Track, find_tracks, telemetry_table
+from gpufl.format.strings import StringTable
+from gpufl.format.telemetry import Track, find_tracks
+from gpufl.model.names.demangling import decode, demangle_all
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from gpufl.format.arrow_tables import ArrowTables
 
 __all__ = ["Run", "StoredCapture", "read_directories"]
 
@@ -53,8 +58,14 @@ class StoredCapture:
     _tables: dict[str, pa.Table] = field(default_factory=dict)
 
     @cached_property
-    def builder(self) -> TableBuilder:
-        return TableBuilder(self.files)
+    def texts(self) -> StringTable:
+        """The strings of all files, as they were stored."""
+        return StringTable(self.files, lambda strings: map(decode, strings))
+
+    @cached_property
+    def names(self) -> StringTable:
+        """The same strings, with symbols demangled. Their codes differ from those of `texts`."""
+        return StringTable(self.files, demangle_all)
 
     @cached_property
     def tracks(self) -> list[Track]:
@@ -62,14 +73,14 @@ class StoredCapture:
         found = find_tracks(self.runs, self.files)
         return sorted(found, key=lambda track: (track.process, track.device))
 
+    @cached_property
+    def arrow(self) -> ArrowTables:
+        from gpufl.format.arrow_tables import ArrowTables
+
+        return ArrowTables(self)
+
     def table(self, name: str) -> pa.Table:
-        if name not in self._tables:
-            self._tables[name] = (
-                telemetry_table(self.tracks, self.files)
-                if name == "telemetry"
-                else self.builder.build(name)
-            )
-        return self._tables[name]
+        return self.arrow.table(name)
 
     @cached_property
     def _cubins(self) -> CubinShelf:

@@ -68,6 +68,13 @@ def all_tables(file: CaptureFile) -> dict[str, Rows]:
     return again.tables
 
 
+def rows_of(file: CaptureFile, table: str) -> Rows:
+    """Return a file's rows of one table. For several tables with times, all_tables() is quicker."""
+    if not file.has_rows(table):
+        return Rows.empty(table)
+    return file.tables.get(table) or all_tables(file)[table]
+
+
 def _read_version(path: Path, stream: BinaryIO) -> int:
     preamble = stream.read(PREAMBLE.size)
     magic, version = PREAMBLE.unpack(preamble) if len(preamble) == PREAMBLE.size else (b"", 0)

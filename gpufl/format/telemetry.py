@@ -7,23 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 
 from gpufl.format.capture_file import CaptureFile
 from gpufl.format.manifest import Run
 from gpufl.format.telemetry_file import Gpu, TelemetryFile, bare
-from gpufl.model.columns import typed
-from gpufl.model.rows import Array
+from gpufl.model.arrays import Array
 from gpufl.model.series import SERIES
-
-SCHEMA = pa.schema(
-    {
-        **typed(wide="time_ns", narrow="device gpu"),
-        "uuid": pa.string(),
-        **{n: pa.int64() if each.unit == "mask" else pa.float64() for n, each in SERIES.items()},
-        **typed(narrow="pid process"),
-    }
-)
 
 
 @dataclass(eq=False)
@@ -124,25 +113,3 @@ def unused_tracks(
 
 def _card(gpu: Gpu) -> str | None:
     return gpu.card_uuid or gpu.uuid
-
-
-def telemetry_table(tracks: Sequence[Track], files: Sequence[CaptureFile]) -> pa.Table:
-    batches = []
-    for track in tracks:
-        same = {
-            "device": track.device,
-            "gpu": track.gpu.gpu,
-            "uuid": track.gpu.uuid,
-            "pid": files[track.process].metadata.pid,
-            "process": track.process,
-        }
-        columns = {"time_ns": pa.array(track.time_ns)}
-        for column in SCHEMA:
-            if (values := track.series.get(column.name)) is not None:
-                known = pa.array(np.nan_to_num(values), mask=np.isnan(values))
-                columns[column.name] = known.cast(column.type, safe=False)
-            elif column.name not in columns:
-                value = pa.scalar(same.get(column.name), column.type)
-                columns[column.name] = pa.repeat(value, len(track.time_ns))
-        batches.append(pa.RecordBatch.from_pydict(columns, SCHEMA))
-    return pa.Table.from_batches(batches, SCHEMA)

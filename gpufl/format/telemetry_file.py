@@ -30,8 +30,8 @@ from gpufl.format.validation import (
     typed,
     typed_note,
 )
+from gpufl.model.arrays import Array
 from gpufl.model.process import Count, Index, Names
-from gpufl.model.rows import Array
 
 _LARGEST = 2.0**62  # of a value, so that sums stay finite and a mask fits an integer
 

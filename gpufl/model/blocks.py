@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from gpufl.model.rows import Array
+from gpufl.model.arrays import Array
 from gpufl.model.workers import cores
 
 BLOCK_ROWS = 1 << 17

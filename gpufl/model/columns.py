@@ -1,77 +1,125 @@
-"""The stored fields that this version knows, and their Arrow types."""
+"""The stored tables and their columns.
+
+A table is one entry of TABLES. The reader's checks, the writer's layouts and the Arrow schemas all
+follow from that entry.
+"""
 
 from __future__ import annotations
 
-import pyarrow as pa
+from typing import Final, Literal, NamedTuple
 
-# Dictionary-encoded: ten million rows share a few hundred names.
-TEXT = pa.dictionary(pa.int32(), pa.string())
-
-
-def typed(text: str = "", wide: str = "", narrow: str = "") -> dict[str, pa.DataType]:
-    # Signed, so that subtracting two times never wraps.
-    kinds = ((text, TEXT), (wide, pa.int64()), (narrow, pa.int32()))
-    return {name: kind for names, kind in kinds for name in names.split()}
+# A text is stored as an index into its file's strings. Integers are signed once they are read, so
+# that subtracting two times never wraps.
+ColumnType = Literal["text", "int32", "int64"]
+TEXT: Final = "text"
+TIMES = ("start_ns", "end_ns")
 
 
-_PLACE = typed(narrow="device context")
-_WORK = {**typed(wide="start_ns end_ns stream correlation_id graph_id graph_node_id"), **_PLACE}
-_SHAPE = (
-    "grid_x grid_y grid_z block_x block_y block_z cluster_x cluster_y cluster_z registers "
-    "static_shared_bytes dynamic_shared_bytes local_bytes_per_thread"
-)
-FIELDS = {
-    "kernels": {**typed("symbol"), **_WORK, **typed(narrow=_SHAPE)},
-    "memcpys": {**typed("kind source_memory destination_memory", "bytes copies"), **_WORK},
-    "memsets": {**typed(wide="bytes value"), **_WORK},
-    "host_calls": typed("name", "start_ns end_ns correlation_id", "thread"),
-    "ranges": typed(
-        "name domain dtype",
-        "start_ns end_ns range_id parent_id flops bytes",
-        "thread all_threads cut",
-    ),
+class Column(NamedTuple):
+    """A column that a file lacks reads as null, unless it is a key, a count or a time."""
+
+    type: ColumnType
+    is_key: bool = False  # A row means nothing without it, so it is never null.
+    is_count: bool = False  # Reports sum it, so the reader checks that the sum cannot overflow.
+    # It differs from row to row. Every other column mostly repeats, and is kept in templates.
+    per_row: bool = False
+    zero_is_null: bool = False
+    # It says how many pieces of work a row stands for, and reads as 1 where it is null.
+    is_multiple: bool = False
+    may_be_long: bool = False  # Reports shorten this text. Any other is shown whole.
+
+
+_TEXT, _INT32, _INT64 = Column(TEXT), Column("int32"), Column("int64")
+_KEY_TEXT, _KEY_INT64 = Column(TEXT, is_key=True), Column("int64", is_key=True)
+_NAME = Column(TEXT, is_key=True, may_be_long=True)
+_COUNT = Column("int64", is_count=True)
+_ID = Column("int64", per_row=True)
+_OPTIONAL_ID = Column("int64", per_row=True, zero_is_null=True)
+_OPTIONAL_INT64 = Column("int64", zero_is_null=True)
+# A size of 0 stands for one that CUPTI did not give.
+_BYTES = Column("int64", is_count=True, zero_is_null=True)
+
+
+def _alike(names: str, column: Column) -> dict[str, Column]:
+    return dict.fromkeys(names.split(), column)
+
+
+_TIMES = dict.fromkeys(TIMES, Column("int64", per_row=True, zero_is_null=True))
+_PLACE = _alike("device context", _INT32)
+_INSTRUCTION = _alike("cubin_crc pc_offset", _KEY_INT64)
+_WORK = {
+    **_TIMES,
+    "stream": _INT64,
+    "correlation_id": _ID,
+    "graph_id": _OPTIONAL_INT64,
+    "graph_node_id": _OPTIONAL_ID,
+    **_PLACE,
+}
+
+TABLES: dict[str, dict[str, Column]] = {
+    "kernels": {
+        "symbol": _NAME,
+        **_WORK,
+        **_alike("grid_x grid_y grid_z block_x block_y block_z", _INT32),
+        **_alike("cluster_x cluster_y cluster_z", Column("int32", zero_is_null=True)),
+        **_alike(
+            "registers static_shared_bytes dynamic_shared_bytes local_bytes_per_thread", _INT32
+        ),
+    },
+    "memcpys": {
+        "kind": _KEY_TEXT,
+        **_alike("source_memory destination_memory", _TEXT),
+        "bytes": _BYTES,
+        "copies": Column("int64", zero_is_null=True, is_multiple=True),
+        **_WORK,
+    },
+    "memsets": {"bytes": _BYTES, "value": _COUNT, **_WORK},
+    "host_calls": {"name": _NAME, **_TIMES, "correlation_id": _ID, "thread": _INT32},
+    "ranges": {
+        "name": _NAME,
+        **_alike("domain dtype", _TEXT),
+        **_TIMES,
+        "range_id": _ID,
+        "parent_id": _OPTIONAL_ID,
+        **_alike("flops bytes", _OPTIONAL_INT64),  # The range's author declares these, or not.
+        **_alike("thread all_threads cut", _INT32),
+    },
     "pc_samples": {
-        **typed("symbol stall", "cubin_crc pc_offset samples not_issued_samples"),
+        "symbol": _NAME,
+        "stall": _KEY_TEXT,
+        **_INSTRUCTION,
+        **_alike("samples not_issued_samples", _COUNT),
         **_PLACE,
     },
-    "pc_totals": {**typed(wide="total_samples dropped_samples non_user_samples"), **_PLACE},
-    "sass_counts": {**typed("symbol metric", "cubin_crc pc_offset value"), **_PLACE},
-    "sass_launches": typed(
-        "symbol", "launches instrumented_launches instrumented_warps", "in_graph"
-    ),
+    "pc_totals": {**_alike("total_samples dropped_samples non_user_samples", _COUNT), **_PLACE},
+    "sass_counts": {
+        "symbol": _NAME,
+        "metric": _KEY_TEXT,
+        **_INSTRUCTION,
+        "value": _COUNT,
+        **_PLACE,
+    },
+    "sass_launches": {
+        "symbol": _NAME,
+        **_alike("launches instrumented_launches instrumented_warps", _COUNT),
+        "in_graph": Column("int32", is_key=True),
+    },
 }
 
-# The tables with times, and the fields in which their rows differ. The others mostly repeat.
-_OF_CALL = ("start_ns", "end_ns", "correlation_id")
-OWN_FIELDS: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("kernels", "memcpys", "memsets"), (*_OF_CALL, "graph_node_id")),
-    "host_calls": _OF_CALL,
-    "ranges": ("start_ns", "end_ns", "range_id", "parent_id"),
+# The type of each column, by table.
+FIELDS = {
+    table: {name: column.type for name, column in columns.items()}
+    for table, columns in TABLES.items()
+}
+# The tables with times, and the columns in which their rows differ.
+OWN_FIELDS = {
+    table: tuple(name for name, column in columns.items() if column.per_row)
+    for table, columns in TABLES.items()
+    if "start_ns" in columns
 }
 
-# A row means nothing without its table's keys, counts and times, so a file must have those. Any
-# other field that it lacks is null. Counts get summed. Keys are never null, and nor are counts,
-# save that 0 bytes of work stand for a size that CUPTI did not give.
-KEYS = {"symbol", "name", "kind", "stall", "metric", "cubin_crc", "pc_offset", "in_graph"}
-COUNTS = {
-    "bytes",
-    "value",
-    "samples",
-    "not_issued_samples",
-    "total_samples",
-    "dropped_samples",
-    "non_user_samples",
-    "launches",
-    "instrumented_launches",
-    "instrumented_warps",
-}
-NULLABLE_COUNTS = {"bytes"}
-# How many pieces of work a row stands for. Where a file has no value, it stands for one.
-MULTIPLES = {"copies"}
-TIMES = {"start_ns", "end_ns"}
-LONG_TEXTS = {"symbol", "name"}  # reports shorten these, and show any other text uncut
 
-
-def counts_of(table: str) -> set[str]:
-    # A range's bytes are what its author declared, if anything.
-    return set() if table == "ranges" else COUNTS & FIELDS.get(table, {}).keys()
+def required_columns(table: str) -> set[str]:
+    """Return the columns without which a file's table cannot be read."""
+    columns = TABLES.get(table, {}).items()
+    return {name for name, each in columns if each.is_key or each.is_count or name in TIMES}

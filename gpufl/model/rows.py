@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
+from gpufl.model.arrays import Array
 from gpufl.model.columns import FIELDS, OWN_FIELDS
-
-Array = np.ndarray[Any, np.dtype[Any]]
 
 
 @dataclass

@@ -168,7 +168,7 @@ def _measure(
     kernels = _Kernels()
     sections: dict[str, Any] = {}
     if "kernel" in measured:
-        measures, kernels.shapes = work.shapes.by_name(view_of(stored).whole.builder.names.texts)
+        measures, kernels.shapes = work.shapes.by_name(view_of(stored).whole.names)
         kernels.measures.update(measures)
         sections.update(memcpys=work.copies.by_kind(), memsets=work.fills.entry())
     for name, add in (("pcsampling", _add_samples), ("sass", _add_sass)):
@@ -186,7 +186,7 @@ def _whole_processes(stored: StoredCapture) -> StoredCapture:
 
 
 def _add_timeline(view: SelectedCapture, kernels: _Kernels, reduced: Reduced) -> dict[str, Any]:
-    names = view.whole.builder.names.texts
+    names = view.whole.names
     for name, spread in reduced.spreads.by_name(names).items():
         kernels.measures[name].update(spread)
     has_calls = (recorded(view, "host_calls") & view.processes).any()

@@ -12,7 +12,7 @@ from support import made_up
 from support.made_up import Process
 
 import gpufl
-from gpufl.model.columns import COUNTS, KEYS, TIMES
+from gpufl.model.columns import required_columns
 
 TESTS = Path(__file__).parents[1]
 OLD = TESTS / "compatibility" / "format1"
@@ -365,7 +365,7 @@ def test_fields_that_a_file_lacks_are_left_out(job, trace, export, tmp_path, mon
     whole, full_layout = job(STEP), made_up._layout
 
     def bare_layout(table):
-        layout, needed = full_layout(table), KEYS | COUNTS | TIMES
+        layout, needed = full_layout(table), required_columns(table)
         return {**layout, "fields": [each for each in layout["fields"] if each["name"] in needed]}
 
     monkeypatch.setattr(made_up, "_layout", bare_layout)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate, count, groupby
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from gpufl.format.decoding.layout import TableLayout
 from gpufl.format.decoding.packing import Chunk, Column
 from gpufl.model import blocks
-from gpufl.model.rows import Array
+from gpufl.model.arrays import Array
 
 _TEMPLATE_BYTES_AS_SLOW_AS_A_ROW = 32
 
@@ -92,9 +92,9 @@ def bundle(layout: TableLayout, own: Sequence[str], chunks: Sequence[Chunk]) -> 
 
 
 def distinct(rows: Array) -> tuple[Array, Array]:
-    """In order of first appearance; and which of them each row is."""
-    offsets = np.arange(len(rows) + 1) * rows.itemsize
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(rows.view(np.uint8))]
-    encoded = pa.Array.from_buffers(pa.large_binary(), len(rows), buffers).dictionary_encode()
-    known = encoded.dictionary
-    return np.frombuffer(known.buffers()[2], rows.dtype, len(known)), encoded.indices.to_numpy()
+    """Return the distinct rows in order of first appearance, and which of them each row is."""
+    as_bytes = rows.view(f"V{rows.itemsize}").tolist()
+    # A row that is looked up for the first time is given the next number.
+    numbers: dict[bytes, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(numbers.__getitem__, as_bytes), np.int32, len(rows))
+    return np.frombuffer(b"".join(numbers), rows.dtype), codes

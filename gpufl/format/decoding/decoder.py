@@ -9,9 +9,10 @@ import numpy as np
 
 from gpufl.format.decoding.bundles import Bundle, distinct
 from gpufl.format.decoding.layout import TableLayout
+from gpufl.model.arrays import Array
 from gpufl.model.blocks import in_threads
-from gpufl.model.columns import FIELDS, MULTIPLES, OWN_FIELDS, TEXT, TIMES
-from gpufl.model.rows import Array, Rows
+from gpufl.model.columns import FIELDS, OWN_FIELDS, TABLES, TEXT, TIMES
+from gpufl.model.rows import Rows
 
 
 class RowDecoder:
@@ -73,8 +74,8 @@ class RowDecoder:
             template, templates = _with_field(template, templates, name, self._values(name))
         for name, values in templates.items():
             kind = FIELDS[self._table][name]
-            templates[name] = values.astype(np.int64 if kind == TEXT else f"int{kind.bit_width}")
-        for name in MULTIPLES & FIELDS[self._table].keys():
+            templates[name] = values.astype(np.int64 if kind == TEXT else kind)
+        for name in (name for name, column in TABLES[self._table].items() if column.is_multiple):
             stored = templates.get(name, np.zeros_like(next(iter(templates.values())), np.int64))
             templates[name] = np.where(stored == 0, 1, stored)
         named = (name for name in own if name in self._widths and name not in TIMES)

@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 
 from gpufl.format.chunks import FIRST_ROW_TABLE
 from gpufl.format.validation import InvalidError, typed
-from gpufl.model.columns import FIELDS, KEYS, MULTIPLES, NULLABLE_COUNTS, TEXT, TIMES, counts_of
+from gpufl.model.columns import TABLES, TEXT, required_columns
 from gpufl.model.process import Index
 
 _FIELD_BYTES = {"u1": 1, "u2": 2, "u4": 4, "u8": 8, "str": 4}
@@ -49,6 +49,7 @@ class TableLayout:
     id: int
     dtype: np.dtype[np.void]  # of the fields that this version knows
     string_fields: set[str]
+    label_fields: set[str]  # The string fields whose texts must be short.
     zero_is_null: set[str]
     counts: set[str]
     packed: list[PackedField]  # empty if the rows are stored as they are
@@ -69,7 +70,7 @@ def _checked_layouts(text: str) -> dict[str, TableLayout]:
 
 
 def _parse(name: str, table: Table) -> TableLayout:
-    known, counts = FIELDS.get(name, {}), counts_of(name)
+    known = TABLES.get(name, {})
     fields = [each for each in table.fields if each.name in known and each.type in _FIELD_BYTES]
     names = [each.name for each in fields]
     strings = {each.name for each in fields if each.type == "str"}
@@ -79,10 +80,11 @@ def _parse(name: str, table: Table) -> TableLayout:
 
     if len(set(names)) < len(names) or any(a[1] > b[0] for a, b in pairwise(spans)):
         raise InvalidError(f"the fields of `{name}` repeat, overlap or overrun the row")
-    if missing := (known.keys() & (KEYS | counts | TIMES)) - set(names):
+    if missing := required_columns(name) - set(names):
         raise InvalidError(f"`{name}` lacks `{min(missing)}`")
-    texts = {each for each in names if known[each] == TEXT}
-    if mistyped := (strings ^ texts) | (nullable & (KEYS | counts)):
+    texts = {each for each in names if known[each].type == TEXT}
+    never_null = {each for each in names if known[each].is_key or known[each].is_count}
+    if mistyped := (strings ^ texts) | (nullable & never_null):
         raise InvalidError(f"`{name}` has the wrong type for `{min(mistyped)}`")
     dtype = np.dtype(
         {
@@ -92,9 +94,12 @@ def _parse(name: str, table: Table) -> TableLayout:
             "itemsize": table.row_bytes,
         }
     )
-    nullable |= counts & NULLABLE_COUNTS
-    counts = counts | (MULTIPLES & set(names))
-    return TableLayout(table.id, dtype, strings, nullable, counts, _parse_packed(name, table))
+    # A count in which 0 means unknown is so in every file, whatever its header says.
+    nullable |= {each for each in never_null if known[each].zero_is_null}
+    counts = {each for each in names if known[each].is_count or known[each].is_multiple}
+    labels = {each for each in strings if not known[each].may_be_long}
+    packed = _parse_packed(name, table)
+    return TableLayout(table.id, dtype, strings, labels, nullable, counts, packed)
 
 
 def _parse_packed(name: str, table: Table) -> list[PackedField]:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpufl.format.decoding.layout import TableLayout
-from gpufl.model.columns import LONG_TEXTS
-from gpufl.model.rows import Array, Rows
+from gpufl.model.arrays import Array
+from gpufl.model.rows import Rows
 
 _MAX_LABEL_BYTES = 256
 _MAX_TIME_NS = 2**63 - 1
@@ -30,7 +30,7 @@ def _impossible_templates(rows: Rows, layout: TableLayout, strings: Sequence[byt
     for name in layout.string_fields:
         numbers = rows.templates[name]
         marks |= numbers >= len(strings)
-        if name not in LONG_TEXTS:
+        if name in layout.label_fields:
             named = (number for number in set(numbers.tolist()) if number < len(strings))
             if too_long := [each for each in named if len(strings[each]) > _MAX_LABEL_BYTES]:
                 marks |= np.isin(numbers, too_long)

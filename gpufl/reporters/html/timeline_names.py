@@ -33,7 +33,7 @@ class EventNames:
     def __init__(
         self, whole: StoredCapture, events: Mapping[str, Events], outline: Outline
     ) -> None:
-        self._strings, self._events, self._outline = whole.builder, events, outline
+        self._strings, self._events, self._outline = whole, events, outline
 
     def keys(self, layer: str) -> Array:
         """Return the key of each event of the layer's tables, end to end."""
@@ -50,10 +50,10 @@ class EventNames:
         if table == "memsets":
             return EventName("memset", "copy")
         if table == "kernels":
-            name = self._strings.names.texts[code]
+            name = self._strings.names[code]
             kind = "communication" if is_communication(name) else "kernel"
             return EventName(self._outline.short(name), kind, self._outline.kernel_index.get(name))
-        text = self._strings.texts.texts[code]
+        text = self._strings.texts[code]
         if table == "memcpys":
             return EventName(clip(f"memcpy {text}"), "copy")
         if table == "ranges":

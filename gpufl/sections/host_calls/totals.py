@@ -17,7 +17,7 @@ class CallTotals:
 
     def add(self, process: ProcessView) -> None:
         texts, totals = (
-            process.whole.builder.texts.texts,
+            process.whole.texts,
             template_totals(process, "host_calls", least=0),
         )
         codes = process.codes("host_calls", "name").tolist()

@@ -59,7 +59,7 @@ def members(process: ProcessView, rank: int) -> list[Member]:
     code = process.codes("kernels", "symbol")[kernels.template[rows]]
     key = code.astype(np.int64) * (len(closed) + 1) + window
     order = np.lexsort((start, kernels.values("correlation_id", rows), key))
-    rows, names = rows[order], process.whole.builder.names.texts
+    rows, names = rows[order], process.whole.names
     series = {
         (names[code[order[run.start]]], int(window[order[run.start]])): range(run.start, run.stop)
         for run in runs(key[order])

@@ -68,7 +68,7 @@ class RooflineTotals:
         time_ns = np.bincount(numbers, owned.sums["own_ns"], len(first))
         kept = np.argsort(-time_ns, kind="stable")[:MOST_PATHS]
         self.left_out += int(owned.sums["count"][~np.isin(numbers, kept)].sum())
-        texts = process.whole.builder.texts.texts
+        texts = process.whole.texts
         for number in kept.tolist():
             at, one = np.flatnonzero(numbers == number), first[number]
             subject = Subject(

@@ -163,4 +163,4 @@ class GapCauses:
             return None
         process = self._device.process
         code = process.codes("host_calls", "name")[self._calls.template[call]]
-        return str(process.whole.builder.texts.texts[code])
+        return str(process.whole.texts[code])

@@ -25,7 +25,7 @@ class Transfers:
         self._totals: dict[str | None, Counter[str]] = {}
 
     def add(self, process: ProcessView, table: str, tally: TemplateTotals, whole: bool) -> None:
-        rows, texts = process.rows[table], process.whole.builder.texts.texts
+        rows, texts = process.rows[table], process.whole.texts
         kinds = process.codes(table, "kind")
         met = kinds[rows.template if whole else rows.template[process.selected_mask(table)]]
         present, kind_of = np.unique(kinds, return_inverse=True)
@@ -72,7 +72,7 @@ class WorkFlaws:
             self.rows[table] += len(rows)
             self.untimed[table] += len(rows.untimed)
             self.backwards[table] += int(np.count_nonzero(rows.duration < 0))
-        kernels, names = process.rows["kernels"], process.whole.builder.names.texts
+        kernels, names = process.rows["kernels"], process.whole.names
         codes = process.codes("kernels", "symbol")[kernels.template[kernels.untimed]]
         self.untimed_names |= dict.fromkeys(names[code] for code in codes[group(codes)[1]])
 
@@ -116,7 +116,7 @@ def unfinished(process: ProcessView, entry: Mapping[str, Any]) -> list[dict[str,
     if not len(kernels.untimed):
         return []
     place = ["process", "device", "context", "stream"]
-    batch = process.whole.builder.batch(process.index, "kernels", kernels.only(kernels.untimed))
+    batch = process.whole.arrow.batch(process.index, "kernels", kernels.only(kernels.untimed))
     untimed = pa.Table.from_batches([batch])
     untimed = untimed.sort_by([(key, "ascending") for key in (*place, "correlation_id")])
     stream, first = group(*(values(untimed, key, -1) for key in place + ["name"] * faulted))

@@ -123,7 +123,7 @@ def _last_kernels(process: ProcessView, device: int, time_ns: int) -> list[Entry
     chosen = np.flatnonzero(before)
     order = np.lexsort((rows.start[chosen], ~timed[chosen], ids[chosen]))
     latest = chosen[order[: -_LAUNCHES_SEARCHED - 1 : -1]]
-    names = process.whole.builder.names.texts
+    names = process.whole.names
     codes = process.codes("kernels", "symbol")[rows.template[latest]]
     launches: Iterable[Any] = zip(codes.tolist(), timed[latest].tolist(), strict=True)
     return [

@@ -1,0 +1,135 @@
+"""A capture's rows as Arrow tables, for the Python API and the exports.
+
+Importing pyarrow takes longer than a small report does, so the report must not import this module.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from gpufl.errors import CaptureFormatError
+from gpufl.format.file_reader import rows_of
+from gpufl.format.telemetry import Track
+from gpufl.model.columns import FIELDS, TIMES, ColumnType
+from gpufl.model.rows import Rows
+from gpufl.model.series import SERIES
+
+if TYPE_CHECKING:
+    from gpufl.format.directory import StoredCapture
+
+# Texts are dictionary-encoded, since ten million rows share a few hundred names.
+TEXT = pa.dictionary(pa.int32(), pa.string())
+_ARROW_TYPES: Mapping[ColumnType, pa.DataType] = {
+    "text": TEXT,
+    "int32": pa.int32(),
+    "int64": pa.int64(),
+}
+# `process` is an index into the capture's files.
+_PROCESS_COLUMNS = {"pid": pa.int32(), "process": pa.int32()}
+_TELEMETRY = pa.schema(
+    {
+        "time_ns": pa.int64(),
+        "device": pa.int32(),
+        "gpu": pa.int32(),
+        "uuid": pa.string(),
+        **{n: pa.int64() if each.unit == "mask" else pa.float64() for n, each in SERIES.items()},
+        **_PROCESS_COLUMNS,
+    }
+)
+
+
+def _schema(table: str) -> pa.Schema:
+    """Return the stored columns, with the process's, and with `name` where there is a symbol."""
+    stored = {name: _ARROW_TYPES[kind] for name, kind in FIELDS[table].items()}
+    return pa.schema(
+        {**({"name": TEXT} if "symbol" in stored else {}), **stored, **_PROCESS_COLUMNS}
+    )
+
+
+class ArrowTables:
+    """Builds each table of a capture on first use, and keeps it."""
+
+    def __init__(self, stored: StoredCapture) -> None:
+        self._stored = stored
+        self._tables: dict[str, pa.Table] = {}
+
+    def table(self, name: str) -> pa.Table:
+        """Return a stored table, or "telemetry", with the rows of every process in turn."""
+        if name not in self._tables:
+            self._tables[name] = self._build(name)
+        return self._tables[name]
+
+    def _build(self, name: str) -> pa.Table:
+        if name == "telemetry":
+            return pa.Table.from_batches(
+                map(self._telemetry_batch, self._stored.tracks), _TELEMETRY
+            )
+        batches = [
+            self.batch(index, name, rows_of(file, name))
+            for index, file in enumerate(self._stored.files)
+            if file.has_rows(name)
+        ]
+        return pa.Table.from_batches(batches, _schema(name))
+
+    def batch(self, index: int, table: str, rows: Rows) -> pa.RecordBatch:
+        """Convert some rows of the file at `index` to the columns that table() gives."""
+        stored = self._stored
+        columns = {
+            "pid": pa.array(np.full(len(rows), stored.files[index].metadata.pid, np.int32)),
+            "process": pa.array(np.full(len(rows), index, np.int32)),
+        }
+        for field, kind in FIELDS[table].items():
+            if field in TIMES:
+                times = rows.start if field == "start_ns" else rows.start + rows.duration
+                columns[field] = pa.array(times, mask=~rows.timed())
+            elif not rows.has(field):
+                columns[field] = pa.nulls(len(rows), _ARROW_TYPES[kind])
+            elif kind == "text":
+                codes = stored.texts.codes(index, rows.templates[field]).take(rows.template)
+                columns[field] = pa.DictionaryArray.from_arrays(codes, self._texts, safe=False)
+            else:
+                values = np.ascontiguousarray(rows.values(field), kind)
+                nulls = values == 0 if field in rows.zero_is_null else None
+                columns[field] = pa.array(values, mask=nulls)
+        if "symbol" in columns:
+            codes = stored.names.codes(index, rows.templates["symbol"]).take(rows.template)
+            columns["name"] = pa.DictionaryArray.from_arrays(codes, self._names, safe=False)
+        return pa.RecordBatch.from_pydict(columns, _schema(table))
+
+    @cached_property
+    def _texts(self) -> pa.Array:
+        return _dictionary(self._stored.texts)
+
+    @cached_property
+    def _names(self) -> pa.Array:
+        return _dictionary(self._stored.names)
+
+    def _telemetry_batch(self, track: Track) -> pa.RecordBatch:
+        constants = {
+            "device": track.device,
+            "gpu": track.gpu.gpu,
+            "uuid": track.gpu.uuid,
+            "pid": self._stored.files[track.process].metadata.pid,
+            "process": track.process,
+        }
+        columns = {"time_ns": pa.array(track.time_ns)}
+        for column in _TELEMETRY:
+            if (values := track.series.get(column.name)) is not None:
+                known = pa.array(np.nan_to_num(values), mask=np.isnan(values))
+                columns[column.name] = known.cast(column.type, safe=False)
+            elif column.name not in columns:
+                value = pa.scalar(constants.get(column.name), column.type)
+                columns[column.name] = pa.repeat(value, len(track.time_ns))
+        return pa.RecordBatch.from_pydict(columns, _TELEMETRY)
+
+
+def _dictionary(strings: list[str]) -> pa.Array:
+    array = pa.array(strings, pa.string())
+    if isinstance(array, pa.ChunkedArray):
+        raise CaptureFormatError("The capture has over 2 GiB of names. Open fewer files.")
+    return array
