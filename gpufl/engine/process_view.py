@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from functools import cached_property
 
@@ -53,6 +54,18 @@ class ProcessView:
     @property
     def ranges(self) -> Rows:
         return self.rows["ranges"]
+
+    def unfiltered(self) -> ProcessView:
+        """Return a view of all the same rows, without reading them again."""
+        if not self.is_filtered:
+            return self
+        _ = self.stream_waits  # These do not depend on the filter, so both views share them.
+        view = copy.copy(self)
+        view.period, view.by_range, view.is_filtered = None, False, False
+        view.range_names = RangeNames(self.whole, [])
+        for name in ("range_labels", "matching_ranges", "owned_calls"):
+            vars(view).pop(name, None)
+        return view
 
     def codes(self, table: str, field: str) -> Array:
         """Each template's text, as its place in the capture's names (of a symbol) or texts."""

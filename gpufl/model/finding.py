@@ -1,11 +1,14 @@
-"""One finding, and the words for its numbers."""
+"""A finding, which is something that the user could change, and the order of findings."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-# Less than this is not worth anyone's attention, whatever share of a short run it is.
+from gpufl.model.summary import FindingEntry, Location, Measure
+
+MOST_FINDINGS = 8
+# Less time than this is not worth anyone's attention, whatever share of a short run it is.
 LEAST_NS = 100_000
 
 
@@ -15,18 +18,23 @@ class Finding:
     title: str
     evidence: str
     advice: str | None
-    share: float | None
-    measures: dict[str, Any] = field(default_factory=dict)
+    share: float | None  # The part of the working time that the change could save.
+    measures: dict[str, Measure] = field(default_factory=dict)
     kernel: str | None = None
-    location: dict[str, Any] | None = None
+    location: Location | None = None
+    # A share of the instructions is good enough to rank by, but is not shown as a share of time.
+    share_is_time: bool = True
+    # A footnote is about the measurement, not the program. It follows the others and is never cut.
+    is_footnote: bool = False
 
-    def entry(self) -> dict[str, Any]:
+    def entry(self) -> FindingEntry:
+        share = self.share if self.share_is_time else None
         return {
             "kind": self.kind,
             "title": self.title,
             "kernel": self.kernel,
             "location": self.location,
-            "share": None if self.share is None else round(min(self.share, 1.0), 4),
+            "share": None if share is None else round(min(share, 1.0), 4),
             "evidence": self.evidence,
             "advice": self.advice,
             "measures": {
@@ -34,6 +42,14 @@ class Finding:
                 for key, value in self.measures.items()
             },
         }
+
+
+def ranked(findings: Sequence[Finding]) -> list[FindingEntry]:
+    """Return the summary's `findings`: those with the largest shares, and then the footnotes."""
+    main = [each for each in findings if not each.is_footnote]
+    main.sort(key=lambda each: -(each.share or 0))
+    footnotes = [each for each in findings if each.is_footnote]
+    return [each.entry() for each in (*main[:MOST_FINDINGS], *footnotes)]
 
 
 def _scaled(value: float, units: tuple[str, ...]) -> str:

@@ -4,10 +4,7 @@ import pytest
 from support.made_up import Process, write_job
 
 import gpufl
-from gpufl.engine.selection import view_of
 from gpufl.sections import lines as source
-from gpufl.sections.ranking import find as find_in
-from gpufl.sections.time.evidence import Evidence
 
 MS = 1_000_000
 SECTORS, WAVEFRONTS = "sectors_mem_global", "l1tex_pipe_lsu_wavefronts_mem_shared"
@@ -168,9 +165,9 @@ def test_exact_counts_are_judged_however_few_the_samples(find):
 
 def test_only_a_few_kernels_are_disassembled(capture, monkeypatch):
     opened = capture(*(kernel(f"k{number}") for number in range(40)))
-    summary, asked = opened.summary(), []
+    asked = []
     monkeypatch.setattr(source, "listings", lambda _, names, **how: asked.extend(names) or [])
-    find_in(view_of(opened._stored), summary, Evidence())
+    opened.summary()
     assert 0 < len(set(asked)) <= 8
 
 

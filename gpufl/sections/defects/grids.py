@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpufl.engine.activity import Activity
 from gpufl.engine.sweep import WorkBlock
 from gpufl.engine.totals import GroupTotals
 from gpufl.engine.work import COMPUTE, DeviceWork
 from gpufl.model.arrays import Array
 from gpufl.sections.defects.kernel import MEMORY_STALLS, Defect, Kernel
-from gpufl.sections.time.activity import Activity
 
 # No grid makes a launch much shorter than this.
 SHORTEST_LAUNCH_NS = 10_000
@@ -30,7 +30,8 @@ class _SmallGrid(NamedTuple):
 class GridReader:
     """Reads the blocks of one device."""
 
-    def __init__(self, device: DeviceWork) -> None:
+    def __init__(self, device: DeviceWork, grids: SmallGrids) -> None:
+        self._grids = grids
         self._device, kernels = device, device.process.rows["kernels"]
         sms = {note["device"]: note.get("sms") for note in device.process.file.metadata.devices}
         self._sms = sms.get(device.number) or 0
@@ -63,7 +64,10 @@ class GridReader:
         alone_ns = 2 * length - kernel_ns
         self._totals.add(template, np.maximum(alone_ns - SHORTEST_LAUNCH_NS, 0))
 
-    def finish(self, activity: Activity) -> Iterator[_SmallGrid]:
+    def finish(self, activity: Activity) -> None:
+        self._grids.add(self._small_grids(activity))
+
+    def _small_grids(self, activity: Activity) -> Iterator[_SmallGrid]:
         template, start, end = np.concatenate(self._at_edges, axis=1)
         self._add(template, end - start, activity.kernel_time(start, end))
         launches: Counter[tuple[int, int]] = Counter()

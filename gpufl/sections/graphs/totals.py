@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from gpufl.engine.value_counts import ValueCounts, count_values
 from gpufl.engine.work import WorkNames
 from gpufl.model.arrays import Array, group, split, sums
 from gpufl.sections.graphs.replayed_work import ReplayedWork, replayed_work
+from gpufl.sections.graphs.types import Graph, GraphWork
 
 MOST_GRAPHS = 1000
 MOST_NODES = 5000  # of all graphs together
@@ -29,7 +29,7 @@ _WORK = np.dtype([(key, np.int64) for key in ("name", "nodes", "count", "total_n
 @dataclass
 class _Graph:
     order: tuple[int, ...]
-    entry: dict[str, Any]
+    entry: Graph
     nodes: Array
     work: Array  # the totals by name, the most own time first
 
@@ -39,7 +39,7 @@ class GraphTotals:
 
     def __init__(self) -> None:
         self._graphs: list[_Graph] = []
-        self._count = 0
+        self.count = 0
         self._nodes_held, self._nodes_allowed = 0, 8 * MOST_NODES
 
     def add(self, process: ProcessView) -> None:
@@ -76,7 +76,7 @@ class GraphTotals:
         by_name = _totals_by_name(records[listed], graph_of_node[listed])
         graphs = []
         for at, own in split(graph_of_node[listed]):
-            entry = {
+            entry: Graph = {
                 "process": process.index,
                 "graph_id": int(ids[at]),
                 "replays": int(sizes[at]),
@@ -90,17 +90,19 @@ class GraphTotals:
                 },
                 "node_count": len(own),
                 "work_count": len(by_name[at]),
+                "nodes": [],
+                "work": [],
             }
             order = -int(own_totals[at]), int(nodes["table"][first[at]]), process.index, at
             graphs.append(_Graph(order, entry, records[listed[own]], by_name[at][:MOST_NAMES]))
         self._include(graphs, len(ranked))
 
     def merge(self, other: GraphTotals) -> None:
-        self._include(other._graphs, other._count)
+        self._include(other._graphs, other.count)
 
     def _include(self, graphs: list[_Graph], count: int) -> None:
         self._graphs = sorted([*self._graphs, *graphs], key=lambda each: each.order)[:MOST_GRAPHS]
-        self._count += count
+        self.count += count
         self._nodes_held += sum(len(each.nodes) for each in graphs)
         if self._nodes_held <= self._nodes_allowed:
             return
@@ -113,27 +115,34 @@ class GraphTotals:
         self._nodes_held = sum(len(each.nodes) for each in self._graphs)
         self._nodes_allowed = max(self._nodes_allowed, 2 * self._nodes_held)
 
-    def sections(self, names: WorkNames) -> dict[str, Any]:
-        """The summary's `graphs`, the most own time first, and `graphs_left_out`."""
-        entries = [{**graph.entry, "nodes": []} for graph in self._graphs]
+    def entries(self, names: WorkNames) -> list[Graph]:
+        """Return the graphs, the most own time first, with as many nodes as the limits allow."""
+        entries = [graph.entry for graph in self._graphs]
         nodes = np.concatenate([np.empty(0, _NODE), *(graph.nodes for graph in self._graphs)])
         owner = np.repeat(np.arange(len(entries)), [len(graph.nodes) for graph in self._graphs])
         order = np.lexsort((nodes["number"], nodes["process"], nodes["table"], -nodes["total_ns"]))
         order = order[:MOST_NODES]
         for at, node in zip(owner[order].tolist(), nodes[order].tolist(), strict=True):
-            node_id, name, *values = node[3:]
-            measures = dict(zip(_NODE_MEASURES, values, strict=True))
+            node_id, name, count, total_ns, own_ns, median_ns, own_median_ns = node[3:]
             entries[at]["nodes"].append(
-                {"node_id": node_id or None, "name": names[name]} | measures
+                {
+                    "node_id": node_id or None,
+                    "name": names[name],
+                    "count": count,
+                    "total_ns": total_ns,
+                    "own_ns": own_ns,
+                    "median_ns": median_ns,
+                    "own_median_ns": own_median_ns,
+                }
             )
         room = MOST_NODES
         for entry, graph in zip(entries, self._graphs, strict=True):
             entry["work"] = [
-                dict(zip(_WORK.names or (), (names[name], *totals), strict=True))
-                for name, *totals in graph.work[:room].tolist()
+                GraphWork(name=names[name], nodes=nodes, count=count, total_ns=total, own_ns=own)
+                for name, nodes, count, total, own in graph.work[:room].tolist()
             ]
             room -= len(entry["work"])
-        return {"graphs": entries, "graphs_left_out": self._count - len(entries)}
+        return entries
 
 
 def _slowest(graph: Array, start: Array, end: Array, count: int) -> tuple[Array, Array]:

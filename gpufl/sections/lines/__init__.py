@@ -1,7 +1,23 @@
-"""PC samples and SASS counts, joined to instructions and to source lines. See docs/source.md."""
+"""PC samples and SASS counts, joined to instructions and to source lines."""
 
+from __future__ import annotations
+
+from gpufl.model.summary import Core
+from gpufl.model.verdict import Verdict
 from gpufl.sections.lines.lines import lines_by_kernel
-from gpufl.sections.lines.listing import listings
+from gpufl.sections.lines.listing import listings as listings
 from gpufl.sections.lines.missing_cubins import check_cubins
+from gpufl.sections.section import Context, Section
 
-__all__ = ["check_cubins", "lines_by_kernel", "listings"]
+
+class Lines(Section[Core]):
+    needs_pass = None
+
+    def summarize(self, context: Context, summary: Core) -> None:
+        lines = lines_by_kernel(context.view, Verdict(cautions=context.cautions))
+        for kernel in summary["kernels"]:
+            kernel["lines"] = lines.get(kernel["name"])
+
+    def check(self, context: Context, summary: Core, verdict: Verdict) -> None:
+        if context.details:
+            check_cubins(context.view.whole, verdict)

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from gpufl.engine import intervals
 from gpufl.engine.launches import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
+from gpufl.engine.range_names import RangeNames
 from gpufl.engine.totals import GroupTotals
 from gpufl.model.arrays import Array, search_sorted, split
 from gpufl.model.blocks import in_blocks
+from gpufl.model.mergeable import Mergeable
 from gpufl.sections.ranges.paths import AMOUNTS, Amounts
+from gpufl.sections.ranges.tree import LONGEST_NAME
+from gpufl.sections.ranges.types import OutsideRanges
 
 
-class OutsideRanges:
+class OutsideTotals(Mergeable):
     def __init__(self) -> None:
         self._totals: Counter[str] = Counter()
         # By the code of a range's name: the work that such ranges missed, and their own length.
@@ -47,17 +49,20 @@ class OutsideRanges:
             self._missed[code] += int(missed[rows[own]].sum())
             self._lengths[code] += int(process.ranges.duration[rows[own]].sum())
 
-    def merge(self, other: OutsideRanges) -> None:
-        for key, own in vars(self).items():
-            own.update(getattr(other, key))
-
-    def entry(self, label: Callable[[int], str], longest_name: int) -> dict[str, Any]:
+    def entry(self, names: RangeNames) -> OutsideRanges:
         # Of the names that miss about the most, the innermost is the one to change.
         most = max(self._missed.values(), default=0)
         codes = sorted(code for code, missed in self._missed.items() if missed >= 0.9 * most)
-        culprit = label(min(codes, key=self._lengths.__getitem__))[:longest_name] if codes else None
-        keys = (*AMOUNTS, "no_call_ns", "other_thread_ns")
-        return {**{key: self._totals[key] for key in keys}, "other_thread_range": culprit}
+        innermost = min(codes, key=self._lengths.__getitem__, default=None)
+        name = None if innermost is None else names.label(innermost)[:LONGEST_NAME]
+        return {
+            "gpu_ns": self._totals["gpu_ns"],
+            "launches": self._totals["launches"],
+            "own_ns": self._totals["own_ns"],
+            "no_call_ns": self._totals["no_call_ns"],
+            "other_thread_ns": self._totals["other_thread_ns"],
+            "other_thread_range": name,
+        }
 
 
 def _stray_time(process: ProcessView, edges: Array) -> Array:

@@ -11,7 +11,6 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -20,11 +19,15 @@ from gpufl.engine.process_view import ProcessView
 from gpufl.model.arrays import Array, has_times, runs
 from gpufl.model.blocks import rows_where
 from gpufl.model.names.families import is_communication
+from gpufl.sections.ranks.types import Collectives
 
-# In these, a rank may finish before another has begun, or take no part at all.
+# In these operations, a rank may finish before another has begun, or take no part at all.
 _ONE_SIDED = re.compile(r"_(?:SendRecv|Broadcast|Reduce)(?![A-Za-z])")
-# Some rank always waits least. It is named if it costs the others this share of their collectives.
+# Some rank always waits least. It is a straggler if it costs the others this share of their time in
+# collectives.
 _SIGNIFICANT_WAIT = 0.1
+# Ranks that began to record at different times are lined up by trying shifts of up to this many
+# collectives. Each shift is judged on a sample of _COMPARED collectives.
 _FURTHEST_SHIFT = 64
 _COMPARED, _LEAST_COMPARED = 32, 8
 
@@ -35,22 +38,22 @@ class Member:
 
     rank: int
     host: str | None
-    from_the_start: bool
-    series: dict[tuple[str, int], range]  # indexes the four below
+    from_the_start: bool  # Whether the capture has all of the process's collectives.
+    series: dict[tuple[str, int], range]  # The rows of each name and window in the arrays below.
     end: Array
-    length: Array  # negative for one that did not finish
-    own_length: Array  # without its wait for an earlier kernel of its stream
+    length: Array  # Negative for a collective that did not finish.
+    own_length: Array  # The length without the wait for an earlier kernel of the stream.
     selected: Array
 
 
-def members(process: ProcessView, rank: int) -> list[Member]:
-    """Itself, if it ran any collectives."""
+def find_collectives(process: ProcessView, rank: int) -> Member | None:
+    """Return the collectives on the device where the process ran most, or None if it ran none."""
     kernels, file = process.rows["kernels"], process.file
     chosen = process.templates_where(
         "kernels", "symbol", lambda name: is_communication(name) and not _ONE_SIDED.search(name)
     )
     if not len(rows := rows_where(lambda at: chosen.take(kernels.template[at]), len(kernels))):
-        return []
+        return None
     device = kernels.values("device", rows)
     devices, counts = np.unique(device, return_counts=True)
     rows = rows[device == devices[counts.argmax()]]
@@ -69,11 +72,11 @@ def members(process: ProcessView, rank: int) -> list[Member]:
     whole = "windows" not in file.metadata.options and not file.discarded
     host, selected = file.metadata.host, process.selected_mask("kernels")[rows]
     own_length = length - process.waits("kernels", rows) if process.has_waits("kernels") else length
-    return [Member(rank, host, whole, series, end, length, own_length, selected)]
+    return Member(rank, host, whole, series, end, length, own_length, selected)
 
 
-def match_collectives(candidates: Sequence[Member]) -> dict[str, Any] | None:
-    """None unless several ranks ran collectives."""
+def match_collectives(candidates: Sequence[Member]) -> Collectives | None:
+    """Return None unless several ranks ran collectives."""
     by_rank = defaultdict(list)
     for member in candidates:
         by_rank[member.rank].append(member)
@@ -102,6 +105,7 @@ def match_collectives(candidates: Sequence[Member]) -> dict[str, Any] | None:
     with_waits = matrix("length").sum(axis=1)
     least = int(waited.argmin())
     lost, spent = (np.median(np.delete(each, least)) for each in (waited - waited[least], totals))
+    clock_offset_ns, clock_error_ns = _clock_offset(members, matrix("end"))
     return {
         "matched": rows.shape[1],
         "ranks": [
@@ -115,7 +119,8 @@ def match_collectives(candidates: Sequence[Member]) -> dict[str, Any] | None:
             for at, member in enumerate(members)
         ],
         "straggler": members[least].rank if lost > _SIGNIFICANT_WAIT * spent else None,
-        **_clocks(members, matrix("end")),
+        "clock_offset_ns": clock_offset_ns,
+        "clock_error_ns": clock_error_ns,
     }
 
 
@@ -132,7 +137,7 @@ def _match(members: Sequence[Member], key: tuple[str, int]) -> Array:
 
 
 def _shift(reference: Array, ends: Array) -> int:
-    """How many collectives sooner a rank began to record than the reference did.
+    """Return how many collectives sooner a rank began to record than the reference did.
 
     With the right shift the ends differ by a constant, the clocks' offset, whatever that is.
     """
@@ -150,16 +155,14 @@ def _shift(reference: Array, ends: Array) -> int:
     return int(shifts[np.argmax(spread <= 2 * spread.min()), 0])
 
 
-def _clocks(members: list[Member], ends: Array) -> dict[str, int | None]:
+def _clock_offset(members: list[Member], ends: Array) -> tuple[int | None, int | None]:
+    """Return how far apart the hosts' clocks are, and the error of that estimate, both in ns."""
     by_host = defaultdict(list)
     for at, member in enumerate(members):
         by_host[member.host].append(at)
     if len(by_host) < 2 or not ends.size:
-        return dict.fromkeys(("clock_offset_ns", "clock_error_ns"))
+        return None, None
     differences = [ends[rows] - ends[0] for rows in by_host.values()]
     offsets = [np.median(each) for each in differences]
     errors = (np.percentile(abs(each - np.median(each)), 95) for each in differences)
-    return {
-        "clock_offset_ns": round(max(offsets) - min(offsets)),
-        "clock_error_ns": round(max(errors)),
-    }
+    return round(max(offsets) - min(offsets)), round(max(errors))

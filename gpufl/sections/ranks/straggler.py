@@ -1,30 +1,28 @@
-"""A rank that the others wait for."""
+"""The finding for a rank that the others wait for."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Any
-
+from gpufl.engine.activity import REPEATS
 from gpufl.model.finding import LEAST_NS, Finding, duration
-from gpufl.sections.time.activity import REPEATS
+from gpufl.sections.ranks.types import Collectives
 
 _LEAST_SHARE = 0.05
 
 
-def findings(collectives: Mapping[str, Any] | None, working_ns: int) -> Iterator[Finding]:
+def straggler_finding(collectives: Collectives | None, working_ns: int) -> Finding | None:
     if not collectives or collectives["straggler"] is None or collectives["matched"] < REPEATS:
-        return
+        return None
     ranks, matched = collectives["ranks"], collectives["matched"]
     late = next(each for each in ranks if each["rank"] == collectives["straggler"])
     # One long wait, as for a rank that compiles, does not make a straggler. Nor does chance.
     if late["last_to_arrive"] < min(0.75, max(0.25, 2 / len(ranks))) * matched:
-        return
+        return None
     waited_ns = sum(each["waited_ns"] - late["waited_ns"] for each in ranks)
     if waited_ns < max(_LEAST_SHARE * working_ns, LEAST_NS):
-        return
+        return None
     each_ns = waited_ns / (len(ranks) - 1)
     others = "The other rank" if len(ranks) == 2 else "On average, each other rank"
-    yield Finding(
+    return Finding(
         "straggler",
         f"Rank {late['rank']} is a straggler",
         f"It was the last to arrive at {late['last_to_arrive']:,} of {matched:,} collectives. "

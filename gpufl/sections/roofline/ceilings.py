@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from gpufl.device import peaks
 from gpufl.device.arch_file import Arch
+from gpufl.sections.roofline.types import Ceilings
 
 MEASURED, RATED = "arch", "peak table"
 
@@ -61,17 +62,6 @@ def kind_of(dtype: str) -> str | None:
     return next((f"{unit or 'matrix'}_{key}" for key in found), None)
 
 
-class Ceilings(NamedTuple):
-    """For one type on one card. A source is MEASURED or RATED, and None with no value."""
-
-    kind: str | None
-    tflops: float | None
-    tflops_source: str | None
-    gbps: float | None
-    gbps_source: str | None
-    latency_us: float | None
-
-
 def _best_known(measured: float | None, rated: float | None) -> tuple[float | None, str | None]:
     return (measured, MEASURED) if measured else (rated, RATED if rated else None)
 
@@ -83,7 +73,15 @@ def ceilings_for(card: Card, dtype: str, arch: Arch) -> Ceilings:
         measured = arch.tflops.get(kind or "")
         if kind in ("matrix_fp32", "matrix_fp64"):  # which the plain cores can do too
             measured = measured or arch.tflops.get(kind.replace("matrix", "vector"))
-        rate = _best_known(measured, card.peak_tflops(kind or "", card.clock_mhz))
-        if rate[0]:
+        tflops, tflops_source = _best_known(measured, card.peak_tflops(kind or "", card.clock_mhz))
+        if tflops:
             break
-    return Ceilings(kind, *rate, *_best_known(arch.mem_bw_gbps, card.gbps), arch.mem_latency_us)
+    gbps, gbps_source = _best_known(arch.mem_bw_gbps, card.gbps)
+    return {
+        "kind": kind,
+        "tflops": tflops,
+        "tflops_source": tflops_source,
+        "gbps": gbps,
+        "gbps_source": gbps_source,
+        "latency_us": arch.mem_latency_us,
+    }

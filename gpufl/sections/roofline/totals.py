@@ -1,9 +1,9 @@
-"""Each range's times under the three ceilings, summed over its runs and over processes."""
+"""Each range's time under the three ceilings, summed over its executions and over processes."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -12,22 +12,20 @@ from gpufl.device.arch_file import Arch
 from gpufl.engine.process_view import ProcessView
 from gpufl.format.telemetry import Track
 from gpufl.model.arrays import Array, group
+from gpufl.model.mergeable import Mergeable
 from gpufl.sections.ranges.paths import Paths, find_paths
-from gpufl.sections.ranges.totals import MOST_PATHS
-from gpufl.sections.roofline.ceilings import Card, Ceilings, ceilings_for
+from gpufl.sections.ranges.tree import MOST_PATHS
+from gpufl.sections.roofline.ceilings import Card, ceilings_for
 from gpufl.sections.roofline.clocks import sampled_clock
 from gpufl.sections.roofline.owned import declares_work, owned_by_declaration
+from gpufl.sections.roofline.types import Ceilings
 
-# In the order in which they win a tie, each with the key of its time.
-BOUNDS = {
-    "COMPUTE_BOUND": "compute_ns",
-    "MEMORY_BOUND": "transfer_ns",
-    "LATENCY_BOUND": "latency_ns",
-}
+# The first of these wins a tie.
+BOUNDS = ("COMPUTE_BOUND", "MEMORY_BOUND", "LATENCY_BOUND")
 
 
-class Subject(NamedTuple):
-    """What gets one row."""
+class RangeKey(NamedTuple):
+    """The ranges that share one entry of the roofline."""
 
     path: tuple[str, ...]
     dtype: str
@@ -35,25 +33,53 @@ class Subject(NamedTuple):
     has_bytes: bool
 
 
+@dataclass
+class RangeSums(Mergeable):
+    count: int = 0
+    launches: int = 0
+    gpu_ns: int = 0
+    own_ns: int = 0
+    launch_call_ns: int = 0
+    clocked_ns: int = 0  # The own time for which the SM clock was sampled.
+    clocked_ns_mhz: int = 0  # That time, multiplied by the clock.
+    flops: int = 0
+    bytes: int = 0
+    # These have a value for each of BOUNDS: the time that the work would take at that ceiling, and
+    # the same for only the executions that it limits.
+    ceiling_ns: Array = field(default_factory=lambda: np.zeros(len(BOUNDS)))
+    limited_ns: Array = field(default_factory=lambda: np.zeros(len(BOUNDS)))
+
+    def add_declared(self, flops: Array, moved: Array, counts: Array, roof: Ceilings) -> None:
+        """Each execution is judged alone, so that large ones and small ones do not average out."""
+        flops, moved = flops.clip(0), moved.clip(0)
+        times = np.array(
+            [
+                flops / ((roof["tflops"] or np.inf) * 1e3),
+                moved / (roof["gbps"] or np.inf),
+                np.full(len(counts), (roof["latency_us"] or 0) * 1e3),
+            ]
+        )
+        self.ceiling_ns += (times * counts).sum(1)
+        self.limited_ns += np.bincount(times.argmax(0), times.max(0) * counts, len(BOUNDS))
+        # Python's integers are needed, since a long job's operations pass 2**63.
+        self.flops += (flops.astype(object) * counts.astype(object)).sum()
+        self.bytes += (moved.astype(object) * counts.astype(object)).sum()
+
+
 class RooflineTotals:
     def __init__(self) -> None:
-        self.sums: dict[Subject, dict[str, float]] = {}
-        self.left_out = 0  # runs of ranges
+        self.sums: dict[RangeKey, RangeSums] = {}
+        self.left_out = 0  # The executions of ranges that have no entry.
         self.any_declared = False
 
-    def merge(self, other: RooflineTotals) -> None:
-        for subject, sums in other.sums.items():
-            self._include(subject, sums)
-        self.left_out += other.left_out
-        self.any_declared |= other.any_declared
-
-    def _include(self, subject: Subject, sums: Mapping[str, float]) -> None:
-        own = self.sums.setdefault(subject, defaultdict(int))
-        for key, amount in sums.items():
-            own[key] += amount
+    def merge(self, later: RooflineTotals) -> None:
+        for key, sums in later.sums.items():
+            self.sums.setdefault(key, RangeSums()).merge(sums)
+        self.left_out += later.left_out
+        self.any_declared |= later.any_declared
 
     def add(self, process: ProcessView, tracks: Mapping[int, Track], arch: Arch) -> None:
-        """`tracks` are the process's, by device."""
+        """Add a process, whose telemetry `tracks` has by device."""
         if not declares_work(process).any():
             return
         self.any_declared = True
@@ -71,36 +97,18 @@ class RooflineTotals:
         texts = process.whole.texts
         for number in kept.tolist():
             at, one = np.flatnonzero(numbers == number), first[number]
-            subject = Subject(
-                tuple(map(process.range_names.label, _trail(paths, path[one]))),
+            key = RangeKey(
+                tuple(map(process.range_names.label, _name_codes(paths, path[one]))),
                 texts[dtypes[one]] if dtypes[one] >= 0 else "",
                 Card.of(process.file.metadata.device(int(owned.device[one])) or {}),
                 bool(moved[one] > 0),
             )
-            ceilings = ceilings_for(subject.card, subject.dtype, arch)
-            counts = owned.sums["count"][at]
-            self._include(subject, {key: int(each[at].sum()) for key, each in owned.sums.items()})
-            self._include(subject, _under_ceilings(flops[at], moved[at], counts, ceilings))
+            sums = RangeSums()
+            vars(sums).update((name, int(each[at].sum())) for name, each in owned.sums.items())
+            roof = ceilings_for(key.card, key.dtype, arch)
+            sums.add_declared(flops[at], moved[at], owned.sums["count"][at], roof)
+            self.sums.setdefault(key, RangeSums()).merge(sums)
 
 
-def _trail(paths: Paths, path: int) -> list[int]:
-    return [*_trail(paths, paths.parent[path]), int(paths.name[path])] if path >= 0 else []
-
-
-def _under_ceilings(flops: Array, moved: Array, counts: Array, roof: Ceilings) -> dict[str, float]:
-    """Each run has a roofline time of its own, so large ones and small ones do not average out."""
-    times = np.array(
-        [
-            flops.clip(0) / ((roof.tflops or np.inf) * 1e3),
-            moved.clip(0) / (roof.gbps or np.inf),
-            np.full(len(counts), (roof.latency_us or 0) * 1e3),
-        ]
-    )
-    under = np.bincount(times.argmax(0), times.max(0) * counts, len(BOUNDS))
-    runs = counts.astype(object)  # a long job's operations pass 2**63
-    return {
-        "flops": (flops.clip(0).astype(object) * runs).sum(),
-        "bytes": (moved.clip(0).astype(object) * runs).sum(),
-        **dict(zip(BOUNDS.values(), (times * counts).sum(1).tolist(), strict=True)),
-        **dict(zip(BOUNDS, under.tolist(), strict=True)),
-    }
+def _name_codes(paths: Paths, path: int) -> list[int]:
+    return [*_name_codes(paths, paths.parent[path]), int(paths.name[path])] if path >= 0 else []

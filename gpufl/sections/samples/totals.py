@@ -60,10 +60,8 @@ def stalls_by_kernel(samples: pa.Table) -> dict[str, dict[str, int]]:
     return dict(stalls)
 
 
-def account_for_samples(
-    stored: StoredCapture, kernels: Mapping[str, Mapping[str, Any]], verdict: Verdict
-) -> dict[str, int]:
-    """Where the GPU's samples went. `kernels` has each one's samples and, if timed, its time."""
+def account_for_samples(stored: StoredCapture) -> dict[str, int]:
+    """Return where the GPU's samples went."""
     totals = stored.table("pc_totals")
     # Whatever its header says, CUPTI's total leaves the dropped samples out.
     delivered, dropped, non_user = (
@@ -71,7 +69,7 @@ def account_for_samples(
     )
     attributed = total(stored.table("pc_samples"), "samples")
     period = max(file.metadata.options.get("sampling_period", 0) for file in stored.files)
-    account = {
+    return {
         "period_cycles": 2**period,
         "total": delivered + dropped,
         "attributed": attributed,
@@ -79,6 +77,15 @@ def account_for_samples(
         "dropped": dropped,
         "lost": max(delivered - non_user - attributed, 0),
     }
+
+
+def check_samples(
+    stored: StoredCapture,
+    account: Mapping[str, Any],
+    kernels: Mapping[str, Mapping[str, Any]],
+    verdict: Verdict,
+) -> None:
+    attributed = account["attributed"]
     _check_losses(account, verdict)
     _check_non_user(stored, account, verdict)
     _check_against_times(stored, account["period_cycles"], kernels, verdict)
@@ -158,7 +165,7 @@ def _check_against_times(
     untimed = [
         name
         for name, kernel in kernels.items()
-        if not kernel.get("launches") and kernel.get("samples", 0) >= FEW_SAMPLES
+        if not kernel.get("launches") and (kernel["samples"] or 0) >= FEW_SAMPLES
     ]
     # In a capture that lacks something, the launches may be what it lacks.
     if apart and untimed and verdict.complete:
@@ -171,7 +178,7 @@ def _check_against_times(
         name
         for name, kernel in kernels.items()
         if not kernel.get("samples")
-        and (kernel.get("own_ns") or 0) > least_ns + _LAUNCH_OVERHEAD_NS * kernel["launches"]
+        and (kernel.get("own_ns") or 0) > least_ns + _LAUNCH_OVERHEAD_NS * (kernel["launches"] or 0)
     ]:
         cause = f" {_DIFFERENT_WORK}" if apart and verdict.complete else ""
         verdict.gaps.append(

@@ -7,11 +7,24 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from gpufl.format.capture_file import CaptureFile
 from gpufl.format.directory import Run, StoredCapture
 from gpufl.format.telemetry import Track
 from gpufl.model.series import NVML_TIMEOUT
 from gpufl.model.verdict import Verdict, some_names
-from gpufl.sections.xids.events import began_late, went_wrong
+
+
+def went_wrong(run: Run) -> bool:
+    return bool(run.exit_status) or any(not f.closed or f.metadata.fault for f in run.files)
+
+
+def began_late(track: Track, file: CaptureFile, run: Run) -> bool:
+    """Return whether the process may have had work on the GPU before the listener started."""
+    if file.first_work_ns is not None and file.first_work_ns < track.began_ns:
+        return True
+    # A fault erases times, and some passes have none. The launcher knows if it let CUDA go early.
+    untimed = file.first_work_ns is None or file.metadata.fault
+    return bool(untimed and run.telemetry and run.telemetry.late)
 
 
 def check_telemetry(stored: StoredCapture, verdict: Verdict) -> None:

@@ -1,16 +1,16 @@
-"""A GPU that was held below its clock."""
+"""The finding for a GPU whose clock was throttled while it worked."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from gpufl.model.finding import Finding
 from gpufl.model.verdict import counted
+from gpufl.sections.telemetry.types import GpuTelemetry, Throttling
 
 _LEAST_SAMPLES = 3
-_LEAST_LOSS = 0.03  # of one GPU's kernel time: a single slow GPU holds up a whole job
-_LEAST_SHARE = 0.10  # of the time, where the clock was not recorded
+_LEAST_LOSS = 0.03  # Of one GPU's kernel time, since a single slow GPU holds up a whole job.
+_LEAST_SHARE = 0.10  # Of the time, where the clock was not recorded.
 
 _COOLING = "Check the cooling and the airflow. `gpufl monitor` shows the temperatures."
 _POLICY = (
@@ -36,30 +36,27 @@ _REASONS = {
     ),
 }
 
-Entry = Mapping[str, Any]
 
-
-def _slowdown(throttling: Entry) -> float | None:
-    """The share of the clock that was lost while throttled."""
+def _slowdown(throttling: Throttling) -> float | None:
+    """Return the share of the clock that was lost while throttled."""
     clock, full = throttling["sm_clock_mhz"], throttling["full_sm_clock_mhz"]
     return max(1 - clock / full, 0.0) if clock and full else None
 
 
-def _loss(entry: Entry) -> float:
-    """0 if it is not worth a finding."""
-    found = entry["throttling"]
-    if not found or found["samples"] < _LEAST_SAMPLES:
+def _loss(found: Throttling) -> float:
+    """Return the share of the time that was lost, or 0 if it is not worth a finding."""
+    if found["samples"] < _LEAST_SAMPLES:
         return 0.0
     slowdown = _slowdown(found)
-    loss: float = found["share"] * (1 if slowdown is None else slowdown)
+    loss = found["share"] * (1 if slowdown is None else slowdown)
     return loss if loss >= (_LEAST_SHARE if slowdown is None else _LEAST_LOSS) else 0.0
 
 
-def findings(telemetry: Sequence[Entry] | None, working_ns: int) -> Iterator[Finding]:
-    if not (slowed := [entry for entry in telemetry or () if _loss(entry)]):
+def throttling_findings(telemetry: Sequence[GpuTelemetry], working_ns: int) -> Iterator[Finding]:
+    slowed = [(gpu, found) for gpu in telemetry if (found := gpu["throttling"]) and _loss(found)]
+    if not slowed:
         return
-    worst = max(slowed, key=_loss)
-    found = worst["throttling"]
+    worst, found = max(slowed, key=lambda each: _loss(each[1]))
     # The general hardware bit comes with each of its two causes.
     reason = max(found["reasons"], key=lambda name: (found["reasons"][name], name != "hw_slowdown"))
     cause, advice = _REASONS[reason]
@@ -74,13 +71,10 @@ def findings(telemetry: Sequence[Entry] | None, working_ns: int) -> Iterator[Fin
             f" Its SM clock then averaged {found['sm_clock_mhz']:,} MHz, against "
             f"{found['full_sm_clock_mhz']:,}."
         )
-    gpus = len({entry["uuid"] for entry in slowed})
+    gpus = len({entry["uuid"] for entry, _ in slowed})
     if gpus > 1:
         evidence += f" It is the worst of {gpus:,} throttled GPUs."
-    lost_ns = sum(
-        (each["kernel_ns"] or 0) * (_slowdown(each) or 0)
-        for each in (entry["throttling"] for entry in slowed)
-    )
+    lost_ns = sum((each["kernel_ns"] or 0) * (_slowdown(each) or 0) for _, each in slowed)
     yield Finding(
         "throttling",
         f"Throttling: the GPU is slowed by {cause}",

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from gpufl.engine.activity import LONG_GAP_NS, REPEATS, Activity
 from gpufl.engine.gaps import Gaps
 from gpufl.engine.launches import call_kind
 from gpufl.engine.process_view import ProcessView
@@ -15,7 +17,6 @@ from gpufl.engine.sweep import WorkBlock
 from gpufl.engine.work import COPY, DeviceWork, Work
 from gpufl.model.arrays import Array, group, search_sorted, sums
 from gpufl.model.blocks import rows_where
-from gpufl.sections.time.activity import LONG_GAP_NS, REPEATS, Activity
 
 # Kernels that were queued in good time still start 1 to 2 us apart.
 _DISPATCH_NS = 3_000
@@ -74,7 +75,10 @@ def _blocking_calls(process: ProcessView) -> Array:
 class GapCauses:
     """Takes the short gaps a block at a time, and the long ones once the pauses are known."""
 
-    def __init__(self, device: DeviceWork, has_calls: bool) -> None:
+    def __init__(
+        self, device: DeviceWork, has_calls: bool, deliver: Callable[[Activity, Causes], None]
+    ) -> None:
+        self._deliver = deliver
         self._device, self._has_calls, self._calls = device, has_calls, device.process.calls
         if has_calls:
             self._blocking = _blocking_calls(device.process)
@@ -138,7 +142,7 @@ class GapCauses:
         held = (last >= 0) & known & (ended > gaps.start - _DISPATCH_NS) & (ended <= launched)
         return held, wait[held]
 
-    def finish(self, activity: Activity) -> Causes:
+    def finish(self, activity: Activity) -> None:
         synced, late, long = self._classify(activity.work, activity.long_gaps)
         syncs, place = _Syncs(*map(np.concatenate, zip(long, *self._syncs, strict=True))).by_place()
         recurs = syncs.gaps >= REPEATS
@@ -156,7 +160,7 @@ class GapCauses:
             causes.synced.update(count=count, idle_ns=idle_ns, stake_ns=int(stakes.sum()))
             resumed_with = self._device.tables.names[syncs.after[worst]]
             causes.synced_in[self._name(syncs.call[worst]), resumed_with] = int(stakes[worst])
-        return causes
+        self._deliver(activity, causes)
 
     def _name(self, call: int) -> str | None:
         if call < 0:

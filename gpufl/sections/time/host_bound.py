@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpufl.engine.activity import REPEATS, Activity, loop_places
 from gpufl.engine.host_activity import HostActivity
 from gpufl.model.arrays import Array
 from gpufl.model.finding import Finding, duration
+from gpufl.model.mergeable import Mergeable
 from gpufl.model.names.short_names import cut
-from gpufl.sections.time.activity import REPEATS, Activity, places
 
 _LEAST_SHARE = 0.10
 # Finding a gap's range takes a search of the ranges, so only this many gaps are asked.
@@ -30,7 +31,7 @@ class _Device:
     range: str | None
 
 
-class HostBound:
+class HostBound(Mergeable):
     def __init__(self) -> None:
         self._devices: list[_Device] = []
 
@@ -40,7 +41,7 @@ class HostBound:
         if len(stakes) < REPEATS:
             return
         work = activity.work
-        numbers = places(work, gaps)[0]
+        numbers = loop_places(work, gaps)
         worst = np.flatnonzero(numbers == np.bincount(numbers, stakes).argmax())
         names = Counter(
             host.main_range(
@@ -54,10 +55,7 @@ class HostBound:
         totals = len(stakes), int(gaps.lengths.sum()), int(stakes.sum())
         self._devices.append(_Device(rank, *totals, next_work, name))
 
-    def merge(self, other: HostBound) -> None:
-        self._devices += other._devices
-
-    def findings(self, working_ns: int, stragglers: Collection[int]) -> Iterator[Finding]:
+    def findings(self, working_ns: int, stragglers: Collection[int | None]) -> Iterator[Finding]:
         """A straggler's gaps are left to its own finding."""
         devices = [each for each in self._devices if each.rank not in stragglers]
         stake_ns = sum(each.stake_ns for each in devices)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator
 
+from gpufl.engine.activity import Activity
 from gpufl.engine.host_activity import HostActivity
 from gpufl.model.finding import LEAST_NS, Finding, duration
-from gpufl.sections.time.activity import Activity
+from gpufl.model.mergeable import Mergeable
 from gpufl.sections.time.gap_causes import Causes
 from gpufl.sections.time.host_bound import HostBound
 
@@ -15,28 +16,21 @@ _LEAST_LAUNCH_SHARE = 0.10
 _LEAST_SYNC_SHARE = 0.05
 
 
-class IdleTime:
+class IdleTime(Mergeable):
     def __init__(self) -> None:
         self._late: Counter[str] = Counter()
         self._synced: Counter[str] = Counter()
         self._synced_in: Counter[tuple[str | None, str]] = Counter()  # by call and kernel
         self._host_bound, self._idle_ns = HostBound(), 0
 
-    def add(self, activity: Activity, causes: Causes, host: HostActivity, rank: int | None) -> None:
+    def add(self, host: HostActivity, rank: int | None, activity: Activity, causes: Causes) -> None:
         self._idle_ns += activity.times.idle
         self._late.update(causes.late)
         self._synced.update(causes.synced)
         self._synced_in.update(causes.synced_in)
         self._host_bound.add(activity, causes.unclaimed, host, rank)
 
-    def merge(self, other: IdleTime) -> None:
-        self._idle_ns += other._idle_ns
-        self._late.update(other._late)
-        self._synced.update(other._synced)
-        self._synced_in.update(other._synced_in)
-        self._host_bound.merge(other._host_bound)
-
-    def findings(self, working_ns: int, stragglers: Collection[int]) -> Iterator[Finding]:
+    def findings(self, working_ns: int, stragglers: Collection[int | None]) -> Iterator[Finding]:
         yield from self._host_bound.findings(working_ns, stragglers)
         if self._late["idle_ns"] >= max(_LEAST_LAUNCH_SHARE * working_ns, LEAST_NS):
             yield self._launch_bound(working_ns)

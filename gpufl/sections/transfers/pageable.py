@@ -7,9 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpufl.engine.activity import REPEATS, Activity
 from gpufl.model.arrays import Array
 from gpufl.model.finding import LEAST_NS, Finding, duration, size
-from gpufl.sections.time.activity import REPEATS, Activity
+from gpufl.model.mergeable import Mergeable
 
 # A smaller copy takes about as long from pinned memory.
 _LEAST_BYTES = 65_536
@@ -18,7 +19,7 @@ _LEAST_SHARE = 0.05
 _OUTLIER = 8
 
 
-class PageableCopies:
+class PageableCopies(Mergeable):
     def __init__(self) -> None:
         self._totals: Counter[str] = Counter()
 
@@ -43,9 +44,6 @@ class PageableCopies:
         self._totals["bytes"] += int(sizes.sum())
         self._totals["total_ns"] += int((end - start).sum())
         self._totals["exposed_ns"] += min(int(exposed.sum()), activity.times.busy)
-
-    def merge(self, other: PageableCopies) -> None:
-        self._totals.update(other._totals)
 
     def findings(self, working_ns: int) -> Iterator[Finding]:
         totals = self._totals

@@ -1,1 +1,106 @@
-"""x"""
+"""GPU work that has no usable times, and the kernels at which a hung or faulted process stopped."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import numpy as np
+
+from gpufl.engine.launches import WORK_TABLES
+from gpufl.engine.process_view import ProcessView
+from gpufl.model.arrays import group
+from gpufl.model.summary import Process
+from gpufl.model.verdict import Verdict, counted, some_names
+from gpufl.sections.section import Context, Section
+from gpufl.sections.unfinished.types import Keys as Keys
+from gpufl.sections.unfinished.types import UnfinishedKernel
+
+
+class Unfinished(Section[Keys]):
+    detailed, light = False, True
+
+    def __init__(self) -> None:
+        # These three count rows by table.
+        self._rows: Counter[str] = Counter()
+        self._backwards: Counter[str] = Counter()
+        self._untimed: Counter[str] = Counter()
+        self._untimed_names: dict[str, None] = {}
+        self._kernels: list[UnfinishedKernel] = []
+
+    def add_process(self, context: Context, process: ProcessView) -> None:
+        for table in WORK_TABLES:
+            rows = process.rows[table]
+            self._rows[table] += len(rows)
+            self._untimed[table] += len(rows.untimed)
+            self._backwards[table] += int(np.count_nonzero(rows.duration < 0))
+        kernels, names = process.rows["kernels"], process.whole.names
+        if len(kernels.untimed):
+            codes = process.codes("kernels", "symbol")[kernels.template[kernels.untimed]]
+            self._untimed_names |= dict.fromkeys(names[code] for code in codes[group(codes)[1]])
+            self._kernels += _first_of_each_stream(process, context.processes[process.index])
+
+    def summarize(self, context: Context, summary: Keys) -> None:
+        if context.details:
+            summary["unfinished"] = self._kernels
+
+    def check(self, context: Context, summary: Keys, verdict: Verdict) -> None:
+        if not self._rows.total():
+            verdict.gaps.append(
+                "The kernel pass is empty: no kernel, memcpy or memset was recorded."
+            )
+        elif not self._rows["kernels"]:
+            verdict.cautions.append(
+                "No kernel was recorded: the capture has only memcpys and memsets."
+            )
+        for table in WORK_TABLES:
+            noun = table.removesuffix("s")
+            if backwards := self._backwards[table]:
+                verdict.gaps.append(
+                    f"The times of {counted(backwards, noun)} run backwards, so the totals are "
+                    "wrong."
+                )
+            if untimed := self._untimed[table]:
+                names = f": {some_names(self._untimed_names)}" if noun == "kernel" else ""
+                verdict.gaps.append(
+                    f"{counted(untimed, noun)} had not finished when last seen, and the times are "
+                    f"missing{names}."
+                )
+
+
+def _first_of_each_stream(process: ProcessView, entry: Process) -> list[UnfinishedKernel]:
+    """Return each stream's first unfinished kernel, which holds up the rest.
+
+    A device fault also erases the times of kernels that finished, so after one each name is listed.
+    During a hang, CUPTI withholds the times of all that was launched after a context's first
+    unfinished work, so the kernels of other streams may have finished.
+    """
+    kernels, faulted = process.rows["kernels"], bool(entry["device_fault"])
+    keys = ("device", "context", "stream", "correlation_id")
+    rows = kernels.untimed
+    rows = rows[np.lexsort([kernels.values(key, rows, null=-1) for key in reversed(keys)])]
+    device, context, stream, launch = (kernels.values(key, rows, null=-1) for key in keys)
+    graph = kernels.values("graph_id", rows)
+    name = process.codes("kernels", "symbol")[kernels.template[rows]]
+    numbers, first = group(device, context, stream, name * faulted)
+
+    def known(value: int) -> int | None:
+        return None if value < 0 else int(value)
+
+    found: list[UnfinishedKernel] = []
+    for row, count in zip(first.tolist(), np.bincount(numbers).tolist(), strict=True):
+        is_later = bool(launch[row] > launch[first][context[first] == context[row]].min())
+        found.append(
+            {
+                "process": process.index,
+                "device": known(device[row]),
+                "context": known(context[row]),
+                "stream": known(stream[row]),
+                "pid": entry["pid"],
+                "name": process.whole.names[name[row]],
+                "graph_id": int(graph[row]) or None,
+                "rank": entry["rank"],
+                "queued_behind": None if faulted else count - 1,
+                "may_have_finished": faulted or (process.file.has_held_rows and is_later),
+            }
+        )
+    return sorted(found, key=lambda kernel: kernel["may_have_finished"])

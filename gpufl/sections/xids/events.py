@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from gpufl.device.xid_codes import explain
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.selection import SelectedCapture
-from gpufl.format.capture_file import CaptureFile
 from gpufl.format.directory import Run, StoredCapture
 from gpufl.format.telemetry import Track, unused_tracks
+from gpufl.model.summary import Process
 from gpufl.model.verdict import Verdict
-from gpufl.sections.telemetry.series import Entry, track_keys
+from gpufl.sections.telemetry.checks import began_late, went_wrong
+from gpufl.sections.telemetry.statistics import process_gpu
+from gpufl.sections.xids.types import LastKernel, Xid
 
 _LAST_KERNELS = 5
 _LAUNCHES_SEARCHED = 10_000
@@ -28,19 +29,6 @@ def _times_by_code(track: Track) -> dict[int, list[int]]:
     for time_ns, code in sorted(track.xids):
         times[code].append(time_ns)
     return times
-
-
-def went_wrong(run: Run) -> bool:
-    return bool(run.exit_status) or any(not f.closed or f.metadata.fault for f in run.files)
-
-
-def began_late(track: Track, file: CaptureFile, run: Run) -> bool:
-    """Return whether the process may have had work on the GPU before the listener started."""
-    if file.first_work_ns is not None and file.first_work_ns < track.began_ns:
-        return True
-    # A fault erases times, and some passes have none. The launcher knows if it let CUDA go early.
-    untimed = file.first_work_ns is None or file.metadata.fault
-    return bool(untimed and run.telemetry and run.telemetry.late)
 
 
 def _may_have_lost_work(run: Run) -> bool:
@@ -66,18 +54,20 @@ def warn_of_xids(stored: StoredCapture, verdict: Verdict) -> None:
         )
 
 
-def describe_xids(view: SelectedCapture, processes: Sequence[Entry]) -> list[Entry] | None:
+def describe_xids(view: SelectedCapture, processes: Sequence[Process]) -> list[Xid] | None:
     """One for each code, process and device, by time. None if nothing listened on those GPUs."""
-    run_of = {file: run for run in view.runs for file in run.files}
-    entries = [
+    run_of = {file: run for run in view.whole.runs for file in run.files}
+    entries: list[Xid] = [
         {
             "code": code,
-            **explain(code)._asdict(),
+            "meaning": explain(code).meaning,
+            "side": explain(code).side,
+            "action": explain(code).action,
             "time_ns": times[0],
             "count": len(times),
-            **track_keys(track, processes),
+            **process_gpu(track, processes[track.process]),
             "ended_by": processes[track.process]["ended_by"],
-            "exit_status": run_of[view.files[track.process]].exit_status,
+            "exit_status": run_of[view.whole.files[track.process]].exit_status,
             "last_kernels": _last_kernels(view.process(track.process), track.device, times[0])
             if _was_tracing(processes[track.process], times[0])
             else None,
@@ -89,11 +79,11 @@ def describe_xids(view: SelectedCapture, processes: Sequence[Entry]) -> list[Ent
     heard = {
         (track.process, track.device)
         for track in view.tracks
-        for file in [view.files[track.process]]
+        for file in [view.whole.files[track.process]]
         if _was_heard(track, run_of[file]) and not began_late(track, file, run_of[file])
     }
     chosen = np.flatnonzero(view.processes).tolist()
-    used = {(index, device) for index in chosen for device in view.files[index].devices}
+    used = {(index, device) for index in chosen for device in view.whole.files[index].devices}
     # An empty list is a claim that there were none.
     return sorted(entries, key=lambda e: e["time_ns"]) if entries or heard >= used > set() else None
 
@@ -104,7 +94,7 @@ def _was_heard(track: Track, run: Run) -> bool:
     return bool(track.gpu.hears_xids and is_whole and not outlived)
 
 
-def _was_tracing(process: Entry, time_ns: int) -> bool:
+def _was_tracing(process: Process, time_ns: int) -> bool:
     """Otherwise the last kernels on record may be innocent ones from long before."""
     is_open = process["windows"] is None or any(
         each["start_ns"] <= time_ns <= (each["end_ns"] or time_ns) + _FETCHED_WITHIN_NS
@@ -113,7 +103,7 @@ def _was_tracing(process: Entry, time_ns: int) -> bool:
     return is_open and "kernel" in process["passes"] and not process["stopped_early"]
 
 
-def _last_kernels(process: ProcessView, device: int, time_ns: int) -> list[Entry]:
+def _last_kernels(process: ProcessView, device: int, time_ns: int) -> list[LastKernel]:
     """The latest first, with launches of one kernel in a row counted together."""
     rows = process.rows["kernels"]
     ids, timed, here = rows.values("correlation_id"), rows.timed(), rows.values("device") == device
@@ -125,7 +115,7 @@ def _last_kernels(process: ProcessView, device: int, time_ns: int) -> list[Entry
     latest = chosen[order[: -_LAUNCHES_SEARCHED - 1 : -1]]
     names = process.whole.names
     codes = process.codes("kernels", "symbol")[rows.template[latest]]
-    launches: Iterable[Any] = zip(codes.tolist(), timed[latest].tolist(), strict=True)
+    launches = zip(codes.tolist(), timed[latest].tolist(), strict=True)
     return [
         {"name": names[code], "launches": len(list(same)), "timed": has_times}
         for (code, has_times), same in itertools.islice(itertools.groupby(launches), _LAST_KERNELS)

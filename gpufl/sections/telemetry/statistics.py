@@ -1,23 +1,18 @@
-"""What each GPU's telemetry says of the time in which the recorded work ran."""
+"""The statistics of one GPU's telemetry series, and how much of its work was throttled."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
 import numpy as np
 
-from gpufl.engine.selection import SelectedCapture
 from gpufl.format.telemetry import Track
 from gpufl.model.arrays import Array
 from gpufl.model.series import SERIES, SLOWDOWNS, THROTTLE_REASONS
-from gpufl.sections.telemetry.sample_weights import Weights, by_time
+from gpufl.model.summary import Process
+from gpufl.sections.telemetry.sample_weights import Weights
+from gpufl.sections.telemetry.types import GpuTelemetry, ProcessGpu, Statistics, Throttling
 
-Entry = dict[str, Any]
 
-
-def track_keys(track: Track, processes: Sequence[Entry]) -> Entry:
-    process = processes[track.process]
+def process_gpu(track: Track, process: Process) -> ProcessGpu:
     return {
         "process": track.process,
         "pid": process["pid"],
@@ -29,33 +24,20 @@ def track_keys(track: Track, processes: Sequence[Entry]) -> Entry:
     }
 
 
-def summarize_telemetry(
-    view: SelectedCapture, processes: Sequence[Entry], weights: Mapping[tuple[int, int], Weights]
-) -> list[Entry] | None:
-    """`weights` are by process and device. None if no run recorded any series."""
-    if not any(run.telemetry_file and run.telemetry_file.series for run in view.runs):
-        return None
-    entries = []
-    for track in view.tracks:
-        own = weights.get((track.process, track.device)) or by_time(track.time_ns, view.period)
-        if not len(track.time_ns):
-            continue
-        entries.append(
-            {
-                **track_keys(track, processes),
-                "over": "run" if own.kernels is None else "work",
-                "samples": int(np.count_nonzero(own.work)),
-                "covered_ns": int(own.work.sum()),
-                "interval_s": track.interval_s,
-                "series": {
-                    name: _statistics(values, own.work, SERIES[name].unit)
-                    for name, values in track.series.items()
-                    if SERIES[name].unit != "mask"
-                },
-                "throttling": _throttling(track, own),
-            }
-        )
-    return entries
+def describe_track(track: Track, process: Process, weights: Weights) -> GpuTelemetry:
+    return {
+        **process_gpu(track, process),
+        "over": "run" if weights.kernels is None else "work",
+        "samples": int(np.count_nonzero(weights.work)),
+        "covered_ns": int(weights.work.sum()),
+        "interval_s": track.interval_s,
+        "series": {
+            name: _statistics(values, weights.work, SERIES[name].unit)
+            for name, values in track.series.items()
+            if SERIES[name].unit != "mask"
+        },
+        "throttling": _throttling(track, weights),
+    }
 
 
 def _mean(values: Array, weights: Array) -> float | None:
@@ -63,7 +45,7 @@ def _mean(values: Array, weights: Array) -> float | None:
     return float(np.average(values[known], weights=weights[known])) if known.any() else None
 
 
-def _statistics(values: Array, weights: Array, unit: str) -> Entry | None:
+def _statistics(values: Array, weights: Array, unit: str) -> Statistics | None:
     if (mean := _mean(values, weights)) is None:
         return None
     counted = values[weights > 0]
@@ -71,7 +53,7 @@ def _statistics(values: Array, weights: Array, unit: str) -> Entry | None:
     return {"unit": unit, "mean": round(mean, 3), "min": least, "max": most}
 
 
-def _throttling(track: Track, own: Weights) -> Entry | None:
+def _throttling(track: Track, own: Weights) -> Throttling | None:
     """Shares are of the time in which kernels ran, where that is known."""
     if (masks := track.series.get("throttle_reasons")) is None:
         return None
@@ -97,6 +79,6 @@ def _throttling(track: Track, own: Weights) -> Entry | None:
             for name, share in sorted(shares.items(), key=lambda each: -each[1])
             if share
         },
-        "sm_clock_mhz": clock and round(clock),
+        "sm_clock_mhz": None if clock is None else round(clock),
         "full_sm_clock_mhz": round(usual) if clock and usual else None,
     }

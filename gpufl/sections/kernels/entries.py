@@ -1,0 +1,84 @@
+"""The summary's list of kernels, to which the section of each pass adds its measures."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import cast
+
+from gpufl.model.names.families import family
+from gpufl.model.names.short_names import short_names
+from gpufl.model.summary import Core, Kernel, Variant
+
+
+class KernelEntries(dict[str, Kernel]):
+    """The summary's kernels by name. Looking up a new name adds a kernel with null measures."""
+
+    def __init__(self, summary: Core) -> None:
+        super().__init__((kernel["name"], kernel) for kernel in summary["kernels"])
+        self._listed = summary["kernels"]
+
+    def __missing__(self, name: str) -> Kernel:
+        kernel = self[name] = cast(Kernel, dict.fromkeys(Kernel.__annotations__))
+        kernel["name"], kernel["family"], kernel["variants"] = name, family(name), []
+        self._listed.append(kernel)
+        return kernel
+
+
+def add_variant(kernel: Kernel) -> Variant:
+    kernel["variants"].append(cast(Variant, dict.fromkeys(Variant.__annotations__)))
+    return kernel["variants"][-1]
+
+
+def cubin_variant(kernel: Kernel, checksum: int) -> Variant:
+    """Return the kernel's variant for this cubin, which is added if it is new."""
+    checksum &= 0xFFFFFFFF  # SASS records keep only the low 32 bits.
+    known = (each for each in kernel["variants"] if each["cubin_crc"] == checksum)
+    variant = next(known, None) or add_variant(kernel)
+    variant["cubin_crc"] = checksum
+    return variant
+
+
+def finish_kernels(summary: Core, whole: Core, measured: Collection[str]) -> None:
+    """Name and rank the kernels, once every section has added its measures.
+
+    Short names come from the `whole` capture, so that a kernel has the same one under any filter.
+    """
+    names = {kernel["name"] for kernel in summary["kernels"]}
+    shorts = short_names(sorted(names.union(kernel["name"] for kernel in whole["kernels"])))
+    summary["filtered_out_kernels"] = [
+        {"name": name, "short_name": short} for name, short in shorts.items() if name not in names
+    ]
+    complete_passes = set(measured).difference(
+        name
+        for each in summary["processes"]
+        if each["readiness"]["state"] != "ready" or each["end"] != "clean" or each["dropped"]
+        for name in each["passes"]
+    )
+    for kernel in summary["kernels"]:
+        kernel["short_name"] = shorts[kernel["name"]]
+        kernel["variants"] = _differing(kernel["variants"])
+        _zero_unseen(kernel, complete_passes)
+    summary["kernels"].sort(key=_heaviest_first)
+
+
+def _differing(variants: list[Variant]) -> list[Variant]:
+    """Keep the launch shapes if there are several, and likewise the cubins."""
+    shapes = [each for each in variants if each["cubin_crc"] is None]
+    cubins = [each for each in variants if each["cubin_crc"] is not None]
+    cubins.sort(key=lambda each: each["cubin_crc"] or 0)
+    return [each for group in (shapes, cubins) if len(group) > 1 for each in group]
+
+
+def _zero_unseen(kernel: Kernel, complete_passes: Collection[str]) -> None:
+    """A pass that lost nothing and has no record of a kernel has measured that it did not run."""
+    if "kernel" in complete_passes and kernel["launches"] is None:
+        kernel["launches"] = kernel["total_ns"] = kernel["own_ns"] = 0
+    if "pcsampling" in complete_passes and kernel["samples"] is None:
+        kernel["samples"], kernel["stalls"] = 0, {}
+    if "sass" in complete_passes and kernel["inst_executed"] is None:
+        kernel["sass_launches"] = 0
+
+
+def _heaviest_first(kernel: Kernel) -> tuple[list[int], str]:
+    weights = kernel["own_ns"], kernel["samples"], kernel["inst_executed"]
+    return [-(weight or 0) for weight in weights], kernel["name"]

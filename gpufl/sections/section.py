@@ -1,0 +1,114 @@
+"""What a section of the report is, and what it is given to work with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import ClassVar, Generic, Protocol, TypeVar
+
+from gpufl.device.arch_file import Arch
+from gpufl.engine.activity import Activity
+from gpufl.engine.host_activity import HostActivity
+from gpufl.engine.process_view import ProcessView
+from gpufl.engine.selection import SelectedCapture
+from gpufl.engine.sweep import WorkBlock
+from gpufl.engine.work import DeviceWork
+from gpufl.format.telemetry import Track
+from gpufl.model.finding import Finding
+from gpufl.model.mergeable import Mergeable
+from gpufl.model.summary import Core, Process
+from gpufl.model.verdict import Verdict
+
+_Keys = TypeVar("_Keys", bound=Core, contravariant=True)
+
+
+@dataclass
+class Context:
+    """What is being summarized, and the facts about it that several sections need."""
+
+    view: SelectedCapture
+    details: bool  # Whether the detailed sections and the findings are wanted.
+    arch: Arch | None
+    processes: list[Process]  # The summary's, in the order of the capture's files.
+    measured: set[str]  # The passes that have something to report.
+    # Warnings about this report rather than the capture, such as an unsuitable arch file.
+    cautions: list[str] = field(default_factory=list)
+    # The sum of each device's Activity.working_ns. A finding's share is a part of it.
+    working_ns: int = 0
+    kernels_ns: int = 0  # The part of the working time in which a kernel ran.
+
+    def __post_init__(self) -> None:
+        self.selected_processes = int(self.view.processes.sum())
+        self.several_ranks = len({each["rank"] for each in self.processes} - {None}) > 1
+        self.tables_with_rows = {
+            table
+            for file in self.view.whole.files
+            for table, rows in file.row_counts.items()
+            if rows
+        }
+        self.tracks: dict[int, dict[int, Track]] = {}  # The telemetry, by process and device.
+        for track in self.view.tracks:
+            self.tracks.setdefault(track.process, {})[track.device] = track
+
+    def rank(self, process: ProcessView) -> int | None:
+        return self.processes[process.index]["rank"]
+
+    def selects(self, process: Process) -> bool:
+        return self.view.selection.ranks is None or process["rank"] in self.view.selection.ranks
+
+    def covers(self, process: Process, pass_name: str) -> bool:
+        """Return whether the process is selected and ran the pass, so that no rows means zero."""
+        is_ready = process["readiness"]["state"] == "ready"
+        return is_ready and pass_name in process["passes"] and self.selects(process)
+
+
+class DeviceReader(Protocol):
+    """Takes part in the one pass over a device's work."""
+
+    def read(self, block: WorkBlock) -> None:
+        """Read a part of the work. The parts come in any order, and on several threads."""
+
+    def finish(self, activity: Activity) -> None:
+        """Add what was read to the section's totals."""
+
+
+class Section(Mergeable, Generic[_Keys]):
+    """One topic of the report. A subclass overrides the steps that it needs, which run in order.
+
+    Its type argument is a TypedDict of the keys that it sets and reads. An instance holds totals
+    and never rows: a large job is reduced by several worker processes, each with its own instance,
+    and those are pickled and merged.
+    """
+
+    # Without this pass, the section's keys stay null.
+    needs_pass: ClassVar[str | None] = "kernel"
+    # Diff and the exports leave out the detailed sections, which take most of the time.
+    detailed: ClassVar[bool] = True
+    # Set this if add_process joins no tables and needs little memory. It then gets a second thread.
+    light: ClassVar[bool] = False
+
+    def add_process(self, context: Context, process: ProcessView) -> None:
+        """Add the selected rows of one process to the totals."""
+
+    def device_readers(
+        self, context: Context, device: DeviceWork, host: HostActivity
+    ) -> Iterable[DeviceReader]:
+        """Return the readers that need one device's work and gaps in order of time."""
+        return ()
+
+    def add_device(self, context: Context, activity: Activity) -> None:
+        """Add one device of a process to the totals, once its work has been read."""
+
+    def summarize(self, context: Context, summary: _Keys) -> None:
+        """Set this section's keys. Those of the earlier sections are set already."""
+
+    def check(self, context: Context, summary: _Keys, verdict: Verdict) -> None:
+        """Tell the verdict what the capture lacks.
+
+        A filter must not hide a loss, so the totals and the summary here are those of the whole
+        capture, perhaps without details. Only `context` is that of the report that was asked for.
+        """
+
+    def findings(self, context: Context, summary: _Keys) -> Iterable[Finding]:
+        """Return what the user could change. The keys of all sections are set by now."""
+        return ()
