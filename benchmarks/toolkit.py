@@ -19,8 +19,8 @@ GPUFL_COMMAND = [sys.executable, "-m", "gpufl"]
 
 # In a child, since this process must not hold the GPU.
 _PROBE = (
-    "import json; from gpufl.record import native, settings;"
-    "print(json.dumps(native.probe(settings.cupti_search_variables())))"
+    "from gpufl.record import native, settings;"
+    "print(native.probe(settings.cupti_search_variables()))"
 )
 
 

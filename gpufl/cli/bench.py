@@ -68,7 +68,7 @@ def _options(arguments: argparse.Namespace) -> Options:
 
 
 def _table_bytes(text: str) -> int:
-    from gpufl.record.settings import parse_size
+    from gpufl.record.options import parse_size
 
     with contextlib.suppress(UsageError):
         if _LEAST_TABLE <= (count := parse_size("table_size", text)) <= _MOST_TABLE:

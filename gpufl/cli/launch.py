@@ -6,173 +6,203 @@ import argparse
 import contextlib
 import os
 import shlex
+import shutil
 import time
 from pathlib import Path
 
-import gpufl
 from gpufl.cli.closing_summary import summarize
-from gpufl.model.names.patterns import library_pattern
+from gpufl.errors import UsageError
+from gpufl.model.passes import PASSES
 from gpufl.model.series import GROUPS, SERIES
-from gpufl.record import launcher
+from gpufl.record import launcher, options
 from gpufl.record.command_errors import CommandError
+from gpufl.record.guardian import KILL_AFTER_S
 from gpufl.record.job import identify
+from gpufl.record.launcher import Launch
+from gpufl.record.options import OPTIONS, Option, parse_passes, split_names
 from gpufl.record.output import Output
 from gpufl.record.run_plan import can_run_again, plan_in_words, plan_runs
-from gpufl.record.settings import KILL_AFTER_S, Settings, parse_passes, split_names
-from gpufl.record.telemetry import INTERVAL_S, plan_telemetry
+from gpufl.record.settings import Settings
+from gpufl.record.telemetry import plan_telemetry
 from gpufl.record.windows import LIGHT_DURATION_S, LIGHT_EVERY_S, WindowPlan
 from gpufl.tools.output import say
 
 _LIGHT = {"every": LIGHT_EVERY_S, "duration": LIGHT_DURATION_S, "max_size": "256M"}
-_LIGHT_INTERVAL_S = 1
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that only the launcher has, then those that capture() has as keywords."""
     parser.usage = "gpufl launch [--pass PASS]... [-o DIR] [options] [--] COMMAND [ARG...]"
+    titles = [options.READINESS, options.TELEMETRY, options.WINDOWS, options.LIMITS]
+    titles += [f"{name} pass" for name in PASSES]
+    sections = {title: parser.add_argument_group(title) for title in titles}
+    _add_run_flags(parser)
+    _add_readiness_flags(sections[options.READINESS])
+    _add_window_flags(sections[options.WINDOWS])
+    for name, option in OPTIONS.items():
+        title = f"{option.passes[0]} pass" if option.passes else None
+        _add_option(sections.get(option.section or title or "", parser), name, option)
+    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def _add_option(section: argparse._ActionsContainer, name: str, option: Option) -> None:
+    flag = ("--no-" if option.default else "--") + name.replace("_", "-")
+    if option.metavar:
+        action = "append" if option.repeats else "store"
+        nargs = "?" if option.may_be_bare else None
+        section.add_argument(
+            flag, action=action, nargs=nargs, metavar=option.metavar, help=option.help
+        )
+    else:
+        action = "store_false" if option.default else "store_true"
+        section.add_argument(flag, dest=name, action=action, help=option.help)
+
+
+def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
+    default, *others = PASSES
     add(
         "--pass",
         dest="passes",
         action="append",
         metavar="PASS",
-        help="kernel (the default), pcsampling, sass or all; repeat it or give a comma list",
+        help=f"what to measure: {default} (the default), {', '.join(others)} or all, in any case; "
+        "repeat the option or give a comma list",
     )
-    add("-o", "--output", metavar="DIR", help="a new or empty directory (default: a new one here)")
-    add("--job", metavar="ID", help="let the ranks that give this ID share the -o directory")
+    add(
+        "-o",
+        "--output",
+        metavar="DIR",
+        help="write the capture to this new or empty directory (default: gpufl-DATE-TIME-PID, "
+        "which is removed if nothing was captured)",
+    )
     add(
         "--kill-after",
         metavar="SECONDS",
         type=float,
         default=KILL_AFTER_S,
-        help="how long the rest of an interrupted job may take to end (default: %(default)g)",
+        help="how long the rest of an interrupted job may take to end before it gets SIGKILL "
+        f"(default: {KILL_AFTER_S:g})",
+    )
+    sharing = ", or ".join(
+        f"let {' and '.join(each.shares_run_with)} and {name} share one, "
+        f"which {each.harm_of_sharing}"
+        for name, each in PASSES.items()
+        if each.harm_of_sharing
     )
     add(
         "--isolate",
         action=argparse.BooleanOptionalAction,
-        help="give each pass a run of its own, or let kernel and pcsampling share one, which can "
-        "skew samples (default: isolate, except under --paused, --delay, --duration, --every and "
-        "--light, and with a launcher for each rank)",
+        help=f"give each pass a run of its own, or {sharing} (default: isolate, except under "
+        "--paused, --delay, --duration, --every and --light, and with a launcher for each rank)",
     )
-    add("--strict", action="store_true", help="exit 125 if the capture is empty or incomplete")
+    add(
+        "--strict",
+        action="store_true",
+        help="exit 125 if the program succeeded but the capture is empty or incomplete",
+    )
     add("-q", "--quiet", action="store_true", help="print only warnings and errors")
 
-    add = parser.add_argument_group("readiness").add_argument
-    add(
+
+def _add_readiness_flags(section: argparse._ActionsContainer) -> None:
+    section.add_argument(
         "--manual",
         action="store_true",
-        help="the program calls GpuFlightInitializeInjectionAfterCuda itself",
+        help="leave it to the program to start the capture, by calling "
+        "GpuFlightInitializeInjectionAfterCuda",
     )
-    add("--init-timeout", metavar="SECONDS", help="the deadline for initialization")
-    add(
+    section.add_argument(
         "--on-failure",
         choices=("stop", "continue"),
         default="stop",
-        help="what becomes of a program that cannot be captured (default: stop)",
+        help="whether a program that cannot be captured is stopped or runs on (default: stop)",
     )
 
-    add = parser.add_argument_group("telemetry").add_argument
-    add(
-        "--telemetry",
-        nargs="?",
-        action="append",
-        metavar="=SERIES",
-        help="sample utilization, memory, power, clocks and link rates from outside the program; "
-        "or, as --telemetry=default,gpm, the series named (see `gpufl monitor --help`)",
-    )
-    add(
-        "--telemetry-interval",
-        metavar="SECONDS",
-        help=f"between samples (default: {INTERVAL_S}; {_LIGHT_INTERVAL_S} with --light)",
-    )
 
-    add = parser.add_argument_group("when to record").add_argument
-    add("--delay", metavar="SECONDS", type=float, help="start this long after the launch")
-    add("--duration", metavar="SECONDS", type=float, help="stop after this long; the job runs on")
-    add("--every", metavar="SECONDS", type=float, help="repeat the --duration window this often")
+def _add_window_flags(section: argparse._ActionsContainer) -> None:
+    add = section.add_argument
+    for flag, words in (
+        ("--delay", "start recording this long after the launch"),
+        ("--duration", "stop recording after this long, and let the job run on"),
+        ("--every", "repeat the --duration window this often"),
+    ):
+        add(flag, metavar="SECONDS", type=float, help=words)
     add(
         "--light",
         action="store_true",
         help=f"sample a long job: --every {_LIGHT['every']:g} --duration {_LIGHT['duration']} "
         f"--max-size {_LIGHT['max_size']} --keep-last, unless those are given",
     )
-    add(
-        "--detach-cupti",
-        action="store_true",
-        help="run at full speed between windows, unless the job uses CUDA graphs; this can crash "
-        "a job that uses CUDA from several threads at once",
-    )
-    add("--paused", action="store_true", help="only between `gpufl start` and `gpufl stop`")
+    add("--paused", action="store_true", help="record only between `gpufl start` and `gpufl stop`")
     add(
         "--capture-range",
         choices=("cuda-profiler-api",),
-        help="only between cudaProfilerStart and cudaProfilerStop",
+        help="record only between cudaProfilerStart and cudaProfilerStop",
     )
-
-    add = parser.add_argument_group("limits, for each process").add_argument
-    add("--max-size", metavar="SIZE", help="end the recording at this size on disk, such as 500M")
-    add("--keep-last", action="store_true", help="go on, and keep the newest --max-size")
-    add("--max-memory", metavar="SIZE", help="for records not yet on disk (default: 256M)")
-    add(
-        "--hang-after",
-        metavar="SECONDS",
-        help="name GPU work that stands still this long (default: 60; 0 for never)",
-    )
-
-    add = parser.add_argument_group("kernel pass").add_argument
-    add(
-        "--no-host-calls",
-        action="store_true",
-        help="leave out launch and synchronization calls; ranges then own no work",
-    )
-    add(
-        "--exclusive",
-        action="store_true",
-        help="record those calls by callbacks, and lock other profilers out of the process",
-    )
-
-    add = parser.add_argument_group("pcsampling pass").add_argument
-    add("--sampling-period", metavar="N", help="sample every 2^N cycles, N from 5 to 31")
-
-    add = parser.add_argument_group("sass pass").add_argument
-    add(
-        "--sass-metrics",
-        action="append",
-        metavar="NAMES",
-        help="more metrics, such as sectors_mem_global",
-    )
-    add(
-        "--no-memory-metrics",
-        action="store_true",
-        help="do not count the sectors and wavefronts of memory accesses",
-    )
-    add(
-        "--kernel",
-        metavar="REGEX",
-        help="count only the kernels that match, or that a report calls so",
-    )
-    add("--skip-kernel", metavar="REGEX", help="count no kernel whose name has a match")
-    add("--launch-skip", metavar="N", help="skip the first N launches of each kernel")
-    add("--launch-count", metavar="N", help="count at most N launches of each kernel")
-    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
-    """A bare --telemetry must not take the command for its value, nor be changed within it."""
+    """Parse the command line, so that a bare --telemetry does not take COMMAND for its value."""
     spelled = ["--telemetry=default" if word == "--telemetry" else word for word in words]
     arguments = parser.parse_args(spelled)
+    # The target gets its own words as they were typed, even if --telemetry is among them.
     arguments.command = words[len(words) - len(arguments.command) :]
     return arguments
 
 
+def _apply_light_defaults(arguments: argparse.Namespace) -> None:
+    if arguments.telemetry and arguments.telemetry_interval is None:
+        arguments.telemetry_interval = options.LIGHT_TELEMETRY_INTERVAL_S
+    arguments.keep_last = True
+    for name, value in _LIGHT.items():
+        if getattr(arguments, name) is None:
+            setattr(arguments, name, value)
+
+
 def _refuse_series_as_command(word: str) -> None:
-    import shutil
-
     if set(split_names(word) or [""]) <= {*SERIES, *GROUPS} and not shutil.which(word):
-        raise gpufl.UsageError(f"{word!r} is not a command. Write --telemetry={word}, with the =.")
+        raise UsageError(f"{word!r} is not a command. Write --telemetry={word}, with the =.")
 
 
-def _keeping_sources(settings: Settings, output: Output) -> contextlib.AbstractContextManager[None]:
-    if settings.passes == ("kernel",):  # The other passes store the cubins that name the files.
+def plan_launch(arguments: argparse.Namespace) -> Launch:
+    """Return the launch that the flags ask for. Raise UsageError before anything is written."""
+    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if arguments.telemetry and command:
+        _refuse_series_as_command(command[0])
+    if arguments.light:
+        _apply_light_defaults(arguments)
+    passes = parse_passes(arguments.passes or "kernel")
+    settings = Settings(passes, {name: getattr(arguments, name) for name in OPTIONS})
+    windows = WindowPlan(
+        paused=arguments.paused,
+        delay_s=arguments.delay,
+        duration_s=arguments.duration,
+        every_s=arguments.every,
+        profiler_api=bool(arguments.capture_range),
+    )
+    isolate = arguments.isolate
+    if isolate is None:
+        isolate = can_run_again(windows, arguments.job)
+    launch = Launch(
+        command=command,
+        settings=settings,
+        runs=plan_runs(passes, isolate),
+        windows=windows,
+        telemetry=plan_telemetry(settings),
+        manual=arguments.manual,
+        stop_on_failure=arguments.on_failure == "stop",
+        kill_after_s=arguments.kill_after,
+    )
+    launch.check()
+    if arguments.output == "":
+        raise UsageError("-o is empty. Name a directory, or leave the option out.")
+    if arguments.job is not None and not (arguments.job and arguments.output):
+        raise UsageError("--job takes a name, and needs the -o directory that ranks share.")
+    return launch
+
+
+def _keeping_sources(launch: Launch, output: Output) -> contextlib.AbstractContextManager[None]:
+    if not any(PASSES[name].stores_cubins for name in launch.settings.passes):
         return contextlib.nullcontext()
     from gpufl.source.kept_sources import keeping_sources
 
@@ -180,85 +210,18 @@ def _keeping_sources(settings: Settings, output: Output) -> contextlib.AbstractC
 
 
 def run(arguments: argparse.Namespace) -> int:
-    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
-    if arguments.telemetry and command:
-        _refuse_series_as_command(command[0])
-    if arguments.light:
-        if arguments.telemetry and arguments.telemetry_interval is None:
-            arguments.telemetry_interval = _LIGHT_INTERVAL_S
-        arguments.keep_last = True
-        for option, value in _LIGHT.items():
-            if getattr(arguments, option) is None:
-                setattr(arguments, option, value)
-    settings = Settings(
-        passes=parse_passes(arguments.passes or "kernel"),
-        init_timeout=arguments.init_timeout,
-        sampling_period=arguments.sampling_period,
-        sass_metrics=split_names(arguments.sass_metrics or ()),
-        kernel=library_pattern(arguments.kernel),
-        launch_skip=arguments.launch_skip,
-        launch_count=arguments.launch_count,
-        skip_kernel=library_pattern(arguments.skip_kernel),
-        hang_after=arguments.hang_after,
-        max_size=arguments.max_size,
-        keep_last=arguments.keep_last,
-        max_memory=arguments.max_memory,
-        host_calls=not arguments.no_host_calls,
-        memory_metrics=not arguments.no_memory_metrics,
-        exclusive=arguments.exclusive,
-        detach_cupti=arguments.detach_cupti,
-    )
-    windows = WindowPlan(
-        arguments.paused,
-        arguments.delay,
-        arguments.duration,
-        bool(arguments.capture_range),
-        arguments.every,
-    )
-    windows.check()
-    if settings.detach_cupti and (windows.source != "launcher" or settings.passes != ("kernel",)):
-        raise gpufl.UsageError(
-            "--detach-cupti acts between windows of the kernel pass. Give it with that pass "
-            "alone, and with --light, --every, --paused, --delay or --duration."
-        )
-    if arguments.isolate is None:
-        arguments.isolate = can_run_again(windows, arguments.job)
-    plan = plan_runs(settings.passes, arguments.isolate)
-    settings.check(plan[0])
-    telemetry = plan_telemetry(
-        arguments.telemetry, arguments.telemetry_interval, settings.max_bytes
-    )
-    if not command:
-        raise gpufl.UsageError("No command was given. Try `gpufl launch ./app`.")
-    if arguments.output == "":
-        raise gpufl.UsageError("-o is empty. Name a directory, or leave the option out.")
-    if arguments.job is not None and not (arguments.job and arguments.output):
-        raise gpufl.UsageError("--job takes a name, and needs the -o directory that ranks share.")
-    if not arguments.kill_after >= 0:
-        raise gpufl.UsageError("--kill-after must be 0 or more seconds, or inf.")
-    launcher.check_environment()
-
+    launch = plan_launch(arguments)
     path = Path(arguments.output or f"gpufl-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
-    output = Output(
-        path, plan, command, identify(arguments.job) if arguments.output else None, windows.source
-    )
-    if windows.every_s:
-        output.details["duty_cycle"] = {
-            "every_s": windows.every_s,
-            "duration_s": windows.duration_s,
-        }
+    member = identify(arguments.job) if arguments.output else None
+    output = Output(path, launch.runs, launch.command, member, launch.windows.source)
     tell = (lambda message: None) if arguments.quiet else say
-    tell(plan_in_words(plan))
-    if windows.paused:
+    tell(plan_in_words(launch.runs))
+    if arguments.paused:
         tell(f"paused; record with `gpufl start {shlex.quote(str(path))}`")
-    if windows.every_s and settings.passes == ("kernel",) and not settings.detach_cupti:
+    if arguments.every and launch.can_detach_cupti and not arguments.detach_cupti:
         tell("CUPTI slows launches between windows too, unless --detach-cupti is given")
-    stops = arguments.on_failure == "stop"
-    launch = launcher.Launch(
-        command, settings, arguments.manual, stops, windows, arguments.kill_after, telemetry
-    )
     try:
-        with _keeping_sources(settings, output):
+        with _keeping_sources(launch, output):
             outcome = launcher.run_all(launch, output, tell, say)
     except CommandError:
         if not output.runs[0]["started"]:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from gpufl.errors import UsageError
 from gpufl.model.series import DEFAULT, GPM, GROUPS, parse_series
-from gpufl.record.settings import split_names
+from gpufl.record.options import split_names
 from gpufl.tools.output import say
 
 if TYPE_CHECKING:

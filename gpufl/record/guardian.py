@@ -13,6 +13,8 @@ import socket
 import sys
 from collections.abc import Collection
 
+KILL_AFTER_S = 30.0  # Slurm and Kubernetes give a job this long between SIGTERM and SIGKILL.
+
 # Names come in variables, so that `pkill -f gpufl` does not pass for a signal to the group.
 _SCRIPT = """
 cd /

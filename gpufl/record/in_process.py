@@ -8,10 +8,10 @@ import warnings
 from pathlib import Path
 
 from gpufl.errors import NotReadyError, UsageError
-from gpufl.record import native, ranges
+from gpufl.record import native
 from gpufl.record.job import identify
 from gpufl.record.output import Output
-from gpufl.record.settings import Settings
+from gpufl.record.settings import NVTX_VARIABLE, Settings
 from gpufl.record.telemetry import TelemetryPlan, TelemetryRecorder
 
 # Python handles Ctrl-C only between native calls.
@@ -28,11 +28,24 @@ def _wait_for_gpu() -> None:
         native.abandon_wait()  # or after Ctrl-C the next capture would resume this wait
 
 
+def _offer_to_nvtx() -> None:
+    # NVTX looks for a tool at its first call, so the variable stays set after the capture.
+    if not os.environ.get(NVTX_VARIABLE):
+        os.environ[NVTX_VARIABLE] = str(native.library_path())
+    if missed := native.missed_nvtx():
+        warnings.warn(
+            f"gpufl: the NVTX ranges of {missed} cannot be recorded, since NVTX was in use before "
+            "the first capture. Enter that sooner, or use `gpufl launch`.",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+
+
 class InProcessCapture:
     def __init__(
         self, settings: Settings, output: Path | None, job: str | None, telemetry: TelemetryPlan
     ) -> None:
-        settings.check(settings.passes)
+        settings.check([settings.passes])
         if job is not None and not (isinstance(job, str) and job and output):
             raise UsageError("job= takes a name, as a str, and needs the output= that ranks share.")
         self._job = job
@@ -57,8 +70,7 @@ class InProcessCapture:
         _wait_for_gpu()
         passes = self._settings.passes
         if "kernel" in passes:
-            ranges.offer_to_nvtx()
-            ranges.warn_of_missed_nvtx()
+            _offer_to_nvtx()
         member = identify(self._job) if self._wanted else None
         output = Output(self._wanted or _temporary_path(), [passes], member=member)
         output.runs[0]["started"] = True

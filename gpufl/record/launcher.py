@@ -15,8 +15,7 @@ from gpufl.record.command_errors import check_interpreter
 from gpufl.record.job import own_rank_and_size
 from gpufl.record.leftovers import Leftovers
 from gpufl.record.output import Output
-from gpufl.record.ranges import NVTX_VARIABLE
-from gpufl.record.settings import KILL_AFTER_S, Settings
+from gpufl.record.settings import NVTX_VARIABLE, Settings
 from gpufl.record.target import Target
 from gpufl.record.telemetry import TelemetryPlan, TelemetryRecorder, has_nvml
 from gpufl.record.watchdog import Event, Watchdog
@@ -34,28 +33,44 @@ _DEADLOCK_RETRIES = 3
 
 
 class Launch(NamedTuple):
+    """All that `gpufl launch` has been asked to run, and how."""
+
     command: Sequence[str]
     settings: Settings
-    manual: bool = False
-    stop_on_failure: bool = True
-    windows: WindowPlan = WindowPlan()
-    kill_after_s: float = KILL_AFTER_S
-    telemetry: TelemetryPlan = TelemetryPlan()
+    runs: Sequence[Sequence[str]]  # the passes of each run
+    windows: WindowPlan
+    telemetry: TelemetryPlan
+    manual: bool
+    stop_on_failure: bool
+    kill_after_s: float
+
+    @property
+    def can_detach_cupti(self) -> bool:
+        return self.windows.source == "launcher" and self.settings.passes == ("kernel",)
+
+    def check(self) -> None:
+        """Raise UsageError for what would spoil every run."""
+        self.windows.check()
+        if self.settings.given.get("detach_cupti") and not self.can_detach_cupti:
+            raise UsageError(
+                "--detach-cupti acts between windows of the kernel pass. Give it with that pass "
+                "alone, and with --light, --every, --paused, --delay or --duration."
+            )
+        self.settings.check(self.runs)
+        if not self.command:
+            raise UsageError("No command was given. Try `gpufl launch ./app`.")
+        if not self.kill_after_s >= 0:
+            raise UsageError("--kill-after must be 0 or more seconds, or inf.")
+        if other := os.environ.get("CUDA_INJECTION64_PATH"):
+            raise UsageError(
+                f"CUDA_INJECTION64_PATH is already set, to {other}, and the driver takes one tool "
+                "at a time. Unset it, or run outside the other profiler."
+            )
 
 
 class Outcome(NamedTuple):
     status: int
     stopped: bool = False  # by us, for a failure that has been reported
-
-
-def check_environment() -> None:
-    """Raises for what would spoil every run, before the output is claimed."""
-    native.library_path()
-    if other := os.environ.get("CUDA_INJECTION64_PATH"):
-        raise UsageError(
-            f"CUDA_INJECTION64_PATH is already set, to {other}, and the driver takes one tool at "
-            "a time. Unset it, or run outside the other profiler."
-        )
 
 
 def run_all(launch: Launch, output: Output, progress: Voice, warn: Voice) -> Outcome:
@@ -64,6 +79,8 @@ def run_all(launch: Launch, output: Output, progress: Voice, warn: Voice) -> Out
     rank, size = own_rank_and_size()
     if (size or 0) > 1:
         output.details.update(rank=rank, world_size=size)
+    if (every_s := launch.windows.every_s) and (duration_s := launch.windows.duration_s):
+        output.details["duty_cycle"] = {"every_s": every_s, "duration_s": duration_s}
     # A socket's path holds 107 bytes, and LD_PRELOAD splits on spaces and colons.
     base = tempfile.gettempdir()
     usable = len(os.fsencode(base)) < 70 and not {" ", ":"} & set(base)

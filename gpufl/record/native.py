@@ -1,16 +1,35 @@
-"""cffi bindings to libgpufl.so, declared by its own header."""
+"""The bindings to libgpufl.so, whose header native/gpufl.h documents each function."""
 
 from __future__ import annotations
 
-import json
+import ctypes
 import os
 from collections.abc import Mapping
+from ctypes import c_char_p, c_int, c_uint64
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import gpufl
 from gpufl.errors import GpuflError, NotReadyError, UsageError
+
+# These repeat the header. tests/record/test_native.py holds them to it.
+MAX_INIT_TIMEOUT_MS = 600_000
+STATE_READY = 2
+_SETTINGS = ctypes.POINTER(c_char_p)
+SIGNATURES = {
+    "gpufl_start": (c_int, [_SETTINGS]),
+    "gpufl_wait_for_gpu": (c_int, [c_int]),
+    "gpufl_stop": (c_int, [c_int]),
+    "gpufl_range_begin": (c_uint64, [c_char_p, c_uint64, c_uint64, c_char_p, c_int]),
+    "gpufl_range_end": (None, [c_uint64]),
+    "gpufl_missed_nvtx": (c_char_p, []),
+    "gpufl_state": (c_int, []),
+    "gpufl_failure_reason": (c_char_p, []),
+    "gpufl_failure_message": (c_char_p, []),
+    "gpufl_init_timeout_ms": (c_int, [_SETTINGS]),
+    "gpufl_probe": (c_char_p, [_SETTINGS]),
+    "gpufl_version": (c_char_p, []),
+}
 
 
 def _installed(name: str) -> Path:
@@ -32,48 +51,49 @@ def header_path() -> Path:
     return _installed("include/gpufl.h")
 
 
+def load(path: str) -> ctypes.CDLL:
+    """Load a copy of the library. Raise OSError, or AttributeError if it lacks a function."""
+    loaded = ctypes.CDLL(path)
+    for name, (result, arguments) in SIGNATURES.items():
+        function = getattr(loaded, name)
+        function.restype, function.argtypes = result, arguments
+    return loaded
+
+
 @cache
-def bindings() -> tuple[Any, Any]:
-    """The FFI and the library."""
-    import cffi
-
-    header = header_path().read_text(encoding="utf-8")
-    ffi = cffi.FFI()
-    ffi.cdef(header[header.index("/* BEGIN DECLARATIONS") : header.index("/* END DECLARATIONS")])
-    return ffi, ffi.dlopen(str(library_path()))
+def library() -> ctypes.CDLL:
+    return load(str(library_path()))
 
 
-def _call(function: str, variables: Mapping[str, str]) -> Any:
-    ffi, library = bindings()
-    entries = [ffi.new("char[]", os.fsencode(f"{key}={text}")) for key, text in variables.items()]
-    return getattr(library, function)(ffi.new("const char*[]", [*entries, ffi.NULL]))
+def _settings(variables: Mapping[str, str]) -> ctypes.Array[c_char_p]:
+    entries = [os.fsencode(f"{name}={text}") for name, text in variables.items()]
+    return (c_char_p * (len(entries) + 1))(*entries, None)
 
 
-def _text(pointer: Any) -> str:
-    return str(bindings()[0].string(pointer), "utf-8", "replace") if pointer else ""
+def _text(returned: bytes | None) -> str:
+    return (returned or b"").decode(errors="replace")
 
 
 def _failure() -> NotReadyError:
-    library = bindings()[1]
-    reason, message = library.gpufl_failure_reason(), library.gpufl_failure_message()
+    reason, message = library().gpufl_failure_reason(), library().gpufl_failure_message()
     return NotReadyError(_text(reason), _text(message))
 
 
 def init_timeout_ms(variables: Mapping[str, str]) -> int:
-    """The deadline that these settings give. Raises UsageError if any of them is invalid."""
-    if timeout := int(_call("gpufl_init_timeout_ms", variables)):
+    """Return the deadline that these settings give. Raise UsageError if any of them is invalid."""
+    if timeout := int(library().gpufl_init_timeout_ms(_settings(variables))):
         return timeout
     raise UsageError(_failure().message)
 
 
 def start(variables: Mapping[str, str]) -> None:
-    if not _call("gpufl_start", variables):
+    if not library().gpufl_start(_settings(variables)):
         raise _failure()
 
 
 def wait_for_gpu(timeout_ms: int) -> bool:
-    library = bindings()[1]
-    if library.gpufl_wait_for_gpu(timeout_ms):
+    """Return whether the GPU is idle. After False, the next call goes on with the same wait."""
+    if library().gpufl_wait_for_gpu(timeout_ms):
         return True
     if (failure := _failure()).reason == "internal_error":
         raise failure
@@ -81,34 +101,34 @@ def wait_for_gpu(timeout_ms: int) -> bool:
 
 
 def abandon_wait() -> None:
-    bindings()[1].gpufl_wait_for_gpu(-1)
+    library().gpufl_wait_for_gpu(-1)
 
 
 def is_ready() -> bool:
-    library = bindings()[1]
-    return bool(library.gpufl_state() == library.GPUFL_STATE_READY)
+    return bool(library().gpufl_state() == STATE_READY)
 
 
 def stop(gpu_wait_ms: int) -> NotReadyError | None:
-    """Ends the capture, and returns what went wrong with it."""
-    return None if bindings()[1].gpufl_stop(gpu_wait_ms) else _failure()
+    """End the capture, and return what went wrong with it."""
+    return None if library().gpufl_stop(gpu_wait_ms) else _failure()
 
 
-def probe(variables: Mapping[str, str]) -> dict[str, Any]:
-    if found := _text(_call("gpufl_probe", variables)):
-        return dict(json.loads(found))
+def probe(variables: Mapping[str, str]) -> str:
+    """Initialize CUDA, and return JSON that describes the driver, the devices and CUPTI."""
+    if found := _text(library().gpufl_probe(_settings(variables))):
+        return found
     raise UsageError(_failure().message)
 
 
 def demangle(symbol: bytes) -> bytes:
-    ffi, library = bindings()
-    name = library.gpufl_demangle(symbol)
-    return bytes(ffi.string(name)) if name else symbol
+    library().gpufl_demangle.restype = c_char_p
+    return library().gpufl_demangle(symbol) or symbol
 
 
 def missed_nvtx() -> str:
-    return _text(bindings()[1].gpufl_missed_nvtx())
+    """Return the libraries that used NVTX before gpufl could be its tool, as a comma list."""
+    return _text(library().gpufl_missed_nvtx())
 
 
 def version() -> str:
-    return _text(bindings()[1].gpufl_version())
+    return _text(library().gpufl_version())

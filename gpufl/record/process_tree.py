@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 
 import psutil
 
-from gpufl.record.settings import KILL_AFTER_S
+from gpufl.record.guardian import KILL_AFTER_S
 
 _KILL_LIMIT_S = 10.0
 

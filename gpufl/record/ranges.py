@@ -1,37 +1,44 @@
-"""`gpufl.range()`, and the NVTX ranges of an in-process capture."""
+"""`gpufl.range()`, which names a block of a program, and `gpufl.count_flops()` for its `flops=`."""
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import os
 import threading
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
 from gpufl.errors import UsageError
 from gpufl.record import native
 
-NVTX_VARIABLE = "NVTX_INJECTION64_PATH"
 _MAX_COUNT = 2**63 - 1
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-@functools.cache
-def _recorder() -> Any:
-    """Under `gpufl launch`, the launcher's library, which may be of another installation."""
-    ffi, own = native.bindings()
-    if os.environ.get("GPUFL_SOCKET"):
-        with contextlib.suppress(KeyError, OSError, AttributeError):
-            launchers = ffi.dlopen(os.environ["CUDA_INJECTION64_PATH"])
-            if launchers.gpufl_range_begin:
-                return launchers
-    return own
+def range(
+    name: str,
+    *,
+    flops: float | None = None,
+    bytes: float | None = None,
+    dtype: object = None,
+    all_threads: bool = False,
+) -> Range:
+    """Name a block or a function, which then owns the GPU work that its thread launches.
+
+    With `all_threads` it owns what any thread launches meanwhile, as PyTorch's backward() needs.
+    It needs no capture, and costs little outside one.
+    """
+    if not isinstance(name, str):
+        raise UsageError('A range takes its name as a str, as in @gpufl.range("attention").')
+    counts = _count("flops", flops), _count("bytes", bytes)
+    dtype_name = "" if dtype is None else str(dtype).removeprefix("torch.")
+    return Range((_encoded(name), *counts, _encoded(dtype_name), bool(all_threads)))
 
 
-def _count(name: str, value: Any) -> int:
+def _count(name: str, value: float | None) -> int:
     if value is None:
         return 0
     with contextlib.suppress(TypeError, ValueError, OverflowError):
@@ -44,50 +51,55 @@ def _encoded(text: str) -> bytes:
     return text.encode("utf-8", "backslashreplace").replace(b"\0", b"\\x00")
 
 
-class Range:
-    """What `gpufl.range()` returns: a context manager and a decorator. It can be used again."""
+@functools.cache
+def _recording_library() -> ctypes.CDLL:
+    """Under `gpufl launch`, return the launcher's library, which may be another installation's."""
+    if os.environ.get("GPUFL_SOCKET"):
+        with contextlib.suppress(KeyError, OSError, AttributeError):
+            return native.load(os.environ["CUDA_INJECTION64_PATH"])
+    return native.library()
 
-    def __init__(self, name: str, flops: Any, moved: Any, dtype: Any, all_threads: bool) -> None:
-        if not isinstance(name, str):
-            raise UsageError('A range takes its name as a str, as in @gpufl.range("attention").')
-        counts = _count("flops", flops), _count("bytes", moved)
-        kind = "" if dtype is None else str(dtype).removeprefix("torch.")
-        self._arguments = (_encoded(name), *counts, _encoded(kind), bool(all_threads))
-        self._open: dict[int, list[int]] = {}  # ids by thread
+
+class Range:
+    """The context manager and decorator that `gpufl.range()` returns. It can be used again."""
+
+    def __init__(self, arguments: tuple[bytes, int, int, bytes, bool]) -> None:
+        self._arguments = arguments  # those of gpufl_range_begin
+        self._ids_by_thread: dict[int, list[int]] = {}
 
     def __enter__(self) -> Range:
-        opened = _recorder().gpufl_range_begin(*self._arguments)
-        self._open.setdefault(threading.get_ident(), []).append(opened)
+        opened = _recording_library().gpufl_range_begin(*self._arguments)
+        self._ids_by_thread.setdefault(threading.get_ident(), []).append(opened)
         return self
 
     def __exit__(self, *error: object) -> None:
         # A generator can be resumed by another thread than the one that entered.
-        thread = threading.get_ident()
-        thread = thread if thread in self._open else next(iter(self._open.copy()))
-        _recorder().gpufl_range_end(self._open[thread].pop())
-        if not self._open[thread]:
-            del self._open[thread]
+        thread, ids = threading.get_ident(), self._ids_by_thread
+        thread = thread if thread in ids else next(iter(ids.copy()))
+        _recording_library().gpufl_range_end(ids[thread].pop())
+        if not ids[thread]:
+            del ids[thread]
 
     def __call__(self, function: Function) -> Function:
         import inspect
 
-        arguments = self._arguments
-
-        def call(*args: Any, **keywords: Any) -> Any:
-            with _Call(arguments):
+        # Each call gets a Range of its own, since the calls of a generator or a coroutine need not
+        # end in the reverse order of their starts.
+        def call(*args: object, **keywords: object) -> object:
+            with Range(self._arguments):
                 return function(*args, **keywords)
 
-        def generate(*args: Any, **keywords: Any) -> Any:
-            with _Call(arguments):
+        def generate(*args: object, **keywords: object) -> Generator[object, object, object]:
+            with Range(self._arguments):
                 return (yield from function(*args, **keywords))
 
-        async def wait(*args: Any, **keywords: Any) -> Any:
-            with _Call(arguments):
+        async def wait(*args: object, **keywords: object) -> object:
+            with Range(self._arguments):
                 return await function(*args, **keywords)
 
         if inspect.isasyncgenfunction(function):
             raise UsageError("A range cannot decorate an async generator. Use `with` inside it.")
-        wrapper: Callable[..., Any] = call
+        wrapper: Callable[..., object] = call
         if inspect.isgeneratorfunction(function):
             wrapper = generate
         elif inspect.iscoroutinefunction(function):
@@ -95,30 +107,40 @@ class Range:
         return cast(Function, functools.wraps(function)(wrapper))
 
 
-class _Call:
-    """One call's range. Calls of a coroutine need not end in the order in which they began."""
+def count_flops() -> FlopCount:
+    """Count the FLOPs of a `with` block by PyTorch's own counter, for `range(flops=...)`.
 
-    def __init__(self, arguments: tuple[Any, ...]) -> None:
-        self._arguments = arguments
+    Counting slows the block, so do it on a warm-up run.
+    """
+    return FlopCount()
 
-    def __enter__(self) -> None:
-        self._id = _recorder().gpufl_range_begin(*self._arguments)
+
+class FlopCount:
+    """A context manager whose `flops` is set when its block ends."""
+
+    def __init__(self) -> None:
+        try:
+            from torch.utils.flop_counter import FlopCounterMode
+        except ImportError as error:
+            raise UsageError(
+                f"count_flops() needs PyTorch 2.1 or newer ({error}). Install it, or give "
+                "gpufl.range() a number."
+            ) from None
+        self._counter = FlopCounterMode(display=False)
+        self._flops: int | None = None
+
+    def __enter__(self) -> FlopCount:
+        self._flops = None
+        self._counter.__enter__()
+        return self
 
     def __exit__(self, *error: object) -> None:
-        _recorder().gpufl_range_end(self._id)
+        self._counter.__exit__(*error)
+        if error[0] is None:
+            self._flops = int(self._counter.get_total_flops())
 
-
-def offer_to_nvtx() -> None:
-    """NVTX looks for a tool at its first call, so the variable stays set after the capture."""
-    if not os.environ.get(NVTX_VARIABLE):
-        os.environ[NVTX_VARIABLE] = str(native.library_path())
-
-
-def warn_of_missed_nvtx() -> None:
-    if missed := native.missed_nvtx():
-        warnings.warn(
-            f"gpufl: the NVTX ranges of {missed} cannot be recorded, since NVTX was in use before "
-            "the first capture. Enter that sooner, or use `gpufl launch`.",
-            RuntimeWarning,
-            stacklevel=4,
-        )
+    @property
+    def flops(self) -> int:
+        if self._flops is None:
+            raise UsageError("The block has not run to its end. Read .flops after the `with`.")
+        return self._flops

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
+from gpufl.model.passes import PASSES
 from gpufl.record.job import own_rank_and_size
 from gpufl.record.windows import WindowPlan
 
@@ -22,11 +23,21 @@ def can_run_again(windows: WindowPlan, job: str | None) -> bool:
 
 
 def plan_runs(passes: Passes, isolate: bool) -> list[Passes]:
-    """Tracing skews the PC samples of its run, and beside any other pass, sass counts nothing."""
-    if isolate:
-        return [(name,) for name in passes]
-    shared = tuple(name for name in passes if name != "sass")
-    return [run for run in (shared, ("sass",) if "sass" in passes else ()) if run]
+    """Put each pass into the first run that it can share, or else into a new one.
+
+    With `isolate`, a pass that sharing would harm gets a run of its own.
+    """
+    runs: list[Passes] = []
+    for name in passes:
+        wanted = PASSES[name]
+        partners = () if isolate and wanted.harm_of_sharing else wanted.shares_run_with
+        for index, run in enumerate(runs):
+            if set(run) <= set(partners):
+                runs[index] += (name,)
+                break
+        else:
+            runs.append((name,))
+    return runs
 
 
 def plan_in_words(plan: Sequence[Passes]) -> str:
@@ -34,7 +45,9 @@ def plan_in_words(plan: Sequence[Passes]) -> str:
     runs = ", then ".join(" + ".join(passes) for passes in plan)
     if len(plan) == 1:
         return f"1 run: {runs}"
-    ways = ["leave out sass"] if ("sass",) in plan else []
-    if ("kernel",) in plan and ("pcsampling",) in plan:
-        ways.append("give --no-isolate, which can skew samples")
+    passes = tuple(name for run in plan for name in run)
+    first, *others = plan_runs(passes, isolate=False)
+    ways = [f"leave out {name}" for run in others for name in run]
+    harms = (PASSES[name].harm_of_sharing for name in first if name not in plan[0])
+    ways += [f"give --no-isolate, which {harm}" for harm in harms]
     return f"{len(plan)} runs: {runs}. To run once, {' and '.join(ways)}."

@@ -8,16 +8,16 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from gpufl.errors import NotReadyError, UsageError
 from gpufl.format.file_names import telemetry_name
 from gpufl.model.series import DEFAULT, NVML_TIMEOUT, parse_series
+from gpufl.record.options import TELEMETRY_INTERVAL_S, split_names
 from gpufl.record.output import Output
-from gpufl.record.settings import split_names
+from gpufl.record.settings import Settings
 
-INTERVAL_S = 0.125  # GPM needs more than 0.1
 _INTERVALS_S = (0.01, 3600)
 
 _START_LIMIT_S = 75.0  # longer than identity.py waits for CUDA
@@ -38,13 +38,12 @@ class TelemetryPlan(NamedTuple):
     """With no `series`, only Xids are recorded."""
 
     series: tuple[str, ...] = ()
-    interval_s: float = INTERVAL_S
+    interval_s: float = TELEMETRY_INTERVAL_S
     max_bytes: int | None = None
 
 
-def plan_telemetry(
-    series: bool | str | Iterable[str] | None, interval_s: object, max_bytes: int | None
-) -> TelemetryPlan:
+def plan_telemetry(settings: Settings) -> TelemetryPlan:
+    series, interval_s = settings.given.get("telemetry"), settings.given.get("telemetry_interval")
     if series is None or series is False:
         if interval_s is not None:
             raise UsageError(
@@ -55,9 +54,10 @@ def plan_telemetry(
     chosen = DEFAULT if series is True else parse_series(split_names(series))
     least, most = _INTERVALS_S
     with contextlib.suppress(ValueError):
-        seconds = INTERVAL_S if interval_s is None else float(str(interval_s))
+        seconds = TELEMETRY_INTERVAL_S if interval_s is None else float(str(interval_s))
         if least <= seconds <= most:
-            return TelemetryPlan(chosen, seconds, max_bytes)
+            max_size = settings.encoded["max_size"]
+            return TelemetryPlan(chosen, seconds, int(max_size) if max_size else None)
     raise UsageError(
         f"--telemetry-interval (telemetry_interval=) must be from {least} to {most} seconds, "
         f"not {interval_s!r}."

@@ -95,7 +95,7 @@ def test_a_forked_child_starts_idle_and_leaves_the_parents_file_alone(machine):
         with gpufl.capture(output=OUT):
             start(); launch("k", 5)
             if os.fork() == 0:
-                sys.exit(10 + native.bindings()[1].gpufl_state())
+                sys.exit(10 + native.library().gpufl_state())
             print(os.waitstatus_to_exitcode(os.wait()[1]))
             launch("k", 2)
     """).whole()

@@ -1,4 +1,4 @@
-"""The public Python API. It joins the layers, and imports the heavy ones on first use."""
+"""`gpufl.open()`, which reads a stored capture. numpy and pyarrow are imported on first use."""
 
 from __future__ import annotations
 
@@ -6,16 +6,9 @@ import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from gpufl.errors import UsageError
-from gpufl.format.file_names import CUBINS
-from gpufl.record.flops import FlopCount
-from gpufl.record.in_process import InProcessCapture
-from gpufl.record.ranges import Range
-from gpufl.record.settings import Settings, parse_passes, split_names
-from gpufl.record.telemetry import plan_telemetry
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -140,119 +133,6 @@ class Capture:
         from gpufl.reporters.html import notebook_html
 
         return notebook_html(self.summary())
-
-
-class Recording:
-    """What `capture()` returns: a context manager for one capture."""
-
-    def __init__(self, capture: InProcessCapture) -> None:
-        self._capture = capture
-
-    def __enter__(self) -> Recording:
-        self._capture.start()
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        self._capture.stop(unwinding=error)
-        # No thread does this during the block, where it would take the GIL from the program.
-        if self._capture.ended and os.path.exists(self.path / CUBINS):
-            from gpufl.source.kept_sources import SourceKeeper
-
-            SourceKeeper(self.path).keep_new()
-
-    @property
-    def path(self) -> Path:
-        """The capture's directory."""
-        return self._capture.output.path
-
-    @cached_property
-    def result(self) -> Capture:
-        """The capture, once the block has ended. In a shared directory, this rank's part."""
-        if not self._capture.ended:
-            raise UsageError("The capture has not ended. Read .result after the `with` block.")
-        return Capture(self.path, launch=self._capture.output.own_part)
-
-
-def capture(
-    passes: str | Iterable[str] = "kernel",
-    output: str | os.PathLike[str] | None = None,
-    init_timeout: float | None = None,
-    *,
-    sampling_period: int | None = None,
-    sass_metrics: str | Iterable[str] = (),
-    kernel: str | None = None,
-    launch_skip: int | None = None,
-    launch_count: int | None = None,
-    skip_kernel: str | None = None,
-    hang_after: float | None = None,
-    max_size: int | str | None = None,
-    keep_last: bool = False,
-    max_memory: int | str | None = None,
-    job: str | None = None,
-    host_calls: bool = True,
-    memory_metrics: bool = True,
-    exclusive: bool = False,
-    detach_cupti: bool = False,
-    telemetry: bool | str | Iterable[str] | None = None,
-    telemetry_interval: float | None = None,
-) -> Recording:
-    """Captures the GPU work of a `with` block; see docs/python.md.
-
-    `output` is a new or empty directory, by default a new temporary one. `init_timeout` is in
-    seconds, by default 60. Raises `NotReadyError` if the capture cannot be armed.
-    """
-    from gpufl.model.names.patterns import library_pattern
-
-    settings = Settings(
-        passes=parse_passes(passes),
-        init_timeout=init_timeout,
-        sampling_period=sampling_period,
-        sass_metrics=split_names(sass_metrics),
-        kernel=library_pattern(kernel),
-        launch_skip=launch_skip,
-        launch_count=launch_count,
-        skip_kernel=library_pattern(skip_kernel),
-        hang_after=hang_after,
-        max_size=max_size,
-        keep_last=keep_last,
-        max_memory=max_memory,
-        host_calls=host_calls,
-        memory_metrics=memory_metrics,
-        exclusive=exclusive,
-        detach_cupti=detach_cupti,
-    )
-    plan = plan_telemetry(telemetry, telemetry_interval, settings.max_bytes)
-    path = None if output is None else Path(output)
-    return Recording(InProcessCapture(settings, path, job, plan))
-
-
-def range(
-    name: str,
-    *,
-    flops: float | None = None,
-    bytes: float | None = None,
-    dtype: object = None,
-    all_threads: bool = False,
-) -> Range:
-    """Names a block or a function, which then owns the GPU work that its thread launches.
-
-    With `all_threads` it owns what any thread launches meanwhile, as PyTorch's backward() needs.
-    It needs no capture, and costs little outside one.
-    """
-    return Range(name, flops, bytes, dtype, all_threads)
-
-
-def count_flops() -> FlopCount:
-    """Counts the FLOPs of a `with` block by PyTorch's own counter, for `range(flops=...)`.
-
-    Counting slows the block, so do it on a warm-up run.
-    """
-    return FlopCount()
 
 
 def open(
