@@ -1,4 +1,4 @@
-/* The C API of libgpufl.so. See docs/readiness.md for the rules and docs/c-api.md for the settings.
+/* The C API of libgpufl.so. See docs/api.md for the rules of readiness and the settings.
  *
  * Every function is thread-safe. A returned string belongs to the library, and lasts until the
  * same thread calls the same function again.

@@ -39,7 +39,7 @@ def _for_users(table: pa.Table) -> pa.Table:
 
 
 class Capture:
-    """A stored capture. Its tables are `pyarrow.Table`s; docs/python.md lists their columns."""
+    """A stored capture. Its tables are `pyarrow.Table`s; docs/api.md lists their columns."""
 
     def __init__(
         self,

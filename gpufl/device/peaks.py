@@ -1,4 +1,4 @@
-"""Dense operations per clock per SM, where a multiply-add is two. docs/roofline.md has the sources.
+"""Dense operations per clock per SM, where a multiply-add is two. docs/methods.md has the sources.
 
 Cards of one compute capability can differ by a factor of two, so a row also needs the name.
 """

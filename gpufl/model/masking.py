@@ -1,4 +1,4 @@
-"""Masks the secrets in command lines and source files. See docs/secrets.md.
+"""Masks the secrets in command lines and source files. See docs/recording.md.
 
 A secret is known by the name that it is given to, by its place in a URL, or by its prefix. An
 argument can be megabytes long, so every pattern that can fail after a long match is anchored to the

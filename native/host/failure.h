@@ -10,7 +10,7 @@
 
 namespace gpufl {
 
-// Stable codes that scripts match on; docs/readiness.md lists them.
+// Stable codes that scripts match on; docs/troubleshooting.md lists them.
 namespace reason {
 inline constexpr auto activity_not_enabled = "activity_not_enabled";
 inline constexpr auto capture_active = "capture_active";

@@ -1,4 +1,4 @@
-"""What changed between two sets of captures. docs/diff.md explains the statistics."""
+"""What changed between two sets of captures. docs/comparing.md explains the statistics."""
 
 from gpufl.tools.diff.comparison import compare
 from gpufl.tools.diff.measurement import Measurement, measure
