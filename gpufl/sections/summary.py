@@ -56,6 +56,7 @@ class Summary(
 # Sections are summarized, checked and shown in this order.
 SECTIONS: list[type[Section[Summary]]] = [
     xids.Xids,
+    lines.MissingCubins,
     processes.Processes,
     unfinished.Unfinished,
     time.Time,

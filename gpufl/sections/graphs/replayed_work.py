@@ -16,14 +16,16 @@ from gpufl.model.blocks import in_blocks
 
 
 class ReplayedWork(NamedTuple):
-    # Columns with a row per node, in the order in which they first appear. The counts and
-    # times are of the selected work, and `table` indexes WORK_TABLES.
+    # These columns have a row for each node, in order of first appearance. The counts and times
+    # cover the selected work, and `table` is an index into WORK_TABLES.
     nodes: dict[str, Array]
-    replays: dict[str, Array]  # a replay may have several rows
-    node: Array  # these two have a row per selected piece of work
+    replays: dict[str, Array]  # One replay may have several rows.
+    # The node and the duration of each selected piece of work.
+    node: Array
     duration: Array
-    late: Array  # the rows of those two that waited for an earlier kernel of their stream
-    wait: Array  # for each of those rows
+    # Which of those pieces waited for an earlier kernel of their stream, and for how long.
+    late: Array
+    wait: Array
 
 
 def replayed_work(process: ProcessView) -> ReplayedWork | None:

@@ -1,4 +1,4 @@
-"""GPU time per CUDA graph, replay and node."""
+"""Keeps the heaviest graphs and nodes of all processes, in bounded memory."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from gpufl.sections.graphs.replayed_work import ReplayedWork, replayed_work
 from gpufl.sections.graphs.types import Graph, GraphWork
 
 MOST_GRAPHS = 1000
-MOST_NODES = 5000  # of all graphs together
-MOST_NAMES = 500  # of one graph's totals by name; all graphs together list MOST_NODES
+MOST_NODES = 5000  # In all graphs together.
+MOST_NAMES = 500  # In one graph's totals by name. All graphs together list MOST_NODES of those.
 
-# Ties go to what comes first in the capture's work tables, taken end to end.
+# A node's table, process and number break ties, so that no order depends on the workers.
 _NODE_MEASURES = ("count", "total_ns", "own_ns", "median_ns", "own_median_ns")
 _NODE = np.dtype(
     [(key, np.int64) for key in ("table", "process", "number", "id", "name", *_NODE_MEASURES)]
@@ -31,7 +31,7 @@ class _Graph:
     order: tuple[int, ...]
     entry: Graph
     nodes: Array
-    work: Array  # the totals by name, the most own time first
+    work: Array  # The totals by name, with the most own time first.
 
 
 class GraphTotals:
@@ -106,7 +106,8 @@ class GraphTotals:
         self._nodes_held += sum(len(each.nodes) for each in graphs)
         if self._nodes_held <= self._nodes_allowed:
             return
-        # While a graph is listed, so are those before it. Their nodes can crowd out its own.
+        # A graph is listed only with all heavier graphs. So a node that is not among the heaviest
+        # of those graphs can never be listed, and is dropped.
         heaviest = np.empty(0, np.int64)
         for graph in self._graphs:
             times = graph.nodes["total_ns"]

@@ -18,6 +18,12 @@ class Lines(Section[Core]):
         for kernel in summary["kernels"]:
             kernel["lines"] = lines.get(kernel["name"])
 
+
+class MissingCubins(Section[Core]):
+    """This is apart from Lines so that its warning comes among the first."""
+
+    needs_pass = None
+
     def check(self, context: Context, summary: Core, verdict: Verdict) -> None:
         if context.details:
             check_cubins(context.view.whole, verdict)

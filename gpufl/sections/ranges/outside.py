@@ -1,4 +1,4 @@
-"""The work that no range owns, and how much of it was launched while one was open."""
+"""The work that no range owns, and how much of it another thread launched while one was open."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from gpufl.sections.ranges.types import OutsideRanges
 class OutsideTotals(Mergeable):
     def __init__(self) -> None:
         self._totals: Counter[str] = Counter()
-        # By the code of a range's name: the work that such ranges missed, and their own length.
+        # For each name of a range: the unowned work launched during such ranges, and their length.
         self._missed: Counter[int] = Counter()
         self._lengths: Counter[int] = Counter()
 
@@ -66,7 +66,7 @@ class OutsideTotals(Mergeable):
 
 
 def _stray_time(process: ProcessView, edges: Array) -> Array:
-    """The time of the unowned work that was launched before each edge, and not before the last."""
+    """Return the time of the unowned work that was launched between each two edges."""
     totals, owned = GroupTotals(len(edges) + 1), process.owned_calls
 
     def add(table: str, block: slice) -> None:

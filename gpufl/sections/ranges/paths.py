@@ -1,4 +1,8 @@
-"""One process's ranges by path, each path with the work that it owns."""
+"""Groups one process's ranges by their path of nested names, and sums the work that each owns.
+
+The engine's Ownership cuts the host's calls into segments, so that each range owns a few runs of
+them. The work of any range then follows from running totals over the segments.
+"""
 
 from __future__ import annotations
 
@@ -15,23 +19,23 @@ from gpufl.engine.totals import GroupTotals
 from gpufl.model.arrays import Array, group, sums
 from gpufl.model.blocks import in_blocks
 
-# A program may open a range at every level of a recursion.
+# A program may open a range at every level of a recursion, so deeper ones get no path.
 DEEPEST = 32
-AMOUNTS = ("gpu_ns", "launches", "own_ns")  # the summary's keys for the rows of Amounts
+AMOUNTS = ("gpu_ns", "launches", "own_ns")  # The summary's key for each row of Amounts.
 
 
 @dataclass
 class Paths:
     """Distinct paths, numbered level by level, so that a parent comes before its children."""
 
-    of_range: Array  # for each range; -1 if it is not selected or lies too deep
-    parent: Array
-    name: Array
-    levels: list[range]
+    of_range: Array  # Each range's path, or -1 if it is not selected or lies too deep.
+    parent: Array  # Each path's parent, or -1.
+    name: Array  # The code of each path's last name.
+    levels: list[range]  # The paths at each depth.
 
 
-class Running:
-    """Amounts, each summed along the segments of the calls."""
+class RunningTotals:
+    """The cumulative sums of several amounts over the segments of the calls."""
 
     def __init__(self, by_segment: Iterable[Array]) -> None:
         self._running = [np.append(0, np.cumsum(each)) for each in by_segment]
@@ -40,16 +44,16 @@ class Running:
         return len(self._running)
 
     def within(self, first: Array, stop: Array) -> Array:
-        """A row for each amount."""
+        """Return a row for each amount, with its sum from each first segment up to its stop."""
         return np.array([running[stop] - running[first] for running in self._running])
 
 
-class Amounts(Running):
+class Amounts(RunningTotals):
     """The selected work's time, its count of kernels, and its own time."""
 
     def __init__(self, process: ProcessView) -> None:
         segment, calls = process.ownership.segment, process.call_of
-        # The last place takes the work that has no call.
+        # The extra last group takes the work that has no call.
         totals = {name: GroupTotals(process.ownership.segments + 1) for name in WORK_TABLES}
         waits = GroupTotals(process.ownership.segments + 1)
 
@@ -72,7 +76,10 @@ class Amounts(Running):
 
 
 def find_paths(process: ProcessView, names: Array | None = None) -> Paths:
-    """Under a range filter, paths begin at the outermost match. `names` can tell more apart."""
+    """Return the paths of the selected ranges. Under --range they begin at the outermost match.
+
+    `names` replaces the codes of the ranges' names, for a caller that needs to tell more apart.
+    """
     if names is None:
         names = process.range_labels
     above, chosen = process.parent_rows, process.matching_ranges
@@ -96,7 +103,7 @@ def find_paths(process: ProcessView, names: Array | None = None) -> Paths:
 def path_columns(
     process: ProcessView, paths: Paths, amounts: Amounts
 ) -> tuple[dict[str, Array], int]:
-    """Sums for each path, and the count of the selected ranges that lie too deep to have one."""
+    """Return the totals of each path, and how many selected ranges lie too deep to have one."""
     owners = process.ownership
     # The GPU lags behind the host, so a range may end before the period in which its work runs.
     active = process.selected_mask("ranges").copy()
@@ -106,11 +113,11 @@ def path_columns(
     return columns, int((active & process.matching_ranges & (paths.of_range < 0)).sum())
 
 
-def owned_amounts(process: ProcessView, paths: Paths, amounts: Running) -> Array:
-    """For each amount and path. Work counts once, however many of the path's ranges own it."""
+def owned_amounts(process: ProcessView, paths: Paths, amounts: RunningTotals) -> Array:
+    """Return each amount by path. Work counts once, however many of the path's ranges own it."""
     owners = process.ownership
     path_of_slice = paths.of_range[owners.range]
-    # Each path gets a stretch of its own on one axis, so that one union serves a whole level.
+    # Each path's segments are offset so that no two paths overlap. One union then serves a level.
     step = owners.segments + 1
     totals = np.zeros((len(amounts), len(paths.parent)), np.int64)
     path = first = stop = np.empty(0, np.int64)
@@ -142,9 +149,9 @@ def _host_columns(process: ProcessView, paths: Paths, active: Array) -> dict[str
     }
     for key in ("flops", "bytes"):
         declared = ranges.values(key, rows, null=-1)
-        # They were declared for whole ranges, which a time filter cuts.
+        # These are declared for a whole range, so they are unknown where a time filter may cut it.
         known = once & (declared >= 0) & (process.period is None)
-        # In halves, since a long job's operations pass 2**63.
+        # The halves are summed apart, since a long job's operations pass 2**63.
         high, low = (sums(path[known], half, count) for half in np.divmod(declared[known], 2**32))
         columns[key] = np.stack([np.bincount(path[known], minlength=count), high, low], axis=1)
     return columns

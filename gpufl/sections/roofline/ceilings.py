@@ -1,4 +1,4 @@
-"""A card's ceilings: measured ones from an arch file, and else its rated ones."""
+"""A card's ceilings: those that an arch file measured, or else its rated peaks."""
 
 from __future__ import annotations
 
@@ -30,8 +30,8 @@ class Card(NamedTuple):
     name: str
     capability: str | None
     sms: int | None
-    clock_mhz: float | None  # rated
-    gbps: float | None  # rated
+    clock_mhz: float | None  # This and the bandwidth are rated, not measured.
+    gbps: float | None
 
     @classmethod
     def of(cls, note: Mapping[str, Any]) -> Card:
@@ -55,7 +55,7 @@ class Card(NamedTuple):
 
 
 def kind_of(dtype: str) -> str | None:
-    """The arch file's key for a range's `dtype`, as PyTorch, NumPy, JAX or Triton would name it."""
+    """Return the arch file's key for a data type, as PyTorch, NumPy, JAX or Triton spell it."""
     last_word = re.findall(r"\w+", dtype.lower())[-1:] or [""]
     unit, name = re.findall(r"^(?:(matrix|vector)_)?(.*)", last_word[0])[0]
     found = (key for key, pattern in _SPELLINGS.items() if re.fullmatch(pattern, name))
@@ -67,11 +67,11 @@ def _best_known(measured: float | None, rated: float | None) -> tuple[float | No
 
 
 def ceilings_for(card: Card, dtype: str, arch: Arch) -> Ceilings:
-    """With no `dtype`, those of the 16-bit matrix type, which most work is held to."""
+    """Return the ceilings for a data type. With none, use the 16-bit matrix rate."""
     kinds = [kind_of(dtype)] if dtype else ["matrix_bf16", "matrix_fp16"]
     for kind in kinds:
         measured = arch.tflops.get(kind or "")
-        if kind in ("matrix_fp32", "matrix_fp64"):  # which the plain cores can do too
+        if kind in ("matrix_fp32", "matrix_fp64"):  # The plain cores can do these too.
             measured = measured or arch.tflops.get(kind.replace("matrix", "vector"))
         tflops, tflops_source = _best_known(measured, card.peak_tflops(kind or "", card.clock_mhz))
         if tflops:

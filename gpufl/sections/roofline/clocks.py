@@ -9,13 +9,13 @@ from gpufl.model.arrays import Array
 from gpufl.model.series import THROTTLE_REASONS
 from gpufl.sections.telemetry.sample_weights import REACH_NS, reaches
 
-_MOST_MHZ = 100_000  # so that sums of cycles cannot overflow, whatever a file holds
+_MOST_MHZ = 100_000  # With this cap, sums of cycles cannot overflow, whatever a file holds.
 
 
 class SampledClock:
-    """It is known within each sample's reach.
+    """The SM clock as a step function, which is known for up to REACH_NS before each sample.
 
-    Where that extends to the sample before, the higher counts: either may have met the GPU at rest.
+    Between two close samples the higher clock counts, since either may have caught the GPU at rest.
     """
 
     def __init__(self, track: Track) -> None:
@@ -30,7 +30,7 @@ class SampledClock:
         self._running = [np.append(0, np.cumsum(lengths * each)) for each in (between > 0, between)]
 
     def during(self, start: Array, end: Array) -> list[Array]:
-        """The ns of each piece in which the clock is known, and those ns times the MHz."""
+        """Return the ns of each interval in which the clock is known, and those ns times MHz."""
         ends = [(each - self._origin).astype(np.float64) for each in (start, end)]
         integrals = ([np.interp(at, self._times, each) for at in ends] for each in self._running)
         return [np.rint(last - first).astype(np.int64) for first, last in integrals]

@@ -1,4 +1,4 @@
-"""What one process's ranges own, for each path and each amount of work that was declared there."""
+"""The GPU work of one process's ranges, grouped by path and by the work that they declare."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from gpufl.engine.launches import WORK_TABLES, makes_work
 from gpufl.engine.process_view import ProcessView
 from gpufl.model.arrays import Array, split
 from gpufl.model.blocks import blocks
-from gpufl.sections.ranges.paths import Running, find_paths, owned_amounts
+from gpufl.sections.ranges.paths import RunningTotals, find_paths, owned_amounts
 from gpufl.sections.roofline.clocks import SampledClock
 
 _SUMS = ("launches", "gpu_ns", "launch_call_ns", "clocked_ns", "clocked_ns_mhz")
@@ -19,15 +19,15 @@ _SUMS = ("launches", "gpu_ns", "launch_call_ns", "clocked_ns", "clocked_ns_mhz")
 
 @dataclass
 class Owned:
-    """An entry for each set of ranges with one path, thread and declaration."""
+    """Arrays with an element for each set of ranges that share path, thread and declaration."""
 
-    example: Array  # the row of one of them
-    sums: dict[str, Array]  # those of _SUMS, `count` and `own_ns`
-    device: Array  # that which has the most of their time
+    example: Array  # The row of one range of the set.
+    sums: dict[str, Array]  # The keys are those of _SUMS, `count` and `own_ns`.
+    device: Array  # The device that ran most of the set's time.
 
 
 def declares_work(process: ProcessView) -> Array:
-    """Marks the templates. What a range declares is for all of it, so none may be cut."""
+    """Mark the templates of the ranges that declare FLOPs or bytes, and that no window cut."""
     ranges = process.ranges
     declared = (ranges.shared("flops") > 0) | (ranges.shared("bytes") > 0)
     marks: Array = declared & (ranges.shared("cut") == 0)
@@ -36,7 +36,9 @@ def declares_work(process: ProcessView) -> Array:
 
 def owned_by_declaration(process: ProcessView, clocks: Mapping[int, SampledClock]) -> Owned:
     paths, devices = find_paths(process, process.ranges.template), sorted(process.file.devices)
-    totals = owned_amounts(process, paths, Running(_by_segment(process, devices or [0], clocks)))
+    totals = owned_amounts(
+        process, paths, RunningTotals(_by_segment(process, devices or [0], clocks))
+    )
     rows = np.flatnonzero((paths.of_range >= 0) & declares_work(process)[process.ranges.template])
     chosen, first, counts = np.unique(paths.of_range[rows], return_index=True, return_counts=True)
     named, times = np.split(totals[:, chosen], [len(_SUMS)])
@@ -47,9 +49,9 @@ def owned_by_declaration(process: ProcessView, clocks: Mapping[int, SampledClock
 def _by_segment(
     process: ProcessView, devices: list[int], clocks: Mapping[int, SampledClock]
 ) -> Array:
-    """A row for each of _SUMS, and then one with each device's own time."""
+    """Return totals by segment: a row for each of _SUMS, then one for each device's own time."""
     segment, calls = process.ownership.segment, process.calls
-    # The last place takes the work that has no call.
+    # The extra last column takes the work that has no call.
     totals = np.zeros((len(_SUMS) + len(devices), process.ownership.segments + 1), np.int64)
     launches, gpu_ns, call_ns, *clocked = totals[: len(_SUMS)]
     launching = process.templates_where("host_calls", "name", makes_work)

@@ -58,7 +58,7 @@ def _losses(run: Run, sampled: bool) -> Iterator[str]:
             cause = run.telemetry.message or "It had not started."
             yield f"{subject} is missing. {cause}"
     elif run.is_unended:
-        return  # the run is known not to have ended
+        return  # The run has not ended, which has a warning of its own.
     elif file.damage:
         yield f"{subject} is torn or damaged: {file.damage}."
     elif not file.closed and (sampled or run.files):

@@ -1,4 +1,7 @@
-"""How much each telemetry sample counts: by the selected work just before it."""
+"""Weighs each telemetry sample by the selected work that ran just before it.
+
+A sample's reach is the time that it stands for: back to the previous sample, or REACH_NS at most.
+"""
 
 from __future__ import annotations
 
@@ -15,21 +18,21 @@ REACH_NS = 250_000_000
 
 
 class Weights(NamedTuple):
-    """In ns, for each sample, within its reach."""
+    """Times in ns. The arrays have one for the reach of each sample."""
 
-    work: Array  # the time in which some ran; where none was timed, all of the interval
-    kernels: Array | None = None  # the time in which a kernel ran
-    all_kernels_ns: int | None = None  # also out of any sample's reach
+    work: Array  # The time in which work ran, or the whole interval if no work was timed.
+    kernels: Array | None = None  # The time in which a kernel ran.
+    all_kernels_ns: int | None = None  # That time in all, including what no sample reaches.
 
 
 def reaches(times: Array) -> Array:
-    """For each sample, the start of its reach and then its own time."""
+    """Return the start and the end of each sample's reach, one after the other."""
     earlier = np.concatenate([times[:1], times[:-1]])
     return np.column_stack([np.maximum(earlier, times - REACH_NS), times]).ravel()
 
 
 class _Cover:
-    """The time covered up to each edge, by intervals that come in the order of their starts."""
+    """Sums how much time before each edge is covered by intervals, added in order of start."""
 
     def __init__(self, edges: Array) -> None:
         self._edges, self._before = edges, np.zeros(len(edges), np.int64)

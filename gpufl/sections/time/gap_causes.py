@@ -1,4 +1,7 @@
-"""Gives each moment of a device's gaps to one cause at most."""
+"""Why a device was idle: a late launch, a synchronization, or other host code.
+
+Each moment of a gap is given to one cause at most, so that two findings never claim the same time.
+"""
 
 from __future__ import annotations
 
@@ -28,26 +31,30 @@ _DOWNLOAD = "memcpy DtoH"
 
 @dataclass
 class Causes:
-    late: Counter[str]  # short gaps before a late launch
-    synced: Counter[str]  # recurring gaps after the host waited for the GPU
-    synced_in: Counter[tuple[str | None, str]]  # the costliest place of those, by call and kernel
-    unclaimed: Array  # for each of the activity's long gaps, the part that is left to host code
+    late: Counter[str]  # The totals of the short gaps that a late launch ended.
+    synced: Counter[str]  # The totals of the recurring gaps that followed a synchronization.
+    # The time at stake at the costliest of those places, by the call and the kernel that followed.
+    synced_in: Counter[tuple[str | None, str]]
+    unclaimed: Array  # For each long gap of the Activity, the part that host code explains.
 
 
 class _Syncs(NamedTuple):
-    """Gaps after a wait. A row is one gap, or those of one place, told by the first of them."""
+    """Gaps that follow a synchronization. A row is one gap, or all those at one place in a loop.
+
+    In the second case, the first four columns describe the earliest of those gaps.
+    """
 
     start: Array
-    before: Array  # these two are of WorkNames
+    before: Array  # The work before and after the gap, as indices into WorkNames.
     after: Array
-    call: Array  # the row of the wait, or -1
-    gaps: Array
-    costly: Array  # those with something at stake
+    call: Array  # The row of the call that waited, or -1.
+    gaps: Array  # How many gaps the row stands for.
+    costly: Array  # How many of them could have been shorter.
     idle_ns: Array
     stake_ns: Array
 
     def by_place(self) -> tuple[_Syncs, Array]:
-        """In order of first appearance. Also gives each row's place."""
+        """Return a row for each place, in order of first appearance, and each old row's place."""
         order = np.argsort(self.start, kind="stable")
         numbers, first = group(self.before[order], self.after[order])
         place = np.empty_like(numbers)
@@ -57,7 +64,7 @@ class _Syncs(NamedTuple):
 
 
 def _blocking_calls(process: ProcessView) -> Array:
-    """The calls that return only when the GPU has caught up, in order of their starts."""
+    """Return the calls that return only when the GPU has caught up, in order of their starts."""
     calls, copies, call = process.calls, process.rows["memcpys"], process.call_of["memcpys"]
     waits = process.templates_where("host_calls", "name", lambda name: call_kind(name) == "sync")
     rows = rows_where(lambda at: waits.take(calls.template[at]), len(calls) if waits.any() else 0)
@@ -103,9 +110,9 @@ class GapCauses:
         self._late.append(Counter(count=len(gaps), idle_ns=idle_ns, kernel_ns=kernel_ns))
 
     def _classify(self, work: Work, gaps: Gaps) -> tuple[Array, Array, _Syncs]:
-        """Marks the gaps that follow a wait, and the others whose next launch came late."""
+        """Return masks of the gaps after a wait and before a late launch, and the first's rows."""
         if not self._has_calls:
-            # A download is the only sign left of a host that waited.
+            # Without calls, a copy from the device is the only sign that the host waited.
             synced = self._downloads[work.template[gaps.before]]
             late, call = ~synced, np.full(np.count_nonzero(synced), -1)
             self._late.append(Counter(unproven=len(gaps) - len(call)))
@@ -129,13 +136,10 @@ class GapCauses:
         return synced, late, _Syncs(own.start, *names, call, *amounts)
 
     def _waits(self, gaps: Gaps, launched: Array, known: Array) -> tuple[Array, Array]:
-        """Marks the gaps before which a call held the launch up until the GPU ran dry.
-
-        Also gives those calls.
-        """
+        """Mark the gaps in which a blocking call delayed the next launch, and return those calls."""
         if not len(self._blocking):
             return np.zeros(len(gaps), np.bool_), self._blocking
-        # On any thread: PyTorch resumes on another one when backward() follows a read of the loss.
+        # Any thread counts, since PyTorch launches backward() from another one than read the loss.
         last = search_sorted(self._blocked_from, gaps.start) - 1
         wait = self._blocking.take(last)
         ended = self._calls.times(wait)[1]

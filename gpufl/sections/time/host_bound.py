@@ -1,4 +1,4 @@
-"""A loop in which the GPU waits, step after step, for a long stretch of host code."""
+"""The finding for a loop in which the GPU waits, step after step, for slow host code."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from gpufl.model.mergeable import Mergeable
 from gpufl.model.names.short_names import cut
 
 _LEAST_SHARE = 0.10
-# Finding a gap's range takes a search of the ranges, so only this many gaps are asked.
+# Finding a gap's range takes a search of the ranges, so only this many gaps are looked up.
 _EXAMPLES = 9
 
 
@@ -26,7 +26,7 @@ class _Device:
     count: int
     idle_ns: int
     stake_ns: int
-    # Of the place in the loop that costs most:
+    # These two describe the place in the loop that costs most.
     next_work: str
     range: str | None
 
@@ -36,7 +36,7 @@ class HostBound(Mergeable):
         self._devices: list[_Device] = []
 
     def add(self, activity: Activity, stakes: Array, host: HostActivity, rank: int | None) -> None:
-        """Takes the part of each long gap that the host caused and no other rule claims."""
+        """Add a device. `stakes` has the part of each long gap that only host code explains."""
         gaps, stakes = activity.long_gaps.only(stakes > 0), stakes[stakes > 0]
         if len(stakes) < REPEATS:
             return
@@ -56,7 +56,7 @@ class HostBound(Mergeable):
         self._devices.append(_Device(rank, *totals, next_work, name))
 
     def findings(self, working_ns: int, stragglers: Collection[int | None]) -> Iterator[Finding]:
-        """A straggler's gaps are left to its own finding."""
+        """Leave out the gaps of stragglers, which have a finding of their own."""
         devices = [each for each in self._devices if each.rank not in stragglers]
         stake_ns = sum(each.stake_ns for each in devices)
         if not devices or stake_ns < _LEAST_SHARE * working_ns:

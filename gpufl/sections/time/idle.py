@@ -1,4 +1,4 @@
-"""Idle time that the host causes: by launching slowly, by waiting for the GPU, or by other work."""
+"""The findings for idle time that the host causes by slow launches, waits or other work."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class IdleTime(Mergeable):
     def __init__(self) -> None:
         self._late: Counter[str] = Counter()
         self._synced: Counter[str] = Counter()
-        self._synced_in: Counter[tuple[str | None, str]] = Counter()  # by call and kernel
+        self._synced_in: Counter[tuple[str | None, str]] = Counter()  # By call and next kernel.
         self._host_bound, self._idle_ns = HostBound(), 0
 
     def add(self, host: HostActivity, rank: int | None, activity: Activity, causes: Causes) -> None:

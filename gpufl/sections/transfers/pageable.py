@@ -1,4 +1,4 @@
-"""Copies to and from pageable memory, which the driver stages through a buffer of its own."""
+"""The finding for repeated copies of pageable memory, which the driver must stage in a buffer."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class PageableCopies(Mergeable):
 
 
 def _repeated(activity: Activity, start: Array, sizes: Array) -> Array:
-    """Marks the copies that a loop makes. A burst is the copies between two kernels."""
+    """Mark the copies that a loop makes. The copies between two kernels form one burst."""
     burst = np.unique(activity.device.kernels_before(start), return_inverse=True)[1]
     moved = np.bincount(burst, sizes)
     if len(moved) < REPEATS:

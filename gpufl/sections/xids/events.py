@@ -1,4 +1,4 @@
-"""The driver's fault reports on the GPUs that each process used."""
+"""Finds the Xids of each process's GPUs, and the kernels that ran just before each."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from gpufl.sections.xids.types import LastKernel, Xid
 
 _LAST_KERNELS = 5
 _LAUNCHES_SEARCHED = 10_000
+# After a window closes, the recorder still fetches its last records for about this long.
 _FETCHED_WITHIN_NS = 150_000_000
 
 
@@ -36,7 +37,7 @@ def _may_have_lost_work(run: Run) -> bool:
 
 
 def _with_xids(stored: StoredCapture) -> list[Track]:
-    """A fault can end a job before any work on that GPU is on record, so others then count too."""
+    """Return the GPUs with Xids. After a failure, those with no recorded work count too."""
     others = unused_tracks(filter(_may_have_lost_work, stored.runs), stored.tracks, stored.files)
     return [track for track in (*stored.tracks, *others) if track.xids]
 
@@ -55,7 +56,7 @@ def warn_of_xids(stored: StoredCapture, verdict: Verdict) -> None:
 
 
 def describe_xids(view: SelectedCapture, processes: Sequence[Process]) -> list[Xid] | None:
-    """One for each code, process and device, by time. None if nothing listened on those GPUs."""
+    """Return an entry for each code, process and GPU, or None if Xids may have been missed."""
     run_of = {file: run for run in view.whole.runs for file in run.files}
     entries: list[Xid] = [
         {
@@ -95,7 +96,7 @@ def _was_heard(track: Track, run: Run) -> bool:
 
 
 def _was_tracing(process: Process, time_ns: int) -> bool:
-    """Otherwise the last kernels on record may be innocent ones from long before."""
+    """Return whether kernels were being traced. If not, the last on record may be innocent."""
     is_open = process["windows"] is None or any(
         each["start_ns"] <= time_ns <= (each["end_ns"] or time_ns) + _FETCHED_WITHIN_NS
         for each in process["windows"]
@@ -104,7 +105,7 @@ def _was_tracing(process: Process, time_ns: int) -> bool:
 
 
 def _last_kernels(process: ProcessView, device: int, time_ns: int) -> list[LastKernel]:
-    """The latest first, with launches of one kernel in a row counted together."""
+    """Return the latest kernels first, with consecutive launches of one counted together."""
     rows = process.rows["kernels"]
     ids, timed, here = rows.values("correlation_id"), rows.timed(), rows.values("device") == device
     # A kernel without times was launched by then if it precedes those that started later.
