@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gpufl.errors import UsageError
+from gpufl.exporters.formats import FORMATS
 
 TEXT_SUFFIXES = {
     **dict.fromkeys((".txt", ".text"), "text"),
@@ -14,12 +15,7 @@ TEXT_SUFFIXES = {
     **dict.fromkeys((".md", ".markdown"), "markdown"),
 }
 PAGE_SUFFIXES = dict.fromkeys((".html", ".htm"), "html")
-EXPORT_SUFFIXES = {
-    **dict.fromkeys((".pftrace", ".perfetto-trace", ".perfetto"), "perfetto"),
-    ".json": "chrome",
-    **dict.fromkeys((".parquet", ".pq"), "parquet"),
-    ".csv": "csv",
-}
+EXPORT_SUFFIXES = {suffix: form.name for form in FORMATS.values() for suffix in form.suffixes}
 _BY_COMMAND = {
     "report": TEXT_SUFFIXES | PAGE_SUFFIXES,
     "diff": TEXT_SUFFIXES,

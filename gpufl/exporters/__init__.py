@@ -1,1 +1,1 @@
-"""Writes a capture in the formats of other tools."""
+"""Writes a capture in the formats of other tools. formats.py lists them."""

@@ -1,23 +1,36 @@
-"""Byte strings, built a column at a time. Plain bytes stand for the same in every row."""
+"""Builds the bytes of many rows at once, in Arrow columns, so that no Python code runs per row."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpufl.exporters.trace import Batch
 from gpufl.model.arrays import Array
 
-Bytes = Any  # bytes, or an Arrow array of BINARY
+# A column of BINARY, or plain bytes that stand for the same value in every row.
+Bytes: TypeAlias = "bytes | pa.Array"
 BINARY = pa.large_binary()
 
 
+def batches(text_bytes: Array, most_rows: int, most_bytes: int) -> Iterator[slice]:
+    """Split rows into batches, so that an export holds little of its output at a time.
+
+    A long name is stored once but written in each of its rows, so the text is limited too.
+    """
+    first = 0
+    while first < len(text_bytes):
+        sizes = np.cumsum(text_bytes[first : first + most_rows], dtype=np.int64)
+        count = max(int(np.searchsorted(sizes, most_bytes, "right")), 1)
+        yield slice(first, first + count)
+        first += count
+
+
 def join(*parts: Bytes, skip_nulls: bool = False) -> Bytes:
-    """Null in a row where any part is, unless `skip_nulls`."""
+    """Concatenate the parts in each row. A null part makes its row null, unless `skip_nulls`."""
     merged: list[Bytes] = [b""]
     for part in parts:
         if isinstance(part, bytes) and isinstance(merged[-1], bytes):
@@ -40,18 +53,19 @@ def column_of(items: Iterable[bytes]) -> pa.Array:
 
 
 def only_where(mask: Array, column: Bytes) -> pa.Array:
+    """Return the column with null outside the mask."""
     if isinstance(column, bytes):
         column = pa.scalar(column, BINARY)
     return pc.if_else(mask, column, None)
 
 
-def in_order(run: Sequence[Batch], encoded: Sequence[pa.Array]) -> memoryview:
-    """The bytes of a run's slices, with those of its tables interleaved again."""
-    order = np.argsort(np.concatenate([batch.slices for batch in run]), kind="stable")
+def in_order(positions: Sequence[Array], encoded: Sequence[pa.Array]) -> memoryview:
+    """Return the bytes of several columns' rows, interleaved in the order of their positions."""
+    order = np.argsort(np.concatenate(positions), kind="stable")
     return end_to_end(pa.concat_arrays(encoded).take(order))
 
 
 def end_to_end(column: pa.Array) -> memoryview:
-    """Of a column that is not a slice of another."""
+    """Return all rows' bytes without copying them. The column must not be a slice of another."""
     _, offsets, data = column.buffers()
     return memoryview(data)[: np.frombuffer(offsets, np.int64)[len(column)]]

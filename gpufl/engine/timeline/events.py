@@ -10,6 +10,7 @@ import numpy as np
 from gpufl.engine.launches import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.selection import SelectedCapture
+from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array
 from gpufl.model.columns import FIELDS, OWN_FIELDS, TEXT
 from gpufl.model.rows import Rows
@@ -33,7 +34,8 @@ class Events:
     into its names. `process` is a field like the stored ones.
     """
 
-    def __init__(self, table: str, parts: Sequence[_Part]) -> None:
+    def __init__(self, whole: StoredCapture, table: str, parts: Sequence[_Part]) -> None:
+        self._strings = whole.strings
         self.table, self._parts = table, [part.rows for part in parts]
         self._template_counts = counts = [rows.template_count for rows in self._parts]
         self._fields = {
@@ -67,6 +69,11 @@ class Events:
             self._fields[field] = _joined([rows.values(field) for rows in self._parts])
         return self._fields[field][events]
 
+    def texts(self, field: str, events: Array) -> list[str | None]:
+        """Return a text field's value for these events. A symbol gives its kernel's name."""
+        known = (self._strings.names if field == "symbol" else self._strings.texts).texts
+        return [known[code] if code >= 0 else None for code in self.values(field, events).tolist()]
+
     def nulls(self, field: str, events: Array) -> Array:
         """Return a mask of the events whose number is null. Each file says whether its 0 is."""
         nullable = [field in rows.zero_is_null or not rows.has(field) for rows in self._parts]
@@ -97,7 +104,7 @@ def read_events(view: SelectedCapture, clipped: Collection[str]) -> dict[str, Ev
         for table in EVENT_TABLES:
             if process.selected_mask(table).any():
                 parts[table].append(_read_part(process, table, table in clipped, call_event))
-    return {table: Events(table, found) for table, found in parts.items()}
+    return {table: Events(view.whole, table, found) for table, found in parts.items()}
 
 
 def _read_part(process: ProcessView, table: str, clip: bool, call_event: Array) -> _Part:

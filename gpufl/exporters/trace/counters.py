@@ -36,7 +36,11 @@ class Instant(NamedTuple):
 
 
 def counters_of(steps: TelemetrySteps) -> Iterator[Counter]:
-    """A viewer's counter cannot have a gap, so it falls to 0 and a second one says why."""
+    """Yield a counter for each series, and for each reason that throttled the GPU.
+
+    A viewer's counter cannot have a gap. Where a reading is missing it falls to 0, and a second
+    counter marks that time.
+    """
     time_ns = steps.time_ns.clip(steps.start_ns, steps.end_ns)
     for name in steps.names:
         series, values = SERIES[name], steps.values(name)
@@ -52,14 +56,14 @@ def counters_of(steps: TelemetrySteps) -> Iterator[Counter]:
 
 
 def _changes(name: str, unit: str, time_ns: Array, values: Array) -> Counter:
-    """The last point stays, to show how far the samples go."""
+    """Keep the points where the value changes, and the last one to show how far the samples go."""
     kept = values != np.roll(values, 1)
     kept[[0, -1]] = True
     return Counter(name, unit, time_ns[kept], values[kept].astype(np.float64))
 
 
 def xids_of(steps: TelemetrySteps) -> Iterator[Instant]:
-    """One from before the first event is put at 0, since viewers drop negative times."""
+    """Yield the Xids. One from before the first event is put at 0: viewers drop negative times."""
     for time_ns, code in steps.xids:
         meaning, side, action = explain(code)
         arguments: dict[str, int | str] = {

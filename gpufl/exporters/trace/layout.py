@@ -1,34 +1,28 @@
-"""Puts every row on a track where nothing hides it, and hands the rows out in order of time."""
+"""Puts every event on a track where nothing hides it, and hands them out in order of time."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from gpufl.engine.arrow_columns import values
-from gpufl.engine.launches import WORK_TABLES, call_of
-from gpufl.engine.selection import origin_ns, view_of
+from gpufl.engine.launches import WORK_TABLES
+from gpufl.engine.selection import SelectedCapture, origin_ns
+from gpufl.engine.timeline.events import EVENT_TABLES, read_events
 from gpufl.engine.timeline.lanes import assign_lanes, assign_nested_lanes
 from gpufl.engine.timeline.telemetry import telemetry_steps
-from gpufl.exporters.batches import batches
-from gpufl.exporters.trace.events import (
-    TABLES,
-    UNFINISHED,
-    Arguments,
-    Label,
-    arguments_of,
-    labels_of,
-)
-from gpufl.format.directory import StoredCapture
+from gpufl.exporters.byte_columns import batches, in_order
+from gpufl.exporters.export import Export
+from gpufl.exporters.trace.labels import UNFINISHED, Arguments, Label, arguments_of, labels_of
 from gpufl.model.arrays import Array, group
 
-HOST = -1  # in place of a device
-_ALL_THREADS, _THREAD, _STREAM, _UNFINISHED = range(4)  # kinds of track, from top to bottom
-_LATEST_NS = 2**62  # a damaged time must not overflow
+HOST = -1  # This stands in for the device of a call or a range.
+_ALL_THREADS, _THREAD, _STREAM, _UNFINISHED = range(4)  # The kinds of track, from the top.
+_LATEST_NS = 2**62  # Times are cut to this, so that a damaged one cannot overflow a sum.
 _BATCH_ROWS, _BATCH_BYTES = 1 << 15, 8 << 20
 
 
@@ -36,8 +30,8 @@ class Track(NamedTuple):
     process: int
     device: int
     kind: int
-    number: int  # of the thread or the stream
-    lane: int  # above 0 for what would overlap the others
+    number: int  # The id of the thread or the stream.
+    lane: int  # A slice that would overlap others without nesting gets a lane above 0.
 
     @property
     def is_thread(self) -> bool:
@@ -45,7 +39,7 @@ class Track(NamedTuple):
 
     @property
     def own_id(self) -> int | None:
-        """The thread's or the stream's, for its first lane."""
+        """The id of the thread or the stream, which only its first lane may use."""
         return self.number if self.kind in (_THREAD, _STREAM) and not self.lane else None
 
     @property
@@ -56,83 +50,84 @@ class Track(NamedTuple):
 
 @dataclass
 class Batch:
-    """Slices that follow each other, and come from one table."""
+    """Slices of one table, in the trace's order."""
 
-    slices: Array  # indices into the arrays of the Trace
+    slices: Array  # Indices into the arrays of the Trace.
     arguments: Arguments
 
 
 class Trace:
-    """Arrays with an item for each slice, in order of process and start.
+    """A slice for each event. Each array has an entry per slice, in order of process and start.
 
-    Times count from `origin_ns`. A row without times is an instant on a track of its own, where its
+    Times count from `origin_ns`. Work without times is an instant on a track of its own, where its
     launch call ended, or else where its process was last seen.
     """
 
-    def __init__(self, stored: StoredCapture) -> None:
-        self._tables = [stored.table(name).combine_chunks() for name in TABLES]
-        sizes = [table.num_rows for table in self._tables]
+    def __init__(self, view: SelectedCapture) -> None:
+        # Only ranges are clipped: one around the whole program would dwarf the selected period.
+        events = read_events(view, clipped=["ranges"])
+        self._tables = [events[name] for name in EVENT_TABLES]
+        sizes = list(map(len, self._tables))
         self._firsts = np.cumsum([0, *sizes])
-        process, call = self._column("process"), self._calls(stored)
-        untimed = np.concatenate([each["end_ns"].is_null().to_numpy() for each in self._tables])
-        start, end = self._times(origin_ns(stored) or _first_reading_ns(stored), untimed)
+        _, first_call, first_work, *_ = self._firsts
+        launch = np.concatenate([events[name].call for name in WORK_TABLES])
+        launch = np.where(launch < 0, -1, launch + first_call)
+        process, call = self._column("process"), np.concatenate([np.full(first_work, -1), launch])
+        del launch
+        untimed = np.concatenate([each.untimed for each in self._tables])
+        start, end = self._times(origin_ns(view.whole) or _first_reading_ns(view), untimed)
         _place_untimed(start, end, untimed, process, call)
+        self.unfinished_work = int(untimed[first_work:].sum())
 
-        is_range = np.arange(len(call)) < sizes[0]
-        self._rows = np.lexsort((-end, ~is_range, start, process))
-        self.process, self.untimed = process[self._rows], untimed[self._rows]
-        self.start_ns, self.end_ns = start[self._rows], end[self._rows]
+        # Of slices that start together, the outer comes first: a range, and then the longest.
+        is_range = np.arange(len(call)) < first_call
+        self._events = np.lexsort((-end, ~is_range, start, process))
+        self.process, self.untimed = process[self._events], untimed[self._events]
+        self.start_ns, self.end_ns = start[self._events], end[self._events]
         del start, end
         position = np.empty(len(call), np.int64)
-        position[self._rows] = np.arange(len(call))
-        call = np.where(untimed, -1, call)[self._rows]
-        # The slice that launched this one, or -1.
+        position[self._events] = np.arange(len(call))
+        call = np.where(untimed, -1, call)[self._events]
+        # This is the slice of each slice's launch call, or -1.
         self.call: Array = np.where((call < 0) | untimed[call], -1, position[call])
         del call, position
         self.labels, self.label = self._label()
         self.tracks, self.track = self._lay_out()
-        self.telemetry = telemetry_steps(view_of(stored), self.origin_ns)
+        self.telemetry = telemetry_steps(view, self.origin_ns)
 
-    def _column(self, name: str, absent: int = 0) -> Array:
-        """Of all tables, end to end."""
+    def _column(self, field: str, absent: int = 0) -> Array:
+        """Return a field of all tables' events, end to end. A table without it gives `absent`."""
         return np.concatenate(
             [
-                values(table, name)
-                if name in table.column_names
-                else np.full(table.num_rows, absent, np.int8)
-                for table in self._tables
+                each.values(field) if each.has(field) else np.full(len(each), absent, np.int8)
+                for each in self._tables
             ]
         )
 
-    def _calls(self, stored: StoredCapture) -> Array:
-        rows = np.concatenate([call_of(stored, name) for name in WORK_TABLES])
-        launched = np.where(rows < 0, -1, rows + self._firsts[1])
-        return np.concatenate([np.full(self._firsts[2], -1), launched])
-
     def _times(self, origin: int, untimed: Array) -> tuple[Array, Array]:
-        start, end = (self._column(name).clip(0, _LATEST_NS) for name in ("start_ns", "end_ns"))
+        start = np.concatenate([each.start for each in self._tables]).clip(0, _LATEST_NS)
+        end = np.concatenate([each.end for each in self._tables]).clip(0, _LATEST_NS)
         self.origin_ns = int(start.min(where=~untimed, initial=min(max(origin, 0), _LATEST_NS)))
         return start - self.origin_ns, np.maximum(start, end) - self.origin_ns
 
     def _label(self) -> tuple[list[Label], Array]:
         labels: list[Label] = []
         parts = []
-        for name, table in zip(TABLES, self._tables, strict=True):
-            own, codes = labels_of(name, table) if table.num_rows else ([], np.zeros(0, np.int32))
+        for own, codes in map(labels_of, self._tables):
             parts.append(codes + len(labels))
             labels += own
-        label = np.concatenate(parts)[self._rows]
+        label = np.concatenate(parts)[self._events]
         unfinished, codes = np.unique(label[self.untimed], return_inverse=True)
         label[self.untimed] = len(labels) + codes
         return labels + [Label(UNFINISHED, labels[at].name) for at in unfinished], label
 
     def _lay_out(self) -> tuple[list[Track], Array]:
-        device = self._column("device", HOST)[self._rows]
-        on_host = self._rows < self._firsts[2]
+        device = self._column("device", HOST)[self._events]
+        on_host = self._events < self._firsts[2]
         kind = np.where(on_host, np.int8(_THREAD), np.int8(_STREAM))
-        kind[self._column("all_threads")[self._rows] != 0] = _ALL_THREADS
+        kind[self._column("all_threads")[self._events] != 0] = _ALL_THREADS
         kind[self.untimed] = _UNFINISHED
-        number = (self._column("thread") + self._column("stream"))[self._rows]
+        number = (self._column("thread") + self._column("stream"))[self._events]
         number[(kind == _ALL_THREADS) | self.untimed] = 0
         place, _ = group(self.process, device, kind, number)
 
@@ -150,7 +145,7 @@ class Trace:
 
     @cached_property
     def processes(self) -> list[int]:
-        """Those that have slices or telemetry."""
+        """The processes that have slices or telemetry."""
         sampled = {steps.track.process for steps in self.telemetry}
         return sorted(sampled | {track.process for track in self.tracks})
 
@@ -160,8 +155,8 @@ class Trace:
 
     @cached_property
     def correlation_id(self) -> Array:
-        """Each slice's, or 0 where it has none."""
-        ids: Array = self._column("correlation_id")[self._rows]
+        """Each slice's correlation id, or 0 where it has none."""
+        ids: Array = self._column("correlation_id")[self._events]
         return ids
 
     def slices_of(self, process: int) -> slice:
@@ -180,24 +175,45 @@ class Trace:
     def _name_bytes(self) -> Array:
         return np.array([len(label.name) for label in self.labels], np.int32)
 
-    def batches(self, slices: slice = slice(0, None)) -> Iterator[list[Batch]]:
-        """Runs of neighbouring slices, each split by table."""
+    def encoded(
+        self, encode: Callable[[Batch], pa.Array], slices: slice = slice(0, None)
+    ) -> Iterator[memoryview]:
+        """Yield the slices' bytes in order. `encode` returns a column with each slice's bytes."""
         for run in batches(self._name_bytes[self.label[slices]], _BATCH_ROWS, _BATCH_BYTES):
             chosen = np.arange(run.start, run.stop) + slices.start
-            rows = self._rows[chosen]
-            table_of = np.searchsorted(self._firsts, rows, "right") - 1
+            events = self._events[chosen]
+            table_of = np.searchsorted(self._firsts, events, "right") - 1
             parts = []
             for index in np.flatnonzero(np.bincount(table_of)):
-                mine = table_of == index
-                (whole,) = self._tables[index].to_batches()
-                taken = whole.take(rows[mine] - self._firsts[index])
-                parts.append(Batch(chosen[mine], arguments_of(TABLES[index], taken)))
-            yield parts
+                own = table_of == index
+                arguments = arguments_of(self._tables[index], events[own] - self._firsts[index])
+                parts.append(Batch(chosen[own], arguments))
+            yield in_order([batch.slices for batch in parts], list(map(encode, parts)))
 
 
-def _first_reading_ns(stored: StoredCapture) -> int:
-    """Time 0 where nothing else has a time, as when the only kernel faulted."""
-    found = telemetry_steps(view_of(stored), 0)
+def lay_out_trace(export: Export) -> Trace:
+    """Return the export's trace, and add what the user should know about it to the notices."""
+    trace, about = Trace(export.view), export.about
+    if "kernel" not in about.measured_passes:
+        about.warnings.append(
+            "The trace is empty: only the kernel pass has times, and this capture has nothing of "
+            "it. Capture with --pass kernel or --pass all."
+        )
+    elif not trace.processes:
+        about.warnings.append("The trace is empty.")
+    elif not export.was_recorded("host_calls"):
+        about.notes.append("The capture has no host calls, so the trace has no arrows.")
+    if trace.unfinished_work:
+        about.notes.append(
+            'Work without times is marked on the tracks named "unfinished" '
+            f"({trace.unfinished_work:,} in all)."
+        )
+    return trace
+
+
+def _first_reading_ns(view: SelectedCapture) -> int:
+    """Return time 0 for a capture in which no event has a time, as when the only kernel faulted."""
+    found = telemetry_steps(view, 0)
     samples = (int(steps.time_ns[0]) for steps in found if steps.names)
     return min((*samples, *(steps.xids[0][0] for steps in found if steps.xids)), default=0)
 

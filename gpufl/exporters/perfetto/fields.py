@@ -1,6 +1,11 @@
-"""The field numbers and values of perfetto_trace.proto that the export uses."""
+"""The field numbers and values of perfetto_trace.proto that the export uses, and its packets."""
+
+from __future__ import annotations
 
 from enum import IntEnum
+
+from gpufl.exporters.byte_columns import Bytes
+from gpufl.exporters.perfetto.protobuf import integer, message
 
 PACKET = 1  # in a Trace
 CLOCK = 1  # in a ClockSnapshot
@@ -72,3 +77,11 @@ class Entry(IntEnum):
 
     ID = 1
     VALUE = 2
+
+
+def packet(*fields: Bytes) -> Bytes:
+    return message(PACKET, integer(Packet.SEQUENCE, 1), *fields)
+
+
+def track_packet(uuid: int, *fields: Bytes) -> Bytes:
+    return packet(message(Packet.TRACK, integer(Descriptor.UUID, uuid), *fields))

@@ -1,18 +1,19 @@
-"""Perfetto's protobuf format: TrackEvents, with every name written once."""
+"""Writes a Perfetto trace as TrackEvents, with every name written once."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpufl.exporters.byte_columns import BINARY, Bytes, column_of, in_order, join, only_where
-from gpufl.exporters.identifiers import keep_apart
-from gpufl.exporters.perfetto_fields import (
+from gpufl.exporters.byte_columns import BINARY, Bytes, column_of, join, only_where
+from gpufl.exporters.export import Export, Plan
+from gpufl.exporters.perfetto.fields import (
     BEGIN,
     BOOTTIME,
     CLOCK,
@@ -28,27 +29,30 @@ from gpufl.exporters.perfetto_fields import (
     Interned,
     Owner,
     Packet,
+    packet,
+    track_packet,
 )
-from gpufl.exporters.perfetto_packets import packet, track_packet
-from gpufl.exporters.perfetto_telemetry import telemetry_packets
-from gpufl.exporters.protobuf import fixed64, integer, message, text
+from gpufl.exporters.perfetto.protobuf import fixed64, integer, message, text
+from gpufl.exporters.perfetto.telemetry import telemetry_packets
 from gpufl.exporters.provenance import Provenance
-from gpufl.exporters.trace import Batch, Trace
-from gpufl.exporters.trace.layout import HOST
+from gpufl.exporters.trace.ids import keep_apart
+from gpufl.exporters.trace.layout import HOST, Batch, Trace, lay_out_trace
 from gpufl.model.arrays import Array
 
 
-def write_perfetto(trace: Trace, about: Provenance, stream: BinaryIO) -> None:
+def plan(export: Export) -> Plan:
+    return Plan({"trace.pftrace": partial(_write, lay_out_trace(export), export.about)})
+
+
+def _write(trace: Trace, about: Provenance, stream: BinaryIO) -> None:
     stream.write(packet(integer(Packet.FLAGS, STATE_CLEARED)))
     stream.write(_clocks(trace.origin_ns))
     stream.writelines(_tracks(trace, about))
-    events = _Events(trace, stream)
-    for run in trace.batches():
-        stream.write(in_order(run, [events.encode(batch) for batch in run]))
+    stream.writelines(trace.encoded(_SliceEncoder(trace, stream).encode))
 
 
 def _clocks(origin_ns: int) -> Bytes:
-    """Lets the viewer show the time of day."""
+    """Return the clock snapshot, which lets the viewer show the time of day."""
     clocks = ((BOOTTIME, 0), (REALTIME, origin_ns))
     readings = (
         message(CLOCK, integer(Entry.ID, clock), integer(Entry.VALUE, now)) for clock, now in clocks
@@ -57,7 +61,10 @@ def _clocks(origin_ns: int) -> Bytes:
 
 
 def _tracks(trace: Trace, about: Provenance) -> Iterator[bytes]:
-    """A track's uuid is its index plus one. Those of processes, notes and telemetry follow."""
+    """Describe the tracks, and yield the notices and the telemetry with theirs.
+
+    A track's uuid is its index plus one. The uuids of processes, notices and telemetry follow.
+    """
     shown = trace.processes
     pids = keep_apart({index: about.processes[index]["pid"] or None for index in shown})
     uuids = {index: uuid for uuid, index in enumerate(shown, len(trace.tracks) + 1)}
@@ -92,8 +99,8 @@ def _notes(about: Provenance, uuid: int, at_ns: int) -> Iterator[bytes]:
         yield packet(integer(Packet.TIMESTAMP, at_ns), message(Packet.EVENT, *event, *label))
 
 
-class _Events:
-    """Encodes slices. It writes the names that they refer to ahead of them."""
+class _SliceEncoder:
+    """Encodes slices, and writes each name to the stream before the first slice that uses it."""
 
     def __init__(self, trace: Trace, stream: BinaryIO) -> None:
         self._trace, self._stream = trace, stream
@@ -117,7 +124,10 @@ class _Events:
         return iids[name]
 
     def encode(self, batch: Batch) -> pa.Array:
-        """Each end follows its begin. The viewer sorts by time, and keeps the order of ties."""
+        """Return each slice's begin packet followed by its end packet.
+
+        They need not be in order of time, since the viewer sorts them and keeps the order of ties.
+        """
         trace, slices = self._trace, batch.slices
         untimed, track = trace.untimed[slices], integer(Event.TRACK, trace.track[slices] + 1)
         begin = message(
@@ -150,7 +160,11 @@ class _Events:
         return message(Event.ARGUMENT, iid, *fields, whole=True)
 
     def _arrows(self, slices: Array) -> Iterator[pa.Array]:
-        """An arrow per launched slice, under its number: one id for a graph would make a chain."""
+        """Yield the fields that start and end arrows.
+
+        An arrow's id is the launched slice's index plus one. If a graph's nodes shared an id, the
+        viewer would chain them to each other.
+        """
         call = self._trace.call[slices]
         # Work can seem to begin before its call. The viewer drops an end that has no start yet.
         ends = (call >= 0) & (call < slices)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from gpufl.engine.timeline.telemetry import TelemetrySteps
 from gpufl.exporters.byte_columns import Bytes, end_to_end
-from gpufl.exporters.perfetto_fields import (
+from gpufl.exporters.perfetto.fields import (
     BY_RANK,
     COUNTER,
     INSTANT,
@@ -15,9 +15,10 @@ from gpufl.exporters.perfetto_fields import (
     Descriptor,
     Event,
     Packet,
+    packet,
+    track_packet,
 )
-from gpufl.exporters.perfetto_packets import packet, track_packet
-from gpufl.exporters.protobuf import fixed64, integer, message, text
+from gpufl.exporters.perfetto.protobuf import fixed64, integer, message, text
 from gpufl.exporters.trace.counters import XID_CATEGORY, XID_TRACK, counters_of, xids_of
 from gpufl.model.arrays import Array
 
@@ -25,7 +26,7 @@ from gpufl.model.arrays import Array
 def telemetry_packets(
     steps: TelemetrySteps, process_uuid: int, uuids: Iterator[int]
 ) -> Iterator[Bytes]:
-    """The counters are in a group that the viewer folds, so that they do not bury the streams."""
+    """Yield a GPU's packets. Its counters form a folded group, so they do not bury the streams."""
     gpu, process = f"GPU {steps.track.device}", integer(Descriptor.PARENT, process_uuid)
     group = next(uuids)
     for rank, counter in enumerate(counters_of(steps)):

@@ -1,11 +1,12 @@
-"""Chrome's JSON trace format, as PyTorch's profiler writes it."""
+"""Writes the JSON of a Chrome trace."""
 
 from __future__ import annotations
 
 import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, BinaryIO
+from functools import partial
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -17,20 +18,19 @@ from gpufl.exporters.byte_columns import (
     Bytes,
     column_of,
     end_to_end,
-    in_order,
     join,
     only_where,
 )
-from gpufl.exporters.chrome_flows import Flow, Flows
-from gpufl.exporters.identifiers import keep_apart
+from gpufl.exporters.chrome.flows import Flow, Flows
 from gpufl.exporters.provenance import Provenance
-from gpufl.exporters.trace import Batch, Trace
 from gpufl.exporters.trace.counters import XID_CATEGORY, XID_TRACK, counters_of, xids_of
-from gpufl.exporters.trace.layout import HOST
+from gpufl.exporters.trace.ids import keep_apart
+from gpufl.exporters.trace.layout import HOST, Batch, Trace
 from gpufl.model.arrays import Array
+from gpufl.model.process import Device
 
 _FRACTIONS = column_of(b".%03d" % nanoseconds for nanoseconds in range(1000))
-_XIDS = -1  # in place of the index of a track
+_XIDS = -1  # This stands in for the index of a GPU's track of Xids.
 _DEVICE_KEYS = {
     "device": "id",
     "name": "name",
@@ -42,7 +42,7 @@ _DEVICE_KEYS = {
 
 
 class ChromeWriter:
-    """Writes one file of a trace, or several that share its processes out."""
+    """Writes a file for any of a trace's processes."""
 
     def __init__(self, trace: Trace, about: Provenance) -> None:
         self._trace, self._about = trace, about
@@ -57,34 +57,33 @@ class ChromeWriter:
     def write(self, processes: Sequence[int], rank: int | None, stream: BinaryIO) -> None:
         trace, about = self._trace, self._about
         # Holistic Trace Analysis takes the first text of the form `"rank": 0` for the file's rank.
-        head: dict[str, Any] = {"schemaVersion": 1}
+        head: dict[str, object] = {"schemaVersion": 1}
         if rank is not None:
             size = {} if about.world_size is None else {"world_size": about.world_size}
             head["distributedInfo"] = {"rank": rank, **size}
-        devices = {key: note for each in processes for key, note in about.devices[each].items()}
-        head["deviceProperties"] = [_device_properties(note) for _, note in sorted(devices.items())]
+        devices = {at: device for each in processes for at, device in about.devices[each].items()}
+        head["deviceProperties"] = [_device_properties(devices[at]) for at in sorted(devices)]
         # Some versions of Perfetto would take "ns" for the unit of the times themselves.
         head |= {"displayTimeUnit": "ms", "baseTimeNanoseconds": trace.origin_ns}
         stream.write(_json(head, colon=": ")[:-1] + b',\n"traceEvents": [')
 
-        places, described, sampled = self._places(processes)
+        track_ids, described, sampled = self._track_ids(processes)
         stream.write(b",".join(b"\n" + _json(event) for event in described))
         spans = _merged([trace.slices_of(process) for process in processes])
-        flows = Flows(trace, spans)
+        encode = partial(self._encode, track_ids, Flows(trace, spans))
         for slices in spans:
-            for run in trace.batches(slices):
-                stream.write(in_order(run, [self._encode(batch, places, flows) for batch in run]))
+            stream.writelines(trace.encoded(encode, slices))
         for steps, pid, tid in sampled:
             stream.writelines(_telemetry_events(steps, pid, tid))
-        other = {**about.as_json(), "processes": [about.processes[each] for each in processes]}
+        other = {**about.metadata(), "processes": [about.processes[each] for each in processes]}
         stream.write(b'\n],\n"otherData":%b}\n' % _json({"gpufl": other}))
 
-    def _places(
+    def _track_ids(
         self, processes: Sequence[int]
-    ) -> tuple[_Places, list[dict[str, Any]], list[tuple[TelemetrySteps, int, int]]]:
-        """A pid for each process and each of its GPUs, and a tid for each track.
+    ) -> tuple[_TrackIds, list[dict[str, object]], list[tuple[TelemetrySteps, int, int]]]:
+        """Choose a pid for each process and each of its GPUs, and a tid for each track.
 
-        Also gives the events that name them, and each GPU's telemetry with its pid and tid.
+        Return those, the events that name them, and each GPU's telemetry with its pid and tid.
         """
         trace, about = self._trace, self._about
         groups: dict[tuple[int, int], list[int]] = {}
@@ -98,7 +97,7 @@ class ChromeWriter:
         notes = (-1, HOST)
         pids = keep_apart({**hosts, **gpus, notes: None})
         described = list(self._notes(pids[notes]))
-        places, sampled = {}, []
+        track_ids, sampled = {}, []
         for order, ((process, device), tracks) in enumerate(groups.items(), 1):
             pid, name = pids[process, device], about.process_name(process)
             if device != HOST:
@@ -115,20 +114,20 @@ class ChromeWriter:
                 track = trace.tracks[index]
                 lane = f" (overlap {track.lane})" if track.lane else ""
                 described += _naming("thread", pid, tid, track.name + lane, index)
-                places[index] = b',"pid":%d,"tid":%d,"ts":' % (pid, tid)
-        return _Places(places), described, sampled
+                track_ids[index] = b',"pid":%d,"tid":%d,"ts":' % (pid, tid)
+        return _TrackIds(track_ids), described, sampled
 
-    def _notes(self, pid: int) -> Iterator[dict[str, Any]]:
+    def _notes(self, pid: int) -> Iterator[dict[str, object]]:
         if self._about.notices:
             yield from _naming("process", pid, 0, self._about.headline, 0)
         place = {"pid": pid, "tid": pid, "ts": self._trace.first_ns / 1000}
         for notice in self._about.notices:
             yield {"ph": "i", "s": "t", "cat": "gpufl", "name": notice, **place}
 
-    def _encode(self, batch: Batch, places: _Places, flows: Flows) -> pa.Array:
+    def _encode(self, track_ids: _TrackIds, flows: Flows, batch: Batch) -> pa.Array:
         trace, slices = self._trace, batch.slices
         start_ns, end_ns = trace.start_ns[slices], trace.end_ns[slices]
-        untimed, place = trace.untimed[slices], places.of(trace.track[slices])
+        untimed, place = trace.untimed[slices], track_ids.of(trace.track[slices])
         duration = join(b',\n{"ph":"X","dur":', _microseconds(end_ns - start_ns))
         arguments = (
             join(b",%b:" % _json(key), _value(each)) for key, each in batch.arguments.items()
@@ -144,11 +143,11 @@ class ChromeWriter:
             b"}}",
         ]
         if (launched := trace.call[slices] >= 0).any():
-            parts.append(only_where(launched, _arrows(flows.of(slices), trace, places)))
+            parts.append(only_where(launched, _arrows(flows.of(slices), trace, track_ids)))
         return join(*parts, skip_nulls=True)
 
 
-class _Places:
+class _TrackIds:
     """The pid and tid of each track in a file, as text."""
 
     def __init__(self, by_track: dict[int, bytes]) -> None:
@@ -159,15 +158,15 @@ class _Places:
         return self._texts.take(np.searchsorted(self._tracks, tracks))
 
 
-def _arrows(flow: Flow, trace: Trace, places: _Places) -> Bytes:
+def _arrows(flow: Flow, trace: Trace, track_ids: _TrackIds) -> Bytes:
     label = join(b',"cat":"ac2g","name":"ac2g","id":', _value(pa.array(flow.id)))
-    tail = label, places.of(trace.track[flow.tail]), _microseconds(flow.tail_ns)
-    head = label, places.of(trace.track[flow.head]), _microseconds(flow.head_ns)
+    tail = label, track_ids.of(trace.track[flow.tail]), _microseconds(flow.tail_ns)
+    head = label, track_ids.of(trace.track[flow.head]), _microseconds(flow.head_ns)
     return join(b',\n{"ph":"s"', *tail, b'},\n{"ph":"f","bp":"e"', *head, b"}")
 
 
 def _telemetry_events(steps: TelemetrySteps, pid: int, tid: int) -> Iterator[Bytes]:
-    """None has a `dur`, so Holistic Trace Analysis passes over them."""
+    """Yield a GPU's counters and Xids. They lack `dur`, so Holistic Trace Analysis skips them."""
     place = b',"pid":%d,"tid":%d,"ts":' % (pid, tid)
     for counter in counters_of(steps):
         head = b',\n{"ph":"C","cat":"telemetry","name":%b%b' % (_json(counter.name), place)
@@ -182,7 +181,7 @@ def _telemetry_events(steps: TelemetrySteps, pid: int, tid: int) -> Iterator[Byt
 
 
 def _merged(spans: Sequence[slice]) -> list[slice]:
-    """Joins neighbours, so that a thousand small ranks make a few large batches."""
+    """Join neighbouring spans, so that a thousand small ranks make a few large batches."""
     merged: list[slice] = []
     for span in spans:
         touches = merged and merged[-1].stop == span.start
@@ -190,7 +189,7 @@ def _merged(spans: Sequence[slice]) -> list[slice]:
     return merged
 
 
-def _naming(what: str, pid: int, tid: int, name: str, order: int) -> list[dict[str, Any]]:
+def _naming(what: str, pid: int, tid: int, name: str, order: int) -> list[dict[str, object]]:
     event = {"ph": "M", "pid": pid, "tid": tid, "ts": 0}
     return [
         {**event, "name": f"{what}_name", "args": {"name": name}},
@@ -198,25 +197,27 @@ def _naming(what: str, pid: int, tid: int, name: str, order: int) -> list[dict[s
     ]
 
 
-def _device_properties(note: dict[str, Any]) -> dict[str, Any]:
-    properties = {theirs: note[ours] for ours, theirs in _DEVICE_KEYS.items() if ours in note}
-    if version := re.fullmatch(r"([0-9]{1,3})\.([0-9]{1,3})", note.get("compute_capability", "")):
+def _device_properties(device: Device) -> dict[str, object]:
+    known = dict(device)
+    properties = {theirs: known[ours] for ours, theirs in _DEVICE_KEYS.items() if ours in known}
+    if version := re.fullmatch(r"([0-9]{1,3})\.([0-9]{1,3})", device.get("compute_capability", "")):
         properties |= {"computeMajor": int(version[1]), "computeMinor": int(version[2])}
     return properties
 
 
-def _json(value: Any, colon: str = ":") -> bytes:
+def _json(value: object, colon: str = ":") -> bytes:
     # Perfetto 52 refuses a trace in which any string ends in a backslash that is spelled plainly.
     return json.dumps(value, separators=(",", colon)).encode().replace(rb"\\", rb"\u005c")
 
 
 def _microseconds(nanoseconds: Array) -> pa.Array:
-    """Exact, since no float is involved."""
+    """Return each time as decimal text. It is exact, since no float is involved."""
     whole, fraction = np.divmod(nanoseconds, 1000)
     return join(_value(pa.array(whole)), _FRACTIONS.take(fraction))
 
 
 def _value(column: pa.Array | tuple[pa.Array, ...]) -> pa.Array:
+    """Return each value as JSON."""
     if isinstance(column, tuple):
         x, y, z = map(_value, column)
         return join(b"[", x, b",", y, b",", z, b"]")

@@ -5,8 +5,6 @@ The protobuf package builds a message at a time, which takes most of a minute fo
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,12 +15,12 @@ from gpufl.model.arrays import Array
 _VARINT, _FIXED64, _LENGTH = range(3)
 
 
-def integer(field: int, value: Any) -> Bytes:
+def integer(field: int, value: int | Array | pa.Array) -> Bytes:
     return join(_key(field, _VARINT), _varint(value))
 
 
 def fixed64(field: int, values: Array | pa.Array) -> pa.Array:
-    """Of 8-byte integers or doubles."""
+    """Encode a column of 8-byte integers or doubles."""
     column = values if isinstance(values, pa.Array) else pa.array(values)
     return join(_key(field, _FIXED64), column.view(pa.binary(8)).cast(BINARY))
 
@@ -34,7 +32,7 @@ def text(field: int, value: str | pa.Array) -> Bytes:
 
 
 def message(field: int, *fields: Bytes, whole: bool = False) -> Bytes:
-    """With `whole`, the message is left out where one of its fields is."""
+    """Encode a nested message. With `whole`, it is left out of a row where any field is null."""
     return _delimited(field, join(*fields, skip_nulls=not whole))
 
 
@@ -47,7 +45,7 @@ def _key(field: int, wire_type: int) -> Bytes:
     return _varint(field << 3 | wire_type)
 
 
-def _varint(value: Any) -> Bytes:
+def _varint(value: int | Array | pa.Array) -> Bytes:
     if isinstance(value, int):
         value &= 2**64 - 1
         groups = [value >> shift & 0x7F for shift in range(0, value.bit_length() or 1, 7)]

@@ -7,12 +7,15 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 Key = TypeVar("Key")
-_FIRST_SPARE = 1 << 23  # Linux's ids end at 2**22
+_FIRST_SPARE = 1 << 23  # Linux's ids end at 2**22.
 _USABLE = range(2**31)
 
 
 def keep_apart(wanted: Mapping[Key, int | None]) -> dict[Key, int]:
-    """The first to want an id keeps it. Viewers would merge the others with it."""
+    """Give each key the id that it wants, or a spare one if that is taken or unusable.
+
+    Viewers merge tracks that share an id, and pids repeat across hosts.
+    """
     taken = set(wanted.values())
     spare = (number for number in itertools.count(_FIRST_SPARE) if number not in taken)
     given: dict[int, Key] = {}

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpufl.exporters.trace import Trace
+from gpufl.exporters.trace.layout import Trace
 from gpufl.model.arrays import Array, group
 
-_LARGEST_ID = 2**52  # JavaScript's numbers must hold the spare ids above it exactly too
+_LARGEST_ID = 2**52  # JavaScript's numbers must also hold the spare ids above this exactly.
 
 
 class Flow(NamedTuple):
@@ -45,7 +45,7 @@ class Flows:
         self._keeps_id[work[group(trace.correlation_id[work])[1]]] = True
 
     def of(self, slices: Array) -> Flow:
-        """Returns an arrow for each slice. That of a slice with no launch call means nothing."""
+        """Return an arrow for each slice. Ignore the arrow of a slice that has no launch call."""
         calls, call_ns, too_early = self._launch(slices)
         trace = self._trace
         work_ns = trace.start_ns[slices]
@@ -60,7 +60,7 @@ class Flows:
         )
 
     def _launch(self, slices: Array) -> tuple[Array, Array, Array]:
-        """Returns each slice's call, a time in that call, and whether the work ended before it."""
+        """Return each slice's call, a time in that call, and whether the work ended before it."""
         trace = self._trace
         calls = np.where(trace.call[slices] >= 0, trace.call[slices], slices)
         # Clocks can put work before its call, and viewers drop an arrow that runs backwards. It

@@ -1,0 +1,1 @@
+"""Chrome's JSON trace format, as PyTorch's profiler writes it."""

@@ -1,0 +1,55 @@
+"""The formats that `gpufl export` writes.
+
+A format is one module with a function that turns an Export into a Plan, and one entry in FORMATS.
+The command line reads this module when it starts, so it imports none of the writers.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+TABLES = (
+    "kernels",
+    "memcpys",
+    "memsets",
+    "host_calls",
+    "ranges",
+    "pc_samples",
+    "sass",
+    "processes",
+)
+TELEMETRY_TABLES = ("telemetry", "xids")  # A capture that has nothing for them gets no such files.
+ALL_TABLES = (*TABLES, *TELEMETRY_TABLES)
+
+
+class Format(NamedTuple):
+    name: str
+    suffixes: tuple[str, ...]  # Any of them chooses the format. Messages name the first.
+    planner: str  # The function that plans its files, as pkgutil.resolve_name() takes it.
+    by_table: bool = False  # It has a file for each table, and takes --table.
+    by_rank: bool = False  # It takes --per-rank.
+    binary: bool = False  # It must not be written to a terminal.
+    compressed: bool = False  # It compresses its own contents, and so takes no --gzip.
+
+
+FORMATS = {
+    each.name: each
+    for each in (
+        Format(
+            "perfetto",
+            (".pftrace", ".perfetto-trace", ".perfetto"),
+            "gpufl.exporters.perfetto.writer:plan",
+            binary=True,
+        ),
+        Format("chrome", (".json",), "gpufl.exporters.chrome.files:plan", by_rank=True),
+        Format(
+            "parquet",
+            (".parquet", ".pq"),
+            "gpufl.exporters.tables.parquet:plan",
+            by_table=True,
+            binary=True,
+            compressed=True,
+        ),
+        Format("csv", (".csv",), "gpufl.exporters.tables.csv:plan", by_table=True),
+    )
+}

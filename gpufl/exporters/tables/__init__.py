@@ -1,0 +1,1 @@
+"""The tables of the Python API, as Parquet and CSV files."""
