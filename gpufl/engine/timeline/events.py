@@ -35,7 +35,7 @@ class Events:
     """
 
     def __init__(self, whole: StoredCapture, table: str, parts: Sequence[_Part]) -> None:
-        self._strings = whole.strings
+        self._whole = whole
         self.table, self._parts = table, [part.rows for part in parts]
         self._template_counts = counts = [rows.template_count for rows in self._parts]
         self._fields = {
@@ -71,7 +71,7 @@ class Events:
 
     def texts(self, field: str, events: Array) -> list[str | None]:
         """Return a text field's value for these events. A symbol gives its kernel's name."""
-        known = (self._strings.names if field == "symbol" else self._strings.texts).texts
+        known = self._whole.names if field == "symbol" else self._whole.texts
         return [known[code] if code >= 0 else None for code in self.values(field, events).tolist()]
 
     def nulls(self, field: str, events: Array) -> Array:

@@ -10,28 +10,28 @@ import pyarrow as pa
 from gpufl.device.xid_codes import explain
 from gpufl.engine.timeline.telemetry import xids_in
 from gpufl.exporters.export import Export
+from gpufl.format.arrow_tables import TEXT, ArrowTables
 from gpufl.model.arrays import Array
 from gpufl.model.columns import OWN_FIELDS
 from gpufl.sections.samples import totals as samples
 from gpufl.sections.sass import totals as sass
 
-_TEXT = pa.dictionary(pa.int32(), pa.string())
 _PROCESSES = pa.schema(
     {
         **dict.fromkeys(("process", "pid"), pa.int32()),
         "rank": pa.int64(),
-        **dict.fromkeys(("host", "program"), _TEXT),
+        **dict.fromkeys(("host", "program"), TEXT),
         "run": pa.int32(),
-        **dict.fromkeys(("passes", "end"), _TEXT),
+        **dict.fromkeys(("passes", "end"), TEXT),
         "dropped": pa.int64(),
     }
 )
 _XIDS = pa.schema(
     {
         **dict.fromkeys(("time_ns", "code"), pa.int64()),
-        **dict.fromkeys(("meaning", "side"), _TEXT),
+        **dict.fromkeys(("meaning", "side"), TEXT),
         **dict.fromkeys(("device", "gpu"), pa.int32()),
-        "uuid": _TEXT,
+        "uuid": TEXT,
         **dict.fromkeys(("pid", "process"), pa.int32()),
     }
 )
@@ -54,7 +54,7 @@ class SelectedTables:
             case "processes":
                 return self._process_table()
             case _:
-                return self._filtered(name, self._view.whole.table(name))
+                return self._filtered(name, ArrowTables(self._view.whole).table(name))
 
     def _filtered(self, name: str, table: pa.Table) -> pa.Table:
         view = self._view
