@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
+from gpufl.model.names.cxa_demangle import demangle
 from gpufl.model.names.demangling import demangle_all
-from gpufl.record import native
 
 needs_binutils = pytest.mark.skipif(not shutil.which("c++filt"), reason="needs binutils")
 TEMPLATED = b"_ZN2at6native6kernelILi4ESt5arrayIPcLm3EEJiiEEEviT0_S3_S4_DpT1_"
@@ -26,7 +26,7 @@ def test_symbols_too_long_for_libstdcxx_are_still_demangled():
 def test_a_symbol_with_many_references_gets_the_same_name_as_in_process():
     symbols = [TEMPLATED, doubling(8)]
     names = demangle_all(symbols)
-    assert names == [native.demangle(symbol).decode() for symbol in symbols]
+    assert names == [demangle(symbol).decode() for symbol in symbols]
     assert not any(name.startswith("_Z") for name in names)
 
 
@@ -34,9 +34,25 @@ def test_a_symbol_with_many_references_gets_the_same_name_as_in_process():
 def test_a_symbol_that_expands_without_end_stays_mangled_and_spares_the_rest(function):
     endless = doubling(60, function)
     names = demangle_all([endless, TEMPLATED])
-    assert names == [endless.decode(), native.demangle(TEMPLATED).decode()]
+    assert names == [endless.decode(), demangle(TEMPLATED).decode()]
 
 
 def test_symbols_stay_mangled_where_no_child_can_start(monkeypatch):
     monkeypatch.setattr(sys, "executable", "/no/such/python")
     assert demangle_all([TEMPLATED, b"_Z1fi"]) == [TEMPLATED.decode(), "f(int)"]
+
+
+@pytest.mark.parametrize(
+    ("symbol", "name"),
+    [
+        (b"_Z5saxpyifPfS_", "saxpy(int, float, float*, float*)"),
+        (b"_Z1fISt5arrayIPcLm1EEEvT_", "void f<std::array<char*, 1ul> >(std::array<char*, 1ul>)"),
+        (b"_ZZ4mainENKUliE_clEi", "main::{lambda(int)#1}::operator()(int) const"),
+        (b"i", "i"),  # A demangler would read this as the type `int`.
+        (b"_Zbroken", "_Zbroken"),
+        (b"_Z1fi\0more", "_Z1fi\0more"),
+        (b"\xff", "\\xff"),
+    ],
+)
+def test_names_are_spelled_as_the_recorder_spells_them(symbol, name):
+    assert demangle_all([symbol]) == [name]
