@@ -2,89 +2,83 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import pickle
 import signal
-import traceback
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import BinaryIO, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 from gpufl.errors import GpuflError
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
-_sharing = 1  # how many processes, this one among them, work side by side
+_TASKS_PER_WORKER = 16  # More tasks even out the load, but each costs a round trip.
+
+# These are set in a worker. It inherits its function, since pickling would copy the whole capture.
+_function: Callable[[Any], Any]
+_processes_sharing_cores = 1
 
 
 def cores() -> int:
-    """How many this process should keep busy."""
-    return max(len(os.sched_getaffinity(0)) // _sharing, 1)
+    """Return how many cores this process should keep busy."""
+    return max(len(os.sched_getaffinity(0)) // _processes_sharing_cores, 1)
 
 
 def in_processes(
     function: Callable[[_Item], _Result], items: Sequence[_Item], workers: int
 ) -> Iterator[_Result]:
-    """Like map(). A worker waits while its pipe is full, so results never pile up.
+    """Do what map() does, in up to `workers` forked processes.
 
     Forking is not safe in a process that uses CUDA. With one worker, nothing is forked.
     """
-    workers = min(workers, len(items))
-    children: list[tuple[int, BinaryIO]] = []
-    try:
-        while workers > 1 and len(children) < workers:
-            reading, writing = os.pipe()
-            pipe = open(reading, "rb")  # noqa: SIM115
-            with open(writing, "wb") as out:
-                if not (pid := os.fork()):
-                    # With no reader but the parent, a worker ends when that is killed.
-                    for each in (pipe, *(other for _, other in children)):
-                        each.close()
-                    _work(function, items[len(children) :: workers], out, workers)
-                children.append((pid, pipe))
-    except OSError:
-        pass  # out of processes or descriptors: the missing workers' share is done here
-    try:
-        for at, item in enumerate(items):
-            turn = at % workers
-            yield _receive(children[turn][1]) if turn < len(children) else function(item)
-    finally:
-        # If SIGCHLD is ignored, a worker that has ended is gone already.
-        for pid, results in children:
-            with results, contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-        for pid, _ in children:
-            with contextlib.suppress(ChildProcessError):
-                os.waitpid(pid, 0)
+    if (workers := min(workers, len(items))) <= 1:
+        yield from map(function, items)
+        return
+    # Only a large job needs these, and importing them would slow every report.
+    import multiprocessing
+    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
-
-def _work(
-    function: Callable[[_Item], object], items: Sequence[_Item], out: BinaryIO, workers: int
-) -> NoReturn:
-    global _sharing
     try:
-        _sharing = workers
-        for item in items:
-            try:
-                result = function(item)
-            except GpuflError as error:
-                result = error
-            except Exception:
-                result = RuntimeError(f"A worker failed:\n{traceback.format_exc()}")
-            pickle.dump(result, out, pickle.HIGHEST_PROTOCOL)
-            out.flush()
-    finally:
-        os._exit(0)
-
-
-def _receive(pipe: BinaryIO) -> _Result:  # type: ignore[type-var]
-    try:
-        result: _Result = pickle.load(pipe)
-    except (EOFError, pickle.UnpicklingError):
+        try:
+            context = multiprocessing.get_context("fork")
+            pool = ProcessPoolExecutor(workers, context, _start_worker, (function, workers))
+            per_task = max(len(items) // (workers * _TASKS_PER_WORKER), 1)
+            results = pool.map(_call_function, items, chunksize=per_task)
+        except OSError:
+            # There are no more processes or no semaphores. Any worker would wait for ever.
+            for worker in multiprocessing.active_children():
+                worker.kill()
+            yield from map(function, items)
+            return
+        try:
+            yield from results
+        finally:
+            pool.shutdown(cancel_futures=True)
+    except BrokenProcessPool:
         raise GpuflError(
             "A worker was killed, perhaps for lack of memory. Run on fewer cores, with taskset."
         ) from None
-    if isinstance(result, Exception):
-        raise result
-    return result
+
+
+def _start_worker(function: Callable[[Any], Any], workers: int) -> None:
+    global _function, _processes_sharing_cores
+    _function, _processes_sharing_cores = function, workers
+    # The parent alone reports an interruption, and cleans up after it.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    """The pool's workers would otherwise wait for ever once their parent has been killed."""
+    from multiprocessing import parent_process
+
+    if parent := parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _call_function(item: object) -> Any:
+    return _function(item)

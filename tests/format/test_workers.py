@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import tracemalloc
 
 import numpy as np
@@ -16,7 +15,6 @@ import gpufl
 from gpufl.format import file_batch
 from gpufl.format.chunks import NOTE, PREAMBLE
 from gpufl.format.directory import read_directories
-from gpufl.model.workers import in_processes
 from gpufl.sections.summary import summarize
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
@@ -111,31 +109,3 @@ def test_an_opened_capture_forks_nothing_and_outlives_its_directory(tmp_path, mo
     shutil.rmtree(tmp_path / "job")
     launches = sum(each["launches"] for each in capture.summary()["kernels"])
     assert launches == capture.kernels.num_rows > 0
-
-
-def test_results_come_in_order_from_other_processes():
-    results = list(in_processes(lambda item: (item, os.getpid()), range(7), 3))
-    assert [item for item, _ in results] == list(range(7))
-    assert len({pid for _, pid in results} - {os.getpid()}) == 3
-
-
-def test_a_killed_worker_is_an_error():
-    with pytest.raises(gpufl.GpuflError, match="A worker was killed"):
-        list(in_processes(lambda _: os.kill(os.getpid(), signal.SIGKILL), range(2), 2))
-
-
-def test_a_fault_in_a_worker_comes_with_its_traceback():
-    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
-        list(in_processes(lambda item: 1 / item, range(2), 2))
-
-
-def test_the_work_is_done_even_if_a_worker_cannot_be_forked(monkeypatch):
-    forks = [os.fork]
-
-    def fork_once():
-        if not forks:
-            raise BlockingIOError
-        return forks.pop()()
-
-    monkeypatch.setattr(os, "fork", fork_once)
-    assert list(in_processes(abs, range(0, -5, -1), 3)) == list(range(5))

@@ -1,0 +1,78 @@
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import gpufl
+from gpufl.model.workers import in_processes
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
+
+
+def test_results_come_in_order_from_other_processes():
+    all_are_busy = multiprocessing.get_context("fork").Barrier(3)
+
+    def work(item):
+        if item < 3:
+            all_are_busy.wait(60)
+        return item, os.getpid()
+
+    results = list(in_processes(work, range(7), 3))
+    assert [item for item, _ in results] == list(range(7))
+    assert len({pid for _, pid in results} - {os.getpid()}) == 3
+
+
+def test_a_killed_worker_is_an_error():
+    with pytest.raises(gpufl.GpuflError, match="A worker was killed"):
+        list(in_processes(lambda _: os.kill(os.getpid(), signal.SIGKILL), range(2), 2))
+
+
+def test_a_fault_in_a_worker_comes_with_its_traceback():
+    with pytest.raises(ZeroDivisionError) as raised:
+        list(in_processes(lambda item: 1 / item, range(2), 2))
+    assert "1 / item" in str(raised.value.__cause__)
+
+
+def test_the_work_is_done_even_if_a_worker_cannot_be_forked(monkeypatch):
+    forks = [os.fork]
+
+    def fork_once():
+        if not forks:
+            raise BlockingIOError
+        return forks.pop()()
+
+    monkeypatch.setattr(os, "fork", fork_once)
+    assert list(in_processes(abs, range(0, -5, -1), 3)) == list(range(5))
+    for worker in multiprocessing.active_children():
+        worker.join(10)
+        assert not worker.is_alive()
+
+
+def test_the_work_is_done_where_sigchld_is_ignored():
+    before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        assert list(in_processes(abs, [-1, -2, -3], 2)) == [1, 2, 3]
+    finally:
+        signal.signal(signal.SIGCHLD, before)
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_workers_end_quietly_with_their_parent(number):
+    program = """if True:
+        import os, time
+        from gpufl.model.workers import in_processes
+        try:
+            list(in_processes(lambda _: os.write(1, b".") and time.sleep(300), range(2), 2))
+        except KeyboardInterrupt:
+            pass
+    """
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", program], start_new_session=True, **pipes) as job:
+        assert job.stdout.read(2) == b".."
+        # A terminal's Ctrl-C goes to the whole group, and the out-of-memory killer's to one.
+        (os.killpg if number == signal.SIGINT else os.kill)(job.pid, number)
+        # The pipes stay open for as long as any worker lives.
+        assert job.communicate(timeout=60) == (b"", b"")
