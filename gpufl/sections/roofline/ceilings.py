@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gpufl.device import peaks
 from gpufl.device.arch_file import Arch
+from gpufl.model.process import Device
 from gpufl.sections.roofline.types import Ceilings
 
 MEASURED, RATED = "arch", "peak table"
@@ -34,14 +34,16 @@ class Card(NamedTuple):
     gbps: float | None
 
     @classmethod
-    def of(cls, note: Mapping[str, Any]) -> Card:
+    def of(cls, device: Device | None) -> Card:
+        if not device:
+            return cls("an unknown GPU", None, None, None, None)
         # The memory moves data on both edges of its clock.
-        gbps = 2 * note.get("memory_clock_khz", 0) * note.get("memory_bus_bits", 0) / 8e6
+        gbps = 2 * device.get("memory_clock_khz", 0) * device.get("memory_bus_bits", 0) / 8e6
         return cls(
-            note.get("name", "an unknown GPU"),
-            note.get("compute_capability"),
-            note.get("sms") or None,
-            note.get("sm_clock_khz", 0) / 1000 or None,
+            device["name"],
+            device.get("compute_capability"),
+            device.get("sms") or None,
+            device.get("sm_clock_khz", 0) / 1000 or None,
             gbps or None,
         )
 

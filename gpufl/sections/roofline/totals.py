@@ -100,7 +100,7 @@ class RooflineTotals:
             key = RangeKey(
                 tuple(map(process.range_names.label, _name_codes(paths, path[one]))),
                 texts[dtypes[one]] if dtypes[one] >= 0 else "",
-                Card.of(process.file.metadata.device(int(owned.device[one])) or {}),
+                Card.of(process.file.metadata.device(int(owned.device[one]))),
                 bool(moved[one] > 0),
             )
             sums = RangeSums()

@@ -80,7 +80,7 @@ def _blocking_calls(process: ProcessView) -> Array:
 
 
 class GapCauses:
-    """Takes the short gaps a block at a time, and the long ones once the pauses are known."""
+    """Classifies a device's short gaps by block, and its long ones once the pauses are known."""
 
     def __init__(
         self, device: DeviceWork, has_calls: bool, deliver: Callable[[Activity, Causes], None]
@@ -136,10 +136,10 @@ class GapCauses:
         return synced, late, _Syncs(own.start, *names, call, *amounts)
 
     def _waits(self, gaps: Gaps, launched: Array, known: Array) -> tuple[Array, Array]:
-        """Mark the gaps in which a blocking call delayed the next launch, and return those calls."""
+        """Mark the gaps whose next launch a blocking call delayed, and return those calls."""
         if not len(self._blocking):
             return np.zeros(len(gaps), np.bool_), self._blocking
-        # Any thread counts, since PyTorch launches backward() from another one than read the loss.
+        # Any thread counts, since PyTorch reads the loss on one and runs backward() on another.
         last = search_sorted(self._blocked_from, gaps.start) - 1
         wait = self._blocking.take(last)
         ended = self._calls.times(wait)[1]

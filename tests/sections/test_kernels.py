@@ -9,7 +9,7 @@ from support.made_up import H100, Process
 from support.timeline_rows import kernel, summary
 
 from gpufl.engine.value_counts import ValueCounts
-from gpufl.sections.kernels.occupancy import occupancy
+from gpufl.sections.kernels.occupancy import DeviceLimits, occupancy
 
 HEADERS = Path(sysconfig.get_path("purelib")) / "nvidia" / "cu13" / "include"
 LIMITER_BITS = {"warps": 1, "registers": 2, "shared_memory": 4, "blocks": 8}
@@ -42,7 +42,8 @@ def test_occupancy_equals_nvidias_calculator(tmp_path):
         registers = draw.randint(0, draw.choice([40, 255]))
         static, dynamic = (draw.randint(0, draw.choice([0, 4000, n])) for n in (49152, 200_000))
         shape = {"static_shared_bytes": static, "dynamic_shared_bytes": dynamic}
-        ours.append(occupancy(shape | {"block": [block, 1, 1], "registers": registers}, device))
+        shape |= {"block": [block, 1, 1], "registers": registers}
+        ours.append(occupancy(shape, DeviceLimits.of(device)))
         numbers = (threads, shared_kib << 10, reserved, block, registers, static, dynamic)
         lines.append(" ".join([*capability.split("."), *map(str, numbers)]))
     done = subprocess.run(program, input="\n".join(lines), capture_output=True, text=True)
