@@ -7,22 +7,16 @@ import contextlib
 import math
 import os
 import sys
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
 
 from gpufl.cli import filters, formats
 from gpufl.errors import UsageError
+from gpufl.tools.diff.gate import Rules
 from gpufl.tools.interpreter import tune_for_analysis
 from gpufl.tools.output import say, writing
 
-if TYPE_CHECKING:
-    from gpufl.model.selection import Selection
-    from gpufl.tools.diff import Measurement, Rules
-
 STATUSES = {"passed": 0, "regression": 1, "incomplete": 3, "nothing_compared": 4}
-STATUS_ON_OS_ERROR = 2  # the usual 1 would read as a regression
+STATUS_ON_OS_ERROR = 2  # The usual 1 would read as a regression.
 DEFAULT_TOP = 20
-DEFAULT_MIN_DURATION = "10us"
 
 _BY_LAUNCH_ONLY = (
     "How many launches --from and --to select varies from run to run, so the gate judges only the "
@@ -33,57 +27,60 @@ _BY_LAUNCH_ONLY = (
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("first", metavar="BEFORE", nargs="?", help="the capture from before the change")
-    add("second", metavar="AFTER", nargs="?", help="the capture from after it")
+    add("second", metavar="AFTER", nargs="?", help="the capture from after the change")
     for side in ("before", "after"):
-        about = f"in place of {side.upper()}: several runs, which show the run-to-run noise"
+        about = f"several captures in place of {side.upper()}, which show the noise between runs"
         add(f"--{side}", metavar="DIR", nargs="+", action="extend", help=about)
-    about = "default: by the suffix of -o, or else text"
+    about = "the form of the output (default: by the suffix of -o, or else text)"
     add("--format", choices=("text", "json", "markdown"), type=str.lower, help=about)
-    add("-o", "--output", metavar="FILE", type=formats.file_or_stdout, help="write to FILE")
+    about = "write to FILE instead of standard output"
+    add("-o", "--output", metavar="FILE", type=formats.file_or_stdout, help=about)
     about = f"rows per table; 0 for all (default: {DEFAULT_TOP})"
     add("--top", metavar="N", type=int, default=DEFAULT_TOP, help=about)
-    add("--kernel", metavar="REGEX", help="compare only the kernel printed so, or those that match")
-    add(
-        "--skip-kernel",
-        metavar="REGEX",
-        help="leave out the kernel printed so, or those that match",
-    )
-    about = "the least noise of any time (default: 3, or 1 with four captures or more)"
+    about = "the kernels whose name has a match, or the one that a report prints under this name"
+    add("--kernel", metavar="REGEX", help=f"compare only {about}")
+    add("--skip-kernel", metavar="REGEX", help=f"leave out {about}")
+    about = "the least noise that any time has (default: 3, or 1 with four captures or more)"
     add("--noise-floor", metavar="PERCENT", help=about)
 
     about = "Exits 1 on a regression, 3 on an incomplete capture, 4 with nothing to compare."
     add = parser.add_argument_group("gate", about).add_argument
-    add("--fail-above", metavar="PERCENT", help="fail on a larger rise that is beyond the noise")
-    about = "what may not rise (default: time)"
+    about = "fail if a check rises by more than PERCENT and by more than its noise"
+    add("--fail-above", metavar="PERCENT", help=about)
+    about = "whether to judge time or warp instructions (default: time)"
     add("--gate-on", choices=("time", "instructions"), type=str.lower, help=about)
-    about = "judge the cost of a launch, the total of all kernels, or those and each kernel's total"
+    about = (
+        "judge each kernel's cost per launch, the total of all kernels, or both of those and each "
+        "kernel's total (default: all, or launch with --from or --to)"
+    )
     add("--scope", choices=("launch", "total", "all"), type=str.lower, help=about)
-    about = f"judge no kernel whose launches take less in all (default: {DEFAULT_MIN_DURATION})"
-    add("--min-duration", metavar="TIME", default=DEFAULT_MIN_DURATION, help=about)
+    about = "do not judge a kernel whose launches take less than this in all (default: %(default)s)"
+    add("--min-duration", metavar="TIME", default="10us", help=about)
     filters.configure(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     tune_for_analysis()
-    from gpufl.tools.diff import compare
+    from gpufl.tools.diff.comparison import compare
+    from gpufl.tools.diff.measurement import measure
+    from gpufl.tools.diff.output import write_diff
 
     if arguments.top < 0:
         raise UsageError("--top must be 0 or more.")
     sides, selection = _sides(arguments), filters.selection(arguments)
-    rules = _rules(arguments, selection)
-    file = arguments.output
-    arguments.format = arguments.format or formats.format_of("diff", file) or "text"
+    rules, file = _rules(arguments, selection.by_time), arguments.output
+    form = arguments.format or formats.format_of("diff", file) or "text"
     output = writing(file, formats.is_gzip(file)) if file else contextlib.nullcontext(sys.stdout)
     with output as stream:
-        before, after = ([_measure(path, selection) for path in side] for side in sides)
+        before, after = ([measure(path, selection) for path in side] for side in sides)
         diff = compare(before, after, rules)
         if diff["gate"] and selection.by_time and not arguments.scope:
             diff["warnings"].append(_BY_LAUNCH_ONLY)
-        _write(diff, arguments, stream)
+        write_diff(diff, form, stream, arguments.top)
     if not (gate := diff["gate"]):
         return 0
     # A job's log should say why it failed, wherever the report went.
-    if gate["result"] != "passed" and (arguments.output or arguments.format != "text"):
+    if gate["result"] != "passed" and (file or form != "text"):
         say(f"the gate failed: {gate['reason']}")
     return STATUSES[gate["result"]]
 
@@ -104,9 +101,7 @@ def _sides(arguments: argparse.Namespace) -> list[list[str]]:
     return flagged
 
 
-def _rules(arguments: argparse.Namespace, selection: Selection) -> Rules:
-    from gpufl.tools.diff import Rules
-
+def _rules(arguments: argparse.Namespace, by_time: bool) -> Rules:
     if arguments.fail_above is None and (arguments.gate_on or arguments.scope):
         raise UsageError("--gate-on and --scope set up a gate. Add --fail-above PERCENT.")
     # A bare number would be seconds, and quietly leave most kernels out.
@@ -115,7 +110,7 @@ def _rules(arguments: argparse.Namespace, selection: Selection) -> Rules:
     return Rules(
         fail_above=_percent("--fail-above", arguments.fail_above),
         measure=arguments.gate_on or "time",
-        scope=arguments.scope or ("launch" if selection.by_time else "all"),
+        scope=arguments.scope or ("launch" if by_time else "all"),
         min_duration_ns=filters.parse_time("--min-duration", arguments.min_duration) or 0,
         noise_floor=_percent("--noise-floor", arguments.noise_floor),
         kernel=arguments.kernel,
@@ -130,30 +125,3 @@ def _percent(flag: str, text: str | None) -> float | None:
         if 0 <= (percent := float(text.strip().removesuffix("%"))) < math.inf:
             return abs(percent)
     raise UsageError(f"{flag} takes a percentage of 0 or more, such as 5, not {text[:40]!r}.")
-
-
-def _measure(path: str, selection: Selection) -> Measurement:
-    from gpufl.engine.selection import select
-    from gpufl.format.directory import read_directories
-    from gpufl.tools.diff import measure
-
-    stored = read_directories([Path(path)])
-    try:
-        return measure(path, select(stored, selection))
-    except UsageError as error:
-        raise UsageError(f"In {path}: {error}") from None
-
-
-def _write(diff: dict[str, Any], arguments: argparse.Namespace, stream: TextIO) -> None:
-    if arguments.format == "json":
-        from gpufl.reporters.json_report import write_json
-
-        write_json(diff, stream)
-    elif arguments.format == "markdown":
-        from gpufl.tools.diff.markdown import write_diff_markdown
-
-        write_diff_markdown(diff, stream, arguments.top)
-    else:
-        from gpufl.tools.diff.text import write_diff_text
-
-        write_diff_text(diff, stream, arguments.top)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -104,3 +104,12 @@ def sums(groups: Array, amounts: Array, count: int) -> Array:
     totals = np.zeros(count, np.int64)
     np.add.at(totals, groups, amounts.astype(np.int64, copy=False))
     return totals
+
+
+def sum_by(
+    columns: Mapping[str, Array], keys: Sequence[str], amounts: Sequence[str]
+) -> dict[str, Array]:
+    """Return a row for each distinct combination of the key columns, with the amounts summed."""
+    groups, first = group(*(columns[key] for key in keys))
+    summed = {name: sums(groups, columns[name], len(first)) for name in amounts}
+    return {key: columns[key][first] for key in keys} | summed

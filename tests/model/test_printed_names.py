@@ -17,9 +17,8 @@ from gpufl.model.verdict import some_names
 from gpufl.reporters.outline import Outline
 from gpufl.reporters.terminal import report_lines
 from gpufl.reporters.text.table import Report, one_line
-from gpufl.tools.diff import Rules
-from gpufl.tools.diff.choice import choose
-from gpufl.tools.diff.names import match_names
+from gpufl.tools.diff.gate import Rules
+from gpufl.tools.diff.matching import choose, match_names
 
 RECORDED = ROOT / "tests" / "recorded"
 

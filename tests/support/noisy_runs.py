@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpufl.tools.diff import Measurement, Rules, compare
-from gpufl.tools.diff.measurement import Kernel
-from gpufl.tools.diff.series import settle
+from gpufl.tools.diff.comparison import compare
+from gpufl.tools.diff.gate import Rules
+from gpufl.tools.diff.launches import find_ceilings
+from gpufl.tools.diff.measurement import Kernel, Measurement
 
 PATTERNS = ("even", "three shapes", "two lengths in turn", "two lengths at random", "growing")
 TICK_NS = 32
@@ -74,7 +75,9 @@ def launches(random, work, gpu, drift=1):
 def run(random, program, gpu):
     drift = random.lognormal(0, gpu.run)
     kernels = {
-        name: Kernel(work.launches, settle(*launches(random, work, gpu, drift)), {}, 0, None, None)
+        name: Kernel(
+            work.launches, find_ceilings(*launches(random, work, gpu, drift)), {}, 0, None, None
+        )
         for name, work in program.items()
     }
     return Measurement("run", True, [], None, None, {"kernel"}, [], kernels)

@@ -1,7 +1,6 @@
-"""What changed between two sets of captures. docs/comparing.md explains the statistics."""
+"""Compares two sets of captures. docs/methods.md explains the statistics.
 
-from gpufl.tools.diff.comparison import compare
-from gpufl.tools.diff.measurement import Measurement, measure
-from gpufl.tools.diff.rules import Rules
-
-__all__ = ["Measurement", "Rules", "compare", "measure"]
+`measurement` reads each capture and `matching` finds the same kernels in all of them. `launches`,
+`times` and `counts` work out the changes, and `noise` says which of them are real. `comparison`
+makes the JSON of all that, `gate` judges it, and `output` prints its `tables`.
+"""

@@ -1,17 +1,18 @@
-"""What the captures ran on, and where that makes them hard to compare."""
+"""Describes what the captures ran on, and warns where that makes them hard to compare."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
 
+from gpufl.model.process import Device
 from gpufl.model.verdict import some_names
 from gpufl.tools.diff.measurement import Measurement
+from gpufl.tools.diff.types import ComparedCapture
 
 _WARNINGS_PER_CAPTURE = 5
 
 
-def _devices(capture: Measurement) -> list[dict[str, Any]]:
+def _devices(capture: Measurement) -> list[Device]:
     return [device for process in capture.processes for device in process["devices"]]
 
 
@@ -20,18 +21,13 @@ def _models(capture: Measurement) -> Iterable[str]:
     return (f"{each['name']} ({each.get('sms', '?')} SMs)" for each in _devices(capture))
 
 
-def _cards(capture: Measurement) -> Iterable[Any]:
+def _cards(capture: Measurement) -> Iterable[object]:
     return (device.get("uuid") for device in _devices(capture))
 
 
-def _of_processes(key: str) -> Callable[[Measurement], Iterable[Any]]:
-    return lambda capture: (process[key] for process in capture.processes)
-
-
-def _option(key: str, of_pass: str) -> Callable[[Measurement], Iterable[Any]]:
-    return lambda capture: (
-        process["options"].get(key) for process in capture.processes if of_pass in process["passes"]
-    )
+def _sampling_periods(capture: Measurement) -> Iterable[object]:
+    sampled = (each for each in capture.processes if "pcsampling" in each["passes"])
+    return (each["options"].get("sampling_period") for each in sampled)
 
 
 def _sampling_runs(capture: Measurement) -> Iterable[str]:
@@ -43,26 +39,29 @@ def _rank_count(capture: Measurement) -> Iterable[int]:
     return [len({process["rank"] for process in capture.processes})]
 
 
-# What must be alike, and what follows if it is not.
-_CONDITIONS: dict[str, tuple[Callable[[Measurement], Iterable[Any]], str]] = {
+# Each entry is something that should be alike in all captures, and what follows if it is not.
+_CONDITIONS: dict[str, tuple[Callable[[Measurement], Iterable[object]], str]] = {
     "devices": (_models, "A change may come from the hardware."),
-    "drivers": (_of_processes("driver_version"), "A change may come from the driver."),
-    "CUPTI versions": (_of_processes("cupti_version"), "They may time short kernels differently."),
+    "drivers": (
+        lambda capture: (each["driver_version"] for each in capture.processes),
+        "A change may come from the driver.",
+    ),
+    "CUPTI versions": (
+        lambda capture: (each["cupti_version"] for each in capture.processes),
+        "They may time short kernels differently.",
+    ),
     "passes": (lambda capture: capture.passes, "Only what both sides measured is compared."),
     "numbers of ranks": (_rank_count, "Totals are sums over ranks."),
-    "sampling periods": (
-        _option("sampling_period", "pcsampling"),
-        "Sampling affects the times of its run.",
-    ),
+    "sampling periods": (_sampling_periods, "Sampling affects the times of its run."),
     "sampling runs": (_sampling_runs, "Sharing can move a stall's share by several points."),
 }
 
 
-def _distinct(found: Iterable[Any]) -> list[str]:
+def _distinct(found: Iterable[object]) -> list[str]:
     return sorted({str(each) for each in found if each is not None})
 
 
-def describe(capture: Measurement) -> dict[str, Any]:
+def describe(capture: Measurement) -> ComparedCapture:
     return {
         "path": capture.path,
         "complete": capture.complete,
@@ -73,9 +72,9 @@ def describe(capture: Measurement) -> dict[str, Any]:
 
 
 def own_warnings(captures: Sequence[Measurement]) -> Iterator[str]:
-    """Those of incomplete captures come first. One that several captures share is said once."""
+    """Yield the captures' own warnings, each once, with those of incomplete captures first."""
     paths: dict[str, list[str]] = {}
-    for capture in sorted(captures, key=lambda capture: capture.complete):
+    for capture in sorted(captures, key=lambda capture: capture.complete is not False):
         warnings = capture.warnings[:_WARNINGS_PER_CAPTURE]
         if len(warnings) < len(capture.warnings):
             warnings.append("`gpufl report` has more warnings.")
@@ -85,6 +84,7 @@ def own_warnings(captures: Sequence[Measurement]) -> Iterator[str]:
 
 
 def differences(captures: Sequence[Measurement]) -> Iterator[str]:
+    """Yield a warning for each condition in which the captures differ."""
     for what, (condition, effect) in _CONDITIONS.items():
         if len(found := _variants(captures, condition)) > 1:
             told = (f"{value} in {path}" for value, path in found.items())
@@ -94,9 +94,9 @@ def differences(captures: Sequence[Measurement]) -> Iterator[str]:
 
 
 def _variants(
-    captures: Sequence[Measurement], condition: Callable[[Measurement], Iterable[Any]]
+    captures: Sequence[Measurement], condition: Callable[[Measurement], Iterable[object]]
 ) -> dict[str, str]:
-    """Each known value, and the first capture that has it."""
+    """Return each known value of the condition, with the path of the first capture that has it."""
     found: dict[str, str] = {}
     for capture in captures:
         if value := " + ".join(_distinct(condition(capture))):

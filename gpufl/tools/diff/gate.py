@@ -1,25 +1,48 @@
-"""The verdict for CI."""
+"""The rules of a comparison, and the gate that passes or fails it by them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
 
 from gpufl.model.verdict import counted, some_names
-from gpufl.tools.diff.noise import Change
-from gpufl.tools.diff.rules import Rules
-
-Entry = dict[str, Any]
+from gpufl.tools.diff.types import (
+    SIDES,
+    Change,
+    Check,
+    Diff,
+    Gate,
+    Measure,
+    Result,
+    Scope,
+    Subject,
+    Totals,
+)
 
 _PASS_OF_MEASURE = {"time": "kernel", "instructions": "sass"}
 
 
-def judge(diff: Entry, rules: Rules) -> Entry | None:
+@dataclass(frozen=True)
+class Rules:
+    """What to compare, and what counts as a regression."""
+
+    fail_above: float | None = None  # This is in percent. Without it there is no gate.
+    measure: Measure = "time"
+    scope: Scope = "all"
+    min_duration_ns: int = 0
+    noise_floor: float | None = None  # This is in percent. The default depends on the reruns.
+    kernel: str | None = None  # These two are printed names or regular expressions.
+    skip_kernel: str | None = None
+
+
+def judge(diff: Diff, rules: Rules) -> Gate | None:
+    """Return the gate's verdict, or None if the rules set up no gate."""
     if (limit := rules.fail_above) is None:
         return None
     checks = list(_checks(diff, rules))
-    above = sorted((each for each in checks if each["percent"] > limit), key=_largest_first)
+    above = sorted((each for each in checks if _rise(each) > limit), key=_rise, reverse=True)
     regressions = [each for each in above if each["beyond_noise"]]
+    result: Result
     if not diff["complete"]:
         result, reason = "incomplete", _why_incomplete(diff)
     elif not checks:
@@ -45,31 +68,34 @@ def judge(diff: Entry, rules: Rules) -> Entry | None:
     }
 
 
-def _largest_first(check: Entry) -> float:
-    return float(-check["percent"])
+def _rise(check: Check) -> float:
+    return check["percent"] or 0
 
 
-def _checks(diff: Entry, rules: Rules) -> Iterator[Entry]:
-    candidates: list[tuple[Entry, str, Change | None]] = []
+def _checks(diff: Diff, rules: Rules) -> Iterator[Check]:
+    """Yield the changes that are in the gate's scope and have a percentage."""
+    candidates: list[tuple[Totals, str | None, Subject, Change | None]] = []
     if rules.scope != "launch":
-        candidates.append((diff["total"], "total", diff["total"][rules.measure]))
+        candidates.append((diff["total"], None, "total", diff["total"][rules.measure]))
     for kernel in diff["kernels"] if rules.scope != "total" else ():
-        candidates.append((kernel, "launch", kernel[f"{rules.measure}_per_launch"]))
+        by_time = rules.measure == "time"
+        per_launch = kernel["time_per_launch"] if by_time else kernel["instructions_per_launch"]
+        candidates.append((kernel, kernel["name"], "launch", per_launch))
         if rules.scope == "all":
-            candidates.append((kernel, "kernel", kernel[rules.measure]))
-    for owner, of, change in candidates:
-        if change and change["percent"] is not None and not owner["below_minimum"]:
-            yield {"kernel": owner.get("name"), "of": of, **change}
+            candidates.append((kernel, kernel["name"], "kernel", kernel[rules.measure]))
+    for totals, name, subject, change in candidates:
+        if change and change["percent"] is not None and not totals["below_minimum"]:
+            yield {"kernel": name, "of": subject, **change}
 
 
-def _why_incomplete(diff: Entry) -> str:
-    paths = (each["path"] for each in (*diff["before"], *diff["after"]) if not each["complete"])
+def _why_incomplete(diff: Diff) -> str:
+    paths = (each["path"] for side in SIDES for each in diff[side] if not each["complete"])
     return f"What is missing from {some_names(paths)} could hide a regression. Capture again."
 
 
-def _why_nothing(diff: Entry, rules: Rules) -> str:
+def _why_nothing(diff: Diff, rules: Rules) -> str:
     needed = _PASS_OF_MEASURE[rules.measure]
-    for side in ("before", "after"):
+    for side in SIDES:
         if not any(needed in capture["passes"] for capture in diff[side]):
             return (
                 f"A gate on {rules.measure} needs the {needed} pass, which {side.upper()} lacks. "

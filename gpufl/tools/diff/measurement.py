@@ -1,49 +1,68 @@
-"""One capture, cut down to what a comparison needs, so that many fit in memory."""
+"""Reads one capture and cuts it down to what a comparison needs, so that many fit in memory."""
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
-from gpufl.engine.grouping import sum_by
-from gpufl.engine.selection import view_of
-from gpufl.format.directory import StoredCapture
+import numpy as np
+
+from gpufl.engine.process_view import ProcessView
+from gpufl.engine.selection import SelectedCapture, select
+from gpufl.errors import UsageError
+from gpufl.format.directory import read_directories
+from gpufl.model.arrays import Array, runs, sum_by
+from gpufl.model.selection import Selection
+from gpufl.model.summary import Filter, Process
 from gpufl.sections.processes.accounts import measured_passes
 from gpufl.sections.summary import summarize
-from gpufl.tools.diff.series import Series, series_by_name
+from gpufl.tools.diff.launches import Launches, find_ceilings, stable_order
+
+_SHAPE = [f"{part}_{axis}" for part in ("grid", "block") for axis in "xyz"]
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass
 class Kernel:
-    launches: int | None  # in the kernel pass
-    series: Series | None  # those of them that finished
+    """What the passes of one capture measured of one kernel."""
+
+    launches: int | None  # The kernel pass saw this many.
+    finished: Launches | None  # These are the ones among them that have times.
     stalls: dict[str, int]
-    seen_launches: int  # in the sass pass
-    counted_launches: int | None  # those of them that `instructions` covers; None if unknown
+    seen_launches: int  # The sass pass saw this many.
+    counted_launches: int | None  # `instructions` covers this many of those, if that is known.
     instructions: int | None
 
 
 @dataclass
 class Measurement:
     path: str
-    complete: bool
+    complete: bool | None
     warnings: list[str]
     command: list[str] | None
-    filter: dict[str, Any] | None
+    filter: Filter | None
     passes: set[str]
-    processes: list[dict[str, Any]]
+    processes: list[Process]
     kernels: dict[str, Kernel]
 
 
-def measure(path: str, stored: StoredCapture) -> Measurement:
-    view = view_of(stored)
-    summary, series = summarize(view, details=False), series_by_name(view)
-    tally = sum_by(view.table("sass_launches"), ["name"], ["launches"]).to_pylist()
-    seen = {row["name"]: row["launches"] for row in tally}
+def measure(path: str, selection: Selection) -> Measurement:
+    """Read the selected part of the capture at `path`."""
+    stored = read_directories([Path(path)])
+    try:
+        view = select(stored, selection)
+    except UsageError as error:
+        raise UsageError(f"In {path}: {error}") from None
+    summary, finished = summarize(view, details=False), _finished_launches(view)
+    names = stored.names
+    totals = sum_by(view.counts("sass_launches"), ["name"], ["launches"])
+    seen = {names[code]: int(count) for code, count in zip(*totals.values(), strict=True)}
     kernels = {
         each["name"]: Kernel(
             each["launches"],
-            series.get(each["name"]),
+            finished.get(each["name"]),
             each["stalls"] or {},
             seen.get(each["name"], 0),
             each["sass_launches"],
@@ -56,8 +75,57 @@ def measure(path: str, stored: StoredCapture) -> Measurement:
         summary["complete"],
         summary["warnings"],
         summary["command"],
-        summary.get("filter"),
-        measured_passes(view),
+        summary["filter"],
+        measured_passes(stored),
         summary["processes"],
         kernels,
     )
+
+
+def _finished_launches(view: SelectedCapture) -> dict[str, Launches]:
+    """Return each kernel's selected launches, by rank and device and then in order of time."""
+    kinds: dict[int, list[Array]] = defaultdict(list)
+    own_ns: dict[int, list[Array]] = defaultdict(list)
+    waited_ns: Counter[int] = Counter()
+    # Process ids and device ordinals vary between runs, so devices are numbered in order of rank.
+    ranks = [file.metadata.rank for file in view.whole.files]
+    earlier_devices = 0
+    for index in np.argsort(
+        [-1 if rank is None else rank for rank in ranks], kind="stable"
+    ).tolist():
+        process = view.process(index)
+        ordinals, devices = np.unique(process.rows["kernels"].shared("device"), return_inverse=True)
+        if view.processes[index]:
+            for name, kind, own, waited in _by_name(process, earlier_devices + devices):
+                kinds[name].append(kind)
+                own_ns[name].append(own)
+                waited_ns[name] += waited
+        earlier_devices += len(ordinals)
+    return {
+        view.whole.names[name]: find_ceilings(
+            np.concatenate(kinds.pop(name)), np.concatenate(own_ns.pop(name)), waited
+        )
+        for name, waited in waited_ns.items()
+    }
+
+
+def _by_name(process: ProcessView, devices: Array) -> Iterator[tuple[int, Array, Array, int]]:
+    """Yield each kernel's name code, its launches' kinds and own times, and the sum of their waits.
+
+    `devices` has the number of each template's device.
+    """
+    rows, names = process.rows["kernels"], process.codes("kernels", "symbol")
+    kinds = devices.astype(np.uint64)
+    for field in _SHAPE:
+        kinds = kinds * _HASH_MULTIPLIER + rows.shared(field).astype(np.uint64)
+    # A launch at the edge of a selected period counts whole, since cut short it would look fast.
+    is_timed = (rows.start != 0) & (rows.duration >= 0)
+    chosen = np.flatnonzero(process.selected_mask("kernels") & is_timed)
+    chosen = chosen[np.argsort(rows.start[chosen], kind="stable")]
+    for key in (devices, names):
+        chosen = chosen[stable_order(key.take(rows.template[chosen]))]
+    for run in runs(names.take(rows.template[chosen])):
+        own, waits = chosen[run], process.waits("kernels", chosen[run])
+        own_ns = rows.duration[own].astype(np.int64) - waits
+        templates = rows.template[own]
+        yield int(names[templates[0]]), kinds.take(templates), own_ns, int(np.sum(waits))

@@ -1,4 +1,4 @@
-"""Changes in kernel time."""
+"""Turns the launches in all the captures into each kernel's time per capture, and its noise."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from statistics import fmean
 
 import numpy as np
 
+from gpufl.tools.diff.launches import Launches, Shift, shift, unpaired_total
 from gpufl.tools.diff.noise import Levels, summed
-from gpufl.tools.diff.series import Series
-from gpufl.tools.diff.shift import Shift, alone, shift
 
-Side = Sequence[Series | None]  # an entry for each capture that has the kernel pass
+# A kernel's launches in each capture of one side that has the kernel pass.
+Runs = Sequence[Launches | None]
 
 # The timer ticks every 32 ns, and a short launch moves by several ticks with its surroundings.
 _LAUNCH_SLACK_NS = 200
@@ -28,8 +28,8 @@ class Times:
     shifts: list[Shift] = field(default_factory=list)
 
 
-def compare_times(kernels: Mapping[str, tuple[Side, Side]]) -> tuple[dict[str, Times], Levels]:
-    """Each kernel's times, and their sum. There must be at least one kernel."""
+def compare_times(kernels: Mapping[str, tuple[Runs, Runs]]) -> tuple[dict[str, Times], Levels]:
+    """Return each kernel's times, and their sum. There must be at least one kernel."""
     times = {name: _times(*sides) for name, sides in kernels.items()}
     _allow_for_lone_launches(list(times.values()))
     whole = summed([each.total for each in times.values()])
@@ -37,12 +37,12 @@ def compare_times(kernels: Mapping[str, tuple[Side, Side]]) -> tuple[dict[str, T
     whole.stray = max(each.total.stray for each in times.values())
     measured = {name: _measured(*sides) for name, sides in kernels.items()}
     for name, each in times.items():
-        each.total.fuller = _by_reruns(measured[name], each.total.slack)
-    whole.fuller = _by_reruns(summed(list(measured.values())), whole.slack)
+        each.total.less_trimmed = _by_reruns(measured[name], each.total.slack)
+    whole.less_trimmed = _by_reruns(summed(list(measured.values())), whole.slack)
     return times, whole
 
 
-def _measured(*sides: Side) -> Levels:
+def _measured(*sides: Runs) -> Levels:
     before, after = (
         [float(each.measured_ns.sum(dtype=float)) if each else 0 for each in side] for side in sides
     )
@@ -50,16 +50,21 @@ def _measured(*sides: Side) -> Levels:
 
 
 def _by_reruns(measured: Levels, slack: float) -> list[Levels]:
-    """What every rerun shows is no outlier. Only the reruns' own spread is its noise."""
+    """Return the untrimmed estimate, if both sides have reruns to give it a noise of its own.
+
+    A slow launch that every rerun shows is no outlier.
+    """
     if min(len(measured.before), len(measured.after)) < 2:
         return []
     return [Levels(measured.before, measured.after, slack=slack, stray=math.inf)]
 
 
-def _times(before: Side, after: Side) -> Times:
-    """Every capture is set against the first that has the kernel, whose own noise cancels out."""
+def _times(before: Runs, after: Runs) -> Times:
+    """Compare every capture with the first that has the kernel, whose own noise cancels out."""
     if not any(before) or not any(after):
-        sums = [[alone(each) if each else (0, 0) for each in side] for side in (before, after)]
+        sums = [
+            [unpaired_total(each) if each else (0, 0) for each in side] for side in (before, after)
+        ]
         variance = sum(fmean(each[1] for each in side) for side in sums)
         launches = max(len(each or ()) for each in (*before, *after))
         earlier, later = ([each[0] for each in side] for side in sums)
@@ -96,7 +101,7 @@ def _times(before: Side, after: Side) -> Times:
     per_launch = launch_times(lambda each: each.ratio, variance, _LAUNCH_SLACK_NS)
     # A typical launch says nothing of a long one that comes once a step.
     slack = _LAUNCH_SLACK_NS + max(each.swing_ns / each.pairs for each in shifts)
-    per_launch.fuller = [
+    per_launch.less_trimmed = [
         launch_times(lambda each: each.mean_ratio, total.variance / pairs**2, slack),
         *_by_reruns(launch_times(lambda each: each.measured_ratio, 0, 0), slack),
     ]
@@ -104,13 +109,13 @@ def _times(before: Side, after: Side) -> Times:
 
 
 def _allow_for_lone_launches(kernels: Sequence[Times]) -> None:
-    """A lone launch may be off by as much as a repeated one was, as a share and in time."""
+    """Let a launch that is not repeated be off by as much as any repeated launch was."""
     strays = np.array([(0, 0), *(each.stray for times in kernels for each in times.shifts)])
     for times in kernels:
         if not times.per_launch or not (lone_ns := max(each.lone_ns for each in times.shifts)):
             continue
         times.total.stray = float(np.minimum(strays[:, 0] * lone_ns, strays[:, 1]).max())
         times.total.slack += _LONE_SLACK_NS
-        for levels in (times.per_launch, *times.per_launch.fuller):
+        for levels in (times.per_launch, *times.per_launch.less_trimmed):
             levels.stray += times.total.stray / times.per_launch.pairs
             levels.slack += _LONE_SLACK_NS / times.per_launch.pairs

@@ -10,7 +10,7 @@ from support.machine import ROOT, Machine
 from support.made_up import H100, Process
 
 from gpufl.cli.diff import STATUSES
-from gpufl.tools.diff.names import match_names
+from gpufl.tools.diff.matching import match_names
 
 USUAL = {"k": [100] * 20}
 SLOWER = {"k": [110] * 20}

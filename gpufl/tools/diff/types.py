@@ -1,0 +1,92 @@
+"""The types of what `gpufl diff --format json` prints. A value is a mean over a side's captures."""
+
+from __future__ import annotations
+
+from typing import Literal, TypedDict
+
+from gpufl.model.summary import Filter
+
+Side = Literal["before", "after"]
+SIDES: tuple[Side, Side] = ("before", "after")
+Measure = Literal["time", "instructions"]
+Scope = Literal["launch", "total", "all"]
+Status = Literal["slower", "faster", "new", "gone", "same"]
+# A check is of one kernel's cost per launch, of one kernel's total, or of the total of all.
+Subject = Literal["launch", "kernel", "total"]
+Result = Literal["passed", "regression", "incomplete", "nothing_compared"]
+
+
+class BeforeAfter(TypedDict):
+    before: float
+    after: float
+
+
+class Change(BeforeAfter):
+    """These three are null if a side is 0."""
+
+    percent: float | None
+    noise_percent: float | None
+    beyond_noise: bool | None
+
+
+class StallChange(BeforeAfter):
+    """A stall reason's share of a kernel's samples."""
+
+    stall: str
+
+
+class Totals(TypedDict):
+    """The changes in all the launches of one kernel, or of all kernels."""
+
+    below_minimum: bool
+    launches: BeforeAfter | None
+    measured_ns: BeforeAfter | None
+    own_ns: BeforeAfter | None
+    time: Change | None
+    instructions: Change | None
+
+
+class KernelDiff(Totals):
+    name: str
+    name_before: str | None
+    status: Status | None
+    time_per_launch: Change | None
+    instructions_per_launch: Change | None
+    stalls: list[StallChange] | None
+
+
+class ComparedCapture(TypedDict):
+    path: str
+    complete: bool | None
+    command: list[str] | None
+    passes: list[str]
+    devices: list[str]
+
+
+class Check(Change):
+    kernel: str | None  # It is null for the total of all kernels.
+    of: Subject
+
+
+class Gate(TypedDict):
+    result: Result
+    reason: str
+    fail_above: float
+    measure: Measure
+    scope: Scope
+    min_duration_ns: int
+    checks: int
+    regressions: list[Check]
+    within_noise: list[Check]
+
+
+class Diff(TypedDict):
+    schema: int
+    complete: bool | None
+    warnings: list[str]
+    before: list[ComparedCapture]
+    after: list[ComparedCapture]
+    filter: Filter | None
+    total: Totals
+    kernels: list[KernelDiff]
+    gate: Gate | None
