@@ -16,29 +16,29 @@ from gpufl.engine.work import Work
 from gpufl.model.arrays import Array, sums
 from gpufl.model.blocks import in_blocks
 
-# A quicker call set nothing up: it is only the first of a recording window.
-_SHORTEST_NS = 1_000_000
+# A first launch call that is quicker than this set nothing up. It only began a recording window.
+_SHORTEST_SETUP_NS = 1_000_000
 
 
 class HostActivity:
+    """Says which of a device's idle gaps count, and which call or range each belongs to."""
+
     def __init__(self, process: ProcessView) -> None:
         self._process, self._calls, self._ranges = process, process.calls, process.ranges
         self._texts = process.whole.texts
-        self._pauses, self._setup = between_windows(process.file), sampling_setup_period(process)
-        if process.by_range:
-            start, end = self._ranges.times()
-            chosen = process.matching_ranges & (start < end)
-            self._visits = intervals.union(start[chosen], end[chosen])
+        self._unrecorded = between_windows(process.file)
+        self._setup = sampling_setup_period(process)
+        self._host_periods = process.host_periods() if process.by_range else None
 
     def selected_gaps(self, work: Work, gaps: Gaps) -> tuple[Gaps, int]:
-        """What is selected of the program's gaps, and the time left out as gpufl's own set-up."""
-        # Nobody saw what ran between windows.
-        closed, opened = self._pauses
+        """Return the selected parts of the gaps, and the time left out as gpufl's own set-up."""
+        # A gap that reaches outside the recording windows may have held work that was not recorded.
+        closed, opened = self._unrecorded
         if len(closed):
             over = np.searchsorted(opened, gaps.start, side="right")
             gaps = gaps.only(over == np.searchsorted(closed, gaps.end))
-        if self._process.by_range:
-            gaps = self._within_visits(work, gaps)
+        if self._host_periods:
+            gaps = self._within_host_periods(work, gaps, *self._host_periods)
         if self._process.period:
             start, end = map(self._process.clipped, (gaps.start, gaps.end))
             gaps = Gaps(start, end, gaps.before, gaps.after).only(start < end)
@@ -47,22 +47,23 @@ class HostActivity:
         own = gaps.without(*self._setup)
         return own, int(gaps.lengths.sum() - own.lengths.sum())
 
-    def _within_visits(self, work: Work, gaps: Gaps) -> Gaps:
-        """The parts that belong to the host's visits to the selected ranges.
+    def _within_host_periods(self, work: Work, gaps: Gaps, begun: Array, ended: Array) -> Gaps:
+        """Return the parts of the gaps that belong to the periods in which a range was selected.
 
-        Before a visit's work, that is from the visit's start on. After it, up to the visit's end.
+        A gap before work that such a period launched counts from the period's start on. A gap
+        after that work counts up to the period's end.
         """
-        (begun, ended), visit = self._visits, np.full(len(work.call), -1)
+        period = np.full(len(work.call), -1)
         owned = np.flatnonzero(self._process.owned_calls.take(work.call))
-        visit[owned] = intervals.containing(self._calls.start.take(work.call[owned]), begun, ended)
-        before, after = visit.take(gaps.before), visit.take(gaps.after)
+        period[owned] = intervals.containing(self._calls.start.take(work.call[owned]), begun, ended)
+        before, after = period.take(gaps.before), period.take(gaps.after)
         near = np.flatnonzero((before >= 0) | (after >= 0))
-        # Work of no visit gets the last entries, which leave its side of the gap out.
+        # The -1 of other work picks the appended entries, which leave its side of the gap out.
         left, entered = np.append(ended, 0)[before[near]], np.append(begun, NEVER)[after[near]]
         return gaps.only(near).without(left, entered)
 
     def launch_wait(self, work: Work, gaps: Gaps) -> int:
-        """The idle time before the call that launched the next work had returned."""
+        """Return the idle time that passed before the next work's launch call had returned."""
         if not len(self._calls):
             return 0
         calls = work.call.take(gaps.after)
@@ -72,7 +73,7 @@ class HostActivity:
         return int(np.maximum(waits, 0, out=waits).sum())
 
     def threads(self, work: Work, gaps: Gaps, at: int) -> list[int]:
-        """Those that launched the work around a gap. No other held the device up."""
+        """Return the threads that launched the work around a gap. No other can have caused it."""
         calls = work.call[[gaps.before[at], gaps.after[at]]]
         return list(self._calls.values("thread", calls[calls >= 0]))
 
@@ -85,7 +86,10 @@ class HostActivity:
         return TimeIndex(self._ranges)
 
     def main_call(self, start: int, end: int, threads: list[int]) -> str | None:
-        """The function that took half of the period or more."""
+        """Return the function in which the threads spent at least half of the period, if any.
+
+        With no threads, the calls of all threads count.
+        """
         rows, overlap = self._call_index.during(start, end)
         if threads:
             overlap = overlap * _among(self._calls.values("thread", rows), threads)
@@ -96,7 +100,7 @@ class HostActivity:
     def main_range(
         self, start: int, end: int, threads: list[int], grouped: bool = False
     ) -> str | None:
-        """The innermost range that was open for half of the period or more.
+        """Return the threads' innermost range that was open for at least half of the period.
 
         With `grouped`, a numbered range goes by the name of its group.
         """
@@ -114,14 +118,16 @@ class HostActivity:
 
 
 def _among(numbers: Array, threads: list[int]) -> Array:
-    marks: Array = (numbers == threads[0]) | (numbers == threads[-1])  # there are at most two
-    return marks
+    """Do what np.isin does, but faster for the one or two threads around a gap."""
+    mask: Array = (numbers == threads[0]) | (numbers == threads[-1])
+    return mask
 
 
 def sampling_setup_period(process: ProcessView) -> tuple[int, int] | None:
-    """That call's start and end, if the process was sampled.
+    """Return the start and end of the call in which PC sampling was set up, if there is one.
 
-    The call need not have a kernel of its own: it may have been captured into a graph.
+    CUPTI does that in a process's first launch call, so gpufl itself causes that wait. The call
+    need not have a kernel of its own, since it may have been captured into a graph.
     """
     if "pcsampling" not in process.file.metadata.passes:
         return None
@@ -136,6 +142,6 @@ def sampling_setup_period(process: ProcessView) -> tuple[int, int] | None:
         return [block.start + int(rows[start[rows].argmin()])] if len(rows) else []
 
     rows = [row for found in in_blocks(earliest, len(calls)) for row in found]
-    if not rows or calls.duration[first := min(rows, key=calls.start.item)] < _SHORTEST_NS:
+    if not rows or calls.duration[first := min(rows, key=calls.start.item)] < _SHORTEST_SETUP_NS:
         return None
     return int(calls.start[first]), int(calls.start[first] + calls.duration[first])

@@ -1,18 +1,16 @@
-"""Unions of half-open intervals."""
+"""Arithmetic on half-open intervals, which are given as an array of starts and one of ends."""
 
 from __future__ import annotations
-
-from typing import cast
 
 import numpy as np
 
 from gpufl.model.arrays import Array, search_sorted
 
-NEVER = 2**63 - 1  # a time later than any other
+NEVER = 2**63 - 1  # This time is later than any other.
 
 
 def union(start: Array, end: Array) -> tuple[Array, Array]:
-    """The same points, as disjoint intervals in order. Intervals that touch are joined."""
+    """Return the union as disjoint intervals in order. Intervals that touch are joined."""
     if not len(start):
         return start, end
     # Starts and ends can be sorted apart: which end belongs to which start changes no union.
@@ -22,7 +20,7 @@ def union(start: Array, end: Array) -> tuple[Array, Array]:
 
 
 def covered(start: Array, end: Array, reach: Array | None = None) -> int:
-    """The length of the union, for intervals that are in order of their starts.
+    """Return the length of the union, for intervals that are in order of their starts.
 
     `reach` is the running maximum of the ends, if the caller has it.
     """
@@ -34,10 +32,14 @@ def covered(start: Array, end: Array, reach: Array | None = None) -> int:
 
 
 def overlap(start: Array, end: Array, begun: Array, ended: Array) -> Array:
-    """For each period, its summed overlap with the intervals. Quickest if those are in order."""
+    """Return how long each period from `start` to `end` overlaps the intervals, summed over them.
+
+    It is quickest if the intervals from `begun` to `ended` are in order.
+    """
     total = np.zeros(len(start), np.int64)
     for sign, edges in ((1, np.sort(begun, kind="stable")), (-1, np.sort(ended, kind="stable"))):
-        # These sums overflow, and their differences are exact all the same.
+        # The overlap is a signed sum of the time that has passed since each edge. These running
+        # sums overflow, but their differences are still exact.
         passed = np.append(0, np.cumsum(edges))
         for direction, times in ((sign, end), (-sign, start)):
             count = np.searchsorted(edges, times)
@@ -46,15 +48,16 @@ def overlap(start: Array, end: Array, begun: Array, ended: Array) -> Array:
 
 
 def containing(points: Array, start: Array, end: Array) -> Array:
-    """For each point, which of the disjoint, ordered intervals holds it, or -1."""
+    """Return the index of the interval that holds each point, or -1. They must be a union()."""
     if not len(start):
         return np.full(len(points), -1)
     index = search_sorted(start, points, "right") - 1
-    return cast(Array, np.where(points < end.take(index), index, -1))
+    found: Array = np.where(points < end.take(index), index, -1)
+    return found
 
 
 def mask(start: Array, end: Array, length: int) -> Array:
-    """Marks the indices that lie in any interval."""
+    """Return a mask of the indices below `length` that lie in any interval."""
     start, end = union(start, end)
     edges = np.zeros(length + 1, np.int8)
     edges[start] += 1

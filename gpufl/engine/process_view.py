@@ -1,32 +1,28 @@
-"""One process's timed rows, which of them are selected, and the joins between them."""
+"""Applies the filters to one process. This is the only code that selects or clips timed rows."""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
-from gpufl.engine.launches import (
-    NO_KEY,
-    NO_WANTED_KEY,
-    WORK_TABLES,
-    calls_by_id,
-    makes_work,
-)
-from gpufl.engine.ownership import Ownership, ownership, parent_rows, with_descendants
+from gpufl.engine import intervals
+from gpufl.engine.launches import WORK_TABLES
+from gpufl.engine.ownership import with_descendants
+from gpufl.engine.process_rows import ProcessRows
 from gpufl.engine.range_names import RangeNames
-from gpufl.engine.stream_waits import stream_waits
 from gpufl.format.directory import StoredCapture
-from gpufl.format.file_reader import all_tables
 from gpufl.model.arrays import Array
 from gpufl.model.blocks import filled
-from gpufl.model.columns import OWN_FIELDS
-from gpufl.model.rows import Rows
 
 
-class ProcessView:
+class ProcessView(ProcessRows):
+    """All of a process's rows, and which of them are selected.
+
+    A filter by time selects the rows that overlap `period`, and clips their times to it. A filter
+    by range selects host calls, and with them the work that they launched, whenever that ran.
+    """
+
     def __init__(
         self,
         whole: StoredCapture,
@@ -34,89 +30,32 @@ class ProcessView:
         period: tuple[int, int] | None,
         range_names: RangeNames,
     ) -> None:
-        self.whole, self.index, self.file = whole, index, whole.files[index]
+        super().__init__(whole, index)
         self.period, self.range_names = period, range_names
         self.by_range = bool(range_names.patterns)
         self.is_filtered = self.by_range or period is not None
-        self.recorded_calls = self.file.metadata.recorded("host_calls")
-        self._kept: dict[str, Array] = {}
-
-    @cached_property
-    def rows(self) -> dict[str, Rows]:
-        """The tables with times. In a large job, the first use reads them from the disk."""
-        tables = all_tables(self.file)
-        return {name: tables.get(name) or Rows.empty(name) for name in OWN_FIELDS}
-
-    @property
-    def calls(self) -> Rows:
-        return self.rows["host_calls"]
-
-    @property
-    def ranges(self) -> Rows:
-        return self.rows["ranges"]
+        self._masks: dict[str, Array] = {}
 
     def unfiltered(self) -> ProcessView:
-        """Return a view of all the same rows, without reading them again."""
+        """Return a view that selects everything, and shares the rows and joins made so far."""
         if not self.is_filtered:
             return self
-        _ = self.stream_waits  # These do not depend on the filter, so both views share them.
-        view = copy.copy(self)
-        view.period, view.by_range, view.is_filtered = None, False, False
-        view.range_names = RangeNames(self.whole, [])
-        for name in ("range_labels", "matching_ranges", "owned_calls"):
-            vars(view).pop(name, None)
-        return view
-
-    def codes(self, table: str, field: str) -> Array:
-        """Each template's text, as its place in the capture's names (of a symbol) or texts."""
-        known = self.whole.names if field == "symbol" else self.whole.texts
-        if not self.rows[table].has(field):
-            return np.full(self.rows[table].template_count, -1, np.int32)
-        return known.codes(self.index, self.rows[table].templates[field])
-
-    def templates_where(self, table: str, field: str, test: Callable[[str], object]) -> Array:
-        """Marks the templates whose text passes. A symbol is tested by its name."""
-        known = self.whole.names if field == "symbol" else self.whole.texts
-        codes = self.codes(table, field).tolist()
-        passes = {code: code >= 0 and bool(test(known[code])) for code in set(codes)}
-        return np.array([passes[code] for code in codes], np.bool_)
-
-    @cached_property
-    def call_of(self) -> dict[str, Array]:
-        """For each row of each work table, the row of its launch call, or -1."""
-        calls, making_work = self.calls, self.templates_where("host_calls", "name", makes_work)
-        by_id = calls_by_id(
-            calls.values("correlation_id", null=NO_KEY),
-            calls.start,
-            lambda block: making_work.take(calls.template[block]),
+        _ = self.stream_waits  # Both views need these and the rows, so they are made first.
+        view = ProcessView(self.whole, self.index, None, RangeNames(self.whole, []))
+        vars(view).update(
+            {key: made for key, made in vars(self).items() if key in vars(ProcessRows)}
         )
-        return {
-            name: by_id.find(self.rows[name].values("correlation_id", null=NO_WANTED_KEY))
-            for name in WORK_TABLES
-        }
-
-    @cached_property
-    def stream_waits(self) -> Array | None:
-        """Each kernel's wait for earlier ones of its stream, selected or not. None if all are 0."""
-        return stream_waits(self.rows["kernels"])
-
-    @cached_property
-    def ownership(self) -> Ownership:
-        return ownership(self.calls, self.ranges)
-
-    @cached_property
-    def parent_rows(self) -> Array:
-        return parent_rows(self.ranges)
+        return view
 
     @cached_property
     def range_labels(self) -> Array:
-        """For each range, the code of what the report calls it. Numbered names share one."""
+        """For each range, the code of its name in the report. Numbered names share one code."""
         labels: Array = self.range_names.row_of[self.codes("ranges", "name")][self.ranges.template]
         return labels
 
     @cached_property
     def matching_ranges(self) -> Array:
-        """Marks the ranges that match or lie in a match, at whatever time."""
+        """A mask of the ranges that --range matches or that lie in a match, whatever the period."""
         if not self.by_range:
             return np.ones(len(self.ranges), np.bool_)
         matches = self.range_names.matching[self.codes("ranges", "name")]
@@ -124,18 +63,24 @@ class ProcessView:
 
     @cached_property
     def owned_calls(self) -> Array:
-        """Marks the calls that those ranges own. A last entry stands for the -1 of no call."""
+        """A mask of the calls that matching ranges own, with a last False for the call row -1."""
         owned, segment = self.ownership.owned_segments(self.matching_ranges), self.ownership.segment
         return filled(lambda block: owned.take(segment[block]), len(segment), np.bool_)
 
+    def host_periods(self) -> tuple[Array, Array]:
+        """Return the starts and ends of the disjoint periods in which a matching range was open."""
+        start, end = self.ranges.times()
+        chosen = self.matching_ranges & (start < end)
+        return intervals.union(start[chosen], end[chosen])
+
     def selected_mask(self, table: str) -> Array:
-        """Marks the selected rows."""
+        """Return a mask of the table's selected rows. The caller must not alter it."""
         if not self.is_filtered:
             return np.broadcast_to(True, len(self.rows[table]))
-        if table not in self._kept:
-            marks = self._in_ranges(table) if self.by_range else True
-            self._kept[table] = marks & self._in_period(table)
-        return self._kept[table]
+        if table not in self._masks:
+            in_ranges = self._in_ranges(table) if self.by_range else True
+            self._masks[table] = in_ranges & self._in_period(table)
+        return self._masks[table]
 
     def _in_ranges(self, table: str) -> Array:
         if table not in WORK_TABLES:
@@ -151,46 +96,40 @@ class ProcessView:
 
         def overlaps(block: slice) -> Array:
             start, end = rows.times(block)
-            marks: Array = (start < last) & ((end > first) | (start >= first))
-            return marks
+            # The last test keeps a row without length at the very start of the period.
+            mask: Array = (start < last) & ((end > first) | (start >= first))
+            return mask
 
-        marks = filled(overlaps, len(rows), np.bool_)
-        marks[rows.untimed] = False
-        return marks
+        mask = filled(overlaps, len(rows), np.bool_)
+        mask[rows.untimed] = False
+        return mask
 
     def selected_rows(self, table: str, block: slice) -> Array | slice:
-        """The selected rows of a block."""
-        if not self.is_filtered or (marks := self.selected_mask(table)[block]).all():
+        """Return a block's selected rows. If all are, that is the slice, which copies nothing."""
+        if not self.is_filtered or (mask := self.selected_mask(table)[block]).all():
             return block
-        rows: Array = np.flatnonzero(marks) + block.start
+        rows: Array = np.flatnonzero(mask) + block.start
         return rows
 
     def clipped(self, times: Array) -> Array:
-        """Cut to the selected period."""
+        """Return the times, cut to the selected period."""
         return times.clip(*self.period) if self.period else times
 
     def durations(self, table: str, rows: Array | slice) -> Array:
-        """Within the selected period."""
+        """Return how long each row lasted within the selected period."""
         if self.period is None:
             return self.rows[table].duration[rows]
         start, end = self.rows[table].times(rows)
         within: Array = self.clipped(end) - self.clipped(start)
         return within
 
-    def has_waits(self, table: str) -> bool:
-        """Whether any row's own time is less than its duration."""
-        return table == "kernels" and self.stream_waits is not None
-
-    def waits(self, table: str, rows: Array | slice) -> Array | int:
-        """Return the first part of each row's duration, which is not its own time."""
-        return 0 if table != "kernels" or self.stream_waits is None else self.stream_waits[rows]
-
     def nonzero_waits(
         self, table: str, rows: Array | slice, whole: bool = False
     ) -> tuple[Array, Array]:
-        """Return the places among these rows of those that waited, and their waits.
+        """Return the indices, within `rows`, of the kernels that waited, and their stream waits.
 
-        Waits are cut to the selected period unless they are wanted `whole`. Most captures have few.
+        The waits are cut to the selected period unless they are wanted `whole`. In most captures
+        few kernels wait, so this is quicker than waits().
         """
         if table != "kernels" or self.stream_waits is None:
             return np.empty(0, np.intp), np.empty(0, np.int64)

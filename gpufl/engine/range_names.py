@@ -8,7 +8,6 @@ from functools import cached_property
 
 import numpy as np
 
-from gpufl.engine.arrow_columns import once_per_capture
 from gpufl.errors import UsageError
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array
@@ -16,28 +15,28 @@ from gpufl.model.names.numbered_names import WILDCARD, NumberedNames
 from gpufl.model.names.patterns import compile_pattern
 
 
-@once_per_capture
-def numbered_names(whole: StoredCapture) -> NumberedNames:
-    """Groups the whole capture's texts, so that all ranks and all filters agree."""
-    return NumberedNames(whole.texts)
-
-
 class RangeNames:
-    """A name is known by its code, which is its index in the capture's texts."""
+    """A name is given by its code, which is its index in the capture's texts."""
 
     def __init__(self, whole: StoredCapture, patterns: Sequence[str | re.Pattern[str]]) -> None:
         self._whole, self.patterns = whole, patterns
 
     @cached_property
+    def _numbered(self) -> NumberedNames:
+        """The whole capture's texts are grouped, so that all ranks and all filters agree."""
+        return NumberedNames(self._whole.texts)
+
+    @cached_property
     def matching(self) -> Array:
-        """Marks the names that any pattern selects. Raises UsageError for a bad pattern."""
-        marks = np.zeros(len(self._whole.texts), np.bool_)
+        """A mask of the names that any pattern selects. A bad pattern raises UsageError."""
+        mask = np.zeros(len(self._whole.texts), np.bool_)
         for pattern in self.patterns:
-            marks[self._selected_by(pattern)] = True
-        return marks
+            mask[self._selected_by(pattern)] = True
+        return mask
 
     def _selected_by(self, pattern: str | re.Pattern[str]) -> Array | list[int]:
-        texts, numbered = self._whole.texts, numbered_names(self._whole)
+        """Return the codes that a group's label, an exact name or a regular expression selects."""
+        texts, numbered = self._whole.texts, self._numbered
         name = pattern if isinstance(pattern, str) else None
         if name and WILDCARD in name and name in numbered.by_label:
             return np.flatnonzero(numbered.group_of == numbered.by_label[name])
@@ -55,20 +54,18 @@ class RangeNames:
 
     @cached_property
     def _alone(self) -> Array:
-        """Marks the groups of which just one name is selected, so that it shows as itself."""
-        groups = numbered_names(self._whole).group_of
-        marks: Array = np.bincount(groups[self.matching], minlength=len(groups))[groups] == 1
-        return marks
+        """A mask of the names whose group has one selected name, which then shows as itself."""
+        groups = self._numbered.group_of
+        mask: Array = np.bincount(groups[self.matching], minlength=len(groups))[groups] == 1
+        return mask
 
     @cached_property
     def row_of(self) -> Array:
         """For each name, the code that stands for its row in the report."""
-        return np.where(
-            self._alone, np.arange(len(self._alone)), numbered_names(self._whole).group_of
-        )
+        return np.where(self._alone, np.arange(len(self._alone)), self._numbered.group_of)
 
     def label(self, code: int) -> str:
-        """Returns what the report calls the row of this name."""
+        """Return what the report calls the row of this name."""
         if self._alone[code]:
             return self._whole.texts[code]
-        return numbered_names(self._whole).label(code)
+        return self._numbered.label(code)

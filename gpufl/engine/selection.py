@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import fields
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 
 from gpufl.engine.arrow_columns import map_texts, once_per_capture, values
 from gpufl.engine.intervals import NEVER
-from gpufl.engine.launches import WORK_TABLES, recorded
+from gpufl.engine.launches import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.range_names import RangeNames
 from gpufl.engine.totals import template_totals
@@ -68,7 +69,9 @@ class SelectedCapture(StoredCapture):
 
     def recorded(self, table: str) -> bool:
         """Return whether any selected process recorded "host_calls" or "ranges"."""
-        return bool((recorded(self.whole, table) & self.processes).any())
+        return any(
+            file.metadata.recorded(table) for file in compress(self.whole.files, self.processes)
+        )
 
     def counts(self, table: str) -> dict[str, Array]:
         """Return the selected rows of a table without times, such as `pc_samples`, by column.
@@ -203,7 +206,7 @@ def _check_some_work(view: SelectedCapture) -> None:
             rows = np.unique(view.range_names.row_of[values(whole.table("ranges"), "name")])
             names = some_names(map(view.range_names.label, rows.tolist()), 8)
             raise UsageError(f"--range matches no range. The capture has: {names}.")
-        if not recorded(whole, "host_calls").any():
+        if not view_of(whole).recorded("host_calls"):
             raise UsageError(
                 "--range needs the launch calls, which tie work to ranges. Capture again without "
                 "--no-host-calls."

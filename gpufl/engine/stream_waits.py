@@ -15,15 +15,15 @@ from gpufl.model.blocks import blocks, in_blocks, in_threads
 from gpufl.model.rows import Rows
 
 
-class _Spans(NamedTuple):
-    """Periods, in order of stream and then of start."""
+class _Periods(NamedTuple):
+    """Periods of time, in order of stream and then of start."""
 
     stream: Array
     start: Array
     end: Array
 
     def earlier_ends(self) -> tuple[Array, Array]:
-        """Return the periods that start while an earlier one lasts, and the last of those ends."""
+        """Return the periods that overlap earlier ones of their stream, and the last such end."""
         same, reach, step = self.stream[1:] == self.stream[:-1], self.end, 1
         late = np.flatnonzero(same & (self.start[1:] < reach[:-1]))
         if not len(late):
@@ -50,31 +50,34 @@ def stream_waits(kernels: Rows) -> Array | None:
 
 
 class _Waits:
-    """Compares the kernels of each block, and then the few that reach into another block's time."""
+    """Compares the kernels within each block, and then the few that overlap another block's time.
+
+    A stream's hull in a block is the period from its first start to its last end there.
+    """
 
     def __init__(self, kernels: Rows) -> None:
         self._kernels = kernels
         numbers, first = group(*map(kernels.shared, ("device", "context", "stream")))
         self._stream_count = len(first)
-        self._streams = numbers.astype(np.min_scalar_type(len(first)))  # of each template
+        self._streams = numbers.astype(np.min_scalar_type(len(first)))  # By template.
         self._in_graph = kernels.shared("graph_id") != 0
         # Zeros take no memory until they are written to.
         self._waits = np.zeros(len(kernels), kernels.duration.dtype)
         self._branches = [np.empty(0, np.intp)]
         self._any = False
 
-    def within_block(self, block: slice) -> _Spans:
-        """Return the period from each stream's first start in the block to its last end."""
-        spans = self._compare(block)
-        firsts = run_starts(spans.stream)
-        ends = np.maximum.reduceat(spans.end, firsts)
-        return _Spans(spans.stream[firsts], spans.start[firsts], ends)
+    def within_block(self, block: slice) -> _Periods:
+        """Compare the block's kernels, and return each stream's hull."""
+        periods = self._compare(block)
+        firsts = run_starts(periods.stream)
+        ends = np.maximum.reduceat(periods.end, firsts)
+        return _Periods(periods.stream[firsts], periods.start[firsts], ends)
 
-    def between_blocks(self, hulls: list[_Spans]) -> None:
-        """`hulls` has what within_block() returned for each block."""
-        kernels, joined = self._kernels, _Spans(*map(np.concatenate, zip(*hulls, strict=True)))
+    def between_blocks(self, hulls: list[_Periods]) -> None:
+        """Compare the kernels that lie where the hulls of different blocks overlap."""
+        kernels, joined = self._kernels, _Periods(*map(np.concatenate, zip(*hulls, strict=True)))
         order = np.lexsort((joined.start, joined.stream))
-        ordered = _Spans(*(column[order] for column in joined))
+        ordered = _Periods(*(column[order] for column in joined))
         late, reach = ordered.earlier_ends()
         if not len(late):
             return
@@ -85,7 +88,7 @@ class _Waits:
         cuts = np.cumsum([len(hull.stream) for hull in hulls])[:-1]
         limits = np.split(np.array([early_limit, late_limit]), cuts, axis=1)
 
-        def near_others(item: tuple[slice, _Spans, Array]) -> Array:
+        def near_others(item: tuple[slice, _Periods, Array]) -> Array:
             block, hull, own_limits = item
             by_stream = np.zeros((2, self._stream_count), np.int64)
             by_stream[:, hull.stream] = own_limits
@@ -101,21 +104,22 @@ class _Waits:
         ]
         self._compare(np.concatenate(in_threads(near_others, items, len(items))))
 
-    def _compare(self, chosen: Array | slice) -> _Spans:
+    def _compare(self, chosen: Array | slice) -> _Periods:
         """Note the waits that the chosen kernels cause each other, and return their periods."""
-        rows, spans = self._in_order(chosen)
-        late, reach = spans.earlier_ends()
+        rows, periods = self._in_order(chosen)
+        late, reach = periods.earlier_ends()
         if len(late):
-            rows, start, end = rows[late], spans.start[late], spans.end[late]
+            rows, start, end = rows[late], periods.start[late], periods.end[late]
             self._waits[rows] = np.maximum(self._waits[rows], np.minimum(reach, end) - start)
             # A graph's parallel branches can share a stream's number. A node that ended while the
             # earlier kernel still ran cannot have waited for it, and so is on such a branch.
             in_graph = self._in_graph.take(self._kernels.template[rows])
             self._branches.append(rows[in_graph & (end < reach)])
             self._any = True
-        return spans
+        return periods
 
-    def _in_order(self, chosen: Array | slice) -> tuple[Array, _Spans]:
+    def _in_order(self, chosen: Array | slice) -> tuple[Array, _Periods]:
+        """Return the chosen kernels that have a length, by stream and start, and their periods."""
         kernels = self._kernels
         rows = np.arange(chosen.start, chosen.stop) if isinstance(chosen, slice) else chosen
         template, (start, end) = kernels.template[chosen], kernels.times(chosen)
@@ -131,7 +135,7 @@ class _Waits:
             # Of two kernels that start together, the one that was launched first is the earlier.
             order = np.lexsort((kernels.values("correlation_id", rows), start, stream))
             columns = [each.take(order) for each in columns]
-        return columns[0], _Spans(*columns[1:])
+        return columns[0], _Periods(*columns[1:])
 
     def finish(self) -> Array | None:
         self._waits[np.concatenate(self._branches)] = 0

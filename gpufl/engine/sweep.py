@@ -1,4 +1,4 @@
-"""A device's work a block at a time, so that one pass with little memory serves every reader."""
+"""Walks a device's work a block at a time, so that one pass in little memory serves all readers."""
 
 from __future__ import annotations
 
@@ -15,12 +15,17 @@ from gpufl.model.blocks import blocks, in_threads
 
 
 class WorkBlock:
-    """Its work begins with what earlier blocks leave running, and its own at `first`."""
+    """A block of a device's work in order of start, with the selected idle gaps within it.
+
+    `work` begins with a few pieces carried over from earlier blocks, which say how long the device
+    was still busy. The block's own work starts at the index `first`.
+    """
 
     def __init__(self, work: Work, first: int, host: HostActivity) -> None:
         self.work, self.first, self.kind = work, first, work.kind
+        # This is the latest end of the work up to each index.
         self.reach = reach = np.maximum.accumulate(work.end)
-        # Found among all the work, so that what a selection leaves out never looks like idle time.
+        # Gaps are found among all the work, so that unselected work never looks like idle time.
         skipped = max(first - 1, 0)
         at = np.flatnonzero(work.start[skipped + 1 :] > reach[skipped:-1])
         at += skipped
@@ -31,16 +36,17 @@ class WorkBlock:
         self.gaps, self.setup_ns = host.selected_gaps(work, gaps)
 
     def kernel_time(self, kernels: Array, start: Array, end: Array) -> tuple[Array, Array]:
-        """How much own time any kernels had within a part of each of these, summed.
+        """Sum the own time of all kernels within a period of each of the given `kernels`.
 
-        Marks the periods that no other block reaches into, and gives the times of those.
+        That is known only for the periods that no other block reaches into. Return a mask of those
+        periods, and their sums.
         """
         work, reach = self.work, self.reach
         known = (end <= work.start[-1]) & (start >= (reach[self.first - 1] if self.first else 0))
         kernels, start, end = kernels[known], start[known], end[known]
         overlaps = np.zeros(len(reach) + 1, np.bool_)
         np.less(work.start[1:], reach[:-1], out=overlaps[1:-1])
-        overlaps = overlaps[:-1] | overlaps[1:]  # with work before it, or after it
+        overlaps = overlaps[:-1] | overlaps[1:]  # It overlaps earlier or later work.
         times = end - start
         if (shared := overlaps[kernels]).any():
             others = np.flatnonzero(overlaps & (self.kind != COPY))
@@ -52,7 +58,7 @@ class WorkBlock:
 def sweep(
     device: DeviceWork, host: HostActivity, readers: Sequence[Callable[[WorkBlock], None]]
 ) -> None:
-    """Shows each block to each reader: in no fixed order, and from several threads."""
+    """Pass each block to each reader. Blocks come in no fixed order, and on several threads."""
 
     def show(item: tuple[Array, slice]) -> None:
         carried, own = item
@@ -65,6 +71,7 @@ def sweep(
 
 
 def _with_carried(device: DeviceWork) -> Iterator[tuple[Array, slice]]:
+    """Yield the positions of the work that is carried into each block, and the block's own."""
     carried = np.empty(0, np.intp)
     for block in blocks(len(device)):
         yield carried, block
@@ -74,9 +81,10 @@ def _with_carried(device: DeviceWork) -> Iterator[tuple[Array, slice]]:
 
 
 def _to_carry(work: Work) -> Array:
-    """The last to start, the last to end, and of each kind the last selected one to end.
+    """Return the positions of the work that the next block needs.
 
-    From the next block's start on, these cover all that the earlier work does.
+    They are the last work to start, the last to end, and the last selected work of each kind to
+    end. From the next block's start on, these cover all the time that earlier work covers.
     """
     running = np.flatnonzero(work.end > work.start[-1])
     if work.selected is not None:
@@ -84,5 +92,7 @@ def _to_carry(work: Work) -> Array:
     kinds = work.kind[running]
     by_kind = (running[kinds == kind] for kind in set(kinds.tolist()))
     last_to_end = (int(own[work.end[own].argmax()]) for own in by_kind)
-    places: Array = work.position[sorted({len(work.end) - 1, int(work.end.argmax()), *last_to_end})]
-    return places
+    positions: Array = work.position[
+        sorted({len(work.end) - 1, int(work.end.argmax()), *last_to_end})
+    ]
+    return positions

@@ -1,4 +1,4 @@
-"""How many rows each template has, and how long they took."""
+"""Counts rows and sums their durations by group, such as by template."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from gpufl.model.blocks import in_blocks
 
 
 class GroupTotals:
-    """The count and the sum of each group's amounts, to which any thread may add."""
+    """The count and the sum of each group's amounts. Any thread may add to them."""
 
     def __init__(self, groups: int) -> None:
         self.counts, self.sums = np.zeros(groups, np.int64), np.zeros(groups, np.int64)
@@ -22,6 +22,7 @@ class GroupTotals:
     def add(self, groups: Array, amounts: Array) -> None:
         groups, amounts = groups.astype(np.intp, copy=False), amounts.astype(np.int64, copy=False)
         if len(self.counts) > len(groups):
+            # With so many groups, totals of its own for each block would cost more than the lock.
             with self._lock:
                 np.add.at(self.counts, groups, 1)
                 np.add.at(self.sums, groups, amounts)
@@ -34,30 +35,30 @@ class GroupTotals:
 
 
 class TemplateTotals(NamedTuple):
+    """Each array has an entry for each template."""
+
     counts: Array
-    timed: Array  # those of them that have times
+    timed: Array  # How many of those rows have times.
     sums: Array
-    own_sums: Array  # without the waits for earlier kernels of the stream
+    own_sums: Array  # These leave out the waits for earlier kernels of the stream.
 
 
-def template_totals(
-    process: ProcessView, table: str, whole: bool = False, least: int | None = None
-) -> TemplateTotals:
-    """Of the selected rows, cut to the period, or of the `whole`. `least` bounds each duration."""
-    rows = process.rows[table]
-    totals, kept = GroupTotals(rows.template_count), None if whole else process.selected_mask(table)
+def template_totals(process: ProcessView, table: str, least: int | None = None) -> TemplateTotals:
+    """Total the selected rows within the period. A duration below `least` counts as that much."""
+    rows, selected = process.rows[table], process.selected_mask(table)
+    totals = GroupTotals(rows.template_count)
     waits = GroupTotals(rows.template_count) if process.has_waits(table) else None
 
     def add(block: slice) -> None:
-        at = block if whole else process.selected_rows(table, block)
-        lengths = rows.duration[block] if whole else process.durations(table, at)
+        at = process.selected_rows(table, block)
+        lengths = process.durations(table, at)
         totals.add(rows.template[at], lengths if least is None else np.maximum(lengths, least))
         if waits:
-            late, waited = process.nonzero_waits(table, at, whole)
+            late, waited = process.nonzero_waits(table, at)
             waits.add(rows.template[at][late], waited)
 
     in_blocks(add, len(rows))
-    untimed = rows.untimed if kept is None else rows.untimed[kept[rows.untimed]]
+    untimed = rows.untimed[selected[rows.untimed]]
     missing = np.bincount(rows.template[untimed], minlength=rows.template_count)
     own_sums = totals.sums - waits.sums if waits else totals.sums
     return TemplateTotals(totals.counts, totals.counts - missing, totals.sums, own_sums)

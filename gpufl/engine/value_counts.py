@@ -1,4 +1,4 @@
-"""How often each group had each value. Such counts can be merged, and give exact quantiles."""
+"""Counts how often each group had each value. Such counts merge, and give exact quantiles."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ import numpy as np
 from gpufl.model import blocks
 from gpufl.model.arrays import Array, run_starts, sums
 
-_SAMPLED = 64  # one row in so many
-_SAMPLE_RUNS = 61
-_LEAST_PENDING = 1 << 18
+_SAMPLED = 64  # One row in this many is sampled to find a group's usual values.
+_SAMPLE_RUNS = 61  # The sample is this many evenly spaced runs of rows.
+_LEAST_PENDING = 1 << 18  # Merged parts are not folded until they have this many entries.
 
-# Gives the groups and values of some rows. It may leave rows out. No value is negative.
+# It returns the groups and the values of a block's rows, and may leave rows out. No value may be
+# negative.
 Source = Callable[[slice], tuple[Array, Array]]
 
 
@@ -26,8 +27,10 @@ class _Part(NamedTuple):
 
 
 class ValueCounts:
+    """Holds its counts in parts, and folds those into one sorted part only when it must."""
+
     def __init__(self, *parts: _Part) -> None:
-        self._parts = list(parts)  # the first holds all that were folded
+        self._parts = list(parts)  # The first part holds all that were folded before.
         self._folded = not parts
 
     @classmethod
@@ -40,6 +43,7 @@ class ValueCounts:
         return counted
 
     def regrouped(self, new_groups: Array) -> ValueCounts:
+        """Return the counts with each group g renumbered to `new_groups[g]`."""
         return ValueCounts(*(part._replace(groups=new_groups[part.groups]) for part in self._parts))
 
     def merge(self, other: ValueCounts) -> None:
@@ -50,7 +54,7 @@ class ValueCounts:
             self._fold()
 
     def _fold(self) -> _Part:
-        """One part, in order of group and value, with each pair once."""
+        """Return the counts as one part, in order of group and value, with each pair once."""
         if not self._parts:
             return _Part(*(np.empty(0, np.int64),) * 3)
         if not self._folded:
@@ -58,7 +62,7 @@ class ValueCounts:
             self._parts.clear()
             keys, unpack = _packed(groups, values)
             del groups, values
-            order = np.argsort(keys, kind="stable")  # which only has to merge ordered runs
+            order = np.argsort(keys, kind="stable")  # It only has to merge sorted runs.
             keys, counts = keys.take(order), counts.take(order)
             firsts = run_starts(keys)
             counts = np.diff(np.append(0, np.cumsum(counts))[np.append(firsts, len(keys))])
@@ -66,15 +70,16 @@ class ValueCounts:
         return self._parts[0]
 
     def __getstate__(self) -> dict[str, object]:
-        self._fold()  # in the worker, rather than in its one parent
+        self._fold()  # Workers fold in parallel, which spares their one parent the work.
         return vars(self)
 
     def sizes(self, groups: int) -> Array:
+        """Return how many values each group has."""
         part = self._fold()
         return sums(part.groups, part.counts, groups)
 
     def quantiles(self, groups: int, shares: Sequence[float]) -> list[Array]:
-        """For each share, each group's quantile, interpolated as numpy does; 0 if it is empty."""
+        """Return each group's quantile for each share, as numpy interpolates it, or 0 if empty."""
         part, sizes = self._fold(), self.sizes(groups)
         if not len(part.values):
             return [sizes for _ in shares]
@@ -93,7 +98,10 @@ class ValueCounts:
 
 
 def _packed(groups: Array, values: Array) -> tuple[Array, Callable[[Array], tuple[Array, Array]]]:
-    """Keys that sort as the pairs do, and the way back. One sort is much quicker than two."""
+    """Pack each pair into a key that sorts as the pair does, and return a function that unpacks.
+
+    One sort of such keys is much quicker than a sort by two columns.
+    """
     distinct, group_bits = None, int(groups.max(initial=0)).bit_length()
     if int(values.max(initial=0)).bit_length() + group_bits > 63:
         distinct, values = np.unique(values, return_inverse=True)
@@ -110,7 +118,10 @@ def _packed(groups: Array, values: Array) -> tuple[Array, Callable[[Array], tupl
 
 
 def count_values(source: Source, rows: int, groups: int) -> ValueCounts:
-    """Most of a group's values lie close together. Those get a counter each, and need no sort."""
+    """Count the values of a table's rows by group.
+
+    Most of a group's values lie close together. Those get a counter each, and need no sort.
+    """
     if rows <= blocks.BLOCK_ROWS:
         return ValueCounts.of(*source(slice(0, rows)))
     low, width = _usual_values(source, rows, groups)
@@ -137,7 +148,10 @@ def count_values(source: Source, rows: int, groups: int) -> ValueCounts:
 
 
 def _usual_values(source: Source, rows: int, groups: int) -> tuple[Array, Array]:
-    """Each group's least and how many follow, going by a sample. There are no more than rows."""
+    """Return the lowest value and the width of each group's usual range, judged by a sample.
+
+    The widths add up to about `rows` at most, which bounds the memory of the counters.
+    """
     length = rows // _SAMPLED // _SAMPLE_RUNS + 1
     starts = range(0, rows, -(-rows // _SAMPLE_RUNS))
     runs = (source(slice(at, min(at + length, rows))) for at in starts)

@@ -1,4 +1,4 @@
-"""A process's kernels, copies and fills, as one sequence for each device."""
+"""A process's kernels, copies and fills, as one sequence in order of start for each device."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from gpufl.model.blocks import filled
 from gpufl.model.names.families import is_communication
 from gpufl.model.rows import Rows
 
-COMPUTE, COMMUNICATION, COPY = range(3)
+COMPUTE, COMMUNICATION, COPY = range(3)  # The kinds of work. A fill counts as a copy.
 
 
 class WorkNames:
-    """One numbering for the names of all three tables."""
+    """Numbers the names of all work: first the kernels, then the kinds of copy, then the fill."""
 
     def __init__(self, whole: StoredCapture) -> None:
         self._kernels, self._kinds = whole.names, whole.texts
@@ -30,7 +30,7 @@ class WorkNames:
         return f"memcpy {self._kinds[kind]}" if kind < len(self._kinds) else "memset"
 
     def codes(self, process: ProcessView, table: str) -> Array:
-        """Each template's."""
+        """Return each template's index into these names."""
         if table == "kernels":
             return process.codes(table, "symbol")
         if table == "memcpys":
@@ -40,15 +40,15 @@ class WorkNames:
 
 @dataclass
 class Work:
-    """Some of a device's finished work, selected or not."""
+    """Some of a device's finished work, selected or not. Its times are not clipped."""
 
     device: DeviceWork
-    position: Array  # in the device's order
+    position: Array  # Each one's index in the DeviceWork.
     start: Array
     end: Array
-    template: Array  # counted through the three tables
-    call: Array  # the row of `host_calls`, or -1
-    selected: Array | None  # None if all is
+    template: Array  # An index into the templates of WorkTables.
+    call: Array  # The row of the launch call, or -1.
+    selected: Array | None  # A mask, or None if there is no filter.
 
     @property
     def kind(self) -> Array:
@@ -63,13 +63,17 @@ class Work:
         return starts
 
     def name_code(self, at: Array | int) -> Array:
-        """Of WorkNames."""
+        """Return each row's index into WorkNames."""
         codes: Array = self.device.tables.name_codes[self.template[at]]
         return codes
 
 
 class WorkTables:
-    """The three tables end to end. The kernels' columns, the long ones, are not copied."""
+    """The three work tables end to end, with their rows and their templates numbered throughout.
+
+    `name_codes`, `devices` and `kinds` have an entry for each template. Each column of rows is kept
+    as a head and a tail, so that the kernels' part, which is the long one, is never copied.
+    """
 
     def __init__(self, process: ProcessView) -> None:
         tables = [process.rows[name] for name in WORK_TABLES]
@@ -81,28 +85,28 @@ class WorkTables:
         self.kinds[: len(communicates)] = np.where(communicates, COMMUNICATION, COMPUTE)
         first_fill = len(communicates) + tables[1].template_count
         self._columns = {
-            "start": _parts([rows.start for rows in tables]),
-            "duration": _parts([rows.duration for rows in tables]),
-            "template": _parts(
+            "start": _head_and_tail([rows.start for rows in tables]),
+            "duration": _head_and_tail([rows.duration for rows in tables]),
+            "template": _head_and_tail(
                 [
                     tables[0].template,
                     tables[1].template.astype(np.intp) + len(communicates),
                     tables[2].template.astype(np.intp) + first_fill,
                 ]
             ),
-            "call": _parts([process.call_of[name] for name in WORK_TABLES]),
+            "call": _head_and_tail([process.call_of[name] for name in WORK_TABLES]),
         }
         if (waits := process.stream_waits) is not None:
-            self._columns["wait"] = _parts(
+            self._columns["wait"] = _head_and_tail(
                 [waits, *(np.zeros(len(t), np.int8) for t in tables[1:])]
             )
         if process.is_filtered:
-            self._columns["selected"] = _parts(
+            self._columns["selected"] = _head_and_tail(
                 [process.selected_mask(name) for name in WORK_TABLES]
             )
 
     def take(self, rows: Array, *names: str) -> list[Array]:
-        """Numbers come as int64."""
+        """Return these rows of each named column. Numbers come as int64."""
         others, rows = np.flatnonzero(rows >= self.kernels), rows.astype(np.intp, copy=False)
         found = []
         for head, tail in (self._columns[name] for name in names):
@@ -113,7 +117,7 @@ class WorkTables:
         return found
 
 
-def _parts(columns: Sequence[Array]) -> tuple[Array, Array]:
+def _head_and_tail(columns: Sequence[Array]) -> tuple[Array, Array]:
     return columns[0], np.concatenate(columns[1:])
 
 
@@ -122,8 +126,8 @@ class DeviceWork:
     """All the finished work of one process on one device, by start time."""
 
     tables: WorkTables
-    number: int
-    rows: Array  # of the joined tables
+    number: int  # The CUDA ordinal.
+    rows: Array  # Indices into `tables`.
     start: Array
 
     def __len__(self) -> int:
@@ -133,32 +137,32 @@ class DeviceWork:
     def process(self) -> ProcessView:
         return self.tables.process
 
-    def take(self, places: Array) -> Work:
-        rows, start = self.rows.take(places), self.start.take(places)
+    def take(self, positions: Array) -> Work:
+        rows, start = self.rows.take(positions), self.start.take(positions)
         end, template, call = self.tables.take(rows, "duration", "template", "call")
         end += start
         selected = self.tables.take(rows, "selected")[0] if self.process.is_filtered else None
-        return Work(self, places, start, end, template, call, selected)
+        return Work(self, positions, start, end, template, call, selected)
 
-    def ends(self, places: slice) -> Array:
-        end: Array = self.start[places] + self.tables.take(self.rows[places], "duration")[0]
+    def ends(self, positions: slice) -> Array:
+        end: Array = self.start[positions] + self.tables.take(self.rows[positions], "duration")[0]
         return end
 
     def kernels_before(self, times: Array) -> Array:
-        """How many kernels started before each time."""
+        """Return how many kernels started before each time."""
         others = self.start[self.rows >= self.tables.kernels]
         counts: Array = np.searchsorted(self.start, times) - np.searchsorted(others, times)
         return counts
 
     def selected_so_far(self) -> Array:
-        """For each place, how much selected work there is up to and with it."""
+        """Return the count of selected work up to and including each position."""
         if not self.process.is_filtered:
             return np.arange(1, len(self) + 1, dtype=np.int32)
         return np.cumsum(self.tables.take(self.rows, "selected")[0], dtype=np.int32)
 
 
 def _by_start(tables: Sequence[Rows]) -> Array:
-    """The joined rows, without work that never finished or whose times run backwards."""
+    """Return the rows in order of start, without work that never finished or ran backwards."""
     start = np.concatenate([rows.start for rows in tables])
     if any(rows.duration.min(initial=0) < 0 for rows in tables):
         start[np.concatenate([rows.duration < 0 for rows in tables])] = 0
@@ -169,20 +173,21 @@ def _by_start(tables: Sequence[Rows]) -> Array:
 
 
 def by_device(process: ProcessView) -> Iterator[DeviceWork]:
-    tables = [process.rows[name] for name in WORK_TABLES]
-    if not any(tables):
+    """Yield the work of each device on which the process finished any."""
+    rows = [process.rows[name] for name in WORK_TABLES]
+    if not any(rows):
         return
-    joined = WorkTables(process)
-    order = _by_start(tables)
-    start = filled(lambda block: joined.take(order[block], "start")[0], len(order), np.int64)
-    devices, codes = np.unique(joined.devices, return_inverse=True)
+    tables = WorkTables(process)
+    order = _by_start(rows)
+    start = filled(lambda block: tables.take(order[block], "start")[0], len(order), np.int64)
+    devices, codes = np.unique(tables.devices, return_inverse=True)
     if len(devices) == 1:
-        yield from [DeviceWork(joined, int(devices[0]), order, start)] if len(order) else []
+        yield from [DeviceWork(tables, int(devices[0]), order, start)] if len(order) else []
         return
     code = filled(
-        lambda block: codes.take(joined.take(order[block], "template")[0]),
+        lambda block: codes.take(tables.take(order[block], "template")[0]),
         len(order),
         np.min_scalar_type(len(devices)),
     )
-    for at, places in split(code):
-        yield DeviceWork(joined, int(devices[at]), order[places], start[places])
+    for at, positions in split(code):
+        yield DeviceWork(tables, int(devices[at]), order[positions], start[positions])

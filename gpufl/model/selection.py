@@ -11,9 +11,11 @@ from gpufl.errors import UsageError
 
 @dataclass(frozen=True)
 class Selection:
-    start_ns: int | None = None  # both count from origin_ns()
+    """What --from, --to, --range and --rank ask for. It is false if it selects everything."""
+
+    start_ns: int | None = None  # Both times count from the capture's first event.
     end_ns: int | None = None
-    range: str | Sequence[str] | None = None  # ranges' names, or regular expressions for them
+    range: str | Sequence[str] | None = None  # Ranges' names, or regular expressions for them.
     ranks: Collection[int] | None = None
 
     def __post_init__(self) -> None:
@@ -25,7 +27,7 @@ class Selection:
             raise UsageError("--range needs a regular expression. Leave it out to get all work.")
 
     def patterns(self) -> list[str | re.Pattern[str]]:
-        """Each stands alone, so that it has its own flags and group numbers."""
+        """Return the range patterns apart, since each has its own flags and group numbers."""
         given = () if self.range is None else self.range
         return [given] if isinstance(given, str | re.Pattern) else list(given)
 
@@ -35,7 +37,7 @@ class Selection:
 
     @property
     def within_processes(self) -> bool:
-        """Whether it cuts by something that samples and counts do not have."""
+        """Whether it selects some of a process's rows, and not only whole processes."""
         return self.by_time or self.range is not None
 
     def __bool__(self) -> bool:
@@ -43,7 +45,7 @@ class Selection:
 
 
 def spell_ranks(ranks: Collection[int]) -> str:
-    """As --rank takes them: 0,2-3."""
+    """Return the ranks as --rank takes them, such as 0,2-3."""
     present = set(ranks)
     firsts = sorted(rank for rank in present if rank - 1 not in present)
     lasts = sorted(rank for rank in present if rank + 1 not in present)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support.made_up import Process
 from support.timeline_rows import T0, call, filtered, kernel, marked, span, stored, summary, windows
 
-from gpufl.engine.launches import call_of
+from gpufl.engine.selection import view_of
 
 
 def tree(report, *keys):
@@ -167,4 +167,5 @@ def test_a_launch_is_the_outer_call_with_its_id_in_its_own_process(tmp_path):
     calls = [call(6, 1, name="cuLaunchKernel"), call(5, 1), call(1, 2, name="cuCtxSynchronize")]
     first = Process(host_calls=calls, kernels=[kernel(9, 10, launch=n) for n in (2, 1, 3)])
     second = Process(host_calls=[call(0, 3)], kernels=[kernel(9, 10, launch=n) for n in (1, 3)])
-    assert call_of(stored(tmp_path, first, second), "kernels").tolist() == [-1, 1, -1, -1, 3]
+    processes = view_of(stored(tmp_path, first, second)).each_process()
+    assert [each.call_of["kernels"].tolist() for each in processes] == [[-1, 1, -1], [-1, 0]]

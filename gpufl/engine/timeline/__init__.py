@@ -1,1 +1,1 @@
-"""Lays events out in tracks, for the page's timeline and for exported traces."""
+"""Gathers the selected events and lays them out, for the page's timeline and exported traces."""

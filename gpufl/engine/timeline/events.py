@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpufl.engine.launches import WORK_TABLES
+from gpufl.engine.process_rows import strings_of
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.selection import SelectedCapture
 from gpufl.format.directory import StoredCapture
@@ -71,7 +72,7 @@ class Events:
 
     def texts(self, field: str, events: Array) -> list[str | None]:
         """Return a text field's value for these events. A symbol gives its kernel's name."""
-        known = self._whole.names if field == "symbol" else self._whole.texts
+        known = strings_of(self._whole, field)
         return [known[code] if code >= 0 else None for code in self.values(field, events).tolist()]
 
     def nulls(self, field: str, events: Array) -> Array:

@@ -54,7 +54,7 @@ class IntervalRows:
         if np.count_nonzero(self._overlaps_none) <= most:
             return 0
         latest = int(self._start.max())
-        choices = [digit * 10**power for power in range(19) for digit in (1, 2, 3, 5, 7)]
+        choices: list[int] = [digit * 10**power for power in range(19) for digit in (1, 2, 3, 5, 7)]
         choices = choices[: int(np.searchsorted(choices, latest, side="right")) + 1]
 
         def fits(resolution_ns: int) -> bool:

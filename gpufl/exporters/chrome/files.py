@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 from functools import partial
+from itertools import compress
 from pathlib import Path
 
 from gpufl.exporters.chrome.writer import ChromeWriter
@@ -44,8 +45,8 @@ def _by_rank(shown: list[int], export: Export) -> dict[int, list[int]]:
         rank = about.processes[index]["rank"]
         (unranked if rank is None else members.setdefault(rank, [])).append(index)
     known = [process["rank"] for process in about.processes]
-    selected = {rank for rank, kept in zip(known, view.processes, strict=False) if kept}
-    if idle := selected - {None, *members}:
+    selected = {rank for rank in compress(known, view.processes) if rank is not None}
+    if idle := selected - members.keys():
         about.warnings.append(f"No file for rank {spell_ranks(idle)}: it has nothing to show.")
     if shared := [rank for rank, processes in members.items() if len(processes) > 1]:
         about.warnings.append(
@@ -60,7 +61,7 @@ def _by_rank(shown: list[int], export: Export) -> dict[int, list[int]]:
             f"Numbered {counted(len(numbered), 'process')} without a rank: {some_names(told)}."
         )
     members |= {number: [index] for number, index in numbered.items()}
-    return dict(sorted(members.items())) or {min(selected - {None}, default=0): []}
+    return dict(sorted(members.items())) or {min(selected, default=0): []}
 
 
 def _outdated_ranks(origin_ns: int, folder: Path, written: Collection[str]) -> list[Path]:
