@@ -19,25 +19,29 @@ _MOST_RANKS = 1 << 20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("filters", "Together they select what meets all.").add_argument
+    group = parser.add_argument_group("filters", "Several filters select what meets all of them.")
+    add = group.add_argument
     add(
         "--from",
         dest="from_time",
         metavar="TIME",
         help="start this long after the capture's first event, such as 1.5s, 200ms or 40us",
     )
-    add("--to", dest="to_time", metavar="TIME", help="end this long after its first event")
+    add(
+        "--to", dest="to_time", metavar="TIME", help="end this long after the capture's first event"
+    )
     add(
         "--range",
         metavar="REGEX",
         action="append",
-        help="only the work launched in ranges whose name matches, or as in 'step *'; may repeat",
+        help="select the work launched in ranges whose name has a match, or in a group such as "
+        "'step *'; may be repeated",
     )
-    add("--rank", metavar="LIST", action="append", help="only these ranks, such as 0,2-3")
+    add("--rank", metavar="LIST", action="append", help="select these ranks, such as 0,2-3")
 
 
 def selection(arguments: argparse.Namespace) -> Selection:
-    """Raises UsageError."""
+    """Return what the filter flags select. Raise UsageError if one of them is malformed."""
     from gpufl.model.selection import Selection
 
     return Selection(

@@ -94,7 +94,7 @@ def run(arguments: argparse.Namespace) -> int:
     gpus = choose_gpus(split_names(arguments.device or ()))
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(contextlib.closing(XidListener(gpus)))
-        notices = list(_caveats(gpus, listener.deaf))
+        notices = list(_caveats(gpus, listener.unavailable))
         if is_live and not series:
             from gpufl.tools.monitor.remembered import recall
 
@@ -112,7 +112,7 @@ def run(arguments: argparse.Namespace) -> int:
             forms += [_exporter(gpus, address, interval_s, stack)] if address else []
             forms += [_printer(gpus, arguments.format)] if arguments.format or not address else []
         for _ in ticks(interval_s, 0 if arguments.once else arguments.duration, wait):
-            tick = Tick(sampler.read(), listener.poll(), listener.deaf)
+            tick = Tick(sampler.read(), listener.poll(), listener.unavailable)
             for form in forms:
                 form(tick)
     return 0

@@ -1,1 +1,1 @@
-"""The GPUs themselves: their identity and telemetry, and programs of our own to run on them."""
+"""Access to the GPUs: their identity and telemetry through NVML, their peak rates, and CUDA."""

@@ -1,4 +1,4 @@
-"""Just enough of the driver API and NVRTC to run our own kernels."""
+"""Just enough of the CUDA driver API and NVRTC to run gpufl's own kernels."""
 
 from __future__ import annotations
 
@@ -6,19 +6,24 @@ import contextlib
 import ctypes
 import uuid
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, NewType
 
 from cuda.bindings import driver, nvrtc
 
 from gpufl.errors import GpuflError
 
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+Kernel = NewType("Kernel", object)  # This is a CUfunction.
 Argument = ctypes.c_void_p | ctypes.c_int | ctypes.c_uint | ctypes.c_float
 
 _DEFAULT_STREAM = 0
 
 
 class CudaError(GpuflError):
-    """`name` is the status, such as "CUDA_ERROR_OUT_OF_MEMORY"."""
+    """A failed call. `name` is its status, such as "CUDA_ERROR_OUT_OF_MEMORY"."""
 
     def __init__(self, call: str, name: str) -> None:
         super().__init__(f"{call} failed with {name}. Run `gpufl doctor`.")
@@ -26,6 +31,7 @@ class CudaError(GpuflError):
 
 
 def _call(function: Callable[..., Any], *arguments: object) -> Any:
+    """Call a function of the bindings, check its status, and return its first result."""
     status, *results = function(*arguments)
     if status != 0:
         raise CudaError(function.__name__, status.name)
@@ -33,7 +39,7 @@ def _call(function: Callable[..., Any], *arguments: object) -> Any:
 
 
 def compile_cubin(source: str, file_name: str, architecture: str) -> bytes:
-    """To machine code, since the driver may be too old for this NVRTC's PTX."""
+    """Compile CUDA C++ to machine code, since the driver may be too old for this NVRTC's PTX."""
     try:
         program = _call(nvrtc.nvrtcCreateProgram, source.encode(), file_name.encode(), 0, [], [])
     except RuntimeError:
@@ -59,7 +65,7 @@ def compile_cubin(source: str, file_name: str, architecture: str) -> bytes:
 
 
 def device_count() -> int:
-    """Raises GpuflError, with the cause, where there is none."""
+    """Return the number of CUDA devices. Raise GpuflError, with the cause, if there is none."""
     try:
         _call(driver.cuInit, 0)
     except RuntimeError:
@@ -67,14 +73,29 @@ def device_count() -> int:
     return int(_call(driver.cuDeviceGetCount))
 
 
+def why_no_device(ordinal: int) -> str | None:
+    """Return a message with the cause and the remedy if CUDA has no such device."""
+    try:
+        count = device_count()
+    except GpuflError as error:
+        return f"There is no GPU: {error}"
+    if ordinal < count:
+        return None
+    return (
+        f"There is no device {ordinal}: CUDA shows {count}, numbered from 0. Check --device, "
+        "CUDA_VISIBLE_DEVICES and the ranks for each node."
+    )
+
+
 class Event:
-    """The point that the default stream of the current context has been filled to."""
+    """Marks the end of the work queued so far on the current context's default stream."""
 
     def __init__(self) -> None:
         self._event = _call(driver.cuEventCreate, int(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
         _call(driver.cuEventRecord, self._event, _DEFAULT_STREAM)
 
     def is_reached(self) -> bool:
+        """Return whether that work has finished, without waiting for it."""
         if self._event is not None:
             (status,) = driver.cuEventQuery(self._event)
             if status == driver.CUresult.CUDA_ERROR_NOT_READY:
@@ -87,14 +108,14 @@ class Event:
 
 
 class Timestamp:
-    """The GPU's time when the default stream gets to this point."""
+    """Records the GPU's time at which the work queued so far on the default stream finishes."""
 
     def __init__(self) -> None:
         self._event = _call(driver.cuEventCreate, int(driver.CUevent_flags.CU_EVENT_DEFAULT))
         _call(driver.cuEventRecord, self._event, _DEFAULT_STREAM)
 
     def ms_since(self, earlier: Timestamp) -> float:
-        """Both must have been reached."""
+        """Return the time between two timestamps, both of which the GPU must have reached."""
         return float(_call(driver.cuEventElapsedTime, earlier._event, self._event))
 
     def destroy(self) -> None:
@@ -102,7 +123,7 @@ class Timestamp:
 
 
 class Device:
-    """A GPU's primary context, made current. All work goes to its default stream."""
+    """A GPU's primary context, which the constructor makes current. It uses the default stream."""
 
     def __init__(self, ordinal: int = 0) -> None:
         _call(driver.cuInit, 0)
@@ -112,7 +133,7 @@ class Device:
         self.make_current()
 
     def make_current(self) -> None:
-        """On this thread. The other methods act on whichever device is current."""
+        """Make it current on this thread. Allocations and launches go to the current device."""
         _call(driver.cuCtxSetCurrent, self._context)
 
     @contextlib.contextmanager
@@ -136,6 +157,7 @@ class Device:
         return str(uuid.UUID(bytes=bytes(_call(driver.cuDeviceGetUuid, self._device).bytes)))
 
     def attribute(self, name: str) -> int:
+        """Return the value of CU_DEVICE_ATTRIBUTE_<name>."""
         attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(_call(driver.cuDeviceGetAttribute, attribute, self._device))
 
@@ -144,8 +166,8 @@ class Device:
         major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
         return f"sm_{major}{minor}"
 
-    def load(self, image: bytes, *names: str) -> list[Any]:
-        """The named kernels of a cubin or of PTX."""
+    def load(self, image: bytes, *names: str) -> list[Kernel]:
+        """Load a cubin or PTX, and return the named kernels."""
         module = _call(driver.cuModuleLoadData, image + b"\0")
         return [_call(driver.cuModuleGetFunction, module, name.encode()) for name in names]
 
@@ -168,21 +190,21 @@ class Device:
         _call(driver.cuMemFreeHost, address.value)
 
     def reserve_addresses(self, size: int) -> int:
-        """The first of a range with no memory behind it, which no allocation can be given."""
+        """Reserve a range of addresses with no memory behind it, and return its start."""
         return int(_call(driver.cuMemAddressReserve, size, 0, 0, 0))
 
-    def upload(self, data: Any) -> ctypes.c_void_p:
-        """Copies a NumPy array to new device memory."""
+    def upload(self, data: NDArray[np.generic]) -> ctypes.c_void_p:
+        """Copy a NumPy array to new device memory."""
         address = self.allocate(data.nbytes)
         _call(driver.cuMemcpyHtoD, address.value, data.ctypes.data, data.nbytes)
         return address
 
-    def write(self, address: ctypes.c_void_p, data: Any) -> None:
-        """Copies a NumPy array to device memory."""
+    def write(self, address: ctypes.c_void_p, data: NDArray[np.generic]) -> None:
+        """Copy a NumPy array to device memory."""
         _call(driver.cuMemcpyHtoD, address.value, data.ctypes.data, data.nbytes)
 
     def read(self, address: ctypes.c_void_p, size: int, offset: int = 0) -> bytes:
-        """Waits for the work before it."""
+        """Wait for the queued work, and return a copy of device memory."""
         data = ctypes.create_string_buffer(size)
         _call(driver.cuMemcpyDtoH, ctypes.addressof(data), (address.value or 0) + offset, size)
         return data.raw
@@ -201,7 +223,7 @@ class Device:
         return bool(_call(driver.cuDeviceCanAccessPeer, self._device, peer))
 
     def has_nvlink_to(self, ordinal: int) -> bool:
-        """CUDA does not name the link, but only NVLink carries all atomics to a peer."""
+        """Infer the link from its atomics: CUDA does not name it, but only NVLink has them all."""
         atomics = driver.CUdevice_P2PAttribute.CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED
         peer = _call(driver.cuDeviceGet, ordinal)
         return bool(_call(driver.cuDeviceGetP2PAttribute, atomics, self._device, peer))
@@ -216,17 +238,17 @@ class Device:
     def queue_copy_to(
         self, peer: Device, to: ctypes.c_void_p, source: ctypes.c_void_p, size: int
     ) -> None:
-        """On the stream of the current device, which may be either."""
+        """Queue a copy to `peer` on the current device's stream, whichever of the two that is."""
         ends = (to.value, peer._context, source.value, self._context)
         _call(driver.cuMemcpyPeerAsync, *ends, size, _DEFAULT_STREAM)
 
-    def launch(self, kernel: Any, blocks: int, threads: int, *arguments: Argument) -> None:
+    def launch(self, kernel: Kernel, blocks: int, threads: int, *arguments: Argument) -> None:
         pointers = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
         shape = (blocks, 1, 1, threads, 1, 1)
         _call(driver.cuLaunchKernel, kernel, *shape, 0, 0, ctypes.addressof(pointers), 0)
 
-    def round_trip(self, kernel: Any) -> Callable[[], None]:
-        """Gives what launches one thread of `kernel` and waits, with the least Python between."""
+    def round_trip(self, kernel: Kernel) -> Callable[[], None]:
+        """Return a function that launches `kernel` and waits, with as little Python as possible."""
         launch, wait = driver.cuLaunchKernel, driver.cuStreamSynchronize
         stream = driver.CUstream(_DEFAULT_STREAM)
 
@@ -236,9 +258,9 @@ class Device:
 
         return run
 
-    def graph_of(self, kernel: Any, count: int) -> Callable[[], None]:
-        """Gives what queues a graph that runs one thread of `kernel` `count` times in a row."""
-        stream = _call(driver.cuStreamCreate, 0)  # the default stream cannot be captured
+    def graph_of(self, kernel: Kernel, count: int) -> Callable[[], None]:
+        """Return a function that queues a graph of `count` one-thread launches in a row."""
+        stream = _call(driver.cuStreamCreate, 0)  # The default stream cannot be captured.
         mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
         _call(driver.cuStreamBeginCapture, stream, mode)
         for _ in range(count):

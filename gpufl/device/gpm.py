@@ -1,20 +1,22 @@
-"""GPU performance monitoring: activity as the difference of two samples, on Hopper and later."""
+"""Read NVML's GPU performance monitoring (GPM), which Hopper and later GPUs have.
+
+GPM gives the activity of SMs, tensor cores, DRAM and links as the difference of two samples.
+"""
 
 from __future__ import annotations
 
 import math
 import time
-from typing import Any
 
 import pynvml
 
 from gpufl.device.identity import Gpu
 
-LEAST_GAP_S = 0.101  # NVML asks for more than 100 ms between the samples
-LAG_S = 0.15  # a sample shows the GPU as it was up to this long before
+LEAST_GAP_S = 0.101  # NVML needs more than 100 ms between the two samples.
+LAG_S = 0.15  # A sample shows the GPU as it was up to this long before.
 
 _MIB = 1 << 20
-# The metric's id, and the factor to the series' unit.
+# For each series: its nvmlGpmMetricId_t, and the factor that converts the metric to its unit.
 _METRICS = {
     "sm_active": (2, 1),
     "sm_occupancy": (3, 1),
@@ -28,18 +30,18 @@ _METRICS = {
 
 
 class Gpm:
-    """Makes no call before read(), and none after close()."""
+    """One GPU's GPM samples. It calls NVML only between the first read() and close()."""
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
-        self._samples: list[Any] = []  # the older comes first
+        self._samples: list[pynvml.c_nvmlGpmSample_t] = []  # The older one comes first.
         self._older_at: float | None = None
         self._values: dict[str, float | None] | None = None
 
     def read(self) -> dict[str, float | None] | None:
-        """The metrics that this GPU has, or None after only one sample. Raises NVMLError.
+        """Return the metrics that this GPU has, or None the first time. Raise NVMLError on failure.
 
-        Too soon after the last sample, it repeats the last values.
+        If the previous sample is too recent, return the previous values again.
         """
         if self._older_at is not None and time.monotonic() < self._older_at + LEAST_GAP_S:
             return self._values
@@ -63,7 +65,9 @@ class Gpm:
             pynvml.nvmlGpmSampleFree(self._samples.pop())
 
 
-def _difference(older: Any, newer: Any) -> dict[str, float | None]:
+def _difference(
+    older: pynvml.c_nvmlGpmSample_t, newer: pynvml.c_nvmlGpmSample_t
+) -> dict[str, float | None]:
     request = pynvml.c_nvmlGpmMetricsGet_t()
     request.version, request.numMetrics = pynvml.NVML_GPM_METRICS_GET_VERSION, len(_METRICS)
     request.sample1, request.sample2 = older, newer
@@ -77,7 +81,8 @@ def _difference(older: Any, newer: Any) -> dict[str, float | None]:
             continue
         if metric.nvmlReturn or not math.isfinite(metric.value):
             values[name] = None
-        elif factor == 1:  # a counter can run a little ahead of the clock that it is divided by
+        elif factor == 1:
+            # A counter can run a little ahead of the clock that divides it, and so pass 100%.
             values[name] = round(min(max(metric.value, 0.0), 100.0), 2)
         else:
             values[name] = round(metric.value * factor)

@@ -1,12 +1,14 @@
 """A script that prints the UUID and PCI address of each CUDA device, in CUDA's order.
 
-It runs apart, without gpufl, since CUDA cannot be stopped again or survive a fork.
+It runs in its own process, since CUDA cannot be shut down once it is initialized and does not
+survive a fork. It imports nothing from gpufl, so that it starts quickly.
 """
 
 import ctypes
 import sys
 
-_NONE_VISIBLE = (100, 101)  # no device; a list that names one twice
+# cuInit gives NO_DEVICE if none is visible, and INVALID_DEVICE if the variable names one twice.
+_NONE_VISIBLE = (100, 101)
 
 
 def main() -> int:
@@ -17,11 +19,10 @@ def main() -> int:
     for ordinal in range(count.value):
         device = ctypes.c_int()
         uuid, address = ctypes.create_string_buffer(16), ctypes.create_string_buffer(32)
-        # Only the second version names a MIG instance, and not its card.
+        # For a MIG instance, only the _v2 call gives its own UUID and not its card's.
         if cuda.cuDeviceGet(ctypes.byref(device), ordinal) or cuda.cuDeviceGetUuid_v2(uuid, device):
             return 1
-        if hasattr(cuda, "cuDeviceGetPCIBusId"):
-            cuda.cuDeviceGetPCIBusId(address, len(address), device)
+        cuda.cuDeviceGetPCIBusId(address, len(address), device)
         print(uuid.raw.hex(), address.value.decode())
     return 0
 

@@ -1,17 +1,19 @@
-"""Starting NVML, and calls to it that may fail."""
+"""Start NVML, and interpret the errors of its calls."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import pynvml
 
 from gpufl.errors import GpuflError
 
-# These say that a GPU lacks something. Any other error may pass.
-_LASTING = (
+Handle: TypeAlias = pynvml.c_nvmlDevice_t
+
+# These errors mean that a GPU lacks a feature. Any other error may be temporary.
+_PERMANENT = (
     pynvml.NVML_ERROR_NOT_SUPPORTED,
     pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
     pynvml.NVML_ERROR_NO_PERMISSION,
@@ -24,6 +26,7 @@ class NvmlUnavailableError(GpuflError):
 
 @functools.cache
 def start() -> None:
+    """Initialize NVML, once for the process."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
@@ -40,17 +43,17 @@ def start() -> None:
 def describe(error: pynvml.NVMLError) -> str:
     try:
         return str(error)
-    except Exception:  # for a code that is new to the bindings, they ask the library
+    except Exception:  # For a code that the bindings do not know they call NVML, which can fail.
         return f"NVML error {error.value}"
 
 
-def is_lasting(error: pynvml.NVMLError) -> bool:
-    return error.value in _LASTING
+def is_permanent(error: pynvml.NVMLError) -> bool:
+    return error.value in _PERMANENT
 
 
 def ask(function: Callable[..., Any], *arguments: object) -> Any:
-    """None if the call fails."""
+    """Call an NVML function, and return None if it fails."""
     try:
         return function(*arguments)
-    except (pynvml.NVMLError, UnicodeError):  # some drivers give a name that is not UTF-8
+    except (pynvml.NVMLError, UnicodeError):  # Some drivers give a name that is not UTF-8.
         return None

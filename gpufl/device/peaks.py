@@ -1,6 +1,7 @@
-"""Dense operations per clock per SM, where a multiply-add is two. docs/methods.md has the sources.
+"""The peak arithmetic rate of each GPU model, in dense operations per clock per SM.
 
-Cards of one compute capability can differ by a factor of two, so a row also needs the name.
+A multiply-add counts as two operations. Cards of one compute capability can differ by a factor of
+two, so a row is also matched by name. docs/methods.md explains the sources.
 """
 
 from __future__ import annotations
@@ -24,23 +25,23 @@ _ON_PLAIN_CORES = {"matrix_fp32": "vector_fp32", "matrix_fp64": "vector_fp64"}
 class Part(NamedTuple):
     capability: str
     products: str
-    pattern: str  # of the name that the driver gives
+    pattern: str  # This regular expression matches the name that the driver gives.
     rates: dict[str, Rate]
     source: str
 
 
 def _part(capability: str, products: str, pattern: str, rates: str, source: str) -> Part:
-    """In `rates`, - is a type that the part lacks, and ? a rate that no source confirms."""
+    """Parse a row, in which - marks a type that the part lacks, and ? an unconfirmed rate."""
     marks: dict[str, Rate] = {"-": UNSUPPORTED, "?": UNKNOWN}
     cells = (marks.get(cell) or int(cell) for cell in rates.split())
     return Part(capability, products, pattern, dict(zip(_COLUMNS, cells, strict=True)), source)
 
 
 def _geforce(series: int) -> str:
-    return rf"GeForce RTX {series}\d0(?! D\b)"  # the D models are cut down for export
+    return rf"GeForce RTX {series}\d0(?! D\b)"  # The D models are cut down for export.
 
 
-_NO_LAPTOP = "(?!.*(?:Laptop|Embedded))"  # Those are other chips under the same name.
+_NO_LAPTOP = "(?!.*(?:Laptop|Embedded))"  # Those models use other chips under the same name.
 
 # fmt: off
 PARTS = (
@@ -109,12 +110,13 @@ def find_part(name: str, capability: str | None) -> Part | None:
 
 
 def peak_rate(name: str, capability: str | None, kind: str) -> Rate:
-    """`capability` is as in "9.0", and `kind` a key of an arch file, as in "matrix_bf16"."""
+    """Look up a rate, for a `capability` such as "9.0" and a `kind` such as "matrix_bf16"."""
     if not (part := find_part(name, capability)):
         return UNKNOWN
     if kind in _ON_PLAIN_CORES and part.rates.get(kind, UNSUPPORTED) == UNSUPPORTED:
         kind = _ON_PLAIN_CORES[kind]
-    if kind == "matrix_fp6" and part.rates["matrix_fp4"] == UNSUPPORTED:  # they came together
+    # fp6 has no column of its own, but it came to the hardware together with fp4.
+    if kind == "matrix_fp6" and part.rates["matrix_fp4"] == UNSUPPORTED:
         return UNSUPPORTED
     return part.rates.get(kind, UNKNOWN)
 

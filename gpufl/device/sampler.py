@@ -1,11 +1,11 @@
-"""Reads the chosen series of several GPUs. What fails or hangs costs only itself."""
+"""Read the chosen series of several GPUs. A GPU or a query that fails does not affect the rest."""
 
 from __future__ import annotations
 
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import pynvml
@@ -13,6 +13,7 @@ import pynvml
 from gpufl.device import nvml, queries
 from gpufl.device.gpm import LEAST_GAP_S, Gpm
 from gpufl.device.identity import Gpu
+from gpufl.device.xids import Xid
 from gpufl.model.series import GPM
 
 _ANSWER_LIMIT_S = 2.0
@@ -20,10 +21,24 @@ _ANSWER_LIMIT_S = 2.0
 
 class Reading(NamedTuple):
     gpu: Gpu
-    time_ns: int  # on the wall clock
-    values: dict[str, float | None]  # every chosen series, in order
-    absent: frozenset[str] = frozenset()  # those that this GPU does not have
-    error: str | None = None  # why others are None, such as "GPU is lost"
+    time_ns: int  # This is Unix time.
+    values: dict[str, float | None]  # Every chosen series has an entry, in order.
+    absent: frozenset[str] = frozenset()  # This GPU does not have these series.
+    error: str | None = None  # This says why other values are None, as in "GPU is lost".
+
+
+class Tick(NamedTuple):
+    """The readings and the Xids of one sampling interval."""
+
+    readings: Sequence[Reading]  # Each GPU has one, and their order never changes.
+    xids: Sequence[Xid]
+    xids_unavailable: Collection[str | None]  # These are the UUIDs of cards that report no Xids.
+
+    def xid_codes(self, gpu: Gpu) -> list[int] | None:
+        """Return the codes of the GPU's Xids, or None if it cannot report any."""
+        if gpu.card_uuid in self.xids_unavailable:
+            return None
+        return [xid.code for xid in self.xids if xid.concerns(gpu)]
 
 
 class Limits(NamedTuple):
@@ -43,7 +58,7 @@ def limits(gpu: Gpu) -> Limits:
     return Limits(memory and memory.total >> 20, sm_clock, memory_clock)
 
 
-class _OneGpu:
+class _GpuReader:
     def __init__(self, gpu: Gpu) -> None:
         self._gpu, self._gpm, self._queries = gpu, Gpm(gpu), queries.new_queries()
         self._absent: set[str] = set()
@@ -55,7 +70,10 @@ class _OneGpu:
         return bool(self._thread and self._thread.is_alive())
 
     def begin(self, series: Sequence[str]) -> bool:
-        """On a thread of its own, since a GPU that is failing can hold a call for minutes."""
+        """Start a reading, unless the GPU is lost or still blocked in the previous one.
+
+        It runs on its own thread, since a failing GPU can block a call for minutes.
+        """
         if self._gpu.handle is None or self.is_busy:
             return False
         self._reading = None
@@ -64,6 +82,7 @@ class _OneGpu:
         return True
 
     def result(self, series: Sequence[str], deadline: float | None) -> Reading:
+        """Wait for the reading until `deadline`, which is None if no reading was started."""
         if deadline is not None and self._thread:
             self._thread.join(max(deadline - time.monotonic(), 0))
             if self._reading:
@@ -81,12 +100,12 @@ class _OneGpu:
         errors: list[str] = []
 
         def fail(error: pynvml.NVMLError, names: Sequence[str]) -> None:
-            if nvml.is_lasting(error):
+            if nvml.is_permanent(error):
                 self._absent.update(names)
             else:
                 errors.append(nvml.describe(error))
 
-        # While it is on, GPM also gives the link rates: over the whole interval, and at once.
+        # While GPM is on it also gives the link rates, for the whole interval and without a wait.
         found: dict[str, float | None] = {}
         try:
             if wanted.isdisjoint(GPM):
@@ -108,23 +127,26 @@ class _OneGpu:
 
 
 class Sampler:
-    """For one thread's use. It makes GPM calls only while a GPM series is chosen."""
+    """Reads several GPUs in parallel. It is not thread-safe.
+
+    It calls GPM only while a GPM series is chosen, since DCGM may share those counters.
+    """
 
     def __init__(self, gpus: Sequence[Gpu], series: Sequence[str]) -> None:
-        self._gpus = list(map(_OneGpu, gpus))
+        self._gpus = list(map(_GpuReader, gpus))
         self.series = tuple(series)
 
     def choose(self, series: Sequence[str]) -> None:
         self.series = tuple(series)
         for gpu in self._gpus if set(GPM).isdisjoint(series) else ():
-            if not gpu.is_busy:  # or its next read does it
+            if not gpu.is_busy:  # A busy reader stops GPM at its next reading.
                 gpu.stop_gpm()
 
     def close(self) -> None:
         self.choose(())
 
     def read(self) -> list[Reading]:
-        """One for each GPU, in order. A series that is a difference is None the first time."""
+        """Return a reading for each GPU. A series that needs two samples is None at first."""
         return self._read(self.series)
 
     def _read(self, series: Sequence[str]) -> list[Reading]:
@@ -133,7 +155,7 @@ class Sampler:
         return [gpu.result(series, deadline if asked else None) for gpu, asked in begun]
 
     def prime(self) -> None:
-        """Takes the first sample of the differences, so that the next read() has them."""
+        """Take the first sample of the series that need two, so that read() has their values."""
         differences = [name for name in self.series if name in GPM or name.startswith("nvlink")]
         if any(set(differences) - each.absent for each in self._read(differences)):
             time.sleep(LEAST_GAP_S)
@@ -142,15 +164,15 @@ class Sampler:
 def ticks(
     interval_s: float, duration_s: float | None, wait: Callable[[float], object] = time.sleep
 ) -> Iterator[None]:
-    """Now, and at each interval until the duration is over or `wait` returns something true.
+    """Yield at once and then at each interval, until the duration ends or `wait` returns true.
 
-    Ticks do not drift, and those that were missed are not made up for.
+    Ticks do not drift, and missed ones are skipped.
     """
     began, tick = time.monotonic(), 0
     while True:
         yield
         tick = max(tick + 1, int((time.monotonic() - began) / interval_s) + 1)
-        # The margin keeps 3 x 0.1 within 0.3.
+        # The margin absorbs rounding, by which 3 * 0.1 is greater than 0.3.
         is_last = duration_s is not None and tick * interval_s > duration_s + 1e-9
         until = began + (duration_s or 0.0 if is_last else tick * interval_s)
         if wait(max(until - time.monotonic(), 0)) or is_last:

@@ -1,4 +1,4 @@
-"""What the driver's fault codes mean, after NVIDIA's Xid catalog."""
+"""What the driver's fault codes mean, according to NVIDIA's Xid catalog."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 class Explanation(NamedTuple):
     meaning: str
-    side: str  # the likely one: application, hardware, driver, consequence or unknown
+    side: str  # The likely origin is application, hardware, driver, consequence or unknown.
     action: str
 
 

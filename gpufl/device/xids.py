@@ -1,11 +1,11 @@
-"""Listens for Xids, the driver's reports of GPU faults."""
+"""Listen for Xids, the driver's reports of GPU faults."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Sequence
 from ctypes import c_void_p, cast
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pynvml
 
@@ -14,14 +14,14 @@ from gpufl.device.identity import Gpu
 
 _XID_EVENTS = pynvml.nvmlEventTypeXidCriticalError
 _NO_INSTANCE = 0xFFFFFFFF
-_MOST_AT_ONCE = 256  # a failing GPU can report without end
+_MOST_AT_ONCE = 256  # A failing GPU can report without end.
 
 
 class Xid(NamedTuple):
-    """It names a GPU and no process."""
+    """One fault report. The driver says which GPU it concerns, but not which process."""
 
     code: int
-    time_ns: int  # when it was fetched, on the wall clock
+    time_ns: int  # This is the Unix time at which gpufl fetched it.
     card_uuid: str | None
     gpu_instance: int | None
 
@@ -31,22 +31,25 @@ class Xid(NamedTuple):
 
 
 class XidListener:
-    """Hears what happens from now on. `deaf` says, by card's UUID, why it cannot for some."""
+    """Collects the Xids that occur after it was created.
+
+    `unavailable` maps the UUID of each card that cannot report Xids to the reason.
+    """
 
     def __init__(self, gpus: Sequence[Gpu]) -> None:
-        self.deaf: dict[str | None, str] = {}
+        self.unavailable: dict[str | None, str] = {}
         self._cards: dict[int | None, str | None] = {}
-        self._events: Any = None
+        self._events: pynvml.c_nvmlEventSet_t | None = None
         for uuid, handle in {gpu.card_uuid: gpu.card_handle for gpu in gpus}.items():
             try:
+                if handle is None:
+                    raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
                 self._register(handle)
                 self._cards[cast(handle, c_void_p).value] = uuid
             except pynvml.NVMLError as error:
-                self.deaf[uuid] = nvml.describe(error)
+                self.unavailable[uuid] = nvml.describe(error)
 
-    def _register(self, handle: Any) -> None:
-        if handle is None:
-            raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
+    def _register(self, handle: nvml.Handle) -> None:
         if not pynvml.nvmlDeviceGetSupportedEventTypes(handle) & _XID_EVENTS:
             raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
         if self._events is None:
@@ -54,7 +57,7 @@ class XidListener:
         pynvml.nvmlDeviceRegisterEvents(handle, _XID_EVENTS, self._events)
 
     def poll(self) -> list[Xid]:
-        """Those since the last call, without waiting."""
+        """Return the Xids since the last call, without waiting."""
         heard = []
         for _ in range(_MOST_AT_ONCE if self._cards else 0):
             try:
@@ -62,7 +65,7 @@ class XidListener:
             except pynvml.NVMLError_Timeout:
                 break
             except pynvml.NVMLError:
-                # A lost GPU fails the call, and the others' events may lie behind that.
+                # A lost GPU fails the call, but the other GPUs' events may be queued behind it.
                 continue
             card = cast(event.device, c_void_p).value
             if event.eventType & _XID_EVENTS and card in self._cards:

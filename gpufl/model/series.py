@@ -10,9 +10,9 @@ from gpufl.errors import UsageError
 
 class Series(NamedTuple):
     name: str
-    unit: str  # "%", "MiB", "W", "mJ", "C", "MHz", "B/s", or "mask" for THROTTLE_REASONS' bits
+    unit: str  # This is %, MiB, W, mJ, C, MHz, B/s, or "mask" for the bits of THROTTLE_REASONS.
     title: str
-    groups: str  # the other names that select it
+    groups: str  # These space-separated group names select it too.
 
 
 SERIES = {
@@ -46,10 +46,11 @@ GROUPS = {
 }
 DEFAULT, GPM = GROUPS["default"], GROUPS["gpm"]
 
-# The reason that a manifest gives for a sampler that NVML never answered.
+# A manifest gives this reason for a sampler that NVML never answered.
 NVML_TIMEOUT = "nvml_timeout"
 
-# NVML's bits. The GPU wanted a higher clock under those of SLOWDOWNS, and not under the rest.
+# These are the bits of NVML's clock event reasons. Only those in SLOWDOWNS count as throttling,
+# because under them the GPU wanted a higher clock.
 THROTTLE_REASONS = {
     "idle": 0x1,
     "application_clocks": 0x2,
@@ -62,7 +63,7 @@ THROTTLE_REASONS = {
     "display_clock": 0x100,
     "board_limit": 0x200,
     "reliability": 0x400,
-    "unknown": ~0x7FF,  # Every higher bit, so that a newer driver's reason counts as throttling.
+    "unknown": ~0x7FF,  # A reason that a newer driver adds counts as throttling.
 }
 _HARMLESS = ("idle", "application_clocks", "display_clock")
 SLOWDOWNS = tuple(name for name in THROTTLE_REASONS if name not in _HARMLESS)
@@ -73,7 +74,7 @@ def reasons_in(mask: float) -> list[str]:
 
 
 def parse_series(given: Iterable[str]) -> tuple[str, ...]:
-    """The series that the names of series and groups select, in the order of SERIES."""
+    """Return the series that these names of series and groups select, in the order of SERIES."""
     chosen: set[str] = set()
     for name in list(given) or [""]:
         key = name.lower().replace("-", "_")

@@ -37,7 +37,7 @@ class _Recording:
         sampled = [gpu for gpu in cuda_gpus(gpus) if gpu.uuid] if plan["series"] else []
         self._sampler = Sampler(sampled, plan["series"]) if sampled else None
         self._writer = TelemetryWriter(plan["path"], gpus, plan["series"])
-        self._writer.begin(sampled, self._listener.deaf, plan["interval_s"])
+        self._writer.begin(sampled, self._listener.unavailable, plan["interval_s"])
         self._linger_s = 0.0
         if self._sampler:
             self._sampler.prime()

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
-from typing import Any, TextIO
+from collections.abc import Mapping
+from typing import TextIO
 
 
-def write_json(result: dict[str, Any], stream: TextIO) -> None:
+def write_json(result: Mapping[str, object], stream: TextIO) -> None:
     # ASCII only, so that it parses under any locale.
     stream.write(json.dumps(result, indent=2, allow_nan=False) + "\n")

@@ -1,1 +1,1 @@
-"""What the commands other than launch, report and export do."""
+"""The work behind diff, monitor, load, bench, doctor and demo, and the plumbing of all commands."""

@@ -1,4 +1,4 @@
-"""Files that take their place only once all are whole, and leave nothing if gpufl is ended."""
+"""Write output files atomically: all replace their targets together, or none is left behind."""
 
 from __future__ import annotations
 
@@ -7,23 +7,26 @@ import os
 import resource
 import signal
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+from gpufl.tools.signals import ENDING_SIGNALS, handling, postponing_signals
 
 
 class Drafts:
-    """Where it can, a draft has no name until it is published, so even SIGKILL leaves none."""
+    """Temporary files that replace their targets when they are published.
+
+    Where possible a draft is an O_TMPFILE, which has no name, so even SIGKILL leaves nothing.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._paths: dict[Path, Path] = {}  # each target's draft, which may not exist yet
-        self._nameless: dict[Path, int] = {}  # the descriptors that keep those drafts alive
+        self._paths: dict[Path, Path] = {}  # This maps each target to its draft's eventual name.
+        self._nameless: dict[Path, int] = {}  # These descriptors keep the nameless drafts alive.
 
     def open(self, target: Path) -> BinaryIO:
-        """Starts the draft of `target`, which must be on the folder's file system."""
+        """Start the draft of `target`, which must be on the folder's file system."""
         path = self._paths[target] = self._folder / f".gpufl-draft-{os.urandom(6).hex()}"
         # NFS has no nameless files, and a job can have more ranks than a process has descriptors.
         if len(self._nameless) < resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2:
@@ -38,8 +41,8 @@ class Drafts:
         return open(descriptor, "wb")
 
     def publish(self, outdated: Iterable[Path] = ()) -> None:
-        """Replaces the targets and deletes the outdated files. Signals wait until that is done."""
-        with _signals_postponed():
+        """Replace the targets and delete the outdated files. Signals wait until that is done."""
+        with postponing_signals():
             for path, descriptor in self._nameless.items():
                 # Given a src_dir_fd, Python calls linkat(), which follows the link in /proc.
                 os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
@@ -59,40 +62,20 @@ class Drafts:
 
 @contextlib.contextmanager
 def drafting(folder: Path) -> Iterator[Drafts]:
-    """Keeps drafts in `folder`. Those that are not published go, also if a signal ends gpufl."""
+    """Keep drafts in `folder`, and delete the unpublished ones at the end or on a fatal signal."""
     drafts, owner = Drafts(folder), os.getpid()
 
-    def discard_and_end(number: int, frame: object) -> None:
-        if os.getpid() == owner:  # a forked worker inherits the handler, but not the drafts
+    def discard_and_end(number: int) -> None:
+        if os.getpid() == owner:  # A forked worker inherits the handler, but not the drafts.
             drafts.discard()
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
 
     # A signal that is ignored, as under nohup, or that has a handler, is left as it is.
-    fatal = [each for each in _ENDING_SIGNALS if signal.getsignal(each) == signal.SIG_DFL]
-    with _handled(fatal, discard_and_end):
+    fatal = [each for each in ENDING_SIGNALS if signal.getsignal(each) == signal.SIG_DFL]
+    with handling(fatal, discard_and_end):
         try:
             yield drafts
         finally:
-            with _signals_postponed():
+            with postponing_signals():
                 drafts.discard()
-
-
-@contextlib.contextmanager
-def _signals_postponed() -> Iterator[None]:
-    # Blocking them would not do, since any of Arrow's threads could take one.
-    arrived: list[int] = []
-    try:
-        with _handled(_ENDING_SIGNALS, lambda number, frame: arrived.append(number)):
-            yield
-    finally:
-        for number in arrived:
-            signal.raise_signal(number)
-
-
-@contextlib.contextmanager
-def _handled(numbers: Iterable[int], handler: Callable[[int, object], None]) -> Iterator[None]:
-    with contextlib.ExitStack() as restoring:
-        for number in numbers:
-            restoring.callback(signal.signal, number, signal.signal(number, handler))
-        yield

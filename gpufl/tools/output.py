@@ -1,15 +1,16 @@
-"""Where a command's output goes: messages, and the file or directory that `-o` names."""
+"""Where a command's output goes: messages, progress, and the file or directory that `-o` names."""
 
 from __future__ import annotations
 
 import contextlib
 import io
 import os
+import select
 import stat
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, TextIO, cast
+from typing import BinaryIO, TextIO, cast
 
 from gpufl.errors import UsageError
 from gpufl.format.file_names import belongs_to_capture
@@ -23,6 +24,53 @@ def say(message: str) -> None:
     if sys.stderr:
         with contextlib.suppress(OSError):
             print(f"gpufl: {printable(message)}", file=sys.stderr, flush=True)
+
+
+def can_redraw(stream: TextIO) -> bool:
+    """Return whether the stream is a terminal that follows cursor movements."""
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+class ProgressStream:
+    """Prints lines of progress and, on a terminal, a last line that is redrawn in place.
+
+    Given no stream, it prints nothing.
+    """
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream
+        self.is_live = bool(stream and can_redraw(stream))
+        self._erase = "\r\x1b[K" if self.is_live else ""
+
+    def line(self, text: str) -> None:
+        self._write(f"{self._erase}{printable(text)}\n")
+
+    def redraw(self, text: str) -> None:
+        if self._stream and self.is_live:
+            with contextlib.suppress(OSError):
+                columns = os.get_terminal_size(self._stream.fileno()).columns or 80
+                # A line that wraps could not be erased.
+                self._write(self._erase + text[: columns - 1])
+
+    def close(self) -> None:
+        self._write(self._erase)
+        self._stream = None
+
+    def _write(self, text: str) -> None:
+        if stream := self._stream:
+            # A terminal that has gone away is no reason to lose the results.
+            with contextlib.suppress(OSError):
+                print(text, end="", file=stream, flush=True)
+
+
+def write_unbuffered(text: str) -> None:
+    """Write to standard output, leaving no buffered text that a full pipe could block at exit."""
+    rest = memoryview(text.encode(sys.stdout.encoding, "backslashreplace"))
+    while rest:
+        try:
+            rest = rest[os.write(sys.stdout.fileno(), rest) :]
+        except BlockingIOError:  # Another program has left this terminal non-blocking.
+            select.select([], [sys.stdout], [])
 
 
 @contextlib.contextmanager
@@ -83,7 +131,7 @@ def check_writable(path: Path) -> None:
             raise _TriedError
 
 
-def save_results(results: dict[str, Any], path: Path | None, stdout: TextIO) -> bool:
+def save_results(results: Mapping[str, object], path: Path | None, stdout: TextIO) -> bool:
     """Write `results` as JSON to `path`, or to `stdout` if there is no path.
 
     If the file cannot be written, as on a full disk, print them to `stdout` and return False.

@@ -2,7 +2,7 @@
 
 PROGRAM = """
     import concurrent.futures, subprocess, sys
-    from gpufl.device import identity, visible_devices
+    from gpufl.device import identity
     (gpu,) = every = identity.machine_gpus()
     assert [(each.uuid, each.guessed) for each in identity.cuda_gpus(every)] == [(gpu.uuid, False)]
     forms = ["0", "", "0,0", " 0", "0 ,1", "0gpu2", "+0", "-1", "0,-1", "0,1,0", "1,0", ",0", "all"]
@@ -14,7 +14,7 @@ PROGRAM = """
     def differs(form):
         environment = {**os.environ, "CUDA_VISIBLE_DEVICES": form}
         shown = subprocess.check_output([sys.executable, "-IS", script], env=environment)
-        return bool(shown) != bool(visible_devices.guess_visible(form, every))
+        return bool(shown) != bool(identity.guess_visible(form, every))
 
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
         print([form for form, wrong in zip(forms, pool.map(differs, forms)) if wrong])

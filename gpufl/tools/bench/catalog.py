@@ -1,44 +1,83 @@
-"""Which benchmarks there are, and what passes between the command and its workers."""
+"""The list of benchmarks, and the messages between the command and its worker processes."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 LATENCY = "mem_latency_us"
-DESCRIBE = "device"  # the request for a Card
+DESCRIBE = "device"  # A worker answers this request with a Card.
 
 
-class Options(NamedTuple):
-    device: int  # CUDA's ordinal
+class Settings(NamedTuple):
+    device: int  # This is a CUDA ordinal.
     warmup_ms: float
     rep_ms: float
     table_bytes: int | None
     timeout_s: float
 
 
-class Card(NamedTuple):
-    """What CUDA says of the device."""
+class Card(TypedDict):
+    """CUDA's description of the device."""
 
     name: str
     uuid: str
-    capability: str  # as in "9.0"
+    capability: str  # This is a compute capability, such as "9.0".
     sms: int
     l2_bytes: int
     memory_bytes: int
 
 
+class LatencyPoint(TypedDict):
+    """The latency of one load from a table of a given size."""
+
+    table_bytes: int
+    cycles: float
+    ns: float
+    clock_mhz: int
+
+
+class Details(TypedDict, total=False):
+    """How a value was measured. Each benchmark gives only some of these keys."""
+
+    # A benchmark of several trials gives the name of the best, and the rate of each.
+    best: str
+    tried: dict[str, float]
+    buffer_bytes: int
+    torch: str  # This is PyTorch's version.
+    graph_kernels: int
+    launches: int
+    # The latency gives the point of its largest table, and the sweep over all sizes.
+    table_bytes: int
+    cycles: float
+    ns: float
+    clock_mhz: int
+    is_dram: bool
+    levels: dict[str, LatencyPoint]  # The keys are L1, L2 and DRAM.
+    sweep: list[LatencyPoint]
+
+
 class Measurement(NamedTuple):
-    value: float  # in the benchmark's unit
-    details: dict[str, Any]
-    timed_ns: tuple[int, int] | None = None  # the wall clock around the work that gave the value
+    value: float  # This is in the benchmark's unit.
+    details: Details
+    timed_ns: tuple[int, int] | None = None  # The timed work began and ended at these Unix times.
     warning: str | None = None
 
 
+class Answer(TypedDict, total=False):
+    """One line of JSON from a worker. An empty one says that the worker is ready."""
+
+    card: Card
+    measured: Measurement
+    skipped: str
+    failed: str
+    context_is_usable: bool  # After a failure, this says whether the worker can be used again.
+
+
 class Benchmark(NamedTuple):
-    key: str  # in the JSON
+    key: str  # The arch file has its result under this key.
     unit: str
-    module: str  # of this package. It has measure(), and is imported only when its turn comes
-    since: float = 0.0  # the first compute capability that has the type
+    module: str  # This module of measurements/ is imported only when its turn comes.
+    since: float = 0.0  # This is the first compute capability that has the data type.
 
     @property
     def is_arithmetic(self) -> bool:
@@ -49,7 +88,7 @@ class Benchmark(NamedTuple):
         return self.module == "matrix"
 
 
-# PyTorch's come last, so that it is imported while the others run.
+# Those that need PyTorch come last, so that a second worker imports it while the others run.
 BENCHMARKS = {
     each.key: each
     for each in (

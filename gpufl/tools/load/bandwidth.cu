@@ -1,4 +1,4 @@
-// One thread for each float4: 16-byte accesses in order are what DRAM serves fastest.
+// Each thread handles one float4, since DRAM serves consecutive 16-byte accesses fastest.
 
 __device__ float random_at(unsigned index) {
   unsigned bits = index * 0x9E3779B1u;

@@ -1,22 +1,21 @@
-"""One deliberate store to an unmapped address, which the driver reports as Xid 31."""
+"""For --trigger-xid: store to an unmapped address, which the driver reports as Xid 31."""
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import time
-from typing import Any
 
 from gpufl.device.cuda import CudaError, Device
+from gpufl.device.identity import find_cuda_device
 from gpufl.device.xids import XidListener
 from gpufl.errors import GpuflError
-from gpufl.tools.load.telemetry import nvml_gpu
-
-FAULTED, NO_FAULT, NOT_LAUNCHED = "faulted", "no fault", "failed before launch"
+from gpufl.tools.load.results import Fault
 
 _KERNEL = "fault_on_purpose"
 _RESERVED_BYTES = 1 << 30
-_HEARING_S = 3.0
-# As PTX, it needs no NVRTC.
+_LISTENING_S = 3.0
+# The driver compiles PTX by itself, so the fault needs no NVRTC.
 _PTX = f"""
 .version 6.3
 .target sm_70
@@ -32,33 +31,34 @@ _PTX = f"""
 """
 
 
-def trigger(ordinal: int) -> dict[str, Any]:
-    """After a fault, every CUDA call of this process fails."""
-    try:
-        gpu = nvml_gpu(ordinal)
-    except GpuflError:
-        outcome, error = _store(ordinal)
-        return {"outcome": outcome, "error": error, "heard": None}
-    listener = XidListener([gpu])
-    outcome, error = _store(ordinal)
-    heard: list[int] = []
-    deadline = time.monotonic() + (_HEARING_S if outcome == FAULTED and not listener.deaf else 0)
-    while not heard and time.monotonic() < deadline:
-        time.sleep(0.05)
-        heard = [xid.code for xid in listener.poll() if xid.concerns(gpu)]
-    listener.close()
-    return {"outcome": outcome, "error": error, "heard": None if listener.deaf else heard}
+def trigger_fault(ordinal: int) -> Fault:
+    """Fault the device's context and listen for the Xid. Every later CUDA call will fail."""
+    gpu = None
+    with contextlib.suppress(GpuflError):  # The fault itself needs no NVML.
+        gpu = find_cuda_device(ordinal)
+    if gpu is None:
+        return _store(ordinal)
+    with contextlib.closing(XidListener([gpu])) as listener:
+        fault = _store(ordinal)
+        if not listener.unavailable:
+            fault["heard"] = []
+            deadline = time.monotonic() + (_LISTENING_S if fault["outcome"] == "faulted" else 0)
+            while not fault["heard"] and time.monotonic() < deadline:
+                time.sleep(0.05)
+                fault["heard"] = [xid.code for xid in listener.poll() if xid.concerns(gpu)]
+    return fault
 
 
-def _store(ordinal: int) -> tuple[str, str | None]:
+def _store(ordinal: int) -> Fault:
     try:
         device = Device(ordinal)
         (kernel,) = device.load(_PTX.encode(), _KERNEL)
-        # Some way past a buffer, there may be another. Nothing can be mapped in a reservation.
+        # An address past the end of a buffer may lie in another one, but nothing can be allocated
+        # inside a reserved range.
         unmapped = device.reserve_addresses(_RESERVED_BYTES) + _RESERVED_BYTES // 2
-        device.synchronize()  # so that an earlier fault is not taken for this one
+        device.synchronize()  # An earlier fault must not be taken for this one.
     except CudaError as error:
-        return NOT_LAUNCHED, error.name
+        return Fault(outcome="failed before launch", error=error.name, heard=None)
     launched = False
     try:
         device.launch(kernel, 1, 1, ctypes.c_void_p(unmapped))
@@ -66,5 +66,7 @@ def _store(ordinal: int) -> tuple[str, str | None]:
         device.synchronize()
     except CudaError as error:
         # With CUDA_LAUNCH_BLOCKING, the launch itself reports the fault.
-        return FAULTED if launched or "ILLEGAL_ADDRESS" in error.name else NOT_LAUNCHED, error.name
-    return NO_FAULT, None
+        if launched or "ILLEGAL_ADDRESS" in error.name:
+            return Fault(outcome="faulted", error=error.name, heard=None)
+        return Fault(outcome="failed before launch", error=error.name, heard=None)
+    return Fault(outcome="no fault", error=None, heard=None)

@@ -1,4 +1,4 @@
-"""Keeps a GPU's queue full for a given time, and not for longer."""
+"""Keep a GPU's queue full for the length of a phase, and no longer."""
 
 from __future__ import annotations
 
@@ -8,20 +8,21 @@ from collections import deque
 from collections.abc import Callable
 
 from gpufl.tools.load.ranks import Ranks
-from gpufl.tools.load.vigil import Vigil
-from gpufl.tools.load.workload import Workload
+from gpufl.tools.load.regimes import Workload
+from gpufl.tools.load.supervision import RunState
 
-# Work is queued by time, so that a slow GPU is left with no backlog at the end.
+# Batches are sized by time and not by steps, so that a slow GPU has no backlog when the phase ends.
 _BATCH_S = 0.1
 _BATCHES_QUEUED = 4
 _POLL_S = 0.002
-_REST_POLL_S = 0.05
+_IDLE_POLL_S = 0.05
 
-Tell = Callable[[float, float | None], None]  # the seconds so far, and the rate
+# This is called with the seconds so far, and with the rate once one is known.
+OnProgress = Callable[[float, float | None], None]
 
 
 def warm_up(workload: Workload) -> None:
-    """The first step may load kernels or connect ranks, which is no part of the rate."""
+    """Run one untimed step, since the first may load kernels or connect the ranks."""
     workload.step()
     is_done = workload.mark()
     while not is_done():
@@ -29,9 +30,12 @@ def warm_up(workload: Workload) -> None:
 
 
 def hold(
-    workload: Workload, seconds: float, ranks: Ranks, vigil: Vigil, tell: Tell
+    workload: Workload, seconds: float, ranks: Ranks, state: RunState, on_progress: OnProgress
 ) -> float | None:
-    """Gives the rate. The host never waits for the GPU, which would then wait for the host."""
+    """Run the workload for so many seconds, and return its rate.
+
+    The host only polls the GPU. If it waited for the GPU, the queue would run empty.
+    """
     began = done_at = time.monotonic()
     batches: deque[tuple[int, Callable[[], bool]]] = deque()
     queued = done = 0
@@ -40,19 +44,20 @@ def hold(
         while batches and batches[0][1]():
             done, done_at = done + batches.popleft()[0], time.monotonic()
             rate = done * workload.per_step / (done_at - began)
-            vigil.advance()
+            state.advance()
         now, steps = time.monotonic(), 0
-        tell(now - began, rate)
+        on_progress(now - began, rate)
         if not is_over and len(batches) < _BATCHES_QUEUED:
-            is_over = bool(vigil.signal) or (now >= began + seconds and queued > 0)
-            steps = int(queued == 0)
+            is_over = bool(state.signal) or (now >= began + seconds and queued > 0)
+            steps = int(queued == 0)  # The first batch is one step, which gives a first timing.
             if done:
                 step_s = (done_at - began) / done
                 drained_at = max(now, done_at + (queued - done) * step_s)
                 wanted_s = min(_BATCH_S, began + seconds - drained_at)
+                # A batch at most doubles the work so far, in case the early timings were too short.
                 steps = min(max(math.ceil(wanted_s / step_s), 0), queued)
-            if workload.is_collective:  # one call too many would wait for ever
-                votes = ranks.exchange([is_over, steps])
+            if workload.is_collective:  # A rank that took one step more would wait for ever.
+                votes = ranks.all_gather([is_over, steps])
                 is_over, steps = any(vote[0] for vote in votes), min(vote[1] for vote in votes)
         if steps and not is_over:
             for _ in range(steps):
@@ -64,9 +69,10 @@ def hold(
     return rate
 
 
-def rest(seconds: float, vigil: Vigil, tell: Tell) -> None:
+def idle(seconds: float, state: RunState, on_progress: OnProgress) -> None:
+    """Do nothing for so many seconds, or until a signal comes."""
     began = time.monotonic()
-    while (passed := time.monotonic() - began) < seconds and not vigil.signal:
-        vigil.advance()
-        tell(passed, None)
-        time.sleep(min(_REST_POLL_S, seconds - passed))
+    while (passed := time.monotonic() - began) < seconds and not state.signal:
+        state.advance()
+        on_progress(passed, None)
+        time.sleep(min(_IDLE_POLL_S, seconds - passed))

@@ -1,47 +1,68 @@
-"""The JSON of a run."""
+"""The JSON that `gpufl load` writes. What was not measured is null."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Literal, TypedDict
 
-from gpufl.tools.load import checks
-from gpufl.tools.load.plan import IDLE, Plan
-from gpufl.tools.load.vigil import Vigil
-from gpufl.tools.load.walk import Walk
+from gpufl.tools.load.plan import Plan
 
 SCHEMA = 1
 
-
-def results_of(plan: Plan, walk: Walk, vigil: Vigil) -> dict[str, Any]:
-    phases, error = walk.phases[:], vigil.error  # a stuck walk may yet go on
-    # torchrun signals the last ranks when the first has ended with a failed check.
-    signal = None if walk.is_whole else vigil.signal
-    ran = {of_ranks[0]["regime"] for of_ranks in phases if not of_ranks[0]["skipped"]}
-    any_skipped = any(of_ranks[0]["skipped"] for of_ranks in phases)
-    if any_skipped and ran <= {IDLE} and not (error or signal):
-        reasons = {each[0]["regime"]: each[0]["skipped"] for each in phases if each[0]["skipped"]}
-        error = "Every regime was skipped. " + " ".join(f"{r}: {why}" for r, why in reasons.items())
-    ranks = [
-        {**member, "phases": [of_ranks[rank] for of_ranks in phases]}
-        for rank, member in enumerate(walk.members)
-    ]
-    return {
-        "schema": SCHEMA,
-        "ended": "error" if error else "interrupted" if signal else "finished",
-        "error": error,
-        "signal": signal,
-        "verification": checks.verdict(checks_in(ranks)) if plan.verify else None,
-        "xid": None,
-        "options": plan._asdict(),
-        "ranks": ranks,
-    }
+Verdict = Literal["passed", "failed", "unverified"]
 
 
-def checks_in(ranks: list[dict[str, Any]]) -> list[checks.Check]:
-    """Each with its rank and regime."""
-    return [
-        {**check, "rank": rank["rank"], "regime": phase["regime"]}
-        for rank in ranks
-        for phase in rank["phases"]
-        for check in phase["checks"] or ()
-    ]
+class Check(TypedDict):
+    """One comparison of a phase's telemetry with the bounds that its regime implies."""
+
+    series: list[str]  # The means of these series are summed.
+    unit: str
+    measured: float | None
+    at_least: float | None
+    at_most: float | None
+    result: Verdict
+    note: str | None
+
+
+class Phase(TypedDict):
+    cycle: int
+    regime: str
+    skipped: str | None  # This is the reason, if the regime could not run.
+    start_ns: int | None  # This is Unix time.
+    seconds: float | None
+    rate: float | None
+    unit: str | None
+    buffer_bytes: int | None
+    means: dict[str, float | None] | None  # The keys are names of series.
+    checks: list[Check] | None
+
+
+class RankIdentity(TypedDict):
+    rank: int
+    host: str
+    # These describe the rank's GPU, if it has one.
+    device: int | None
+    name: str | None
+    uuid: str | None
+
+
+class RankResults(RankIdentity):
+    phases: list[Phase]
+
+
+class Fault(TypedDict):
+    """What came of --trigger-xid."""
+
+    outcome: Literal["faulted", "no fault", "failed before launch"]
+    error: str | None  # This is the name of CUDA's status.
+    heard: list[int] | None  # These are the Xid codes that NVML reported, if it could listen.
+
+
+class Results(TypedDict):
+    schema: int
+    ended: Literal["finished", "interrupted", "error"]
+    error: str | None
+    signal: int | None
+    verification: Verdict | None
+    xid: Fault | None
+    options: Plan
+    ranks: list[RankResults]

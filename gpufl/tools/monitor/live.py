@@ -42,7 +42,7 @@ class LiveView:
 
     def __call__(self, tick: Tick) -> None:
         self._view.add(tick)
-        self._view.processes = self._processes.latest(patience_s=0.2)
+        self._view.processes = self._processes.latest(timeout_s=0.2)
         self._clock = time.strftime("%H:%M:%S")
         self._draw()
 

@@ -28,7 +28,7 @@ class SnapshotWriter:
         ascii_only, readings = is_ascii_only(), tick.readings
         states = list(map(_state, readings))
         table = gpu_table(readings, self._limits, states, _WIDTH, ascii_only)
-        processes = self._processes.latest(patience_s=2)
+        processes = self._processes.latest(timeout_s=2)
         parts = [
             [iso_time(readings[0].time_ns), *table],
             *_other_series(readings),

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from gpufl.tools.bench.arch_json import rounded
 from gpufl.tools.bench.catalog import BENCHMARKS
+from gpufl.tools.bench.results import rounded
 
 
 def test_a_full_run_gives_an_arch_file_with_all_that_the_card_has(bench, board):
@@ -61,8 +61,8 @@ def test_a_latency_only_run_imports_no_other_benchmark_in_any_process(bench, mac
     )
     bench.briefly(PYTHONPATH=machine.folder).ok()
     imported = (machine.folder / "imports").read_text().split()
-    assert "gpufl.tools.bench.latency" in imported
-    unwanted = r"torch|triton|ml_dtypes|gpufl.tools.bench.(matrix|vector)"
+    assert "gpufl.tools.bench.measurements.latency" in imported
+    unwanted = r"torch|triton|ml_dtypes|gpufl.tools.bench.measurements.(matrix|vector)"
     assert [name for name in imported if re.match(unwanted, name)] == []
 
 

@@ -1,11 +1,16 @@
-import types
-
 import pytest
 
-from gpufl.tools.bench.catalog import Card, Measurement
-from gpufl.tools.bench.shares import share_of_peak
+from gpufl.tools.bench.catalog import Card
+from gpufl.tools.bench.results import share_of_peak
 
-H100 = Card("NVIDIA H100 80GB HBM3", "", "9.0", 132, 50 << 20, 80 << 30)
+H100 = Card(
+    name="NVIDIA H100 80GB HBM3",
+    uuid="",
+    capability="9.0",
+    sms=132,
+    l2_bytes=50 << 20,
+    memory_bytes=80 << 30,
+)
 # Only the vector rates, with bursts long enough for a loaded machine to sample the clock in.
 VECTORS = {"options": "--skip-latency --rep 100", "FAKE_TORCH": "missing"}
 
@@ -34,13 +39,8 @@ def test_a_rate_above_its_peak_is_flagged_as_faulty(bench, board):
     assert "is a faulty measurement" in result.ours["warnings"][0]
 
 
-def share(key, tflops, clocks, card=H100):
-    log = types.SimpleNamespace(between=lambda first_ns, last_ns: clocks)
-    return share_of_peak(key, Measurement(tflops, {}, (0, 1)), card, log)
-
-
 def test_the_peak_is_taken_at_the_highest_clock_of_the_timed_work():
-    assert share("matrix_bf16", 742, [1410, 1830, 1755]) == {
+    assert share_of_peak("matrix_bf16", 742, H100, [1410, 1830, 1755]) == {
         "status": "ok",
         "percent": 75.0,
         "peak_tflops": 989.43,
@@ -54,13 +54,13 @@ def test_the_peak_is_taken_at_the_highest_clock_of_the_timed_work():
 @pytest.mark.parametrize(
     ("key", "clocks", "card", "status"),
     [
-        ("matrix_bf16", [1980], H100._replace(name="NVIDIA X1"), "unknown"),
+        ("matrix_bf16", [1980], {**H100, "name": "NVIDIA X1"}, "unknown"),
         ("vector_fp16", [1980], H100, "unknown"),
         ("matrix_fp4", [1980], H100, "unsupported"),
         ("matrix_bf16", [], H100, "no clock"),
     ],
 )
 def test_a_share_that_cannot_be_known_says_what_is_missing(key, clocks, card, status):
-    found = share(key, 100, clocks, card)
+    found = share_of_peak(key, 100, card, clocks)
     assert (found["status"], "percent" in found) == (status, False)
     assert found.get("clock_mhz") == next(iter(clocks), None)

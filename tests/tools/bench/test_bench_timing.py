@@ -4,13 +4,13 @@ import types
 
 import pytest
 
-from gpufl.tools.bench import rig
-from gpufl.tools.bench.catalog import Options
+from gpufl.tools.bench.catalog import Settings
+from gpufl.tools.bench.measurements import harness
 
 
 @pytest.fixture
 def timed(monkeypatch):
-    """Gives the median step in ms, and how many steps ran after the two that size the trial."""
+    """Return the median step in ms, and how many steps ran after the two that size the trial."""
 
     def run(warmup_ms, rep_ms, duration_ms):
         durations = []
@@ -25,12 +25,12 @@ def timed(monkeypatch):
             def destroy(self):
                 del self.ms
 
-        monkeypatch.setattr(rig, "Timestamp", Timestamp)
-        monkeypatch.setattr(rig, "describe", lambda device: None)
+        monkeypatch.setattr(harness, "Timestamp", Timestamp)
+        monkeypatch.setattr(harness, "describe", lambda device: None)
         device = types.SimpleNamespace(synchronize=lambda: None)
-        stopwatch = rig.Rig(device, Options(0, warmup_ms, rep_ms, None, 1), None)
-        burst = stopwatch.time(lambda: durations.append(duration_ms(len(durations))))
-        return pytest.approx(burst.step_s * 1e3), len(durations) - 2
+        stopwatch = harness.Harness(device, Settings(0, warmup_ms, rep_ms, None, 1), None)
+        timing = stopwatch.time(lambda: durations.append(duration_ms(len(durations))))
+        return pytest.approx(timing.step_s * 1e3), len(durations) - 2
 
     return run
 
@@ -49,5 +49,5 @@ def test_neither_the_warmup_nor_an_outlier_moves_the_result(timed):
 
 
 def test_work_that_takes_no_time_is_refused(timed):
-    with pytest.raises(rig.WrongResultError, match="timer stood still"):
+    with pytest.raises(harness.WrongResultError, match="timer stood still"):
         timed(5, 30, lambda step: 0)

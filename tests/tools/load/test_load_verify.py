@@ -115,9 +115,10 @@ def test_without_verify_nvml_is_left_alone(load, board):
 
 @pytest.mark.parametrize(("over_pcie", "result"), [(30e9, "passed"), (1e9, "failed")])
 def test_an_nccl_all_reduce_must_show_on_whichever_links_there_are(over_pcie, result):
-    from gpufl.tools.load.checks import check_regime
-    from gpufl.tools.load.telemetry import Seen
+    from gpufl.tools.load.verification import PhaseTelemetry, check_regime
 
-    seen = Seen({"pcie_tx": over_pcie, "pcie_rx": over_pcie}, frozenset({"nvlink_tx", "nvlink_rx"}))
+    seen = PhaseTelemetry(
+        {"pcie_tx": over_pcie, "pcie_rx": over_pcie}, frozenset({"nvlink_tx", "nvlink_rx"})
+    )
     (check,) = check_regime("allreduce", 20, seen)
     assert (check["series"], check["result"]) == (["pcie_tx", "pcie_rx"], result)

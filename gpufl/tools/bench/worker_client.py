@@ -1,4 +1,4 @@
-"""The command's end of a worker. A worker that dies or hangs becomes an answer like any other."""
+"""Start a worker process and send it requests. Its death or hang becomes a failed answer."""
 
 from __future__ import annotations
 
@@ -11,17 +11,17 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
-from typing import Any
 
-from gpufl.tools.bench.catalog import Options
+from gpufl.tools.bench.catalog import Answer, Settings
 from gpufl.tools.interpreter import python_module
 
-_TICK_S = 0.003  # a default burst then has about ten samples of the clock
-_LONGEST_TICK_S = 1.0  # so that time spent suspended by Ctrl-Z is not taken for a hang
+_POLL_S = 0.003  # A trial of the default length then gets about ten samples of the clock.
+# A poll counts for at most this long, so that time suspended by Ctrl-Z is not taken for a hang.
+_LONGEST_POLL_S = 1.0
 _EXIT_LIMIT_S = 10.0
-_MOST_BURSTS = 5  # in one benchmark
-_LAST_WORDS_BYTES = 400
-# Each would have something other than the card measured.
+_MOST_TRIALS = 5  # No benchmark runs more trials than this.
+_STDERR_TAIL_BYTES = 400
+# These variables change how work is launched or computed, so the result would not be the card's.
 _DROPPED_VARIABLES = (
     "CUDA_LAUNCH_BLOCKING",
     "CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM",
@@ -29,54 +29,52 @@ _DROPPED_VARIABLES = (
     "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
 )
 
-Answer = dict[str, Any]
 
-
-class Child:
-    def __init__(self, options: Options, needs_torch: bool) -> None:
-        self._options, self._needs_torch = options, needs_torch
+class WorkerClient:
+    def __init__(self, settings: Settings, needs_torch: bool) -> None:
+        self._settings, self._needs_torch = settings, needs_torch
         self._process: subprocess.Popen[bytes] | None = None
         self._failed_start: Answer | None = None
 
     def start(self) -> subprocess.Popen[bytes]:
         if self._process:
             return self._process
-        settings = json.dumps([self._options, self._needs_torch])
+        argument = json.dumps([self._settings, self._needs_torch])
         environment = {k: v for k, v in os.environ.items() if k not in _DROPPED_VARIABLES}
-        self._printed = tempfile.TemporaryFile()  # noqa: SIM115
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         self._unread, self._is_ready = b"", False
         self._process = subprocess.Popen(
-            python_module("gpufl.tools.bench.worker", settings),
+            python_module("gpufl.tools.bench.worker", argument),
             env={**environment, "OPENBLAS_NUM_THREADS": "1"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=self._printed,
+            stderr=self._stderr,
             bufsize=0,
-            start_new_session=True,  # Ctrl-C is for the command, which keeps the results
+            start_new_session=True,  # Ctrl-C must reach only the command, which saves results.
         )
         return self._process
 
     def stop(self) -> None:
-        """Returns once its context is gone. The next request starts another."""
+        """Kill the worker, and wait until its context is gone. The next request starts another."""
         process, self._process = self._process, None
         if process is None:
             return
         if process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-        with contextlib.suppress(subprocess.TimeoutExpired):  # it may be stuck in the driver
+        with contextlib.suppress(subprocess.TimeoutExpired):  # It may be stuck in the driver.
             process.wait(_EXIT_LIMIT_S)
-        for stream in (process.stdin, process.stdout, self._printed):
+        for stream in (process.stdin, process.stdout, self._stderr):
             if stream:
                 stream.close()
 
-    def ask(self, key: str, on_tick: Callable[[], None]) -> Answer:
-        """`on_tick` is called all through the wait, and may end it by raising."""
-        if self._failed_start:  # it would fail again, and as slowly
+    def ask(self, key: str, on_poll: Callable[[], None]) -> Answer:
+        """Send a request. `on_poll` is called throughout the wait, and may end it by raising."""
+        if self._failed_start:  # Another start would fail in the same way, and as slowly.
             return self._failed_start
-        process, options = self.start(), self._options
+        process, settings = self.start(), self._settings
         if not self._is_ready:
-            if failure := self._receive(process, options.timeout_s, on_tick).get("failed"):
+            if failure := self._receive(process, settings.timeout_s, on_poll).get("failed"):
                 doing = "importing PyTorch" if self._needs_torch else "starting"
                 self._failed_start = {"failed": f"While {doing}: {failure}"}
                 self.stop()
@@ -85,33 +83,34 @@ class Child:
         assert process.stdin
         with contextlib.suppress(BrokenPipeError):
             process.stdin.write(f"{key}\n".encode())
-        bursts_s = _MOST_BURSTS * (options.warmup_ms + options.rep_ms) / 1e3
-        answer = self._receive(process, options.timeout_s + bursts_s, on_tick)
-        if "failed" in answer and not answer.get("can_go_on"):
+        trials_s = _MOST_TRIALS * (settings.warmup_ms + settings.rep_ms) / 1e3
+        answer = self._receive(process, settings.timeout_s + trials_s, on_poll)
+        if "failed" in answer and not answer.get("context_is_usable"):
             self.stop()
         return answer
 
     def _receive(
-        self, process: subprocess.Popen[bytes], limit_s: float, on_tick: Callable[[], None]
+        self, process: subprocess.Popen[bytes], limit_s: float, on_poll: Callable[[], None]
     ) -> Answer:
         assert process.stdout
         waited_s = 0.0
         while waited_s < limit_s:
-            line, is_whole, rest = self._unread.partition(b"\n")
-            if is_whole:
+            line, has_line, rest = self._unread.partition(b"\n")
+            if has_line:
                 self._unread = rest
                 # Python's start-up files may print before the worker has moved standard output.
                 with contextlib.suppress(ValueError):
-                    if isinstance(answer := json.loads(line), dict):
+                    answer: Answer = json.loads(line)
+                    if isinstance(answer, dict):
                         return answer
                 continue
             began = time.monotonic()
-            on_tick()
-            if select.select([process.stdout], [], [], _TICK_S)[0]:
+            on_poll()
+            if select.select([process.stdout], [], [], _POLL_S)[0]:
                 if not (more := process.stdout.read(1 << 16)):
                     return {"failed": self._cause_of_death(process)}
                 self._unread += more
-            waited_s += min(time.monotonic() - began, _LONGEST_TICK_S)
+            waited_s += min(time.monotonic() - began, _LONGEST_POLL_S)
         return {"failed": f"No answer in {limit_s:.0f} s. Check the GPU, or raise --timeout."}
 
     def _cause_of_death(self, process: subprocess.Popen[bytes]) -> str:
@@ -122,7 +121,9 @@ class Child:
         how = (
             f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"status {status}"
         )
-        size = os.fstat(self._printed.fileno()).st_size
-        tail = os.pread(self._printed.fileno(), _LAST_WORDS_BYTES, max(size - _LAST_WORDS_BYTES, 0))
-        words = tail.decode(errors="replace").strip().rpartition("\n")[2]
-        return f"Its process ended with {how}" + (f": {words}" if words else ".")
+        size = os.fstat(self._stderr.fileno()).st_size
+        tail = os.pread(
+            self._stderr.fileno(), _STDERR_TAIL_BYTES, max(size - _STDERR_TAIL_BYTES, 0)
+        )
+        last_line = tail.decode(errors="replace").strip().rpartition("\n")[2]
+        return f"Its process ended with {how}" + (f": {last_line}" if last_line else ".")

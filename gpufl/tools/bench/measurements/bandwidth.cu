@@ -1,6 +1,6 @@
-// One thread for each 16 bytes, over buffers that are a whole number of blocks.
+// Each thread handles 16 bytes. The buffers are a whole number of blocks, so no bounds are checked.
 
-// Words that differ from their neighbours, and that the host can predict.
+// Writes words that differ from their neighbours, and that the host can predict.
 extern "C" __global__ void bandwidth_fill(uint4* to, unsigned factor) {
   const unsigned at = blockIdx.x * blockDim.x + threadIdx.x;
   const unsigned first = 4 * at * factor;

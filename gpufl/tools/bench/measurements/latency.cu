@@ -1,4 +1,4 @@
-// A table of 128-byte lines, each of which starts with the address of another.
+// The table consists of 128-byte lines, each of which starts with the address of another.
 
 struct alignas(128) Line {
   const Line* next;
@@ -28,7 +28,7 @@ __device__ __forceinline__ unsigned long long nanoseconds() {
   return now;
 }
 
-// For one thread. The untimed hops are in the same launch, since a launch empties L1.
+// Runs in a single thread. The untimed hops are in the same launch, since a launch empties L1.
 extern "C" __global__ void chase(const Line* table, unsigned untimed_hops, unsigned hops_per_lap,
                                  unsigned lap_count, Lap* laps) {
   const Line* line = follow(table, untimed_hops);

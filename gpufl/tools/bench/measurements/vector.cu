@@ -1,4 +1,4 @@
-// Fused multiply-adds on the plain cores. Each type is compiled alone, with its name defined.
+// Fused multiply-adds on the CUDA cores. Each type is compiled alone, with its key as a macro.
 // The 16-bit types come in pairs, and in PTX, since NVRTC may have no headers for them.
 
 #if defined(vector_fp64)

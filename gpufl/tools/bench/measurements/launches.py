@@ -1,4 +1,4 @@
-"""What a kernel that does nothing costs the host, and what it costs the GPU."""
+"""Measure an empty kernel: its round trip from the host, and its own time on the GPU."""
 
 from __future__ import annotations
 
@@ -7,24 +7,24 @@ import time
 from collections.abc import Callable
 
 from gpufl.tools.bench.catalog import Measurement
-from gpufl.tools.bench.rig import Rig
+from gpufl.tools.bench.measurements.harness import Harness
 
 _GRAPH_KERNELS = 1000
 _LEAST_ROUND_TRIPS = 20
 
 
-def measure(key: str, rig: Rig) -> Measurement:
-    (kernel,) = rig.kernels("launches.cu", "empty_kernel")
+def measure(key: str, harness: Harness) -> Measurement:
+    (kernel,) = harness.kernels("launches.cu", "empty_kernel")
     if key == "empty_kernel_us":
-        # In a stream the GPU would wait for the host, which launches more slowly than it runs.
-        graph = rig.device.graph_of(kernel, _GRAPH_KERNELS)
-        rig.wake(graph)
-        each_us = rig.time(graph).step_s * 1e6 / _GRAPH_KERNELS
+        # This needs a graph, since the host launches empty kernels more slowly than they run.
+        graph = harness.device.graph_of(kernel, _GRAPH_KERNELS)
+        harness.raise_clocks(graph)
+        each_us = harness.time(graph).step_s * 1e6 / _GRAPH_KERNELS
         return Measurement(each_us, {"graph_kernels": _GRAPH_KERNELS})
-    round_trip = rig.device.round_trip(kernel)
-    rig.wake(round_trip)
-    _repeat(round_trip, rig.options.warmup_ms)
-    times_ns = _repeat(round_trip, rig.options.rep_ms)
+    round_trip = harness.device.round_trip(kernel)
+    harness.raise_clocks(round_trip)
+    _repeat(round_trip, harness.settings.warmup_ms)
+    times_ns = _repeat(round_trip, harness.settings.rep_ms)
     return Measurement(statistics.median(times_ns) / 1e3, {"launches": len(times_ns)})
 
 
