@@ -16,9 +16,9 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.capture_writer import Batch, write_manifest, write_process
 from benchmarks.figures import Measure, Target
 from benchmarks.simulated import KERNELS_PER_STEP, storm, training
+from benchmarks.simulated_capture import Batch, write_capture
 
 _KERNELS = 10_000_000
 _RANKS = 1024
@@ -98,11 +98,6 @@ def _check(scratch: Path, capture: str, kernels: int) -> None:
         raise RuntimeError(f"{capture}: {launches} of {kernels} kernels, {summary['warnings']}")
 
 
-def _write(folder: Path, batches: Iterable[Batch]) -> None:
-    write_process(folder, None, batches)
-    write_manifest(folder)
-
-
 def _also_as_parquet(scratch: Path, batches: Iterable[Batch]) -> Iterator[Batch]:
     times = {"start_ns": pa.int64(), "end_ns": pa.int64()}
     schema = pa.schema({"name": pa.dictionary(pa.int32(), pa.string()), **times})
@@ -131,7 +126,7 @@ def _one_process(scratch: Path, rounds: int, scale: float) -> list[Measure]:
         ("storm", kernels, storm(kernels)),
         ("graph", kernels, training(kernels, in_graph=True)),
     ):
-        _write(scratch / name, batches)
+        write_capture(scratch / name, {None: batches})
         _check(scratch, name, count)
 
     base, report, small = "pyarrow group-by", "gpufl report", f"{tenth:,} kernels"
@@ -171,13 +166,8 @@ def _one_process(scratch: Path, rounds: int, scale: float) -> list[Measure]:
 def _many_ranks(scratch: Path, rounds: int, scale: float) -> list[Measure]:
     few = max(round(_RANKS * scale / 8), 2)
     many = 8 * few
-    for rank in range(many):
-        write_process(scratch / "many", rank, training(_KERNELS_PER_RANK, rank))
-    (scratch / "few").mkdir()
-    for rank in range(few):
-        write_process(scratch / "few", rank, training(_KERNELS_PER_RANK, rank))
     for capture, ranks in (("few", few), ("many", many)):
-        write_manifest(scratch / capture)
+        write_capture(scratch / capture, {n: training(_KERNELS_PER_RANK, n) for n in range(ranks)})
         _check(scratch, capture, ranks * _KERNELS_PER_RANK)
 
     small, large = f"{few:,} ranks", f"{many:,} ranks"

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.capture_writer import Array, Batch
+from benchmarks.simulated_capture import Batch
+from gpufl.model.arrays import Array
 
 KERNELS_PER_STEP = 2000
 _NAMES, _SHAPES = 300, 400

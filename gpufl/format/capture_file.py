@@ -11,14 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpufl.format.chunks import CHUNK_HEAD, PREAMBLE
+from gpufl.format.chunks import CHUNK_HEAD, MAX_CHUNK_BYTES, PREAMBLE
 from gpufl.format.decoding.layout import TableLayout
 from gpufl.model.blocks import in_threads
 from gpufl.model.process import ProcessMetadata
 from gpufl.model.rows import Rows
 
-MAGIC = b"GPUFLCAP"
-MAX_CHUNK_BYTES = 4 << 20
 _LEAST_READ, _MOST_READ = 64 << 10, 16 << 20
 _READ_BY_A_THREAD = 2 << 20
 

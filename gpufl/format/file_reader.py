@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gpufl.errors import CaptureFormatError
-from gpufl.format.capture_file import MAGIC, CaptureFile, ChunkReader, Extent
+from gpufl.format.capture_file import CaptureFile, ChunkReader, Extent
 from gpufl.format.chunks import (
     CHUNK_HEAD,
     END,
@@ -18,6 +18,7 @@ from gpufl.format.chunks import (
     HELD,
     NOTE,
     PREAMBLE,
+    PROCESS_MAGIC,
     STRING,
 )
 from gpufl.format.decoding.layout import parse_layouts
@@ -78,7 +79,7 @@ def rows_of(file: CaptureFile, table: str) -> Rows:
 def _read_version(path: Path, stream: BinaryIO) -> int:
     preamble = stream.read(PREAMBLE.size)
     magic, version = PREAMBLE.unpack(preamble) if len(preamble) == PREAMBLE.size else (b"", 0)
-    if magic != MAGIC or not version:
+    if magic != PROCESS_MAGIC or not version:
         raise CaptureFormatError(f"{shown(path)} is empty or is not a capture file.")
     return int(version)
 

@@ -59,6 +59,10 @@ class ManifestJson(TypedDict, total=False):
     ended: bool
 
 
+def new_run(passes: Sequence[str]) -> RunJson:
+    return {"passes": list(passes), "started": False, "exit_status": None, "events": []}
+
+
 def new_manifest(command: Sequence[str] | None, plan: Sequence[Sequence[str]]) -> ManifestJson:
     """Return the manifest of runs that have yet to start. `plan` has the passes of each."""
     masked = None
@@ -69,10 +73,7 @@ def new_manifest(command: Sequence[str] | None, plan: Sequence[Sequence[str]]) -
     return {
         "gpufl_format": FORMAT_VERSION,
         "command": masked,
-        "runs": [
-            {"passes": list(passes), "started": False, "exit_status": None, "events": []}
-            for passes in plan
-        ],
+        "runs": list(map(new_run, plan)),
     }
 
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import math
-import os
 import struct
 import time
 from collections.abc import Mapping, Sequence
@@ -13,37 +11,23 @@ from typing import Any
 from gpufl.device.identity import Gpu
 from gpufl.device.sampler import Reading, limits
 from gpufl.device.xids import Xid
-from gpufl.format.chunks import (
-    END,
-    FORMAT_VERSION,
-    HEADER,
-    NOTE,
-    PREAMBLE,
-    SAMPLES,
-    TELEMETRY_MAGIC,
-    framed,
-)
+from gpufl.format.chunks import HEADER, NOTE, SAMPLES, TELEMETRY_MAGIC, ChunkWriter
 
 _MOST_XIDS = 1000
 
 
 class TelemetryWriter:
-    """Each call is one write, so that whatever ends the process leaves whole chunks."""
-
     def __init__(self, path: str, gpus: Sequence[Gpu], series: Sequence[str]) -> None:
         self._gpus, self._series = gpus, series
         self._places = {gpu.uuid: at for at, gpu in enumerate(gpus)}
         self._row = struct.Struct(f"<qq{len(series)}d")
         self._noted: set[tuple[int, str]] = set()
         self._xids = 0
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        self._stream = open(descriptor, "wb")  # noqa: SIM115
-        self.size = 0
+        self._chunks = ChunkWriter(path, TELEMETRY_MAGIC)
 
-    def _write(self, data: bytes) -> None:
-        self._stream.write(data)
-        self._stream.flush()
-        self.size += len(data)
+    @property
+    def size(self) -> int:
+        return self._chunks.size
 
     def begin(
         self, sampled: Sequence[Gpu], deaf: Mapping[str | None, str], interval_s: float
@@ -67,11 +51,10 @@ class TelemetryWriter:
                 for gpu in self._gpus
             ],
         }
-        preamble = PREAMBLE.pack(TELEMETRY_MAGIC, FORMAT_VERSION)
-        self._write(preamble + framed(HEADER, json.dumps(header).encode()))
+        self._chunks.write_json(HEADER, header)
 
     def _note(self, kind: str, **fields: Any) -> None:
-        self._write(framed(NOTE, json.dumps({"note": kind, **fields}).encode()))
+        self._chunks.write_json(NOTE, {"note": kind, **fields})
 
     def add_readings(self, readings: Sequence[Reading]) -> None:
         rows = []
@@ -82,7 +65,7 @@ class TelemetryWriter:
             if reading.error and (place, reading.error) not in self._noted:
                 self._noted.add((place, reading.error))
                 self._note("trouble", place=place, message=reading.error)
-        self._write(framed(SAMPLES, b"".join(rows)))
+        self._chunks.write(SAMPLES, b"".join(rows))
 
     def add_xid(self, xid: Xid) -> None:
         """Of a flood, the first of each code on each card is still kept."""
@@ -94,5 +77,4 @@ class TelemetryWriter:
         self._noted.add(key)
 
     def close(self) -> None:
-        self._write(framed(END))
-        self._stream.close()
+        self._chunks.close()

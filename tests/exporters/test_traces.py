@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 from exporters.rows import EPOCH_NS, call, kernel, span, work
 from exporters.viewers import READERS
-from support import made_up
 from support.made_up import Process
 
 import gpufl
-from gpufl.model.columns import required_columns
+from gpufl.model.columns import FIELDS, required_columns
 
 TESTS = Path(__file__).parents[1]
 OLD = TESTS / "compatibility" / "format1"
@@ -361,15 +360,10 @@ def test_a_flood_of_warnings_does_not_hide_the_exports_own(job, trace):
     assert timeline.notices[-1] == "warning: The trace is empty."
 
 
-def test_fields_that_a_file_lacks_are_left_out(job, trace, export, tmp_path, monkeypatch):
-    whole, full_layout = job(STEP), made_up._layout
-
-    def bare_layout(table):
-        layout, needed = full_layout(table), required_columns(table)
-        return {**layout, "fields": [each for each in layout["fields"] if each["name"] in needed]}
-
-    monkeypatch.setattr(made_up, "_layout", bare_layout)
-    bare = job(dataclasses.replace(STEP, host="b"))
+def test_fields_that_a_file_lacks_are_left_out(job, trace, export, tmp_path):
+    optional = {name for table in FIELDS for name in FIELDS[table].keys() - required_columns(table)}
+    lacks = tuple(optional - {"bytes"})  # Only a range can do without its bytes.
+    whole, bare = job(STEP), job(dataclasses.replace(STEP, host="b", lacks=lacks))
     timeline = trace(whole, bare)
     assert (len(timeline.slices), len(timeline.arrows)) == (16, 3)
     assert sorted(len(each.args) for each in timeline.of("kernel")) == [0, 8]

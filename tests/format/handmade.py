@@ -1,16 +1,19 @@
-"""Writes captures from docs/format.md alone, so that they can break its rules."""
+"""Lays out captures chunk by chunk, so that they can break the rules that the writer keeps."""
 
 import io
 import json
-import struct
-import zlib
 
-from format.packer import PACKED, WIDTHS, pack
+import msgspec
+import numpy as np
 from support.machine import ROOT
 
 import gpufl
 from gpufl.format.capture_file import whole_chunks
-from gpufl.format.chunks import END, HEADER, NOTE, STRING
+from gpufl.format.chunks import END, HEADER, NOTE, PREAMBLE, PROCESS_MAGIC, STRING, framed
+from gpufl.format.decoding.bundles import distinct
+from gpufl.format.decoding.layout import FIELD_BYTES, Table, row_dtype
+from gpufl.format.writing.packing import pack_chunk, pack_column, table_layout
+from gpufl.model.columns import OWN_FIELDS
 from gpufl.reporters.json_report import write_json
 from gpufl.reporters.terminal import write_text
 
@@ -22,17 +25,16 @@ def chunks_of(file):
 _WITH_ALL_TABLES = ROOT / "tests" / "recorded" / "transformer-nvtx" / "run0-3328.gpufl"
 TABLES = json.loads(chunks_of(_WITH_ALL_TABLES)[0][1])["tables"]
 READY = {"note": "readiness", "state": "ready", "init_ms": 1.5, "from_first_kernel": True}
+PACKED = {table: msgspec.to_builtins(table_layout(table).packed) for table in OWN_FIELDS}
 CLOSE = (END, b"")
 
 
 def encode(chunks, version=1):
     """A payload that is not bytes is written as JSON."""
-    data = [b"GPUFLCAP", struct.pack("<I", version)]
-    for table, payload in chunks:
-        payload = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
-        body = struct.pack("<II", table, len(payload)) + payload
-        data += [struct.pack("<I", zlib.crc32(body)), body]
-    return b"".join(data)
+    return PREAMBLE.pack(PROCESS_MAGIC, version) + b"".join(
+        framed(table, payload if isinstance(payload, bytes) else json.dumps(payload).encode())
+        for table, payload in chunks
+    )
 
 
 def write(file, chunks, version=1):
@@ -50,7 +52,7 @@ def header(**keys):
 def row(table, **values):
     data = bytearray(TABLES[table]["row_bytes"])
     for field in TABLES[table]["fields"]:
-        at, width = field["offset"], WIDTHS[field["type"]]
+        at, width = field["offset"], FIELD_BYTES[field["type"]]
         data[at : at + width] = values.get(field["name"], 0).to_bytes(width, "little")
     return TABLES[table]["id"], bytes(data)
 
@@ -64,15 +66,29 @@ def process(*body, **keys):
     return [header(**keys), (NOTE, READY), (STRING, b"k"), *body, CLOSE]
 
 
+def column(values, least_width=0):
+    return pack_column(np.array(values, np.uint64), least_width)
+
+
+def pieces(layout, rows):
+    """Packs rows that are given at their full width, into named pieces that a test can spoil."""
+    layout = msgspec.convert(layout, Table)
+    rows = np.frombuffer(bytearray(rows), row_dtype(layout.fields, layout.row_bytes))
+    values = {each.name: rows[each.name].astype(np.uint64) for each in layout.packed}
+    rows[list(values)] = 0
+    packed = pack_chunk(layout, *distinct(rows), values)
+    return dict(zip(["counts", "templates", "numbers", *values], packed, strict=True))
+
+
 def in_format_2(chunks, packed=PACKED):
     """The same rows, each chunk of them packed. Write them with `version=2`."""
     tables = {name: {**table, "packed": packed.get(name, [])} for name, table in TABLES.items()}
-    layouts = {table["id"]: table for table in tables.values()}
+    layouts = {table["id"]: table for table in tables.values() if table["packed"]}
 
     def converted(table, payload):
         if table == HEADER:
             return {**payload, "tables": tables}
-        return pack(layouts[table], payload) if table in layouts else payload
+        return b"".join(pieces(layouts[table], payload).values()) if table in layouts else payload
 
     return [(table, converted(table, payload)) for table, payload in chunks]
 

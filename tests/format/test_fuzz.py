@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 import pytest
 from format.handmade import (
+    PACKED,
     TABLES,
     encode,
     in_format_2,
@@ -18,13 +19,12 @@ from format.handmade import (
     report,
     row,
 )
-from format.packer import PACKED, WIDTHS
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import gpufl
 from gpufl.format.chunks import HEADER, NOTE, STRING
-from gpufl.format.decoding.layout import Table
+from gpufl.format.decoding.layout import FIELD_BYTES, Table
 from gpufl.format.parts import PartNote, PartTotals
 from gpufl.model.process import Header, ProcessMetadata
 from gpufl.model.runs import Launcher, RunRecord
@@ -155,7 +155,7 @@ def nested(depth):
 
 EDGES = [0, 1, 2, 5, 16, 31, 64, 80, *(2**n + d for n in (16, 31, 32, 62, 63, 64) for d in (-1, 0))]
 WORDS = sorted(
-    {*keys_of(Header, Table, Launcher, RunRecord, *NOTES.values()), *NOTES, *TABLES, *WIDTHS}
+    {*keys_of(Header, Table, Launcher, RunRecord, *NOTES.values()), *NOTES, *TABLES, *FIELD_BYTES}
     | {field["name"] for table in TABLES.values() for field in table["fields"]}
     | {"kernel", "pcsampling", "sass", "ready", "failed", "cuda_started", "left_running", "api"}
     | {"tables", "runs", "gpufl_format"}
@@ -290,7 +290,7 @@ def test_any_row_values_give_a_report(data):
     for _ in range(data.draw(st.integers(1, 6))):
         chunk = rows[data.draw(st.integers(0, len(rows) - 1))]
         field = data.draw(st.sampled_from(layouts[chunk[0]]["fields"]))
-        at, width = field["offset"], WIDTHS[field["type"]]
+        at, width = field["offset"], FIELD_BYTES[field["type"]]
         value = (data.draw(integers) % 256**width).to_bytes(width, "little")
         chunk[1] = chunk[1][:at] + value + chunk[1][at + width :]
     files["c.gpufl"] = in_format_2(files["c.gpufl"])

@@ -5,17 +5,19 @@ import tracemalloc
 import numpy as np
 import pytest
 from format.handmade import (
+    PACKED,
     TABLES,
+    column,
     gaps,
     header,
     in_format_2,
     kernel,
+    pieces,
     process,
     report,
     row,
     write_capture,
 )
-from format.packer import PACKED, column, pieces
 from support.made_up import Process, write_job
 from support.random_jobs import random_job
 
@@ -47,7 +49,7 @@ def in_both_formats(tmp_path, chunks, packed=PACKED):
 def test_a_job_reads_alike_in_both_formats(tmp_path, monkeypatch, seed):
     plain = write_job(tmp_path / "plain", *random_job(seed), version=1)
     expected = tables(plain), report(plain)
-    monkeypatch.setattr("made_up._ROWS_PER_CHUNK", 7)
+    monkeypatch.setattr("gpufl.format.writing.capture.MAX_CHUNK_ROWS", 7)
     monkeypatch.setattr(blocks, "BLOCK_ROWS", 30)
     monkeypatch.setattr(row_collector, "_MOST_PENDING_BYTES", 20_000)
     packed = write_job(tmp_path / "packed", *random_job(seed))

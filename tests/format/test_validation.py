@@ -16,8 +16,7 @@ from format.handmade import (
 )
 
 import gpufl
-from gpufl.format.capture_file import MAX_CHUNK_BYTES
-from gpufl.format.chunks import NOTE, STRING
+from gpufl.format.chunks import MAX_CHUNK_BYTES, NOTE, STRING
 from gpufl.format.directory import read_directories
 from gpufl.model.process import Ending, Fault, Hang, SkippedKernel, Window
 

@@ -6,19 +6,19 @@ A table is a list of rows, or a dict of equally long columns where a lone value 
 field that is left out is 0 or empty, and null where the recorder's zero is.
 """
 
-import json
 import zlib
 from dataclasses import dataclass, field
 
+import msgspec
 import numpy as np
-from format.handmade import CLOSE, READY, encode
-from format.packer import PACKED, pack
 
-from gpufl.format.capture_file import MAGIC
-from gpufl.format.chunks import HEADER, NOTE, SAMPLES, STRING, TELEMETRY_MAGIC
-from gpufl.format.cubins import FOLDER, cubin_name
-from gpufl.format.file_names import telemetry_name
+from gpufl.format.chunks import HEADER, NOTE, SAMPLES, TELEMETRY_MAGIC, ChunkWriter
+from gpufl.format.file_names import CUBINS, telemetry_name
+from gpufl.format.metadata import add_note
+from gpufl.format.writing.capture import CaptureWriter
+from gpufl.format.writing.packing import table_layout
 from gpufl.model.columns import FIELDS, TEXT
+from gpufl.model.process import ProcessMetadata, Readiness
 
 H100 = {
     "device": 0,
@@ -43,29 +43,8 @@ H100_IN_NVML = {
     "max_sm_clock_mhz": 1980,
     "memory_total_mib": 81559,
 }
-_NULLABLE = {"start_ns", "end_ns", "graph_id", "graph_node_id", "parent_id", "flops"}
-_NULLABLE |= {"cluster_x", "cluster_y", "cluster_z", "copies"}
 _SHAPE = {f"{part}_{axis}": 1 for part in ("grid", "block") for axis in "xyz"}
-_ROWS_PER_CHUNK = 10_000
-
-
-def _layout(table):
-    fields = [
-        {
-            "name": name,
-            "type": "str" if kind == TEXT else "u8",
-            "offset": 8 * at,
-            "zero_is_null": name in _NULLABLE or (table, name) == ("ranges", "bytes"),
-        }
-        for at, (name, kind) in enumerate(FIELDS[table].items())
-    ]
-    return {"id": 16 + list(FIELDS).index(table), "row_bytes": 8 * len(fields), "fields": fields}
-
-
-def _packed_layout(table):
-    layout = _layout(table)
-    names = {each["name"] for each in layout["fields"]}
-    return {**layout, "packed": [each for each in PACKED.get(table, []) if each["name"] in names]}
+_SAMPLES_PER_CHUNK = 10_000
 
 
 @dataclass
@@ -88,6 +67,7 @@ class Process:
     notes: tuple = ()
     closed: bool = True
     header: dict = field(default_factory=dict)
+    lacks: tuple = ()  # The columns that its file does not have.
 
 
 @dataclass
@@ -107,72 +87,59 @@ class Telemetry:
     def series(self):
         return [name for name in self.samples if name not in ("time_ns", "place")]
 
-    def chunks(self):
+    def write(self, path):
         times = self.samples.get("time_ns", ())
         columns = {"time_ns": "<i8", "place": "<i8", **dict.fromkeys(self.series, "<f8")}
         rows = np.zeros(len(times), list(columns.items()))
         for name, values in self.samples.items():
             rows[name] = np.array(values, columns[name])
         anchors = {"realtime_ns": 1, "monotonic_raw_ns": 1, "interval_s": 0.125}
-        yield HEADER, {**anchors, "series": self.series, "gpus": self.gpus, **self.header}
-        for first in range(0, len(rows), _ROWS_PER_CHUNK):
-            yield SAMPLES, rows[first : first + _ROWS_PER_CHUNK].tobytes()
-        for time_ns, code, place in self.xids:
-            yield NOTE, {"note": "xid", "code": code, "time_ns": time_ns, "places": [place]}
-        if self.closed:
-            yield CLOSE
+        header = {**anchors, "series": self.series, "gpus": self.gpus, **self.header}
+        file = ChunkWriter(path, TELEMETRY_MAGIC)
+        file.write_json(HEADER, header)
+        for first in range(0, len(rows), _SAMPLES_PER_CHUNK):
+            file.write(SAMPLES, rows[first : first + _SAMPLES_PER_CHUNK].tobytes())
+        for time_ns, code, at in self.xids:
+            file.write_json(NOTE, {"note": "xid", "code": code, "time_ns": time_ns, "places": [at]})
+        file.close(self.closed)
 
 
-def _rows(table, given, strings):
+def _layout(table, lacks, version):
+    """Every number takes eight bytes, so that a test can store any value."""
+    wide = {name: "u8" for name, kind in FIELDS[table].items() if kind != TEXT}
+    layout = table_layout(table, without=lacks, stored_as=wide)
+    return msgspec.structs.replace(layout, packed=[]) if version == 1 else layout
+
+
+def _columns(table, given):
     defaults = {
         name: "" if kind == TEXT else _SHAPE.get(name, 0) for name, kind in FIELDS[table].items()
     }
     if not isinstance(given, dict):
         names = {name for row in given for name in row}
         given = {name: [row.get(name, defaults[name]) for row in given] for name in names}
-    assert set(given) <= set(defaults), set(given) - set(defaults)
-    columns = {**defaults, **given}
-    count = max((len(each) for each in given.values() if not np.isscalar(each)), default=0)
-    rows = np.zeros((count, len(columns)), "<u8")
-    for at, (name, values) in enumerate(columns.items()):
-        if FIELDS[table][name] == TEXT:
-            texts = [values] if isinstance(values, str) else values
-            values = [strings.setdefault(str(text), len(strings)) for text in texts]
-        rows[:, at] = values
-    return rows
+    return {**defaults, **given}
 
 
-def _chunks(process, pid, version):
-    layouts = {table: (_layout if version == 1 else _packed_layout)(table) for table in FIELDS}
+def _metadata(process, pid):
     traced = "kernel" in process.passes
-    yield (
-        HEADER,
-        {
-            "host": process.host,
-            "pid": pid,
-            "program": "app",
-            "run": process.run,
-            "mode": "automatic",
-            "passes": list(process.passes),
-            "options": {"host_calls": traced, "ranges": traced, "sampling_period": 14}
-            | process.options,
-            "environment": {} if process.rank is None else {"RANK": str(process.rank)},
-            "realtime_ns": 1,
-            "tables": layouts,
-            **process.header,
-        },
-    )
-    devices = ({"note": "device", **device} for device in process.devices)
-    yield from ((NOTE, note) for note in (READY, *devices, *process.notes))
-    strings = {}
-    tables = {table: _rows(table, getattr(process, table), strings) for table in FIELDS}
-    yield from ((STRING, text.encode("utf-8", "surrogateescape")) for text in strings)
-    for table, rows in tables.items():
-        for first in range(0, len(rows), _ROWS_PER_CHUNK):
-            some = rows[first : first + _ROWS_PER_CHUNK].tobytes()
-            yield layouts[table]["id"], pack(layouts[table], some)
-    if process.closed:
-        yield CLOSE
+    header = {
+        "host": process.host,
+        "pid": pid,
+        "program": "app",
+        "run": process.run,
+        "mode": "automatic",
+        "passes": list(process.passes),
+        "options": {"host_calls": traced, "ranges": traced, "sampling_period": 14}
+        | process.options,
+        "environment": {} if process.rank is None else {"RANK": str(process.rank)},
+        "realtime_ns": 1,
+    }
+    metadata = ProcessMetadata(**header | process.header, devices=list(process.devices))
+    metadata.readiness = Readiness("ready", init_ms=1.5, from_first_kernel=True)
+    for fields in map(dict, process.notes):
+        add_note(metadata, fields.pop("note"), fields)
+    return metadata
 
 
 def checksum(cubin):
@@ -181,24 +148,23 @@ def checksum(cubin):
 
 
 def write_job(folder, *processes, cubins=(), command=("app",), version=2, telemetry=None):
-    (folder / FOLDER).mkdir(parents=True)
-    runs = {}
-    for pid, process in enumerate(processes, 100):
-        name = f"run{process.run}-{pid}.gpufl"
-        (folder / name).write_bytes(encode(_chunks(process, pid, version), version))
-        run = {"passes": list(process.passes), "started": True, "exit_status": 0, "events": []}
-        events = runs.setdefault(process.run, run)["events"]
-        events.append({"event": "ready", "pid": pid, "file": name})
-    if telemetry:
-        runs[0]["telemetry"] = {"series": telemetry.series, "started": True}
-        content = encode(telemetry.chunks(), version).replace(MAGIC, TELEMETRY_MAGIC, 1)
-        (folder / telemetry_name(None, 0)).write_bytes(content)
-    for cubin in cubins:
-        (folder / FOLDER / cubin_name(checksum(cubin), cubin)).write_bytes(cubin)
-    manifest = {
-        "gpufl_format": version,
-        "command": list(command),
-        "runs": [*map(runs.get, sorted(runs))],
-    }
-    (folder / "manifest.json").write_text(json.dumps(manifest))
+    (folder / CUBINS).mkdir(parents=True)
+    with CaptureWriter(folder, command) as capture:
+        # The command is stored unmasked, so that a test can check that the reader masks it.
+        capture.manifest.update(gpufl_format=version, command=list(command))
+        for pid, process in enumerate(processes, 100):
+            layouts = {table: _layout(table, process.lacks, version) for table in FIELDS}
+            file = capture.add_process(_metadata(process, pid), layouts)
+            for table in FIELDS:
+                if given := getattr(process, table):
+                    file.write(table, _columns(table, given))
+            file.close(process.closed)
+        if telemetry:
+            capture.manifest["runs"][0]["telemetry"] = {"series": telemetry.series, "started": True}
+            telemetry.write(folder / telemetry_name(None, 0))
+        for cubin in cubins:
+            capture.add_cubin(checksum(cubin), cubin)
+    for path in folder.glob("run*") if version == 1 else ():
+        content = path.read_bytes()
+        path.write_bytes(content[:8] + b"\1" + content[9:])
     return folder

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -16,7 +17,7 @@ from gpufl.format.validation import InvalidError, typed
 from gpufl.model.columns import TABLES, TEXT, required_columns
 from gpufl.model.process import Index
 
-_FIELD_BYTES = {"u1": 1, "u2": 2, "u4": 4, "u8": 8, "str": 4}
+FIELD_BYTES = {"u1": 1, "u2": 2, "u4": 4, "u8": 8, "str": 4}
 
 
 class Field(Struct, omit_defaults=True):
@@ -55,6 +56,17 @@ class TableLayout:
     packed: list[PackedField]  # empty if the rows are stored as they are
 
 
+def row_dtype(fields: Sequence[Field], row_bytes: int) -> np.dtype[np.void]:
+    return np.dtype(
+        {
+            "names": [each.name for each in fields],
+            "formats": [f"<u{FIELD_BYTES[each.type]}" for each in fields],
+            "offsets": [each.offset for each in fields],
+            "itemsize": row_bytes,
+        }
+    )
+
+
 def parse_layouts(tables: object) -> dict[str, TableLayout]:
     """The result is shared, and must not be altered. Raises InvalidError."""
     return _checked_layouts(json.dumps(tables))
@@ -71,11 +83,11 @@ def _checked_layouts(text: str) -> dict[str, TableLayout]:
 
 def _parse(name: str, table: Table) -> TableLayout:
     known = TABLES.get(name, {})
-    fields = [each for each in table.fields if each.name in known and each.type in _FIELD_BYTES]
+    fields = [each for each in table.fields if each.name in known and each.type in FIELD_BYTES]
     names = [each.name for each in fields]
     strings = {each.name for each in fields if each.type == "str"}
     nullable = {each.name for each in fields if each.zero_is_null}
-    spans = sorted((each.offset, each.offset + _FIELD_BYTES[each.type]) for each in fields)
+    spans = sorted((each.offset, each.offset + FIELD_BYTES[each.type]) for each in fields)
     spans.append((table.row_bytes, table.row_bytes))
 
     if len(set(names)) < len(names) or any(a[1] > b[0] for a, b in pairwise(spans)):
@@ -86,14 +98,7 @@ def _parse(name: str, table: Table) -> TableLayout:
     never_null = {each for each in names if known[each].is_key or known[each].is_count}
     if mistyped := (strings ^ texts) | (nullable & never_null):
         raise InvalidError(f"`{name}` has the wrong type for `{min(mistyped)}`")
-    dtype = np.dtype(
-        {
-            "names": names,
-            "formats": [f"<u{_FIELD_BYTES[each.type]}" for each in fields],
-            "offsets": [each.offset for each in fields],
-            "itemsize": table.row_bytes,
-        }
-    )
+    dtype = row_dtype(fields, table.row_bytes)
     # A count in which 0 means unknown is so in every file, whatever its header says.
     nullable |= {each for each in never_null if known[each].zero_is_null}
     counts = {each for each in names if known[each].is_count or known[each].is_multiple}

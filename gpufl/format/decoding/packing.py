@@ -9,11 +9,11 @@ import numpy as np
 
 from gpufl.format.validation import InvalidError
 
-_COUNTS = struct.Struct("<II")  # rows, templates
-_COLUMN_HEAD = struct.Struct("<QB")  # base, bytes a row
+COUNTS = struct.Struct("<II")  # rows, templates
+COLUMN_HEAD = struct.Struct("<QB")  # base, bytes a row
 _CODES = {0: "", 1: "B", 2: "H", 4: "I", 8: "Q"}
 _FEW_BYTES = 100  # Python is through so many before numpy has begun
-_MAX_ROWS = 1 << 16
+MAX_CHUNK_ROWS = 1 << 16
 
 
 # A base, the bytes that each row takes, and those of all rows. A value is the base plus the row's
@@ -43,15 +43,15 @@ def _most(column: Column) -> int:
 def parse_chunk(payload: memoryview, row_bytes: int, fields: int) -> Chunk:
     """`fields` is how many are packed. Raises InvalidError."""
     size = len(payload)
-    rows, templates = _COUNTS.unpack_from(payload) if size >= _COUNTS.size else (0, 0)
-    if not 0 < templates <= rows <= min(_MAX_ROWS, size):
+    rows, templates = COUNTS.unpack_from(payload) if size >= COUNTS.size else (0, 0)
+    if not 0 < templates <= rows <= min(MAX_CHUNK_ROWS, size):
         raise InvalidError("a chunk has an impossible count")
-    at = templates_end = _COUNTS.size + templates * row_bytes
+    at = templates_end = COUNTS.size + templates * row_bytes
     columns = []
     for _ in range(1 + fields):
-        if (first := at + _COLUMN_HEAD.size) > size:
+        if (first := at + COLUMN_HEAD.size) > size:
             raise InvalidError("a column is missing")
-        base, width = _COLUMN_HEAD.unpack_from(payload, at)
+        base, width = COLUMN_HEAD.unpack_from(payload, at)
         if width not in _CODES:
             raise InvalidError("a column has an impossible width")
         at = first + rows * width
@@ -60,7 +60,7 @@ def parse_chunk(payload: memoryview, row_bytes: int, fields: int) -> Chunk:
         raise InvalidError("a chunk is not as long as its rows")
     if _most(numbers := columns.pop(0)) >= templates:
         raise InvalidError("a row names a missing template")
-    return Chunk(rows, payload[_COUNTS.size : templates_end], numbers, columns)
+    return Chunk(rows, payload[COUNTS.size : templates_end], numbers, columns)
 
 
 def plain_chunk(payload: memoryview, row_bytes: int) -> Chunk:

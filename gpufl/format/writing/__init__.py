@@ -1,0 +1,1 @@
+"""Writes captures from Python: for importers, the tests, the benchmarks and the launcher."""
