@@ -13,6 +13,7 @@ from gpufl.errors import UsageError
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from gpufl.sections.lines.types import Listing
 
 # Repeating names is refused only where they are absurdly long, and it would take this much.
 _LONG_NAME_BYTES = 4 << 10
@@ -88,16 +89,18 @@ class Capture:
     @cached_property
     def pc_samples(self) -> pa.Table:
         """A row per instruction and stall reason."""
-        from gpufl.sections.samples.totals import by_instruction
+        from gpufl.engine.selection import view_of
+        from gpufl.exporters.tables.instructions import pc_samples_table
 
-        return _for_users(by_instruction(self._stored.table("pc_samples")))
+        return _for_users(pc_samples_table(view_of(self._stored)))
 
     @cached_property
     def sass(self) -> pa.Table:
         """A row per executed instruction, with a column per metric."""
-        from gpufl.sections.sass.totals import by_instruction
+        from gpufl.engine.selection import view_of
+        from gpufl.exporters.tables.instructions import sass_table
 
-        return _for_users(by_instruction(self._stored))
+        return _for_users(sass_table(view_of(self._stored)))
 
     @cached_property
     def telemetry(self) -> pa.Table:
@@ -123,11 +126,12 @@ class Capture:
         chosen = select(self._stored, Selection(start_ns, end_ns, range, ranks))
         return summarize(chosen, arch=ceilings)
 
-    def listings(self, kernel: str) -> list[dict[str, Any]]:
+    def listings(self, kernel: str) -> list[Listing]:
         """Annotated source and SASS of the kernels that a printed name or a regex selects."""
-        from gpufl.sections.lines.kernel_choice import matching_listings
+        from gpufl.engine.selection import view_of
+        from gpufl.sections.lines.listing import matching_listings
 
-        return matching_listings(self._stored, self.summary(), kernel)
+        return matching_listings(view_of(self._stored), self.summary(), kernel)
 
     def _repr_html_(self) -> str:
         from gpufl.reporters.html import notebook_html

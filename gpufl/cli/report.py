@@ -92,7 +92,7 @@ def _write(
     summary, form = summarize(stored, arch=arch), arguments.format
     listings: list[dict[str, Any]] | None = None
     if arguments.kernel is not None:
-        from gpufl.sections.lines.kernel_choice import matching_listings
+        from gpufl.sections.lines.listing import matching_listings
 
         listings = matching_listings(stored, summary, arguments.kernel)
     if form == "json":

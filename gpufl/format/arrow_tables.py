@@ -91,22 +91,22 @@ class ArrowTables:
                 columns[field] = pa.nulls(len(rows), _ARROW_TYPES[kind])
             elif kind == "text":
                 codes = stored.texts.codes(index, rows.templates[field]).take(rows.template)
-                columns[field] = pa.DictionaryArray.from_arrays(codes, self._texts, safe=False)
+                columns[field] = pa.DictionaryArray.from_arrays(codes, self.texts, safe=False)
             else:
                 values = np.ascontiguousarray(rows.values(field), kind)
                 nulls = values == 0 if field in rows.zero_is_null else None
                 columns[field] = pa.array(values, mask=nulls)
         if "symbol" in columns:
             codes = stored.names.codes(index, rows.templates["symbol"]).take(rows.template)
-            columns["name"] = pa.DictionaryArray.from_arrays(codes, self._names, safe=False)
+            columns["name"] = pa.DictionaryArray.from_arrays(codes, self.names, safe=False)
         return pa.RecordBatch.from_pydict(columns, _schema(table))
 
     @cached_property
-    def _texts(self) -> pa.Array:
+    def texts(self) -> pa.Array:
         return _dictionary(self._stored.texts)
 
     @cached_property
-    def _names(self) -> pa.Array:
+    def names(self) -> pa.Array:
         return _dictionary(self._stored.names)
 
     def _telemetry_batch(self, track: Track) -> pa.RecordBatch:

@@ -113,3 +113,8 @@ def sum_by(
     groups, first = group(*(columns[key] for key in keys))
     summed = {name: sums(groups, columns[name], len(first)) for name in amounts}
     return {key: columns[key][first] for key in keys} | summed
+
+
+def rows_in(columns: Mapping[str, Array]) -> Iterator[tuple[int, ...]]:
+    """Yield each row of some integer columns as a tuple of Python's own integers."""
+    return zip(*(column.tolist() for column in columns.values()), strict=True)

@@ -179,8 +179,10 @@ class Cubin:
             calls[offset + INSTRUCTION_BYTES + 4 * distance].append(offset)
         return calls
 
-    def may_have_stack(self, function: Function) -> bool:
-        """Return False if the compiler noted that the function needs no stack."""
+    def may_have_stack(self, symbol: str) -> bool:
+        """Return False if the function is absent, or the compiler noted that it needs no stack."""
+        if not (function := self.functions.get(symbol)):
+            return False
         no_stack = _ATTRIBUTE.pack(4, _EIATTR_MIN_STACK_SIZE, 8, function.symbol_index, 0)
         return no_stack not in self.image
 

@@ -4,7 +4,7 @@ import pytest
 from support.made_up import Process, write_job
 
 import gpufl
-from gpufl.sections import lines as source
+from gpufl.sections.defects import profile
 
 MS = 1_000_000
 SECTORS, WAVEFRONTS = "sectors_mem_global", "l1tex_pipe_lsu_wavefronts_mem_shared"
@@ -166,7 +166,7 @@ def test_exact_counts_are_judged_however_few_the_samples(find):
 def test_only_a_few_kernels_are_disassembled(capture, monkeypatch):
     opened = capture(*(kernel(f"k{number}") for number in range(40)))
     asked = []
-    monkeypatch.setattr(source, "listings", lambda _, names, **how: asked.extend(names) or [])
+    monkeypatch.setattr(profile, "listings", lambda _, names, **how: asked.extend(names) or [])
     opened.summary()
     assert 0 < len(set(asked)) <= 8
 

@@ -7,7 +7,7 @@ from support import planted
 from support.timeline_rows import filtered
 
 import gpufl
-from gpufl.sections import lines as source
+from gpufl.sections.defects import profile
 
 RECORDED = Path(__file__).parents[1] / "recorded"
 TABLES = {
@@ -64,13 +64,13 @@ def test_tuned_library_kernels_of_a_training_step_get_no_advice(name, kept):
 
 @pytest.mark.parametrize("case", ["plain_copy_healthy", "uncoalesced", "memory_latency"])
 def test_a_kernel_with_no_stack_and_no_shared_memory_is_judged_without_nvdisasm(case, monkeypatch):
-    listings = source.listings
+    listings = profile.listings
 
     def without_sass(stored, names, disassemble=True):
         assert not disassemble
         return listings(stored, names, disassemble)
 
-    monkeypatch.setattr(source, "listings", without_sass)
+    monkeypatch.setattr(profile, "listings", without_sass)
     planted.check(case, gpufl.open(RECORDED / f"planted-{case}").summary())
 
 

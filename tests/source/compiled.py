@@ -10,6 +10,8 @@ from cuda.bindings import nvrtc
 from support.made_up import Process, checksum, write_job
 
 import gpufl
+from gpufl.engine.selection import view_of
+from gpufl.sections.lines import listing, totals
 from gpufl.source.nvdisasm import find_programs
 
 (NVDISASM, *_) = find_programs([])
@@ -90,10 +92,18 @@ def executions(cubin, symbol, offset, warps, threads):
 
 def capture_of(folder, cubins, samples=(), counts=(), source_dirs=()):
     """The stored capture."""
-    totals = [{"total_samples": sum(row["samples"] for row in samples)}]
-    processes = [Process(pc_samples=samples, pc_totals=totals, passes=("pcsampling",))]
+    sums = [{"total_samples": sum(row["samples"] for row in samples)}]
+    processes = [Process(pc_samples=samples, pc_totals=sums, passes=("pcsampling",))]
     processes = processes if samples else []
     processes += [Process(sass_counts=counts, passes=("sass",), run=1)] if counts else []
     stored = gpufl.open(write_job(folder, *processes, cubins=cubins))._stored
     stored.source_dirs = list(source_dirs)
     return stored
+
+
+def listings(stored, names, disassemble=True):
+    return listing.listings(view_of(stored), names, disassemble)
+
+
+def lines_by_kernel(stored, cautions=None):
+    return totals.lines_by_kernel(view_of(stored), [] if cautions is None else cautions)

@@ -10,12 +10,12 @@ from source.compiled import (
     SOURCE,
     capture_of,
     compile_cubin,
+    listings,
     offset_of,
     printed,
     sample,
 )
 
-from gpufl.sections.lines import listings
 from gpufl.source import nvdisasm, sass_cache
 from gpufl.source.nvdisasm import Instruction, find_programs
 from gpufl.source.sass_cache import SassCache
@@ -35,7 +35,8 @@ def script(folder, body):
 @pytest.fixture
 def nowhere(monkeypatch, tmp_path):
     """A machine with no nvdisasm."""
-    monkeypatch.setattr(sys, "path", [each for each in sys.path if not NVDISASM.startswith(each)])
+    others = [each for each in sys.path if not os.path.isdir(os.path.join(each, "nvidia"))]
+    monkeypatch.setattr(sys, "path", others)
     monkeypatch.setattr(nvdisasm, "_TOOLKITS", str(tmp_path / "usr" / "cuda*"))
     monkeypatch.setenv("PATH", str(tmp_path / "path"))
     for variable in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"):

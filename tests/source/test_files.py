@@ -6,10 +6,17 @@ import subprocess
 import time
 
 import pytest
-from source.compiled import SCALE_LINE, SOURCE, capture_of, compile_cubin, offset_of, sample
+from source.compiled import (
+    SCALE_LINE,
+    SOURCE,
+    capture_of,
+    compile_cubin,
+    lines_by_kernel,
+    listings,
+    offset_of,
+    sample,
+)
 
-from gpufl.model.verdict import Verdict
-from gpufl.sections.lines import lines_by_kernel, listings
 from gpufl.source.source_text import MAX_SOURCE_BYTES
 
 HOT = "  v = v * 2.5f;"
@@ -26,7 +33,7 @@ def profile(tmp_path, cubin):
 
         def read(*source_dirs):
             stored.source_dirs = list(source_dirs)
-            (line,) = lines_by_kernel(stored, Verdict())["gather"]
+            (line,) = lines_by_kernel(stored)["gather"]
             (listing,) = listings(stored, ["gather"], disassemble=False)
             assert line["line"] == SCALE_LINE
             (listed,) = (each for each in listing["files"][0]["lines"] if each["samples"])

@@ -12,6 +12,8 @@ from source.compiled import (
     capture_of,
     compile_cubin,
     executions,
+    lines_by_kernel,
+    listings,
     offset_of,
     printed,
     sample,
@@ -20,15 +22,13 @@ from support.made_up import Process, checksum, write_job
 
 import gpufl
 from gpufl.format.cubins import cubin_name
-from gpufl.model.verdict import Verdict
-from gpufl.sections.lines import lines_by_kernel, listings
 from gpufl.source.attribution import own_frame
 from gpufl.source.cubin import Cubin
 from gpufl.source.line_table import CompiledFile, Frame
 
 
 def lines_of(stored, name):
-    return lines_by_kernel(stored, Verdict()).get(name)
+    return lines_by_kernel(stored).get(name)
 
 
 def sample_all(cubin, *symbols):
@@ -169,10 +169,10 @@ def test_cubins_that_share_a_checksum_are_told_apart_by_symbol_or_not_at_all(tmp
     samples = [sample(cubin, name, 0, 5) for name in ("gather", "gather2", "divide")]
     capture_of(tmp_path, [cubin], samples)
     (tmp_path / "cubins" / cubin_name(checksum(cubin), twin)).write_bytes(twin)
-    stored, verdict = gpufl.open(tmp_path)._stored, Verdict()
-    lines = lines_by_kernel(stored, verdict)
+    stored, cautions = gpufl.open(tmp_path)._stored, []
+    lines = lines_by_kernel(stored, cautions)
     assert {name: each[0]["line"] for name, each in lines.items()} == {"gather": 9, "gather2": 10}
-    (warning,) = verdict.cautions
+    (warning,) = cautions
     assert "divide" in warning
     twinned, ambiguous = listings(stored, ["gather2", "divide"], disassemble=False)
     assert twinned["instructions"][0]["line"] == 10
@@ -199,19 +199,21 @@ def test_what_a_pass_did_not_measure_is_null(tmp_path, cubin):
 def test_no_line_table_and_no_cubin_give_no_lines_and_no_warning(tmp_path, cubin):
     plain = compile_cubin(SOURCE, "plain.cu", lines=False)
     samples = [sample(plain, "gather", 0, 5), sample(cubin, "divide", 0, 5)]
-    verdict = Verdict()
-    assert lines_by_kernel(capture_of(tmp_path, [plain], samples), verdict) == {}
-    assert not verdict.warnings
+    cautions = []
+    assert lines_by_kernel(capture_of(tmp_path, [plain], samples), cautions) == {}
+    assert not cautions
 
 
 @pytest.mark.parametrize("keep", [0, 20, 3000])
 def test_a_cubin_that_was_cut_short_is_named_and_leaves_the_capture_complete(stored, keep):
     (path,) = (stored.directories[0] / "cubins").iterdir()
     os.truncate(path, keep)
-    verdict = Verdict()
-    assert lines_by_kernel(stored, verdict) == {}
-    assert verdict.complete
-    assert path.stem[:8] in verdict.warnings[0]
+    cautions = []
+    assert lines_by_kernel(stored, cautions) == {}
+    summary = gpufl.open(stored.directories[0]).summary()
+    assert cautions[0] in summary["warnings"]
+    assert summary["complete"]
+    assert path.stem[:8] in cautions[0]
     (listing,) = listings(stored, ["gather"])
     assert "damaged" in listing["note"]
     assert [each["samples"] for each in listing["instructions"]] == [0, 50, 750, 200]
@@ -227,9 +229,9 @@ def test_a_line_table_far_longer_than_its_code_is_refused(tmp_path, cubin):
         "<QQ", image, headers + 64 * parsed.line_section + 24, len(image), 4 + len(long)
     )
     image = bytes(image + struct.pack("<I", len(long)) + long)
-    samples, verdict = [sample(image, name, 0, 1) for name in ("gather", "divide")], Verdict()
-    lines_by_kernel(capture_of(tmp_path, [image], samples), verdict)
-    assert "too long for its code" in verdict.cautions[0]
+    samples, cautions = [sample(image, name, 0, 1) for name in ("gather", "divide")], []
+    lines_by_kernel(capture_of(tmp_path, [image], samples), cautions)
+    assert "too long for its code" in cautions[0]
 
 
 def test_no_damage_to_a_cubin_raises_or_loses_a_sample(tmp_path, cubin):
@@ -248,7 +250,7 @@ def test_no_damage_to_a_cubin_raises_or_loses_a_sample(tmp_path, cubin):
     places = [("gather", 0x50), ("gather", 0x140), ("divide", 0x400)]
     samples = [sample(image, *place, 1) for image in damaged for place in places]
     stored = capture_of(tmp_path, damaged, samples)
-    verdict = Verdict()
-    assert 0 < sum(each["samples"] for each in lines_by_kernel(stored, verdict)["gather"]) < 800
-    assert verdict.cautions
+    cautions = []
+    assert 0 < sum(each["samples"] for each in lines_by_kernel(stored, cautions)["gather"]) < 800
+    assert cautions
     assert sum(each["samples"] for each in listings(stored, ["gather", "divide"], False)) == 1200

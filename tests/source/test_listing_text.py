@@ -3,12 +3,19 @@ import re
 
 import pytest
 from rich.cells import cell_len
-from source.compiled import SOURCE, capture_of, compile_cubin, executions, offset_of, sample
+from source.compiled import (
+    SOURCE,
+    capture_of,
+    compile_cubin,
+    executions,
+    listings,
+    offset_of,
+    sample,
+)
 from support.made_up import Process, write_job
 
 import gpufl
 from gpufl.reporters.listing import write_listings
-from gpufl.sections.lines import listings
 
 
 class Terminal(io.StringIO):

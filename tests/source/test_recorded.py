@@ -3,13 +3,12 @@
 import io
 
 import pytest
+from source.compiled import lines_by_kernel, listings
 from support.machine import ROOT
 
 import gpufl
-from gpufl.model.verdict import Verdict
 from gpufl.reporters.listing import write_listings
-from gpufl.sections.lines import lines_by_kernel, listings
-from gpufl.sections.samples.totals import stalls_by_kernel
+from gpufl.sections.summary import summarize
 
 
 def recorded(name):
@@ -19,8 +18,7 @@ def recorded(name):
 
 
 def samples_by_kernel(stored):
-    stalls = stalls_by_kernel(stored.table("pc_samples"))
-    return {name: sum(each.values()) for name, each in stalls.items()}
+    return {each["name"]: each["samples"] for each in summarize(stored, details=False)["kernels"]}
 
 
 def hottest_kernel(stored):
@@ -33,14 +31,14 @@ def hottest_kernel(stored):
 )
 def test_the_planted_hot_line_comes_first(case):
     stored = recorded(f"planted-{case}")
-    first = lines_by_kernel(stored, Verdict())[hottest_kernel(stored)][0]
+    first = lines_by_kernel(stored)[hottest_kernel(stored)][0]
     assert (first["text"] or "").endswith(f"hot: {case}"), "record again if the program changed"
 
 
 @pytest.mark.parametrize("name", ["planted-spills", "planted-triton", "transformer-compiled"])
 def test_lines_account_for_every_sample_of_their_kernel(name):
     stored = recorded(name)
-    lines, samples = lines_by_kernel(stored, Verdict()), samples_by_kernel(stored)
+    lines, samples = lines_by_kernel(stored), samples_by_kernel(stored)
     assert lines
     for kernel, entries in lines.items():
         assert sum(each["samples"] for each in entries) == samples.get(kernel, 0)

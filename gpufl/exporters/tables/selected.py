@@ -10,11 +10,10 @@ import pyarrow as pa
 from gpufl.device.xid_codes import explain
 from gpufl.engine.timeline.telemetry import xids_in
 from gpufl.exporters.export import Export
+from gpufl.exporters.tables.instructions import pc_samples_table, sass_table
 from gpufl.format.arrow_tables import TEXT, ArrowTables
 from gpufl.model.arrays import Array
 from gpufl.model.columns import OWN_FIELDS
-from gpufl.sections.samples import totals as samples
-from gpufl.sections.sass import totals as sass
 
 _PROCESSES = pa.schema(
     {
@@ -46,9 +45,9 @@ class SelectedTables:
     def build(self, name: str) -> pa.Table:
         match name:
             case "pc_samples":
-                return samples.by_instruction(self._view.table(name))
+                return pc_samples_table(self._view)
             case "sass":
-                return sass.by_instruction(self._view)
+                return sass_table(self._view)
             case "xids":
                 return self._xids()
             case "processes":

@@ -1,30 +1,38 @@
-"""Findings inside single kernels, from their launch shapes, samples and instruction counts."""
+"""Findings inside single kernels, from their launch shapes, samples and instruction counts.
+
+rules.py lists the rules. This module weighs the kernels, and turns their defects into findings.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
 
-from gpufl.engine.grouping import sum_by
 from gpufl.engine.host_activity import HostActivity
-from gpufl.engine.selection import SelectedCapture
 from gpufl.engine.work import DeviceWork
+from gpufl.model.arrays import sums
 from gpufl.model.finding import LEAST_NS, Finding
 from gpufl.model.names.families import is_communication
-from gpufl.sections.defects import rules
+from gpufl.model.summary import Core
 from gpufl.sections.defects.grids import GridReader, SmallGrids
-from gpufl.sections.defects.kernel import Defect, Kernel
+from gpufl.sections.defects.profile import Defect, KernelProfile
+from gpufl.sections.defects.rules import LEAST_SHARE, find_defects
 from gpufl.sections.samples.totals import FEW_SAMPLES
-from gpufl.sections.samples.types import Keys
 from gpufl.sections.section import Context, DeviceReader, Section
 
+# Kernels are weighed by the first of these that was measured well enough.
+_Measure = Literal["own_ns", "samples", "inst_executed"]
+# A finding must have this much at stake, whatever share of a short run that is.
+_LEAST_AT_STAKE = {"own_ns": LEAST_NS, "samples": 0, "inst_executed": 100_000}
 # A kernel with less of the time adds nothing to a finding, even beside others like it.
 _LEAST_WEIGHT = 0.001
-# Stands in for LEAST_NS where nothing was timed.
-_LEAST_INSTRUCTIONS = 100_000
+# A defect with this share at stake is a finding by itself. The rest of its kind share one finding.
+_LEAST_SHARE_ALONE = 0.10
+_MOST_ALONE = 2
+_MOST_NAMED = 20
 
 
-class Defects(Section[Keys]):
+class Defects(Section[Core]):
     needs_pass = None
 
     def __init__(self) -> None:
@@ -35,71 +43,67 @@ class Defects(Section[Keys]):
     ) -> Iterable[DeviceReader]:
         return [GridReader(device, self._grids)]
 
-    def findings(self, context: Context, summary: Keys) -> Iterator[Finding]:
-        measure = _measure(summary)
+    def findings(self, context: Context, summary: Core) -> Iterator[Finding]:
+        measure = _best_measure(summary)
+        for kind, defects in find_defects(self._profiles(context, summary, measure)).items():
+            for same in _grouped(defects):
+                at_stake = sum(each.waste * (each.kernel.entry[measure] or 0) for each in same)
+                if at_stake >= _LEAST_AT_STAKE[measure]:
+                    yield _finding(kind, same, measure)
+
+    def _profiles(self, context: Context, summary: Core, measure: _Measure) -> list[KernelProfile]:
+        """Return the kernels that are worth judging, the heaviest first."""
+        view = context.view
+        # Kernels can overlap, so their weights are scaled to add up to the time in which any ran.
         together = context.kernels_ns / context.working_ns if context.kernels_ns else 1
-        kernels = _kernels(context.view, summary, measure, together)
-        for same in rules.gather(rules.find_defects(kernels, self._grids)):
-            if _is_enough(same, measure):
-                finding = rules.describe(same)
-                finding.share_is_time = measure != "inst_executed"
-                yield finding
-        yield from _too_few_samples(summary)
+        total = sum(entry[measure] or 0 for entry in summary["kernels"]) or 1
+        samples, names = view.counts("pc_samples"), view.whole.names
+        by_code = sums(samples["name"], samples["not_issued_samples"], len(names))
+        not_issued = {names[code]: int(by_code[code]) for code in by_code.nonzero()[0]}
+        devices = [device for process in summary["processes"] for device in process["devices"]]
+        profiles = [
+            KernelProfile(
+                view, entry, devices, weight, not_issued.get(name, 0), self._grids.of_kernel(name)
+            )
+            for entry in summary["kernels"]
+            if (weight := together * (entry[measure] or 0) / total) >= _LEAST_WEIGHT
+            # A collective's warps wait for other ranks, which is no defect of its code.
+            and not is_communication(name := entry["name"])
+        ]
+        return sorted(profiles, key=lambda kernel: -kernel.weight)
 
 
-def _measure(summary: Mapping[str, Any]) -> str:
-    """The best that was measured of how the kernels share the time."""
-    for measure, least in (("own_ns", 1), ("samples", FEW_SAMPLES)):
-        if sum(kernel[measure] or 0 for kernel in summary["kernels"]) >= least:
-            return measure
-    return "inst_executed"
+def _best_measure(summary: Core) -> _Measure:
+    if sum(kernel["own_ns"] or 0 for kernel in summary["kernels"]) > 0:
+        return "own_ns"
+    samples = sum(kernel["samples"] or 0 for kernel in summary["kernels"])
+    return "samples" if samples >= FEW_SAMPLES else "inst_executed"
 
 
-def _is_enough(same: list[Defect], measure: str) -> bool:
-    least = {"own_ns": LEAST_NS, "samples": 0, "inst_executed": _LEAST_INSTRUCTIONS}[measure]
-    return bool(sum(each.waste * each.kernel.entry[measure] for each in same) >= least)
+def _grouped(defects: Iterable[Defect]) -> Iterator[list[Defect]]:
+    """Divide defects of one kind into findings, each with its worst defect first."""
+    ranked = sorted(defects, key=lambda each: -each.weight)
+    alone = [each for each in ranked[:_MOST_ALONE] if each.weight >= _LEAST_SHARE_ALONE]
+    yield from ([each] for each in alone)
+    if sum(each.weight for each in ranked[len(alone) :]) >= LEAST_SHARE:
+        yield ranked[len(alone) :]
 
 
-def _kernels(
-    view: SelectedCapture, summary: Mapping[str, Any], measure: str, together: float
-) -> list[Kernel]:
-    """The heaviest first. Their weights sum to `together`, even if they overlap."""
-    total = sum(entry[measure] or 0 for entry in summary["kernels"])
-    sampled = sum_by(view.table("pc_samples"), ["name"], ["not_issued_samples"]).to_pylist()
-    not_issued = {row["name"]: row["not_issued_samples"] for row in sampled}
-    processes = summary["processes"]
-    devices = [device for process in processes for device in process["devices"]]
-    kernels = [
-        Kernel(view, entry, devices, weight, not_issued.get(entry["name"], 0))
-        for entry in summary["kernels"]
-        if (weight := together * (entry[measure] or 0) / (total or 1)) >= _LEAST_WEIGHT
-        and not is_communication(entry["name"])  # its warps wait for other ranks
-    ]
-    return sorted(kernels, key=lambda kernel: -kernel.weight)
-
-
-def _too_few_samples(summary: Mapping[str, Any]) -> Iterator[Finding]:
-    """Says so when most of the work cannot be judged by its samples."""
-    # Where the kernel pass saw no launch, there was nothing to sample.
-    if not summary["sampling"] or {each["launches"] for each in summary["processes"]} - {None} == {
-        0
-    }:
-        return
-    kernels = [each for each in summary["kernels"] if not is_communication(each["name"])]
-    measure = "own_ns" if any(each["own_ns"] for each in kernels) else "samples"
-    few = [each for each in kernels if (each["samples"] or 0) < FEW_SAMPLES]
-    unjudged, total = (sum(each[measure] or 0 for each in some) for some in (few, kernels))
-    if 2 * unjudged < total or (summary["kernels"] and not kernels):
-        return
-    most = max((each["samples"] or 0 for each in few), default=0)
-    which = "The kernels that took most of the time" if len(few) < len(kernels) else "Kernels"
-    yield Finding(
-        "too_few_samples",
-        "Too few samples to judge stalls",
-        f"{which} got too few samples: {most} at most, where each needs {FEW_SAMPLES}. More work, "
-        "or a lower --sampling-period, gives more.",
-        None,
-        None,
-        {"most_samples": most, "needed": FEW_SAMPLES, "kernels": len(few)},
-        is_footnote=True,
+def _finding(kind: str, defects: Sequence[Defect], measure: _Measure) -> Finding:
+    worst, *others = defects
+    evidence, measures = worst.evidence, {**worst.measures, "of_kernel": worst.waste}
+    if others:
+        evidence += f" The share covers {len(defects):,} kernels, of which this is the worst."
+        measures["kernels"] = len(defects)
+        measures["others"] = [each.kernel.entry["name"] for each in others[:_MOST_NAMED]]
+    return Finding(
+        kind,
+        worst.title,
+        evidence,
+        worst.advice,
+        sum(each.weight for each in defects),
+        measures,
+        worst.kernel.entry["name"],
+        worst.kernel.line_to_blame(worst.blame) if worst.blame else None,
+        share_is_time=measure != "inst_executed",
     )

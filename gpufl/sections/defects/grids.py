@@ -1,9 +1,8 @@
-"""Launches with too few blocks to give every SM one."""
+"""Sums the time that is lost by launches whose grid leaves half of the SMs or more empty."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,34 +12,59 @@ from gpufl.engine.sweep import WorkBlock
 from gpufl.engine.totals import GroupTotals
 from gpufl.engine.work import COMPUTE, DeviceWork
 from gpufl.model.arrays import Array
-from gpufl.sections.defects.kernel import MEMORY_STALLS, Defect, Kernel
 
 # No grid makes a launch much shorter than this.
 SHORTEST_LAUNCH_NS = 10_000
 
 
-class _SmallGrid(NamedTuple):
-    name: str
+class SmallGrid(NamedTuple):
+    """One kernel's launches with too few blocks, and the grid and device that lost the most."""
+
     blocks: int
     sms: int
     launches: int
-    stake_ns: int
+    wasted_ns: int
+
+
+class SmallGrids:
+    """The totals of all devices, by kernel name."""
+
+    def __init__(self) -> None:
+        # The inner keys are a number of blocks and a number of SMs.
+        self._wasted_ns: dict[str, Counter[tuple[int, int]]] = defaultdict(Counter)
+        self._launches: Counter[str] = Counter()
+
+    def add(self, name: str, grid: SmallGrid) -> None:
+        self._wasted_ns[name][grid.blocks, grid.sms] += grid.wasted_ns
+        self._launches[name] += grid.launches
+
+    def merge(self, other: SmallGrids) -> None:
+        for name, wasted_ns in other._wasted_ns.items():
+            self._wasted_ns[name].update(wasted_ns)
+        self._launches.update(other._launches)
+
+    def of_kernel(self, name: str) -> SmallGrid | None:
+        if not (wasted_ns := self._wasted_ns.get(name)):
+            return None
+        blocks, sms = wasted_ns.most_common(1)[0][0]
+        return SmallGrid(blocks, sms, self._launches[name], wasted_ns.total())
 
 
 class GridReader:
-    """Reads the blocks of one device."""
+    """Finds the small grids in the work of one device."""
 
     def __init__(self, device: DeviceWork, grids: SmallGrids) -> None:
         self._grids = grids
         self._device, kernels = device, device.process.rows["kernels"]
-        sms = {note["device"]: note.get("sms") for note in device.process.file.metadata.devices}
-        self._sms = sms.get(device.number) or 0
+        described = device.process.file.metadata.device(device.number)
+        self._sms = described.get("sms", 0) if described else 0
         self._blocks = np.zeros(len(device.tables.kinds))
         grid = [kernels.shared(f"grid_{axis}") for axis in "xyz"]
         self._blocks[: kernels.template_count] = np.prod(grid, axis=0, dtype=np.float64)
         self._small = (self._blocks > 0) & (2 * self._blocks <= self._sms)
-        self._small &= device.tables.kinds == COMPUTE  # collectives leave room on purpose
+        self._small &= device.tables.kinds == COMPUTE  # Collectives leave room on purpose.
         self._totals = GroupTotals(len(self._small))
+        # These launches overlap other blocks of work, so they are left for finish() to judge.
         self._at_edges = [np.empty((3, 0), np.int64)]
 
     def read(self, block: WorkBlock) -> None:
@@ -60,14 +84,11 @@ class GridReader:
         self._at_edges.append(np.array([each[~known] for each in (template, start, end)]))
 
     def _add(self, template: Array, length: Array, kernel_ns: Array) -> None:
-        # While other kernels run beside it, the SMs that it leaves are not wasted.
+        # SMs are not wasted while other kernels use them. `kernel_ns` includes the launch itself.
         alone_ns = 2 * length - kernel_ns
         self._totals.add(template, np.maximum(alone_ns - SHORTEST_LAUNCH_NS, 0))
 
     def finish(self, activity: Activity) -> None:
-        self._grids.add(self._small_grids(activity))
-
-    def _small_grids(self, activity: Activity) -> Iterator[_SmallGrid]:
         template, start, end = np.concatenate(self._at_edges, axis=1)
         self._add(template, end - start, activity.kernel_time(start, end))
         launches: Counter[tuple[int, int]] = Counter()
@@ -77,40 +98,6 @@ class GridReader:
             launches[key] += int(self._totals.counts[at])
             alone_ns[key] += int(self._totals.sums[at])
         for (code, blocks), count in sorted(launches.items()):
-            stake_ns = alone_ns[code, blocks] * (self._sms - blocks) // self._sms
-            yield _SmallGrid(self._device.tables.names[code], blocks, self._sms, count, stake_ns)
-
-
-class SmallGrids:
-    def __init__(self) -> None:
-        self._stakes: dict[str, Counter[tuple[int, int]]] = defaultdict(Counter)
-        self._launches: Counter[str] = Counter()
-
-    def add(self, grids: Iterable[_SmallGrid]) -> None:
-        for grid in grids:
-            self._stakes[grid.name][grid.blocks, grid.sms] += grid.stake_ns
-            self._launches[grid.name] += grid.launches
-
-    def merge(self, other: SmallGrids) -> None:
-        for name, stakes in other._stakes.items():
-            self._stakes[name].update(stakes)
-        self._launches.update(other._launches)
-
-    def check(self, kernel: Kernel) -> Defect | None:
-        stakes = self._stakes.get(kernel.name)
-        if not stakes or not kernel.own_ns:
-            return None
-        (blocks, sms), launches = stakes.most_common(1)[0][0], self._launches[kernel.name]
-        evidence = (
-            f"{launches:,} of its {kernel.entry['launches']:,} launches left half of the device "
-            f"or more empty, mainly with a grid of {blocks:,} for {sms:,} SMs."
-        )
-        if (waiting := kernel.stalled(*MEMORY_STALLS) or 0) > 0.5:
-            evidence += f" Its warps waited on memory in {waiting:.0%} of the samples."
-        return Defect(
-            "small_grid",
-            kernel,
-            min(stakes.total() / kernel.own_ns, 1.0),
-            evidence,
-            {"blocks": blocks, "sms": sms, "launches": launches},
-        )
+            wasted_ns = alone_ns[code, blocks] * (self._sms - blocks) // self._sms
+            grid = SmallGrid(blocks, self._sms, count, wasted_ns)
+            self._grids.add(self._device.tables.names[code], grid)

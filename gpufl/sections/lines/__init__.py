@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from gpufl.engine.selection import view_of
 from gpufl.model.summary import Core
 from gpufl.model.verdict import Verdict
-from gpufl.sections.lines.lines import lines_by_kernel
+from gpufl.sections.lines.cubins import check_cubins
 from gpufl.sections.lines.listing import listings as listings
-from gpufl.sections.lines.missing_cubins import check_cubins
+from gpufl.sections.lines.totals import lines_by_kernel
 from gpufl.sections.section import Context, Section
 
 
@@ -14,7 +15,7 @@ class Lines(Section[Core]):
     needs_pass = None
 
     def summarize(self, context: Context, summary: Core) -> None:
-        lines = lines_by_kernel(context.view, Verdict(cautions=context.cautions))
+        lines = lines_by_kernel(context.view, context.cautions)
         for kernel in summary["kernels"]:
             kernel["lines"] = lines.get(kernel["name"])
 
@@ -26,4 +27,5 @@ class MissingCubins(Section[Core]):
 
     def check(self, context: Context, summary: Core, verdict: Verdict) -> None:
         if context.details:
-            check_cubins(context.view.whole, verdict)
+            view = context.view
+            check_cubins(view_of(view.whole) if view.selection else view, verdict)

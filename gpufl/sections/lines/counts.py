@@ -1,27 +1,29 @@
-"""The samples and SASS counts of each function, by instruction."""
+"""The PC samples and SASS counts of each function, summed by instruction or by line."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
 
-from gpufl.engine.arrow_columns import texts, values
+from gpufl.engine.selection import SelectedCapture
 from gpufl.format.directory import StoredCapture
-from gpufl.model.arrays import Array
+from gpufl.model.arrays import Array, group, rows_in, split, sum_by
+from gpufl.sections.lines.types import Measures
 from gpufl.sections.processes.accounts import measured_passes
-from gpufl.sections.sass import totals as sass
+from gpufl.sections.samples import commonest_first
+from gpufl.sections.sass.metrics import PREFIX, metric_names
 from gpufl.source.cubin import INSTRUCTION_BYTES
 
-_CRC_MASK = 0xFFFFFFFF  # SASS records keep only the checksum's low 32 bits
-_TABLES = {"pc_samples": ("stall", "samples"), "sass_counts": ("metric", "value")}
+_CRC_MASK = 0xFFFFFFFF  # SASS records keep only the checksum's low 32 bits.
+# For each table, these columns say what a row counts, and how many of it.
+_COLUMNS = {"pc_samples": ("stall", "samples"), "sass_counts": ("metric", "value")}
 
 
-class Code(NamedTuple):
+class FunctionId(NamedTuple):
     """One function of one cubin."""
 
     name: str
@@ -31,149 +33,135 @@ class Code(NamedTuple):
 
 class _Rows(NamedTuple):
     offsets: Array
-    kinds: Array  # indices into kind_names: stall reasons, or metrics
-    values: Array
-    kind_names: list[str]
+    kinds: Array  # These are the codes of stall reasons or of metrics, in the capture's texts.
+    amounts: Array
 
 
-_NO_ROWS = _Rows(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, np.int64), [])
+_NO_ROWS = _Rows(*np.zeros((3, 0), np.int64))
 
 
 @dataclass
-class Tally:
-    """What was measured at an instruction or a line. None where the pass has nothing to say."""
+class Measured:
+    """What was measured at an instruction or a line. A part is None if no pass measured it."""
 
-    stalls: dict[str, int] | None = None
-    metrics: dict[str, int] | None = None
+    stalls: Counter[str] | None = None
+    metrics: Counter[str] | None = None
 
-    def add(self, other: Tally) -> None:
-        self.stalls = _merged(self.stalls, other.stalls)
-        self.metrics = _merged(self.metrics, other.metrics)
+    def add(self, other: Measured) -> None:
+        self.stalls = _added(self.stalls, other.stalls)
+        self.metrics = _added(self.metrics, other.metrics)
 
-    def fields(self) -> dict[str, Any]:
-        ranked = sorted((self.stalls or {}).items(), key=lambda each: (-each[1], each[0]))
+    def as_json(self) -> Measures:
         metrics = dict(self.metrics or {})
         return {
-            "samples": None if self.stalls is None else sum(self.stalls.values()),
-            "stalls": None if self.stalls is None else dict(ranked),
-            **{name: metrics.pop(name, None) for name in sass.BASIC_METRICS},
+            "samples": None if self.stalls is None else self.stalls.total(),
+            "stalls": None if self.stalls is None else commonest_first(self.stalls),
+            "inst_executed": metrics.pop("inst_executed", None),
+            "thread_inst_executed": metrics.pop("thread_inst_executed", None),
             "metrics": None if self.metrics is None else metrics,
         }
 
 
-def _merged(into: dict[str, int] | None, more: dict[str, int] | None) -> dict[str, int] | None:
-    if into is None or more is None:
-        return into if more is None else dict(more)
-    for key, value in more.items():
-        into[key] = into.get(key, 0) + value
-    return into
+def _added(total: Counter[str] | None, more: Counter[str] | None) -> Counter[str] | None:
+    if total is None or more is None:
+        return total if more is None else more.copy()
+    total.update(more)  # Unlike +, this keeps the counts that are 0.
+    return total
 
 
 @dataclass
 class Counts:
+    """The rows of one function, from all the selected processes."""
+
+    texts: list[str]
     samples: _Rows
     executions: _Rows
-    sampled: bool
-    metric_names: list[str]  # empty if this function was not counted
+    was_sampled: bool
+    metric_names: list[str]  # This is empty if the function was not counted.
 
     @property
     def offsets(self) -> Array:
-        """One for each stored row, so they repeat."""
+        """The offset of each row of both tables."""
         return np.concatenate([self.samples.offsets, self.executions.offsets])
 
-    def drained_at(self, exits: Array) -> Counts:
-        """A warp that has exited is sampled at whatever follows its EXIT. Moves those back."""
+    def with_drains_at(self, exits: Array) -> Counts:
+        """Move `drain` samples back to their EXIT, since the GPU takes them at what follows it."""
         rows, before = self.samples, self.samples.offsets - INSTRUCTION_BYTES
-        if "drain" not in rows.kind_names:
-            return self
-        late = (rows.kinds == rows.kind_names.index("drain")) & np.isin(before, exits[exits >= 0])
+        late = np.isin(before, exits[exits >= 0])
+        late[late] = [self.texts[kind] == "drain" for kind in rows.kinds[late].tolist()]
         return replace(self, samples=rows._replace(offsets=np.where(late, before, rows.offsets)))
 
-    def nothing(self) -> Tally:
-        metrics = dict.fromkeys(self.metric_names, 0)
-        return Tally({} if self.sampled else None, metrics or None)
+    def zero(self) -> Measured:
+        """Return the measures of an instruction or a line that has no rows."""
+        metrics = Counter(dict.fromkeys(self.metric_names, 0)) if self.metric_names else None
+        return Measured(Counter() if self.was_sampled else None, metrics)
 
-    def tally(self, groups: Array) -> dict[int, Tally]:
-        """Sums by group. `groups` has a number for each of `offsets`."""
-        tallies: dict[int, Tally] = defaultdict(self.nothing)
-        split = len(self.samples.offsets)
-        for group, stall, value in _sums(self.samples, groups[:split]):
-            tallies[group].stalls = _merged(tallies[group].stalls, {stall: value})
-        for group, metric, value in _sums(self.executions, groups[split:]):
-            metrics, name = tallies[group].metrics, metric.removeprefix(sass.PREFIX)
+    def summed(self, groups: Array) -> dict[int, Measured]:
+        """Sum the rows by group. `groups` has a number for each of `offsets`."""
+        totals: dict[int, Measured] = defaultdict(self.zero)
+        of_samples, of_executions = np.split(groups, [len(self.samples.offsets)])
+        for number, stall, amount in self._sums(self.samples, of_samples):
+            stalls = totals[number].stalls = totals[number].stalls or Counter()
+            stalls[stall] += amount
+        for number, metric, amount in self._sums(self.executions, of_executions):
+            metrics, name = totals[number].metrics, metric.removeprefix(PREFIX)
             if metrics and name in metrics:
-                metrics[name] += value
-        return dict(tallies)
+                metrics[name] += amount
+        return dict(totals)
+
+    def _sums(self, rows: _Rows, groups: Array) -> Iterator[tuple[int, str, int]]:
+        totals = sum_by({"groups": groups, **rows._asdict()}, ("groups", "kinds"), ["amounts"])
+        return ((number, self.texts[kind], amount) for number, kind, amount in rows_in(totals))
 
 
-def _sums(rows: _Rows, groups: Array) -> list[tuple[int, str, int]]:
-    order, starts = _runs(rows.kinds, groups)
-    if not len(order):
-        return []
-    sums, first = np.add.reduceat(rows.values[order], starts), order[starts]
-    names = [rows.kind_names[kind] for kind in rows.kinds[first].tolist()]
-    return list(zip(groups[first].tolist(), names, sums.tolist(), strict=True))
-
-
-def _runs(*keys: Array) -> tuple[Array, Array]:
-    """An order that brings equal keys together, and where in it each run of them starts."""
-    order = np.lexsort(keys)
-    changes = np.zeros(len(order), np.bool_)
-    changes[:1] = True
-    for key in keys:
-        changes[1:] |= np.diff(key[order]) != 0
-    return order, np.flatnonzero(changes)
-
-
-def cubins_with_data(stored: StoredCapture) -> list[int]:
-    columns = (stored.table(table)["cubin_crc"] for table in _TABLES)
-    return sorted({crc & _CRC_MASK for each in columns for crc in pc.unique(each).to_pylist()})
-
-
-def codes_with_data(stored: StoredCapture) -> set[Code]:
-    return {code for table in _TABLES for code in _by_code(stored, table, None, None)}
+def functions_with_data(view: SelectedCapture) -> set[FunctionId]:
+    """Return the functions that have any samples or counts."""
+    found = set()
+    for table, (_, amount) in _COLUMNS.items():
+        totals = sum_by(view.counts(table), ("name", "symbol", "cubin_crc"), [amount])
+        for row in np.flatnonzero(totals[amount]).tolist():
+            found.add(_function_of(view.whole, totals, row))
+    return found
 
 
 def read_counts(
-    stored: StoredCapture,
+    view: SelectedCapture,
     names: Collection[str] | None = None,
     crcs: Collection[int] | None = None,
-) -> dict[Code, Counts]:
-    """Of all processes together. `names` and `crcs` each narrow the choice."""
-    samples, executions = (_by_code(stored, table, names, crcs) for table in _TABLES)
-    sampled = "pcsampling" in measured_passes(stored)
-    metric_names = sass.metric_names(stored)
+) -> dict[FunctionId, Counts]:
+    """Return the rows of each function that has one of these names and one of these checksums."""
+    samples, executions = (_by_function(view, table, names, crcs) for table in _COLUMNS)
+    was_sampled, metrics = "pcsampling" in measured_passes(view.whole), metric_names(view.whole)
     return {
-        code: Counts(
-            samples.get(code, _NO_ROWS),
-            executions.get(code, _NO_ROWS),
-            sampled,
-            metric_names if code in executions else [],
+        function: Counts(
+            view.whole.texts,
+            samples.get(function, _NO_ROWS),
+            executions.get(function, _NO_ROWS),
+            was_sampled,
+            metrics if function in executions else [],
         )
-        for code in sorted({*samples, *executions})
+        for function in sorted({*samples, *executions})
     }
 
 
-def _by_code(
-    stored: StoredCapture, name: str, names: Collection[str] | None, crcs: Collection[int] | None
-) -> dict[Code, _Rows]:
-    table, (kind, value) = stored.table(name), _TABLES[name]
-    if not len(table):
-        return {}
-    crc, amounts = values(table, "cubin_crc") & _CRC_MASK, values(table, value)
-    kernels, kernel_names = values(table, "name"), texts(table, "name")
-    keep = amounts > 0
+def _by_function(
+    view: SelectedCapture, table: str, names: Collection[str] | None, crcs: Collection[int] | None
+) -> dict[FunctionId, _Rows]:
+    columns, (kind, amount) = view.counts(table), _COLUMNS[table]
+    wanted = columns[amount] > 0
     if names is not None:
-        keep &= np.array([each in names for each in kernel_names])[kernels]
+        wanted &= np.array([each in names for each in view.whole.names], np.bool_)[columns["name"]]
     if crcs is not None:
-        keep &= np.isin(crc, list(crcs))
-    symbols, symbol_names = values(table, "symbol"), texts(table, "symbol")
-    kinds, kind_names = values(table, kind), texts(table, kind)
-    offsets, kept = values(table, "pc_offset"), np.flatnonzero(keep)
-    order, starts = _runs(symbols[kept], crc[kept])
-    found = {}
-    for rows in np.split(kept[order], starts)[1:]:
-        at = rows[0]
-        code = Code(kernel_names[kernels[at]], symbol_names[symbols[at]], int(crc[at]))
-        found[code] = _Rows(offsets[rows], kinds[rows], amounts[rows], kind_names)
+        wanted &= np.isin(columns["cubin_crc"] & _CRC_MASK, list(crcs))
+    kept, found = np.flatnonzero(wanted), {}
+    functions, _ = group(columns["symbol"][kept], columns["cubin_crc"][kept] & _CRC_MASK)
+    for _, own in split(functions):
+        rows = kept[own]
+        own_rows = _Rows(*(columns[name][rows] for name in ("pc_offset", kind, amount)))
+        found[_function_of(view.whole, columns, rows[0])] = own_rows
     return found
+
+
+def _function_of(stored: StoredCapture, columns: Mapping[str, Array], row: int) -> FunctionId:
+    name, symbol, crc = (int(columns[key][row]) for key in ("name", "symbol", "cubin_crc"))
+    return FunctionId(stored.names[name], stored.texts[symbol], crc & _CRC_MASK)

@@ -1,109 +1,142 @@
-"""A kernel's instructions and source lines, each with what was measured there."""
+"""Lists a kernel's instructions and source lines, each with what was measured there."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gpufl.format.directory import StoredCapture
+from gpufl.engine.selection import SelectedCapture
+from gpufl.errors import UsageError
 from gpufl.format.folder import USE_ORIGINAL
 from gpufl.model.names.demangling import demangle_all
+from gpufl.model.names.patterns import kernels_named
+from gpufl.model.summary import Core
 from gpufl.model.verdict import counted, some_names
-from gpufl.sections.lines.counts import Code, Counts, Tally, read_counts
-from gpufl.sections.lines.program import Program, read_programs
+from gpufl.sections.lines.code import FunctionCode, read_code
+from gpufl.sections.lines.counts import Counts, FunctionId, Measured, read_counts
+from gpufl.sections.lines.types import ListedFile, ListedInstruction, ListedLine, Listing
+from gpufl.sections.processes.accounts import measured_passes
 from gpufl.source.line_header import CompiledFile
 from gpufl.source.line_table import Frame, Frames
 from gpufl.source.scoreboards import can_cause
 from gpufl.source.source_files import SourceFile, SourceFiles
 
-Listing = dict[str, Any]
-
 _CONTEXT_LINES = 3
-_FILE_PROBLEMS_TOLD = 2
+_MOST_FILE_PROBLEMS = 2
+_CAPTURE_AGAIN = "Capture with `gpufl launch --pass all`."
+
+
+def matching_listings(view: SelectedCapture, summary: Core, pattern: str) -> list[Listing]:
+    """Return the listings of the kernels that --kernel names, in the report's order."""
+    kernels, labels = summary["kernels"], set[tuple[str, str]]()
+    for each in (*kernels, *summary["filtered_out_kernels"]):
+        labels |= {(each["name"], each["name"]), (each["name"], each["short_name"])}
+    chosen = kernels_named(pattern, labels, "--kernel")
+    matches = [each for each in kernels if each["name"] in chosen]
+    if chosen and not matches:
+        raise UsageError(
+            "--kernel matches only kernels that the filters leave out. Widen or drop --from, --to, "
+            "--range and --rank."
+        )
+    if not matches:
+        known = some_names((each["short_name"] for each in kernels), 8) or "no kernels"
+        raise UsageError(f"--kernel matches no kernel. The capture has: {known}.")
+    if not measured_passes(view.whole) & {"pcsampling", "sass"}:
+        raise UsageError(f"--kernel needs PC samples or SASS counts. {_CAPTURE_AGAIN}")
+    if found := listings(view, [each["name"] for each in matches]):
+        return found
+    raise UsageError(
+        f"No sample or count fell in {some_names(each['short_name'] for each in matches)}. "
+        f"{_CAPTURE_AGAIN} For a short kernel, also lower --sampling-period."
+    )
 
 
 def listings(
-    stored: StoredCapture, names: Sequence[str], disassemble: bool = True
+    view: SelectedCapture, names: Sequence[str], disassemble: bool = True
 ) -> list[Listing]:
-    """One for each name and cubin that has data, in the order of `names`, then by samples.
+    """Return a listing for each name and cubin with data, in the order of `names`, then by samples.
 
     Without `disassemble`, nvdisasm is not run, and only instructions that have data are listed.
     """
     places = {name: place for place, name in enumerate(dict.fromkeys(names))}
-    counts = read_counts(stored, names=places)
-    programs, files = read_programs(stored, counts, disassemble), SourceFiles(stored)
-    found = [_listing(code, counts[code], programs[code], files) for code in counts]
+    counts = read_counts(view, names=places)
+    code, files = read_code(view.whole, counts, disassemble), SourceFiles(view.whole)
+    found = [_listing(each, counts[each], code[each], files) for each in counts]
     return sorted(found, key=lambda each: (places[each["name"]], -(each["samples"] or 0)))
 
 
-def _listing(code: Code, counts: Counts, program: Program, files: SourceFiles) -> Listing:
-    counts = counts.drained_at(program.exits)
-    measured, nothing = counts.tally(counts.offsets), counts.nothing()
-    offsets = sorted({*measured, *(at for at in program.code if at < program.padding)})
-    strays = {at for at in measured if program.size is not None and not 0 <= at < program.size}
-    places = _places(program, [offset for offset in offsets if offset not in strays])
-    whole, by_line, instructions = counts.nothing(), defaultdict[Frame, Tally](Tally), []
+def _listing(
+    function: FunctionId, counts: Counts, code: FunctionCode, files: SourceFiles
+) -> Listing:
+    counts = counts.with_drains_at(code.exits)
+    by_offset, zero = counts.summed(counts.offsets), counts.zero()
+    offsets = sorted({*by_offset, *(at for at in code.instructions if at < code.padding)})
+    outside = {at for at in by_offset if code.size is not None and not 0 <= at < code.size}
+    frames_at = _frames(code, [offset for offset in offsets if offset not in outside])
+    whole, by_line = counts.zero(), defaultdict[Frame, Measured](Measured)
+    instructions: list[ListedInstruction] = []
     for offset in offsets:
-        tally = measured.get(offset, nothing)
-        frames, owner = places.get(offset, ((), None))
-        sass, label = program.code.get(offset, (None, None))
-        whole.add(tally)
+        measured = by_offset.get(offset, zero)
+        frames, owner = frames_at.get(offset, ((), None))
+        sass, label = code.instructions.get(offset, (None, None))
+        whole.add(measured)
         if owner:
-            by_line[owner].add(tally)
+            by_line[owner].add(measured)
         instructions.append(
             {
                 "offset": offset,
                 "sass": sass,
                 "label": label,
                 "frames": [{"file": file.path, "line": line} for file, line in frames],
-                "file": owner and owner.file.path,
-                "line": owner and owner.line,
-                **tally.fields(),
-                "waits_for": _waits_for(program, offset, tally),
+                "file": owner.file.path if owner else None,
+                "line": owner.line if owner else None,
+                **measured.as_json(),
+                "waits_for": _waits_for(code, offset, measured),
             }
         )
-    annotated, problems = _files(by_line, nothing, files)
-    notes = [*program.notes, *problems, *_remarks(program, len(strays))]
+    listed_files, problems = _files(by_line, zero, files)
+    notes = [*code.notes, *problems, *_remarks(code, len(outside))]
     return {
-        "name": code.name,
-        "symbol": code.symbol,
-        "cubin_crc": code.crc,
-        **whole.fields(),
+        "name": function.name,
+        "symbol": function.symbol,
+        "cubin_crc": function.crc,
+        **whole.as_json(),
         "note": " ".join(notes) or None,
         "instructions": instructions,
-        "files": annotated,
+        "files": listed_files,
     }
 
 
-def _places(program: Program, offsets: list[int]) -> dict[int, tuple[Frames, Frame | None]]:
-    if (lines := program.lines) is None:
+def _frames(code: FunctionCode, offsets: list[int]) -> dict[int, tuple[Frames, Frame | None]]:
+    """Return each offset's frames, and the one among them that it is charged to."""
+    if (lines := code.lines) is None:
         return {}
-    rows = lines.rows_at(np.array(offsets, np.int64) + program.start).tolist()
+    rows = lines.rows_at(np.array(offsets, np.int64) + code.start).tolist()
     return {
         offset: (lines.frames[row], lines.owners[row])
         for offset, row in zip(offsets, rows, strict=True)
     }
 
 
-def _waits_for(program: Program, offset: int, tally: Tally) -> list[int]:
-    """The instructions that the commoner of its two scoreboard stalls can be due to."""
-    stalls = tally.stalls or {}
-    stall = max("long_scoreboard", "short_scoreboard", key=lambda name: stalls.get(name, 0))
-    found = program.waits.get(offset, ()) if stall in stalls else ()
-    return [each for each in found if can_cause(program.code[each].sass, stall)]
+def _waits_for(code: FunctionCode, offset: int, measured: Measured) -> list[int]:
+    """Return the instructions that can have caused the commoner of the two scoreboard stalls."""
+    if not (stalls := measured.stalls):
+        return []
+    stall = max("long_scoreboard", "short_scoreboard", key=stalls.__getitem__)
+    found = code.waits.get(offset, ()) if stall in stalls else ()
+    return [each for each in found if can_cause(code.instructions[each].sass, stall)]
 
 
-def _remarks(program: Program, strays: int) -> Iterable[str]:
-    if strays:
+def _remarks(code: FunctionCode, outside: int) -> Iterator[str]:
+    if outside:
         yield (
-            f"{counted(strays, 'offset')} with data fell outside the function, so the stored cubin "
-            f"may not be the one that ran. {USE_ORIGINAL}"
+            f"{counted(outside, 'offset')} with data fell outside the function, so the stored "
+            f"cubin may not be the one that ran. {USE_ORIGINAL}"
         )
-    if program.callees:
-        names = demangle_all([symbol.encode() for symbol in program.callees])
+    if code.callees:
+        names = demangle_all([symbol.encode() for symbol in code.callees])
         yield (
             "It calls functions that were compiled separately, which are listed under their own "
             f"names: {some_names(names)}."
@@ -111,29 +144,30 @@ def _remarks(program: Program, strays: int) -> Iterable[str]:
 
 
 def _files(
-    by_line: dict[Frame, Tally], nothing: Tally, files: SourceFiles
-) -> tuple[list[dict[str, Any]], list[str]]:
-    """The files, hottest first, and what is wrong with them."""
-    by_file: dict[CompiledFile, dict[int, Tally]] = defaultdict(dict)
-    for (file, line), tally in sorted(by_line.items()):
-        by_file[file][line] = tally
+    by_line: dict[Frame, Measured], zero: Measured, files: SourceFiles
+) -> tuple[list[ListedFile], list[str]]:
+    """Return the files, hottest first, and the reasons why any have no text."""
+    by_file: dict[CompiledFile, dict[int, Measured]] = defaultdict(dict)
+    for (file, line), measured in sorted(by_line.items()):
+        by_file[file][line] = measured
     sources = files.of_frames(by_line)
-    lines = {file: _lines(tallies, nothing, sources[file]) for file, tallies in by_file.items()}
-    weights = {
-        file: [-sum(line[key] or 0 for line in lines[file]) for key in ("samples", "inst_executed")]
-        for file in lines
-    }
-    ranked = sorted(lines, key=weights.__getitem__)
+    lines = {file: _lines(totals, zero, sources[file]) for file, totals in by_file.items()}
+
+    def heat(file: CompiledFile) -> list[int]:
+        return [sum(each[key] or 0 for each in lines[file]) for key in ("samples", "inst_executed")]
+
+    ranked = sorted(lines, key=heat, reverse=True)
     problems = [problem for file in ranked if (problem := sources[file].problem)]
-    if (more := len(problems) - _FILE_PROBLEMS_TOLD) > 0:
+    if (more := len(problems) - _MOST_FILE_PROBLEMS) > 0:
         problems[-more:] = [f"The text of {counted(more, 'more file')} is missing."]
     return [{"file": file.path, "lines": lines[file]} for file in ranked], problems
 
 
-def _lines(tallies: dict[int, Tally], nothing: Tally, source: SourceFile) -> list[dict[str, Any]]:
-    near = {line + step for line in tallies for step in range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)}
-    shown = {*tallies, *(line for line in near if 0 < line <= len(source.lines))}
+def _lines(totals: dict[int, Measured], zero: Measured, source: SourceFile) -> list[ListedLine]:
+    """Return the lines that have code, and a few around each."""
+    near = {line + step for line in totals for step in range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)}
+    shown = {*totals, *(line for line in near if 0 < line <= len(source.lines))}
     return [
-        {"line": line, "text": source.text(line), **tallies.get(line, nothing).fields()}
+        {"line": line, "text": source.text(line), **totals.get(line, zero).as_json()}
         for line in sorted(shown)
     ]

@@ -1,33 +1,20 @@
-"""PC samples, by instruction and by kernel."""
+"""Warns of PC samples that were lost, fit no kernel, or disagree with the kernel pass."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
 
-import pyarrow as pa
-
-from gpufl.engine.grouping import sum_by, total
 from gpufl.format.capture_file import CaptureFile
 from gpufl.format.directory import StoredCapture
+from gpufl.model.summary import Kernel
 from gpufl.model.verdict import Verdict, counted, some_names
+from gpufl.sections.samples.types import Sampling
 
-INSTRUCTION_KEYS = [
-    "name",
-    "symbol",
-    "cubin_crc",
-    "pc_offset",
-    "device",
-    "context",
-    "pid",
-    "process",
-]
 # Below this, a share has a standard error of up to 5 points.
 FEW_SAMPLES = 100
-# A kernel that was busy for this many sampling periods cannot have been missed by chance. A launch
-# is timed for a few microseconds in which it may have no warp to sample.
+# A kernel that was busy for this many sampling periods cannot have been missed by chance.
 _PERIODS_THAT_MUST_SHOW = 200
+# A launch's time includes a few microseconds in which it may have no warp to sample.
 _LAUNCH_OVERHEAD_NS = 5_000
 # The hardware drops a few samples of any heavy load, too few to move a share.
 _TOLERABLE_DROPS = 0.01
@@ -41,63 +28,25 @@ _DIFFERENT_WORK = (
 )
 
 
-def by_instruction(samples: pa.Table) -> pa.Table:
-    return sum_by(samples, [*INSTRUCTION_KEYS, "stall"], ["samples", "not_issued_samples"])
-
-
-def sampled_waiting(kernel: Mapping[str, Any]) -> bool:
+def sampled_waiting(kernel: Kernel) -> bool:
     """Whether many samples of the summary's kernel show only its wait for an earlier kernel."""
     return bool((kernel["own_ns"] or 0) < (1 - TOLERABLE_WAIT) * (kernel["total_ns"] or 0))
 
 
-def stalls_by_kernel(samples: pa.Table) -> dict[str, dict[str, int]]:
-    """Samples by stall reason, the commonest first."""
-    stalls: dict[str, dict[str, int]] = defaultdict(dict)
-    rows = sum_by(samples, ["name", "stall"], ["samples"]).to_pylist()
-    for row in sorted(rows, key=lambda row: (-row["samples"], row["stall"])):
-        if row["samples"]:
-            stalls[row["name"]][row["stall"]] = row["samples"]
-    return dict(stalls)
-
-
-def account_for_samples(stored: StoredCapture) -> dict[str, int]:
-    """Return where the GPU's samples went."""
-    totals = stored.table("pc_totals")
-    # Whatever its header says, CUPTI's total leaves the dropped samples out.
-    delivered, dropped, non_user = (
-        total(totals, f"{kind}_samples") for kind in ("total", "dropped", "non_user")
-    )
-    attributed = total(stored.table("pc_samples"), "samples")
-    period = max(file.metadata.options.get("sampling_period", 0) for file in stored.files)
-    return {
-        "period_cycles": 2**period,
-        "total": delivered + dropped,
-        "attributed": attributed,
-        "non_user": non_user,
-        "dropped": dropped,
-        "lost": max(delivered - non_user - attributed, 0),
-    }
-
-
 def check_samples(
-    stored: StoredCapture,
-    account: Mapping[str, Any],
-    kernels: Mapping[str, Mapping[str, Any]],
-    verdict: Verdict,
+    stored: StoredCapture, account: Sampling, kernels: Sequence[Kernel], verdict: Verdict
 ) -> None:
-    attributed = account["attributed"]
     _check_losses(account, verdict)
     _check_non_user(stored, account, verdict)
     _check_against_times(stored, account["period_cycles"], kernels, verdict)
-    if attributed < FEW_SAMPLES:
+    if (attributed := account["attributed"]) < FEW_SAMPLES:
         (verdict.cautions if attributed or kernels else verdict.gaps).append(
             f"PC sampling took too few samples ({attributed}) to say where time goes. "
             "Run more work, or lower --sampling-period."
         )
-    return account
 
 
-def _check_losses(account: Mapping[str, int], verdict: Verdict) -> None:
+def _check_losses(account: Sampling, verdict: Verdict) -> None:
     if missing := account["dropped"] + account["lost"]:
         tolerable = not account["lost"] and missing <= _TOLERABLE_DROPS * account["total"]
         (verdict.cautions if tolerable else verdict.gaps).append(
@@ -106,7 +55,8 @@ def _check_losses(account: Mapping[str, int], verdict: Verdict) -> None:
         )
 
 
-def _check_non_user(stored: StoredCapture, account: Mapping[str, int], verdict: Verdict) -> None:
+def _check_non_user(stored: StoredCapture, account: Sampling, verdict: Verdict) -> None:
+    """Explain a large share of "non-user" samples, which CUPTI could not tie to a kernel."""
     if account["non_user"] > account["total"]:
         verdict.gaps.append("The PC sample totals do not add up. Capture again.")
         return
@@ -154,18 +104,15 @@ def _to_sample_alone(stored: StoredCapture, shared: CaptureFile) -> str:
 
 
 def _check_against_times(
-    stored: StoredCapture,
-    period_cycles: int,
-    kernels: Mapping[str, Mapping[str, Any]],
-    verdict: Verdict,
+    stored: StoredCapture, period_cycles: int, kernels: Sequence[Kernel], verdict: Verdict
 ) -> None:
     """Name the kernels that only one of the kernel and pcsampling passes met."""
     passes = [set(file.metadata.passes) for file in stored.files]
     apart = {"kernel"} in passes and {"pcsampling"} in passes
     untimed = [
-        name
-        for name, kernel in kernels.items()
-        if not kernel.get("launches") and (kernel["samples"] or 0) >= FEW_SAMPLES
+        kernel["name"]
+        for kernel in kernels
+        if not kernel["launches"] and (kernel["samples"] or 0) >= FEW_SAMPLES
     ]
     # In a capture that lacks something, the launches may be what it lacks.
     if apart and untimed and verdict.complete:
@@ -173,12 +120,12 @@ def _check_against_times(
             f"{counted(len(untimed), 'kernel')} got samples and did not appear in the kernel pass: "
             f"{some_names(untimed)}. {_DIFFERENT_WORK}"
         )
-    least_ns = _PERIODS_THAT_MUST_SHOW * period_cycles  # a cycle takes under 1 ns
+    least_ns = _PERIODS_THAT_MUST_SHOW * period_cycles  # A cycle takes under 1 ns.
     if unsampled := [
-        name
-        for name, kernel in kernels.items()
-        if not kernel.get("samples")
-        and (kernel.get("own_ns") or 0) > least_ns + _LAUNCH_OVERHEAD_NS * (kernel["launches"] or 0)
+        kernel["name"]
+        for kernel in kernels
+        if not kernel["samples"]
+        and (kernel["own_ns"] or 0) > least_ns + _LAUNCH_OVERHEAD_NS * (kernel["launches"] or 0)
     ]:
         cause = f" {_DIFFERENT_WORK}" if apart and verdict.complete else ""
         verdict.gaps.append(

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from gpufl.engine.grouping import sum_by
+from collections import Counter
+
+from gpufl.model.arrays import rows_in
 from gpufl.model.verdict import Verdict
 from gpufl.sections.kernels.entries import KernelEntries, cubin_variant
-from gpufl.sections.sass.totals import (
-    BASIC_METRICS,
-    by_instruction,
-    check_coverage,
-    coverage_by_kernel,
-    metric_names,
-)
+from gpufl.sections.sass.coverage import Coverage
+from gpufl.sections.sass.metrics import BASIC_METRICS, metric_names, metric_totals
 from gpufl.sections.sass.types import Keys as Keys
 from gpufl.sections.section import Context, Section
 
@@ -19,26 +16,27 @@ from gpufl.sections.section import Context, Section
 class Sass(Section[Keys]):
     needs_pass, detailed = "sass", False
 
-    def __init__(self) -> None:
-        self._faults: list[Verdict] = []
-
     def summarize(self, context: Context, summary: Keys) -> None:
         view, kernels = context.view, KernelEntries(summary)
-        instructions = by_instruction(view)
-        for row in sum_by(instructions, ["name"], metric_names(view)).to_pylist():
-            kernel = kernels[row.pop("name")]
-            kernel["inst_executed"], kernel["thread_inst_executed"] = map(row.pop, BASIC_METRICS)
-            kernel["metrics"] = row
-        for row in sum_by(instructions, ["name", "cubin_crc"], list(BASIC_METRICS)).to_pylist():
-            variant = cubin_variant(kernels[row["name"]], row["cubin_crc"])
-            variant["inst_executed"], variant["thread_inst_executed"] = map(row.pop, BASIC_METRICS)
-        coverage = coverage_by_kernel(view, instructions)
-        for name, covered in coverage.items():
+        counts, others = view.counts("sass_counts"), metric_names(view.whole)[len(BASIC_METRICS) :]
+        counts = {**counts, "is_entry": (counts["pc_offset"] == 0).view("int8")}
+        totals = metric_totals(view.whole, counts, ("name", "cubin_crc", "is_entry"))
+        entry_warps: Counter[str] = Counter()
+        for code, checksum, is_entry, warps, threads, *values in rows_in(totals):
+            kernel = kernels[view.whole.names[code]]
+            for entry in (kernel, cubin_variant(kernel, checksum)):
+                entry["inst_executed"] = (entry["inst_executed"] or 0) + warps
+                entry["thread_inst_executed"] = (entry["thread_inst_executed"] or 0) + threads
+            metrics = kernel["metrics"] = kernel["metrics"] or dict.fromkeys(others, 0)
+            for name, value in zip(others, values, strict=True):
+                metrics[name] += value
+            if is_entry:
+                entry_warps[kernel["name"]] += warps
+        # This is set only after the workers' sections have been merged, and check() reads it.
+        self._coverage = Coverage(view, entry_warps, summary["kernels"])
+        for name, covered in self._coverage.by_kernel.items():
             kernels[name]["sass_launches"] = covered.counted_launches
-        timed = {name: each["launches"] for name, each in kernels.items() if each["launches"]}
-        self._faults = [Verdict()]
-        summary["sass_uncounted"] = check_coverage(view, coverage, timed, self._faults[0])
+        summary["sass_uncounted"] = self._coverage.uncounted()
 
     def check(self, context: Context, summary: Keys, verdict: Verdict) -> None:
-        verdict.gaps += self._faults[0].gaps
-        verdict.cautions += self._faults[0].cautions
+        self._coverage.check(verdict)

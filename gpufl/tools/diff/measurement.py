@@ -13,7 +13,7 @@ from gpufl.engine.process_view import ProcessView
 from gpufl.engine.selection import SelectedCapture, select
 from gpufl.errors import UsageError
 from gpufl.format.directory import read_directories
-from gpufl.model.arrays import Array, runs, sum_by
+from gpufl.model.arrays import Array, rows_in, runs, sum_by
 from gpufl.model.selection import Selection
 from gpufl.model.summary import Filter, Process
 from gpufl.sections.processes.accounts import measured_passes
@@ -56,9 +56,8 @@ def measure(path: str, selection: Selection) -> Measurement:
     except UsageError as error:
         raise UsageError(f"In {path}: {error}") from None
     summary, finished = summarize(view, details=False), _finished_launches(view)
-    names = stored.names
     totals = sum_by(view.counts("sass_launches"), ["name"], ["launches"])
-    seen = {names[code]: int(count) for code, count in zip(*totals.values(), strict=True)}
+    seen = {stored.names[code]: launches for code, launches in rows_in(totals)}
     kernels = {
         each["name"]: Kernel(
             each["launches"],

@@ -10,11 +10,11 @@ from markdown_it import MarkdownIt
 from reporters.page.browser import page_of
 from reporters.page.jobs import HOSTILE, hostile_finding, hostile_listing
 from reporters.page.reading import Parsed
+from source.compiled import listings
 
 import gpufl
 from gpufl.model.wording import printable
 from gpufl.reporters.markdown import code, prose, write_markdown
-from gpufl.sections.lines import listings
 
 GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 OWN_TAGS = {"h1", "h2", "h3", "p", "strong", "code", "blockquote", "ul", "ol", "li"}

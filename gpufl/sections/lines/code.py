@@ -1,4 +1,4 @@
-"""What a cubin says about some of its functions: their SASS, lines and waits."""
+"""Reads the code of some functions from their cubins: its SASS, source lines and waits."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ import numpy as np
 from gpufl.format.cubins import FOLDER
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array
-from gpufl.sections.lines.counts import Code
-from gpufl.sections.lines.images import by_checksum, damaged, open_cubins
+from gpufl.sections.lines.counts import FunctionId
+from gpufl.sections.lines.cubins import by_checksum, damaged, open_cubins
 from gpufl.source import scoreboards
 from gpufl.source.attribution import SectionLines
 from gpufl.source.cubin import INSTRUCTION_BYTES, Cubin, DamagedCubinError, Function
@@ -22,7 +22,7 @@ from gpufl.source.line_table import LineTable
 from gpufl.source.nvdisasm import Disassembler, DisassemblyError, Instruction
 from gpufl.source.sass_cache import SassCache, digest
 
-NO_LINE_TABLE = (
+_NO_LINE_TABLE = (
     "This code has no line table. To get one, compile with -lineinfo (nvcc, NVRTC), pass "
     'options=("-lineinfo",) (CuPy), or set TRITON_DISABLE_LINE_INFO=0 (Triton, torch.compile).'
 )
@@ -36,31 +36,35 @@ _CALLED = re.compile(r"\bCALL\S* `\(([^.$][^()\s]*)\)")
 
 
 @dataclass
-class Program:
-    """One function. Offsets are from its start. What could not be had is empty, with a note."""
+class FunctionCode:
+    """One function. What could not be read is left empty, and a note says why.
 
-    start: int = 0  # in its section, which `lines` counts from
+    Offsets count from the function's start, but those of `lines` count from its section's.
+    """
+
+    start: int = 0  # This is its offset in its section.
     size: int | None = None
-    padding: int = 0  # where the instructions that only fill its section begin
+    padding: int = 0  # From this offset on, its instructions only fill the section.
     exits: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     lines: SectionLines | None = None
-    code: dict[int, Instruction] = field(default_factory=dict)
-    waits: dict[int, list[int]] = field(default_factory=dict)
-    callees: list[str] = field(default_factory=list)  # symbols whose code lies elsewhere
+    instructions: dict[int, Instruction] = field(default_factory=dict)
+    waits: dict[int, list[int]] = field(default_factory=dict)  # What each offset can wait for.
+    callees: list[str] = field(default_factory=list)  # It calls these symbols in other sections.
     notes: list[str] = field(default_factory=list)
 
 
-def read_programs(
-    stored: StoredCapture, codes: Collection[Code], disassemble: bool
-) -> dict[Code, Program]:
+def read_code(
+    stored: StoredCapture, wanted: Collection[FunctionId], disassemble: bool
+) -> dict[FunctionId, FunctionCode]:
+    """Read the functions, with a thread for each cubin, since nvdisasm takes about a second."""
     reader = _Reader(stored, disassemble)
     pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MAX_WORKERS))
     try:
-        results = list(pool.map(reader.read, by_checksum(codes)))
+        results = list(pool.map(reader.read, by_checksum(wanted)))
     finally:
-        reader.close()  # first, so that after Ctrl-C no worker tries the next nvdisasm
+        reader.close()  # This comes first, so that after Ctrl-C no thread tries the next nvdisasm.
         pool.shutdown(cancel_futures=True)
-    return {code: program for result in results for code, program in result.items()}
+    return {each: own for result in results for each, own in result.items()}
 
 
 class _Reader:
@@ -74,44 +78,44 @@ class _Reader:
             self._disassembler.cancel()
         self._cache.trim()
 
-    def read(self, codes: Sequence[Code]) -> dict[Code, Program]:
-        """All of `codes` have one checksum."""
-        programs: dict[Code, Program] = {}
-        for cubin, held in open_cubins(self._stored, codes):
+    def read(self, wanted: Sequence[FunctionId]) -> dict[FunctionId, FunctionCode]:
+        """Read functions that have one checksum."""
+        found: dict[FunctionId, FunctionCode] = {}
+        for cubin, held in open_cubins(self._stored, wanted):
             problem = cubin if isinstance(cubin, str) else _NOT_STORED
             if isinstance(cubin, Cubin):
                 try:
-                    programs |= self._read(cubin, held)
+                    found |= self._read(cubin, held)
                     continue
                 except DamagedCubinError as error:
                     problem = damaged(held[0].crc, error)
-            programs |= {code: Program(notes=[_BY_OFFSET, problem]) for code in held}
-        return programs
+            found |= {each: FunctionCode(notes=[_BY_OFFSET, problem]) for each in held}
+        return found
 
-    def _read(self, cubin: Cubin, codes: Sequence[Code]) -> dict[Code, Program]:
+    def _read(self, cubin: Cubin, wanted: Sequence[FunctionId]) -> dict[FunctionId, FunctionCode]:
         known = cubin.functions
-        functions = {code: known[code.symbol] for code in codes if code.symbol in known}
+        functions = {each: known[each.symbol] for each in wanted if each.symbol in known}
         sections, failure = self._disassemble(cubin, list(functions.values()))
-        programs = {code: Program(notes=[_BY_OFFSET, _NOT_STORED]) for code in codes}
+        found = {each: FunctionCode(notes=[_BY_OFFSET, _NOT_STORED]) for each in wanted}
         table = LineTable(cubin)
-        for code, function in functions.items():
-            program = programs[code] = Program(function.start, function.end - function.start)
-            program.exits = cubin.exits(function)
+        for each, function in functions.items():
+            own = found[each] = FunctionCode(function.start, function.end - function.start)
+            own.exits = cubin.exits(function)
             if function.section in sections:
-                _add_code(program, cubin, function, sections[function.section])
+                _add_sass(own, cubin, function, sections[function.section])
             elif failure:
-                program.notes.append(failure)
+                own.notes.append(failure)
             try:
-                program.lines = SectionLines(cubin, table, function.section) or None
-                program.notes += [] if program.lines else [NO_LINE_TABLE]
+                own.lines = SectionLines(cubin, table, function.section) or None
+                own.notes += [] if own.lines else [_NO_LINE_TABLE]
             except DamagedCubinError as error:
-                program.notes.append(damaged(code.crc, error))
-        return programs
+                own.notes.append(damaged(each.crc, error))
+        return found
 
     def _disassemble(
         self, cubin: Cubin, functions: Sequence[Function]
     ) -> tuple[dict[int, list[Instruction]], str | None]:
-        """The sections that could be had, and why the others could not."""
+        """Return the instructions of the functions' sections, and why any are missing."""
         if not self._disassembler:
             return {}, None
         key, sections = digest(cubin.image), {}
@@ -130,28 +134,29 @@ class _Reader:
         return sections, None
 
 
-def _add_code(program: Program, cubin: Cubin, function: Function, code: list[Instruction]) -> None:
+def _add_sass(own: FunctionCode, cubin: Cubin, function: Function, code: list[Instruction]) -> None:
+    """Take the function's part of `code`, which holds all the instructions of its section."""
     first, end = function.start // INSTRUCTION_BYTES, function.end // INSTRUCTION_BYTES
     # A section is padded with a branch to itself, and then NOPs.
     used = end
     while used > first and code[used - 1].sass in ("NOP", f"BRA `({code[used - 1].label})"):
         used -= 1
-    program.padding = (used - first) * INSTRUCTION_BYTES
+    own.padding = (used - first) * INSTRUCTION_BYTES
     inner = {each.start: each.symbol for each in cubin.functions_by_section[function.section]}
     for index in range(first, end):
         sass, label = code[index]
         offset = index * INSTRUCTION_BYTES
         name = inner.get(offset) if index > first else None
-        program.code[offset - function.start] = Instruction(sass, label or name)
+        own.instructions[offset - function.start] = Instruction(sass, label or name)
     waits = scoreboards.producers(code, cubin.words(function.section))
-    program.waits = {
+    own.waits = {
         (index - first) * INSTRUCTION_BYTES: [
-            (each - first) * INSTRUCTION_BYTES for each in sorted(found) if first <= each < used
+            (each - first) * INSTRUCTION_BYTES for each in sorted(producers) if first <= each < used
         ]
-        for index, found in waits.items()
+        for index, producers in waits.items()
     }
-    called = _CALLED.findall("\n".join(each.sass for each in program.code.values()))
-    program.callees = [
+    called = _CALLED.findall("\n".join(each.sass for each in own.instructions.values()))
+    own.callees = [
         symbol
         for symbol in dict.fromkeys(called)
         if symbol in cubin.functions and symbol != function.symbol

@@ -1,0 +1,95 @@
+"""Sums each kernel's samples and counts by source line. This needs no disassembly."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import numpy as np
+
+from gpufl.engine.selection import SelectedCapture
+from gpufl.model.summary import Line
+from gpufl.model.verdict import some_names
+from gpufl.sections.lines.counts import Counts, Measured, functions_with_data, read_counts
+from gpufl.sections.lines.cubins import Found, by_checksum, damaged, open_cubin, open_cubins
+from gpufl.source.attribution import SectionLines
+from gpufl.source.cubin import Cubin, DamagedCubinError
+from gpufl.source.line_table import Frame, LineTable
+from gpufl.source.source_files import SourceFiles
+
+_MOST_WARNINGS = 3
+
+
+def lines_by_kernel(view: SelectedCapture, cautions: list[str]) -> dict[str, list[Line]]:
+    """Return the lines that have data, most samples first, of each kernel with a line table.
+
+    A sentence is added to `cautions` for each cubin that cannot be read.
+    """
+    stored, crcs = view.whole, {function.crc for function in functions_with_data(view)}
+    # Most samples are usually in libraries, whose cubins have no line table.
+    if not (crcs := {crc for crc in crcs if _may_have_lines(open_cubin(stored, crc))}):
+        return {}
+    counts = read_counts(view, crcs=crcs)
+    totals: dict[str, dict[Frame, Measured]] = defaultdict(lambda: defaultdict(Measured))
+    problems: dict[str, list[str]] = defaultdict(list)
+    cubins = (each for same in by_checksum(counts) for each in open_cubins(stored, same))
+    for cubin, functions in cubins:
+        if isinstance(cubin, str):
+            problems[cubin] += (each.name for each in functions)
+        elif cubin and cubin.line_section is not None:
+            try:
+                table = LineTable(cubin)
+                for each in functions:
+                    by_line = _by_line(cubin, table, each.symbol, counts[each])
+                    for frame, measured in by_line.items():
+                        totals[each.name][frame].add(measured)
+            except DamagedCubinError as error:
+                problems[damaged(functions[0].crc, error)] += (each.name for each in functions)
+    for problem, names in list(problems.items())[:_MOST_WARNINGS]:
+        cautions.append(f"Source lines may be missing for {some_names(names)}. {problem}")
+    files = SourceFiles(stored)
+    return {name: _ranked(by_frame, files) for name, by_frame in totals.items()}
+
+
+def _may_have_lines(found: Found) -> bool:
+    return found.line_section is not None if isinstance(found, Cubin) else found is not None
+
+
+def _by_line(cubin: Cubin, table: LineTable, symbol: str, counts: Counts) -> dict[Frame, Measured]:
+    if not (function := cubin.functions.get(symbol)):
+        return {}
+    lines = SectionLines(cubin, table, function.section)
+    frames = list(dict.fromkeys([None, *lines.owners]))  # Group 0 is for what has no line.
+    numbers = {frame: number for number, frame in enumerate(frames)}
+    counts = counts.with_drains_at(cubin.exits(function))
+    offsets = counts.offsets
+    groups = np.array([numbers[owner] for owner in lines.owners])
+    groups = groups[lines.rows_at(offsets + function.start)]
+    groups[(offsets < 0) | (offsets >= function.end - function.start)] = 0
+    totals = counts.summed(groups).items()
+    return {frame: measured for group, measured in totals if (frame := frames[group])}
+
+
+def _ranked(totals: dict[Frame, Measured], files: SourceFiles) -> list[Line]:
+    sources = files.of_frames(totals)
+    # Two cubins may come from different versions of a file. A line whose texts differ shows none.
+    merged: dict[tuple[str, int], Measured] = defaultdict(Measured)
+    texts: dict[tuple[str, int], str | None] = {}
+    for (file, line), measured in totals.items():
+        text = sources[file].text(line)
+        texts[file.path, line] = text if texts.get((file.path, line), text) == text else None
+        merged[file.path, line].add(measured)
+    lines: list[Line] = []
+    for (path, line), measured in sorted(merged.items()):
+        measures = measured.as_json()
+        lines.append(
+            {
+                "file": path,
+                "line": line,
+                "samples": measures["samples"],
+                "stall": next(iter(measures["stalls"] or ()), None),
+                "inst_executed": measures["inst_executed"],
+                "thread_inst_executed": measures["thread_inst_executed"],
+                "text": texts[path, line],
+            }
+        )
+    return sorted(lines, key=lambda each: (-(each["samples"] or 0), -(each["inst_executed"] or 0)))
