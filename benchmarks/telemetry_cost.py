@@ -19,7 +19,8 @@ from benchmarks.toolkit import Toolkit
 from benchmarks.workers import Worker
 from gpufl.model.series import DEFAULT, GPM
 from gpufl.record.output import Output
-from gpufl.record.telemetry import TelemetryPlan, TelemetryRecorder
+from gpufl.record.settings import TelemetryPlan
+from gpufl.record.telemetry import TelemetryRecorder
 
 _NONE = "no sampler"
 _SERIES = {"Xids alone": (), "--telemetry": DEFAULT, "--telemetry=default,gpm": (*DEFAULT, *GPM)}

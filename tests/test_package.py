@@ -29,7 +29,7 @@ def test_a_launch_with_no_data_imports_no_heavy_library(machine):
         import sys
         from gpufl.cli import main
         main(["launch", "true"])
-        print({"numpy", "pyarrow", "rich", "cffi", "psutil", "cuda.bindings"} & set(sys.modules))
+        print({"numpy", "pyarrow", "rich", "msgspec", "pynvml", "cuda.bindings"} & set(sys.modules))
     """
     assert machine.python(program).ok().out == "set()\n"
 

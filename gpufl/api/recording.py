@@ -16,7 +16,6 @@ from gpufl.format.file_names import CUBINS
 from gpufl.record.in_process import InProcessCapture
 from gpufl.record.options import KEYWORD_TYPES, OPTIONS, Keywords, parse_passes
 from gpufl.record.settings import Settings
-from gpufl.record.telemetry import plan_telemetry
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -76,9 +75,8 @@ def capture(
     if unknown := keywords.keys() - KEYWORD_TYPES.keys():
         raise TypeError(f"capture() got an unexpected keyword argument {min(unknown)!r}")
     settings = Settings(parse_passes(passes), {"init_timeout": init_timeout, **keywords})
-    telemetry = plan_telemetry(settings)
     path = None if output is None else Path(output)
-    return Recording(InProcessCapture(settings, path, keywords.get("job"), telemetry))
+    return Recording(InProcessCapture(settings, path, keywords.get("job")))
 
 
 def _signature_with_keywords() -> inspect.Signature:

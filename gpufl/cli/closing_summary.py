@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import gpufl
-from gpufl.record import remote
-from gpufl.record.output import Output
+from gpufl.record.output import Output, has_ended, read_manifests
 from gpufl.tools.interpreter import tune_for_analysis
 from gpufl.tools.output import say
 
@@ -34,7 +33,7 @@ def summarize(path: Path, output: Output, quiet: bool) -> bool:
         summary = _summary(path, output.own_part)
         complete = bool(summary["complete"])
         # Of the ranks that share a directory, the last to end speaks for all.
-        speaks = not quiet and (not output.member or remote.all_ended(path))
+        speaks = not quiet and (not output.member or all(map(has_ended, read_manifests(path))))
         if speaks and output.member:
             summary = _summary(path, None)
     except (gpufl.GpuflError, OSError) as error:

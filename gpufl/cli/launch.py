@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import os
 import shlex
 import shutil
 import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from gpufl.cli.closing_summary import summarize
@@ -18,12 +19,10 @@ from gpufl.record import launcher, options
 from gpufl.record.command_errors import CommandError
 from gpufl.record.guardian import KILL_AFTER_S
 from gpufl.record.job import identify
-from gpufl.record.launcher import Launch
+from gpufl.record.launch_plan import Launch, can_run_again, plan_in_words, plan_runs
 from gpufl.record.options import OPTIONS, Option, parse_passes, split_names
 from gpufl.record.output import Output
-from gpufl.record.run_plan import can_run_again, plan_in_words, plan_runs
 from gpufl.record.settings import Settings
-from gpufl.record.telemetry import plan_telemetry
 from gpufl.record.windows import LIGHT_DURATION_S, LIGHT_EVERY_S, WindowPlan
 from gpufl.tools.output import say
 
@@ -188,7 +187,6 @@ def plan_launch(arguments: argparse.Namespace) -> Launch:
         settings=settings,
         runs=plan_runs(passes, isolate),
         windows=windows,
-        telemetry=plan_telemetry(settings),
         manual=arguments.manual,
         stop_on_failure=arguments.on_failure == "stop",
         kill_after_s=arguments.kill_after,
@@ -201,12 +199,13 @@ def plan_launch(arguments: argparse.Namespace) -> Launch:
     return launch
 
 
-def _keeping_sources(launch: Launch, output: Output) -> contextlib.AbstractContextManager[None]:
+def _source_keeping(launch: Launch, output: Output) -> Callable[[], AbstractContextManager[None]]:
     if not any(PASSES[name].stores_cubins for name in launch.settings.passes):
-        return contextlib.nullcontext()
-    from gpufl.source.kept_sources import keeping_sources
+        return nullcontext
+    from gpufl.source.kept_sources import SourceKeeper, keeping_sources
 
-    return keeping_sources(output.path)
+    keeper = SourceKeeper(output.path)
+    return lambda: keeping_sources(keeper)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -220,9 +219,9 @@ def run(arguments: argparse.Namespace) -> int:
         tell(f"paused; record with `gpufl start {shlex.quote(str(path))}`")
     if arguments.every and launch.can_detach_cupti and not arguments.detach_cupti:
         tell("CUPTI slows launches between windows too, unless --detach-cupti is given")
+    hooks = launcher.Hooks(tell, say, _source_keeping(launch, output))
     try:
-        with _keeping_sources(launch, output):
-            outcome = launcher.run_all(launch, output, tell, say)
+        outcome = launcher.run_all(launch, output, hooks)
     except CommandError:
         if not output.runs[0]["started"]:
             output.discard()

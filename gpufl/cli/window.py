@@ -5,11 +5,11 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-import gpufl
-from gpufl.record import remote
+from gpufl.errors import UsageError
+from gpufl.record.window_requests import recording_problems, set_window
 from gpufl.tools.output import say
 
-_TROUBLES_SHOWN = 3
+_PROBLEMS_SHOWN = 3
 
 
 class _Command:
@@ -26,18 +26,18 @@ class _Command:
             metavar="SECONDS",
             type=float,
             default=30.0,
-            help="how long to wait for every process to follow (default: 30)",
+            help="how long to wait for every process to answer (default: 30)",
         )
 
     def run(self, arguments: argparse.Namespace) -> int:
         if not arguments.timeout > 0:
-            raise gpufl.UsageError("--timeout must be more than 0 seconds.")
-        remote.set_window(arguments.directory, self._opens, arguments.timeout)
-        troubles = remote.troubles(arguments.directory) if self._opens else []
-        for trouble in troubles[:_TROUBLES_SHOWN]:
-            say(f"warning: {trouble}")
-        say("error: not every process can record" if troubles else self._outcome)
-        return int(bool(troubles))
+            raise UsageError("--timeout must be more than 0 seconds.")
+        set_window(arguments.directory, self._opens, arguments.timeout)
+        problems = recording_problems(arguments.directory) if self._opens else []
+        for problem in problems[:_PROBLEMS_SHOWN]:
+            say(f"warning: {problem}")
+        say("error: not every process can record" if problems else self._outcome)
+        return int(bool(problems))
 
 
 start = _Command(True, "Start recording a job that was launched --paused.", "recording")

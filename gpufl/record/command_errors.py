@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from gpufl.errors import GpuflError
 
-_STATUS_CANNOT_RUN, _STATUS_NOT_FOUND = 126, 127  # as a shell gives them
+_STATUS_CANNOT_RUN, _STATUS_NOT_FOUND = 126, 127  # A shell gives these statuses too.
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _SHELL_SYNTAX = re.compile(r"[|&;<>$`*~\n]")
@@ -72,7 +72,7 @@ def _file_meant(word: str) -> str | None:
 
 
 def _is_whole_command(word: str) -> bool:
-    """A missing file can have a space in its name too, so the first part must be a command."""
+    # A missing file can have a space in its name too, so the first part must be a command.
     first, *rest = word.split() or [""]
     return bool(rest and (_ASSIGNMENT.match(first) or _file_meant(first) or first == "cd"))
 

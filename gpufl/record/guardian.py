@@ -1,21 +1,30 @@
-"""A small shell beside the target, which sees two things that the launcher cannot.
+"""A small shell that runs beside the target, and does two things that the launcher cannot.
 
-A signal that reaches it as well was sent to the whole process group, so the target has that one
-already. And if the launcher is killed, it ends the target, which would otherwise be an orphan.
+It tells whether a signal was sent to the whole process group, since it then gets the signal too.
+The launcher must not pass such a signal on, or the target would get it twice. And if the launcher
+is killed, the shell runs this module, which ends the job that would otherwise be left running.
 """
 
 from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 import signal
 import socket
 import sys
 from collections.abc import Collection
 
+import psutil
+
+from gpufl.record.process_tree import end_all, is_running, with_descendants
+
 KILL_AFTER_S = 30.0  # Slurm and Kubernetes give a job this long between SIGTERM and SIGKILL.
 
-# Names come in variables, so that `pkill -f gpufl` does not pass for a signal to the group.
+# The launcher writes lines: the target's pid, "ask" and "done". The shell prints the number of each
+# signal that it catches, and answers "ask" with a dot. A read that fails with no signal caught
+# means that the launcher is gone. The word "gpufl" comes only in variables: otherwise
+# `pkill -f gpufl` would reach the shell, and be taken for a signal to the group.
 _SCRIPT = """
 cd /
 for number in $SIGNALS; do trap "caught=1; echo $number" $number; done
@@ -32,7 +41,10 @@ _ANSWER_LIMIT_S = 2.0
 
 
 class Guardian:
-    """Without a shell it does nothing. `scratch` is a folder to remove if the launcher dies."""
+    """Starts the shell, or does nothing where there is no /bin/sh.
+
+    `scratch` is the launcher's temporary folder, which is removed if the launcher dies.
+    """
 
     def __init__(self, signals: Collection[signal.Signals], scratch: str) -> None:
         self.pid: int | None = None
@@ -48,7 +60,7 @@ class Guardian:
                     **os.environ,
                     "SIGNALS": numbers,
                     "PYTHON": sys.executable,
-                    "SWEEP": "gpufl.record.process_tree",
+                    "SWEEP": "gpufl.record.guardian",
                     "SCRATCH": scratch,
                 },
                 file_actions=[
@@ -68,7 +80,7 @@ class Guardian:
         self._tell(str(target))
 
     def also_caught(self, number: int) -> bool:
-        """Whether it has had this signal since it was last asked about it."""
+        """Return whether the shell has caught this signal since it was last asked about it."""
         self._tell("ask")
         answer = b""
         with contextlib.suppress(OSError):
@@ -86,3 +98,26 @@ class Guardian:
                 os.waitpid(self.pid, 0)
         self.pid = None
         self._link.close()
+
+
+def _end_orphaned_job(target_pid: str, scratch: str) -> None:
+    # Only this launch has its socket in that folder, so this finds orphans too.
+    known = {
+        process
+        for process in psutil.process_iter(["environ"])
+        if (process.info["environ"] or {}).get("GPUFL_SOCKET", "").startswith(f"{scratch}/")
+    }
+    with contextlib.suppress(psutil.Error, ValueError):
+        known.add(psutil.Process(int(target_pid)))
+
+    def remaining() -> list[psutil.Process]:
+        known.update(with_descendants(known))
+        # The method rules out a pid that has been reused, and the function rules out a zombie.
+        return [each for each in known if each.is_running() and is_running(each.pid)]
+
+    end_all(remaining, KILL_AFTER_S)
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    _end_orphaned_job(*sys.argv[1:])

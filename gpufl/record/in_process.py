@@ -1,20 +1,24 @@
-"""A capture of the calling process."""
+"""Starts and stops a capture of the calling process, for `gpufl.capture()`."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import tempfile
 import warnings
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpufl.errors import NotReadyError, UsageError
 from gpufl.record import native
 from gpufl.record.job import identify
 from gpufl.record.output import Output
 from gpufl.record.settings import NVTX_VARIABLE, Settings
-from gpufl.record.telemetry import TelemetryPlan, TelemetryRecorder
 
-# Python handles Ctrl-C only between native calls.
+if TYPE_CHECKING:
+    from gpufl.record.telemetry import TelemetryRecorder
+
+# The GPU is waited for in slices, since Python handles Ctrl-C only between native calls.
 _WAIT_SLICE_MS = 50
 # The GPU has been waited for, but other threads may have launched more since.
 _LAST_WAIT_MS = 10_000
@@ -25,7 +29,7 @@ def _wait_for_gpu() -> None:
         while not native.wait_for_gpu(_WAIT_SLICE_MS):
             pass
     finally:
-        native.abandon_wait()  # or after Ctrl-C the next capture would resume this wait
+        native.abandon_wait()  # Otherwise the capture after a Ctrl-C would resume this wait.
 
 
 def _offer_to_nvtx() -> None:
@@ -42,17 +46,14 @@ def _offer_to_nvtx() -> None:
 
 
 class InProcessCapture:
-    def __init__(
-        self, settings: Settings, output: Path | None, job: str | None, telemetry: TelemetryPlan
-    ) -> None:
+    def __init__(self, settings: Settings, output: Path | None, job: str | None) -> None:
         settings.check([settings.passes])
         if job is not None and not (isinstance(job, str) and job and output):
             raise UsageError("job= takes a name, as a str, and needs the output= that ranks share.")
         self._job = job
         self._settings = settings
-        self._telemetry = telemetry
         self._recorder: TelemetryRecorder | None = None
-        self._wanted = output
+        self._requested_path = output
         self._output: Output | None = None
         self._pid = 0
         self.ended = False
@@ -71,8 +72,9 @@ class InProcessCapture:
         passes = self._settings.passes
         if "kernel" in passes:
             _offer_to_nvtx()
-        member = identify(self._job) if self._wanted else None
-        output = Output(self._wanted or _temporary_path(), [passes], member=member)
+        member = identify(self._job) if self._requested_path else None
+        path = self._requested_path or Path(tempfile.mkdtemp(prefix="gpufl-"))
+        output = Output(path, [passes], member=member)
         output.runs[0]["started"] = True
         try:
             self._arm(output)
@@ -80,15 +82,17 @@ class InProcessCapture:
             self._stop_telemetry()
             if isinstance(error, NotReadyError):
                 output.discard()
-                if self._wanted is None:
+                if self._requested_path is None:
                     with contextlib.suppress(OSError):
                         output.path.rmdir()
             raise
         self._output, self._pid = output, os.getpid()
 
     def _arm(self, output: Output) -> None:
-        if self._telemetry.series:
-            self._recorder = TelemetryRecorder(self._telemetry, output, 0)
+        if self._settings.telemetry.series:
+            from gpufl.record.telemetry import TelemetryRecorder
+
+            self._recorder = TelemetryRecorder(self._settings.telemetry, output, 0)
             if failure := self._recorder.await_start():
                 raise failure
         output.save()
@@ -96,7 +100,7 @@ class InProcessCapture:
         try:
             native.start({**self._settings.variables(self._settings.passes), **place})
         except KeyboardInterrupt:
-            # It arrives once the library has returned, and no __exit__ will follow.
+            # Python raises it only after the capture has started, and no __exit__ will follow.
             native.stop(0)
             raise
 
@@ -106,7 +110,7 @@ class InProcessCapture:
             recorder.stop(after_failure)
 
     def stop(self, unwinding: BaseException | None) -> None:
-        """Never replaces the exception that the block is `unwinding` with."""
+        """End the capture. If the block is `unwinding` with an exception, raise no other."""
         if os.getpid() != self._pid:
             return  # A forked child left the block; the capture is its parent's.
         last_wait_ms = _WAIT_SLICE_MS
@@ -126,9 +130,3 @@ class InProcessCapture:
         if not was_ready:
             raise failure
         warnings.warn(f"gpufl: the capture is incomplete: {failure}", RuntimeWarning, stacklevel=3)
-
-
-def _temporary_path() -> Path:
-    import tempfile
-
-    return Path(tempfile.mkdtemp(prefix="gpufl-"))

@@ -12,7 +12,7 @@ from gpufl.model.ranks import parse_number, place_in_job
 
 
 class Member(NamedTuple):
-    """Members of one `job` may share a directory, each `name` once."""
+    """A rank of a job. The members of one `job` may share a directory, each `name` once."""
 
     job: str
     name: str
@@ -22,7 +22,8 @@ class Member(NamedTuple):
 
 
 def own_rank_and_size() -> tuple[int | None, int | None]:
-    """Only a terminal tells an interactive shell from a task that inherited its variables."""
+    """Return this process's rank and the size of its job, as far as they are known."""
+    # The shell of `srun --pty` has the variables of a task. Only its terminal tells the two apart.
     place = place_in_job(os.environ, _has_terminal())
     return (place.rank, place.world_size) if place else (None, None)
 
@@ -36,14 +37,14 @@ def _has_terminal() -> bool:
 
 
 def _torchrun_agent(variables: Mapping[str, str]) -> str | None:
-    """The random name of the agent's log folder."""
+    """Return a name for the torchrun agent: the random one of its log folder."""
     folder = re.search(r"([^/]+)/attempt_\d+/", variables.get("TORCHELASTIC_ERROR_FILE", ""))
     return folder[1] if folder else None
 
 
 def _job_id(variables: Mapping[str, str]) -> str | None:
     if (run_id := variables.get("TORCHELASTIC_RUN_ID", "none")) != "none":
-        # People choose this id, and may do so again.
+        # People choose this id, and may give the same one to another job.
         others = ("MASTER_ADDR", "MASTER_PORT", "SLURM_JOB_ID")
         return " ".join(["torchrun", run_id, *filter(None, map(variables.get, others))])
     if namespace := variables.get("PMIX_NAMESPACE"):
@@ -55,7 +56,7 @@ def _job_id(variables: Mapping[str, str]) -> str | None:
 
 
 def identify(job: str | None) -> Member | None:
-    """None unless `job` is given, or this is one of several ranks of a job that has an id."""
+    """Return None unless `job` is given, or this is one of several ranks of a job with an id."""
     variables = os.environ
     rank, size = own_rank_and_size()
     if job is not None and rank is None:

@@ -1,94 +1,68 @@
-"""Runs a command once per planned run, with the library injected."""
+"""Runs a command once for each planned run, with the library injected into its processes."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
-from gpufl.errors import UsageError
-from gpufl.format.file_names import FILE_PATTERN
+from gpufl.format.file_names import FILE_PATTERN, telemetry_name
+from gpufl.format.manifest_writer import EventJson
 from gpufl.record import native
 from gpufl.record.command_errors import check_interpreter
 from gpufl.record.job import own_rank_and_size
+from gpufl.record.launch_plan import Launch
 from gpufl.record.leftovers import Leftovers
 from gpufl.record.output import Output
-from gpufl.record.settings import NVTX_VARIABLE, Settings
+from gpufl.record.settings import NVTX_VARIABLE, TelemetryPlan
 from gpufl.record.target import Target
-from gpufl.record.telemetry import TelemetryPlan, TelemetryRecorder, has_nvml
+from gpufl.record.telemetry import TelemetryRecorder
 from gpufl.record.watchdog import Event, Watchdog
-from gpufl.record.windows import Switch, WindowPlan
+from gpufl.record.windows import Switch
 
 STATUS_INIT_TIMEOUT = 124
 STATUS_NOT_READY = 125
 
-Voice = Callable[[str], None]
-
-_KEPT_EVENT_KEYS = ("event", "pid", "file", "reason", "message")
-_PASSING_EVENTS = ("switched", "detached")
+# These events matter only to the window switch, and the manifest does not keep them.
+_WINDOW_EVENTS = ("switched", "detached")
+# The user is told of these events at once.
 _ALERTS = ("hang", "deadlock", "conflict", "problem")
 _DEADLOCK_RETRIES = 3
 
 
-class Launch(NamedTuple):
-    """All that `gpufl launch` has been asked to run, and how."""
+class Hooks(NamedTuple):
+    """What the caller does during a launch."""
 
-    command: Sequence[str]
-    settings: Settings
-    runs: Sequence[Sequence[str]]  # the passes of each run
-    windows: WindowPlan
-    telemetry: TelemetryPlan
-    manual: bool
-    stop_on_failure: bool
-    kill_after_s: float
-
-    @property
-    def can_detach_cupti(self) -> bool:
-        return self.windows.source == "launcher" and self.settings.passes == ("kernel",)
-
-    def check(self) -> None:
-        """Raise UsageError for what would spoil every run."""
-        self.windows.check()
-        if self.settings.given.get("detach_cupti") and not self.can_detach_cupti:
-            raise UsageError(
-                "--detach-cupti acts between windows of the kernel pass. Give it with that pass "
-                "alone, and with --light, --every, --paused, --delay or --duration."
-            )
-        self.settings.check(self.runs)
-        if not self.command:
-            raise UsageError("No command was given. Try `gpufl launch ./app`.")
-        if not self.kill_after_s >= 0:
-            raise UsageError("--kill-after must be 0 or more seconds, or inf.")
-        if other := os.environ.get("CUDA_INJECTION64_PATH"):
-            raise UsageError(
-                f"CUDA_INJECTION64_PATH is already set, to {other}, and the driver takes one tool "
-                "at a time. Unset it, or run outside the other profiler."
-            )
+    progress: Callable[[str], None]
+    warn: Callable[[str], None]
+    # The launcher forks between runs, so the caller's threads may live only inside this context.
+    beside_target: Callable[[], AbstractContextManager[None]]
 
 
 class Outcome(NamedTuple):
     status: int
-    stopped: bool = False  # by us, for a failure that has been reported
+    stopped: bool = False  # The launcher stopped the target, and has said why.
 
 
-def run_all(launch: Launch, output: Output, progress: Voice, warn: Voice) -> Outcome:
-    """A run that fails, or that the user interrupts, ends the later ones."""
+def run_all(launch: Launch, output: Output, hooks: Hooks) -> Outcome:
+    """Make the planned runs. One that fails, or that the user interrupts, is the last."""
     check_interpreter(launch.command)
     rank, size = own_rank_and_size()
     if (size or 0) > 1:
-        output.details.update(rank=rank, world_size=size)
+        output.manifest.update({"rank": rank, "world_size": size})
     if (every_s := launch.windows.every_s) and (duration_s := launch.windows.duration_s):
-        output.details["duty_cycle"] = {"every_s": every_s, "duration_s": duration_s}
+        output.manifest["duty_cycle"] = {"every_s": every_s, "duration_s": duration_s}
     # A socket's path holds 107 bytes, and LD_PRELOAD splits on spaces and colons.
     base = tempfile.gettempdir()
     usable = len(os.fsencode(base)) < 70 and not {" ", ":"} & set(base)
-    with tempfile.TemporaryDirectory(prefix="gpufl-", dir=base if usable else "/tmp") as private:
-        for index, run in enumerate(output.runs):
-            if len(output.runs) > 1:
-                progress(f"run {index + 1} of {len(output.runs)}: {' + '.join(run['passes'])}")
-            outcome = _Run(launch, output, index, private, warn).execute()
+    with tempfile.TemporaryDirectory(prefix="gpufl-", dir=base if usable else "/tmp") as scratch:
+        for index, passes in enumerate(launch.runs):
+            if len(launch.runs) > 1:
+                hooks.progress(f"run {index + 1} of {len(launch.runs)}: {' + '.join(passes)}")
+            outcome = _Run(launch, output, index, scratch, hooks).execute()
             if outcome.status != 0:
                 break
     return outcome
@@ -104,51 +78,54 @@ def _undo_locale_coercion(environment: dict[str, str]) -> None:
 
 
 class _Run:
+    """One run of the command. It takes several attempts if the sass pass deadlocks two kernels."""
+
     def __init__(
-        self, launch: Launch, output: Output, index: int, private: str, warn: Voice
+        self, launch: Launch, output: Output, index: int, scratch: str, hooks: Hooks
     ) -> None:
         self._launch = launch
         self._output = output
         self._index = index
         self._entry = output.runs[index]
-        self._private = private
-        self._warn = warn
-        self._said: set[str] = set()
+        self._scratch = scratch
+        self._warn = hooks.warn
+        self._beside_target = hooks.beside_target
+        self._messages_shown: set[str] = set()
         self._deadlocking: list[str] = []
         self._attempts = 0
-        self._recorder: TelemetryRecorder | None = None
 
     def execute(self) -> Outcome:
         target, fatal = self._attempt()
         while fatal and fatal["event"] == "deadlock" and not target.interrupted_by:
             self._deadlocking += fatal["symbols"]
-            for pattern in (FILE_PATTERN, f"{self._output.launch}.telemetry"):
-                for file in self._output.path.glob(f"run{self._index}-{pattern}"):
-                    file.unlink()
-            self._entry["events"].clear()
+            self._discard_attempt()
             target, fatal = self._attempt()
         outcome = self._outcome(target, fatal)
         self._entry["exit_status"] = target.status
-        self._output.details["ended"] = bool(outcome.status) or not self._has_successor
+        self._output.manifest["ended"] = bool(outcome.status) or not self._has_successor
         self._save()
         return outcome
 
+    def _discard_attempt(self) -> None:
+        directory = self._output.path
+        for file in directory.glob(f"run{self._index}-{FILE_PATTERN}"):
+            file.unlink()
+        (directory / telemetry_name(self._output.launch, self._index)).unlink(missing_ok=True)
+        self._entry["events"].clear()
+
     @contextlib.contextmanager
-    def _telemetry(self) -> Iterator[list[int]]:
-        """Gives the pids of what it has started."""
-        # Later runs repeat the first one's work, at a pace that their pass distorts.
-        plan = TelemetryPlan() if self._index else self._launch.telemetry
-        if not plan.series and not has_nvml():
-            yield []
-            return
-        self._recorder = TelemetryRecorder(plan, self._output, self._index)
+    def _recording_telemetry(self) -> Iterator[None]:
+        # Later runs repeat the first one's work at a distorted pace, so they only listen for Xids.
+        plan = TelemetryPlan() if self._index else self._launch.settings.telemetry
+        self._recorder = TelemetryRecorder(plan, self._output, self._index, fork=True)
         try:
-            # Otherwise it starts beside the target, whose cuInit waits for it.
+            # A listener for Xids alone starts beside the target, whose cuInit waits for it. With
+            # --manual, nothing holds cuInit.
             if plan.series or self._launch.manual:
                 failure = self._recorder.await_start()
                 if failure and plan.series:
                     self._warn(f"warning: the target runs without telemetry. {failure.message}")
-            yield self._recorder.pids
+            yield
         finally:
             self._recorder.stop()
 
@@ -165,8 +142,9 @@ class _Run:
         return Outcome(target.status or 0)
 
     def _attempt(self) -> tuple[Target, Event | None]:
+        """Run the command to its end. Return it, and the event for which it was stopped, if any."""
         self._attempts += 1
-        self._socket = os.path.join(self._private, f"run{self._index}-{self._attempts}")
+        self._socket = os.path.join(self._scratch, f"run{self._index}-{self._attempts}")
         self._switch = None
         if self._launch.windows.source == "launcher":
             self._switch = Switch(
@@ -175,8 +153,9 @@ class _Run:
         self._watchdog = Watchdog(self._socket, self._launch.stop_on_failure, self._on_event)
         with (
             contextlib.closing(self._watchdog),
-            self._telemetry() as ours,
-            Target(self._launch.command, self._environment(), self._private, ours) as target,
+            self._recording_telemetry(),
+            Target(self._launch.command, self._environment(), self._scratch) as target,
+            self._beside_target(),
         ):
             self._entry["started"] = True
             self._save()
@@ -184,11 +163,11 @@ class _Run:
             leftovers = Leftovers(target, self._watchdog, self._switch, self._warn)
             for pid in leftovers.settle(self._launch.kill_after_s):
                 self._on_event({"event": "left_running", "pid": pid})
-            if self._recorder:  # here, where a late signal cannot yet cost the summary
-                self._recorder.stop(after_failure=bool(target.status))
+            # Stopping can take seconds, so it is done while no signal can end the launcher.
+            self._recorder.stop(after_failure=bool(target.status))
         for pid in sorted({event["pid"] for event in self._entry["events"]} & target.ended.keys()):
             code = target.ended[pid]
-            how = {"status": code} if code >= 0 else {"signal": -code}
+            how: EventJson = {"status": code} if code >= 0 else {"signal": -code}
             self._entry["events"].append({"event": "exited", "pid": pid, **how})
         return target, self._watchdog.fatal
 
@@ -203,7 +182,7 @@ class _Run:
             "GPUFL_SWITCH": f"{self._socket}.switch" if self._switch else "",
             "GPUFL_PROFILER_API": str(int(self._launch.windows.profiler_api)),
             "GPUFL_DEADLOCKING": "\n".join(self._deadlocking),
-            "GPUFL_AWAIT_LAUNCHER": str(int(bool(self._recorder))),
+            "GPUFL_AWAIT_LAUNCHER": "1",
         }
         library = str(native.library_path())
         environment["CUDA_INJECTION64_PATH"] = library
@@ -213,8 +192,8 @@ class _Run:
         if not self._launch.manual:
             environment.pop("GPUFL_INJECT_MANUAL_INIT", None)
             return environment
-        if {" ", ":"} & set(library):
-            link = os.path.join(self._private, f"libgpufl-{self._index}.so")
+        if {" ", ":"} & set(library):  # LD_PRELOAD would split this path.
+            link = os.path.join(self._scratch, f"libgpufl-{self._index}.so")
             with contextlib.suppress(FileExistsError):
                 os.symlink(library, link)
             library = link
@@ -232,13 +211,17 @@ class _Run:
             environment[NVTX_VARIABLE] = library
 
     def _on_event(self, event: Event) -> None:
-        if self._recorder:
-            self._recorder.await_start()
+        # A process that starts CUDA is held until this returns, so that no Xid of its is missed.
+        self._recorder.await_start()
         if self._switch:
-            self._switch.hear(event)
-        if event["event"] in _PASSING_EVENTS:
+            self._switch.note_event(event)
+        if event["event"] in _WINDOW_EVENTS:
             return
-        self._entry["events"].append({key: event[key] for key in _KEPT_EVENT_KEYS if key in event})
+        kept: EventJson = {"event": event["event"], "pid": event["pid"]}
+        for key in ("file", "reason", "message"):
+            if key in event:
+                kept[key] = event[key]
+        self._entry["events"].append(kept)
         if event["event"] == "deadlock" and self._may_retry():
             self._warn(
                 f"warning: {event['message']} Starting the run again without the two. If they are "
@@ -259,14 +242,14 @@ class _Run:
             )
 
     def _may_retry(self) -> bool:
-        """One rank of a job cannot start again on its own."""
+        # One rank of a job cannot start again on its own.
         alone = own_rank_and_size()[1] in (None, 1) and not self._output.member
         return self._launch.stop_on_failure and alone and self._attempts <= _DEADLOCK_RETRIES
 
     def _warn_once(self, event: Event, text: str) -> None:
-        # Every rank of a job fails alike.
-        if event["message"] not in self._said:
-            self._said.add(event["message"])
+        # Every rank of a job tends to fail with the same message.
+        if event["message"] not in self._messages_shown:
+            self._messages_shown.add(event["message"])
             self._warn(text)
 
     def _save(self) -> None:

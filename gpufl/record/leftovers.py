@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Iterable
 
 from gpufl.record.target import Target
-from gpufl.record.watchdog import Watchdog
-from gpufl.record.windows import TICK_S, Switch
+from gpufl.record.watchdog import TICK_S, Watchdog
+from gpufl.record.windows import Switch
 
 # Helpers often end just after their parent. Daemons never do, so the wait is short.
 _STRAGGLER_GRACE_S = 2.0
@@ -20,6 +20,8 @@ def _listed(pids: Iterable[int]) -> str:
 
 
 class Leftovers:
+    """Gives them a moment to end, or ends them if the job was interrupted or has failed."""
+
     def __init__(
         self, target: Target, watchdog: Watchdog, switch: Switch | None, warn: Callable[[str], None]
     ) -> None:
@@ -29,7 +31,7 @@ class Leftovers:
         self._warn = warn
 
     def settle(self, kill_after_s: float) -> list[int]:
-        """Returns those that are left running."""
+        """Return the pids of the processes that are left running."""
         if not self._target.ended_by_interruption:
             self._wait_while(self._pids)
         elif not self._watchdog.fatal and self._pids():
@@ -41,7 +43,7 @@ class Leftovers:
             self._target.stop()
         left = self._pids()
         if left and self._switch and self._switch.close_for_good():
-            self._wait_while(self._switch.is_awaited)
+            self._wait_while(self._switch.is_pending)
             self._warn(
                 f"warning: the target has ended, so no more is recorded of {_listed(left)}. For "
                 "windows, keep the program in the foreground."
@@ -64,7 +66,8 @@ class Leftovers:
         def is_urgent() -> bool:
             nonlocal explain_at
             self._watchdog.receive()
-            # An early one may only be a wrapper's copy of the first.
+            # A signal counts only after the message below. An earlier one may be a copy of the
+            # first, which a wrapper script has passed on.
             urgent = self._target.signalled_again() and explain_at == float("inf")
             if time.monotonic() > explain_at:
                 explain_at = float("inf")

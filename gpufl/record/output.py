@@ -1,4 +1,4 @@
-"""The capture directory and its manifest."""
+"""Claims a capture's directory, which the ranks of a job may share, and writes its manifest."""
 
 from __future__ import annotations
 
@@ -6,14 +6,12 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from gpufl.errors import NotReadyError
-from gpufl.format.chunks import FORMAT_VERSION
 from gpufl.format.file_names import FILE_PATTERN, MANIFEST, belongs_to_capture, is_manifest
-from gpufl.format.manifest_writer import write_json
+from gpufl.format.manifest_writer import ManifestJson, new_manifest, write_json
 from gpufl.model.ranks import rank_and_size
 from gpufl.record.job import Member
 
@@ -21,18 +19,31 @@ from gpufl.record.job import Member
 _FIRST_MANIFEST_LIMIT_S = 5.0
 
 
-def read_manifests(directory: Path) -> Iterator[dict[str, Any]]:
-    """Unchecked, and without those that are being written."""
-    for file in directory.iterdir():
-        with contextlib.suppress(ValueError, TypeError, RecursionError):
-            if is_manifest(file.name) and file.is_file():
-                yield dict(json.loads(file.read_bytes()))
+def _read_manifest(file: Path) -> ManifestJson | None:
+    """Return None for a manifest that is half written or damaged."""
+    import msgspec
+
+    # msgspec's own parser would refuse a command that is not UTF-8.
+    with contextlib.suppress(ValueError, RecursionError, msgspec.ValidationError):
+        return msgspec.convert(json.loads(file.read_bytes()), ManifestJson)
+    return None
+
+
+def read_manifests(directory: Path) -> list[ManifestJson]:
+    """Return what each launcher that shares the directory has written so far."""
+    files = (file for file in directory.iterdir() if is_manifest(file.name) and file.is_file())
+    return [manifest for file in files if (manifest := _read_manifest(file)) is not None]
+
+
+def has_ended(manifest: ManifestJson) -> bool:
+    """Return whether no launcher is at work on it. capture() and format 1 never write "ended"."""
+    return manifest.get("ended", "launch" not in manifest or manifest.get("command") is None)
 
 
 class Output:
     """A directory that this capture has claimed, alone or as a `member` of a job.
 
-    `runs` is what the manifest says of each run, and `details` holds the rest of it.
+    Whoever changes `manifest`, or `runs` within it, calls save() to write it.
     """
 
     def __init__(
@@ -43,31 +54,16 @@ class Output:
         member: Member | None = None,
         windows: str | None = None,
     ) -> None:
-        if command:
-            from gpufl.model.masking import mask_command
-
-            command = mask_command(command)
         self.launch = os.urandom(8).hex()
         self.member = member
-        self.runs: list[dict[str, Any]] = [
-            {"passes": passes, "started": False, "exit_status": None, "events": []}
-            for passes in plan
-        ]
-        self.details: dict[str, Any] = {
-            "gpufl_format": FORMAT_VERSION,
-            "command": command,
-            "launch": self.launch,
-            "host": os.uname().nodename,
-            "windows": windows,
-        }
+        self.manifest = new_manifest(command, plan)
+        self.manifest.update(
+            {"launch": self.launch, "host": os.uname().nodename, "windows": windows}
+        )
+        self.runs = self.manifest["runs"]
         if member:
-            self.details.update(
-                job=member.job,
-                member=member.name,
-                rank=member.rank,
-                world_size=member.world_size,
-                agent=member.agent,
-            )
+            self.manifest.update({"job": member.job, "member": member.name, "agent": member.agent})
+            self.manifest.update({"rank": member.rank, "world_size": member.world_size})
         try:
             self.path = path.absolute()
             self._created = [each for each in (self.path, *self.path.parents) if not each.exists()]
@@ -87,43 +83,48 @@ class Output:
 
     @property
     def own_part(self) -> str | None:
-        """The id that picks this capture out of a shared directory. None if it has its own."""
+        """The id of this capture within a shared directory, or None if it has its own."""
         return self.launch if self.member else None
 
     def _claim(self) -> None:
-        # Creation is exclusive, so that of two captures that race for a name only one gets it.
-        self._manifest = self.path / MANIFEST
-        if not any(self.path.iterdir()):
-            with contextlib.suppress(FileExistsError):
-                return write_json(self._manifest, self._content(), new=True)
-        if not self.member:
-            raise FileExistsError
-        if self._may_join(self.member):
-            self._manifest = self.path / f"manifest-{self.member.name}.json"
-            with contextlib.suppress(FileExistsError):
-                return write_json(self._manifest, self._content(), new=True)
-        if not (self.details["command"] and self._is_restart(self.member)):
-            raise FileExistsError
-        self._manifest = self.path / f"manifest-{self.member.name}-{self.launch}.json"
-        write_json(self._manifest, self._content(), new=True)
+        """Create this capture's manifest, or raise FileExistsError if it may not write here."""
+        if not any(self.path.iterdir()) and self._create(MANIFEST):
+            return
+        if member := self.member:
+            if self._may_join(member) and self._create(f"manifest-{member.name}.json"):
+                return
+            if self._is_restart(member) and self._create(
+                f"manifest-{member.name}-{self.launch}.json"
+            ):
+                return
+        raise FileExistsError
 
-    def _is_restart(self, member: Member) -> bool:
-        """Ranks and ports can change in a restart, but no other job has the same agent."""
-        agents = (each.get("agent") for each in read_manifests(self.path))
-        return member.agent is not None and member.agent in agents
+    def _create(self, name: str) -> bool:
+        """Creation is exclusive, so of two captures that race for a name only one gets it."""
+        self._file = self.path / name
+        with contextlib.suppress(FileExistsError):
+            write_json(self._file, self.manifest, new=True)
+            return True
+        return False
 
     def _may_join(self, member: Member) -> bool:
-        deadline = time.monotonic() + _FIRST_MANIFEST_LIMIT_S
-        while self._manifest.is_file() and time.monotonic() < deadline:
-            with contextlib.suppress(ValueError, TypeError):
-                first = dict(json.loads(self._manifest.read_bytes()))
-                same_job = [first.get("job"), first.get("world_size")] == [
-                    member.job,
-                    member.world_size,
-                ]
-                return same_job and first.get("member") != member.name
+        """Return whether the directory's first manifest is that of another rank of this job."""
+        file, deadline = self.path / MANIFEST, time.monotonic() + _FIRST_MANIFEST_LIMIT_S
+        while file.is_file() and time.monotonic() < deadline:
+            if (first := _read_manifest(file)) is not None:
+                job = first.get("job"), first.get("world_size")
+                return job == (member.job, member.world_size) and first.get("member") != member.name
             time.sleep(0.02)
         return False
+
+    def _is_restart(self, member: Member) -> bool:
+        """Return whether this is a launcher that torchrun has started again.
+
+        Ranks and ports can change in a restart, but no other job has the same agent.
+        """
+        if not (self.manifest["command"] and member.agent):
+            return False
+        return any(each.get("agent") == member.agent for each in read_manifests(self.path))
 
     def _sharing_hint(self) -> str:
         if self.member:
@@ -132,17 +133,14 @@ class Output:
             return ""
         return " For the ranks of one job to share it, give them the same --job ID (job=)."
 
-    def _content(self) -> dict[str, Any]:
-        return {**self.details, "runs": self.runs}
-
     def save(self) -> None:
-        write_json(self._manifest, self._content())
+        write_json(self._file, self.manifest)
 
     def has_files(self) -> bool:
         return any(self.path.glob(FILE_PATTERN))
 
     def discard(self) -> None:
-        """Gives back the directory of a capture that never began, unless others have joined it."""
+        """Give back the directory of a capture that never began, unless others have joined it."""
         with contextlib.suppress(OSError):
             entries = [entry for entry in self.path.iterdir() if belongs_to_capture(entry.name)]
             if sum(is_manifest(entry.name) for entry in entries) > 1:

@@ -7,13 +7,24 @@ import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from gpufl.errors import UsageError
+from gpufl.model.series import DEFAULT, parse_series
 from gpufl.record import native
-from gpufl.record.options import OPTIONS, spellings
+from gpufl.record.options import OPTIONS, TELEMETRY_INTERVAL_S, spellings, split_names
 
 # NVTX loads the tool that this variable names.
 NVTX_VARIABLE = "NVTX_INJECTION64_PATH"
+_TELEMETRY_INTERVALS_S = (0.01, 3600)
+
+
+class TelemetryPlan(NamedTuple):
+    """What to sample. With no `series`, only Xids are recorded."""
+
+    series: tuple[str, ...] = ()
+    interval_s: float = TELEMETRY_INTERVAL_S
+    max_bytes: int | None = None
 
 
 class Settings:
@@ -30,6 +41,11 @@ class Settings:
             for name, option in OPTIONS.items()
             if option.variable
         }
+        self.telemetry = _plan_telemetry(
+            self.given.get("telemetry"),
+            self.given.get("telemetry_interval"),
+            int(self.encoded["max_size"] or 0) or None,
+        )
 
     def variables(self, run: Sequence[str]) -> dict[str, str]:
         """Return the variables for a run of the passes in `run`.
@@ -66,6 +82,26 @@ def _encode(name: str, value: object) -> str:
     if not OPTIONS[name].metavar:
         return "1" if value else "0"
     return "" if value is None else str(OPTIONS[name].encode(name, value))
+
+
+def _plan_telemetry(series: object, interval_s: object, max_bytes: int | None) -> TelemetryPlan:
+    if series is None or series is False:
+        if interval_s is not None:
+            raise UsageError(
+                f"{spellings('telemetry_interval')} needs {spellings('telemetry')}. Add that, or "
+                "leave the option out."
+            )
+        return TelemetryPlan()
+    chosen = DEFAULT if series is True else parse_series(split_names(series))
+    least, most = _TELEMETRY_INTERVALS_S
+    with contextlib.suppress(ValueError):
+        seconds = TELEMETRY_INTERVAL_S if interval_s is None else float(str(interval_s))
+        if least <= seconds <= most:
+            return TelemetryPlan(chosen, seconds, max_bytes)
+    raise UsageError(
+        f"{spellings('telemetry_interval')} must be from {least} to {most} seconds, "
+        f"not {interval_s!r}."
+    )
 
 
 def cupti_search_variables() -> dict[str, str]:

@@ -9,16 +9,14 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from types import TracebackType
-from typing import TYPE_CHECKING
+
+import psutil
 
 from gpufl.record.command_errors import CommandError
 from gpufl.record.guardian import Guardian
-
-if TYPE_CHECKING:
-    import psutil
+from gpufl.record.process_tree import end_all, ignores_signal, with_descendants
 
 _FORWARDED = {
     signal.SIGHUP,
@@ -32,50 +30,32 @@ _AWAITED = {*_FORWARDED, signal.SIGCHLD}
 _PR_SET_CHILD_SUBREAPER = 36
 _TERM_GRACE_S = 1.0
 _EXIT_LIMIT_S = 10.0
-# `timeout` signals its child and then the group, and schedulers go process by process.
+# A signal is passed on only after this long, since its sender may be about to reach the target
+# itself: `timeout` signals its child and then the group, and schedulers go process by process.
 _SENDER_LIMIT_S = 0.05
 
 
-def _children(besides: Set[int | None]) -> list[psutil.Process]:
-    """Usually there is none, which is found without the time that importing psutil takes."""
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return []
-    with contextlib.suppress(OSError):
-        lists = (each.read_text() for each in Path("/proc/self/task").glob("*/children"))
-        if set() < set(map(int, " ".join(lists).split())) <= besides:  # some kernels list none
-            return []
-    import psutil
-
-    return [child for child in psutil.Process().children() if child.pid not in besides]
-
-
 class Target:
-    """Runs the command with our streams, terminal and process group, as a shell would.
+    """Runs the command with the launcher's streams, terminal and process group, as a shell would.
 
-    `fileno()` becomes readable when it has exited, and then `status` is set. `ended` has the exit
-    code, or the negated signal, of each process that ended as our child. `ours` are the pids of
-    children that are no part of it.
+    A thread passes signals on and reaps children. When the command has exited, `status` is set and
+    `fileno()` becomes readable. `ended` has the exit code, or the negated signal, of each process
+    that ended as the launcher's child.
     """
 
     def __init__(
-        self,
-        command: Sequence[str],
-        environment: Mapping[str, str],
-        scratch: str,
-        ours: Iterable[int] = (),
+        self, command: Sequence[str], environment: Mapping[str, str], scratch: str
     ) -> None:
         self.status: int | None = None
         self.ended: dict[int, int] = {}
-        self._group_had: set[int] = set()
+        self._sent_to_group: set[int] = set()
         self.interrupted_by: int | None = None
-        # Orphans then become our children, so that stop() can still find them.
+        # Orphans then become the launcher's children, so that stop() can still find them.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        # After `helper & exec gpufl launch`, we have children that are not the target's.
-        self._strangers = set(ours)
-        self._strangers.update(child.pid for child in _children(self._strangers))
+        # Earlier children are no part of the job. They are the telemetry process, the daemons of an
+        # earlier run, and what a shell started before `exec gpufl launch`.
+        self._strangers = {child.pid for child in psutil.Process().children()}
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
         self._guardian = Guardian(_FORWARDED, scratch)
         try:
@@ -86,7 +66,7 @@ class Target:
                 list(command),
                 environment,
                 setsigmask=self._mask,
-                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # which Python ignores for itself
+                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these for itself.
             )
         except OSError as error:
             self._guardian.dismiss()
@@ -94,7 +74,7 @@ class Target:
             raise CommandError(command, error) from None
         self._guardian.guard(self.pid)
         self._exited = os.eventfd(0)
-        self._waiter = threading.Thread(target=self._attend, daemon=True)
+        self._waiter = threading.Thread(target=self._wait_and_forward, daemon=True)
         self._waiter.start()
 
     def __enter__(self) -> Target:
@@ -109,7 +89,7 @@ class Target:
         if self.status is None:
             self.stop()
         self._waiter.join(_EXIT_LIMIT_S)
-        # One that came too late for the target must not cost the summary.
+        # A signal that came too late for the target would end the launcher before its summary.
         while late := signal.sigtimedwait(_FORWARDED, 0):
             self._note_interruption(late.si_signo)
         os.close(self._exited)
@@ -118,7 +98,7 @@ class Target:
     def fileno(self) -> int:
         return self._exited
 
-    def _attend(self) -> None:
+    def _wait_and_forward(self) -> None:
         status = None
         while status is None:
             number = signal.sigwaitinfo(_AWAITED).si_signo
@@ -142,8 +122,9 @@ class Target:
         time.sleep(_SENDER_LIMIT_S)
         to_group = self._guardian.also_caught(number)
         if to_group:
-            signal.sigtimedwait({number}, 0)  # our second copy, if the sender made two
-            self._group_had.add(number)
+            # If the sender signalled both the launcher and the group, drop the second copy.
+            signal.sigtimedwait({number}, 0)
+            self._sent_to_group.add(number)
         if not (to_group and _in_our_group(self.pid)):
             os.kill(self.pid, number)
 
@@ -153,39 +134,39 @@ class Target:
                 self.ended[ended[0]] = os.waitstatus_to_exitcode(ended[1])
 
     def descendants(self) -> list[psutil.Process]:
-        """The target and what it has started, as far as they still run."""
+        """Return the target and all that it has started, as far as they still run."""
         if self.status is not None:
             self._reap()
-        if not (own := _children({*self._strangers, self._guardian.pid})):
-            return []
-        from gpufl.record.process_tree import with_descendants
-
-        return with_descendants(own)
+        others = {*self._strangers, self._guardian.pid}
+        children = psutil.Process().children()
+        return with_descendants(child for child in children if child.pid not in others)
 
     def stop(self) -> None:
-        """Ends them all: SIGTERM, and after a second SIGKILL."""
-        from gpufl.record.process_tree import end_all
-
+        """End the whole job: by SIGTERM, and after a second by SIGKILL."""
         end_all(self.descendants, _TERM_GRACE_S)
 
     @property
     def ended_by_interruption(self) -> bool:
-        """False if it took the signal for something else, as servers take SIGHUP to reload."""
+        """This is false if the target survived the signal, as a server reloads on SIGHUP."""
         return self.interrupted_by == signal.SIGTERM or bool(self.interrupted_by and self.status)
 
     def signalled_again(self) -> bool:
-        """Since the target ended, or the last call."""
+        """Return whether SIGINT or SIGTERM has come since the target ended or the last call."""
         return signal.sigtimedwait({signal.SIGINT, signal.SIGTERM}, 0) is not None
 
     def end_orphans(self, grace_s: float, is_urgent: Callable[[], bool]) -> set[int]:
-        """A shell that dies of a signal does not pass it on. Returns the pids that it killed."""
-        from gpufl.record.process_tree import end_all, ignores
+        """End what an interrupted target left, and return the pids that needed SIGKILL.
 
-        def was_asked(pid: int) -> bool:
+        A shell that dies of a signal does not pass it on to its children.
+        """
+
+        def was_signalled(pid: int) -> bool:
             number = self.interrupted_by
-            return number in self._group_had and _in_our_group(pid) and not ignores(pid, number)
+            if number not in self._sent_to_group:
+                return False
+            return _in_our_group(pid) and not ignores_signal(pid, number)
 
-        return end_all(self.descendants, grace_s, was_asked, is_urgent)
+        return end_all(self.descendants, grace_s, was_signalled, is_urgent)
 
 
 def _in_our_group(pid: int) -> bool:

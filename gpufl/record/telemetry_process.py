@@ -1,7 +1,9 @@
 """The process that samples the GPUs and listens for Xids, beside the target.
 
 NVML can hang or crash on the very faults that it is asked about, so it runs in neither the target
-nor the launcher. Standard input is a socket to telemetry.py. A line there asks it to end.
+nor the launcher. Its standard input is a socket to its owner's TelemetryRecorder. It sends one byte
+before it starts NVML, then a line of JSON that is empty or gives a failure. The owner asks it to
+end with a line that says how many seconds to wait for late Xids.
 """
 
 from __future__ import annotations
@@ -14,7 +16,7 @@ import select
 import signal
 import threading
 import time
-from typing import Any
+from typing import TypedDict
 
 from gpufl.device.gpm import LAG_S
 from gpufl.device.identity import cuda_gpus, machine_gpus
@@ -26,11 +28,21 @@ from gpufl.record.telemetry_writer import TelemetryWriter
 
 _LINK = 0
 _XID_POLL_S = 0.1
-_ORPHAN_S = 3.0
+_ORPHAN_GRACE_S = 3.0
+
+
+class _Orders(TypedDict):
+    """The fields of a TelemetryPlan, the file to write, and the pid of the owner."""
+
+    series: list[str]
+    interval_s: float
+    max_bytes: int | None
+    path: str
+    owner: int
 
 
 class _Recording:
-    def __init__(self, plan: dict[str, Any]) -> None:
+    def __init__(self, plan: _Orders) -> None:
         self._plan = plan
         gpus = machine_gpus()
         self._listener = XidListener(gpus)
@@ -47,14 +59,14 @@ class _Recording:
         if self._sampler:
             self._writer.add_readings(self._sampler.read())
 
-    def _hear_xids(self) -> None:
+    def _record_xids(self) -> None:
         for xid in self._listener.poll():
             self._writer.add_xid(xid)
 
     def _is_asked_to_end(self, within_s: float) -> bool:
         deadline = time.monotonic() + within_s
         while True:
-            self._hear_xids()
+            self._record_xids()
             left = max(deadline - time.monotonic(), 0)
             if select.select([_LINK], [], [], min(left, _XID_POLL_S))[0]:
                 with contextlib.suppress(ConnectionError):
@@ -69,15 +81,17 @@ class _Recording:
     def run(self) -> None:
         room = self._plan["max_bytes"] or math.inf
         for tick, _ in enumerate(ticks(self._plan["interval_s"], None, self._is_asked_to_end)):
-            # The interval doubles each time the room halves, so that the samples never run out.
+            # Under --max-size, the interval doubles each time that the room left halves, so that
+            # the samples cover the whole run.
             left = room - self._writer.size
             stride = 1 if room == math.inf else 1 << int(math.log2(room / max(left, 1)))
             if tick and tick % stride == 0 and left > 0:
                 self._sample()
+        # GPM's counters trail the work, so the last sample waits for them.
         lags = self._sampler and not set(GPM).isdisjoint(self._sampler.series)
         time.sleep(max(self._linger_s, LAG_S if lags else 0))
         self._sample()
-        self._hear_xids()
+        self._record_xids()
         self._writer.close()
 
 
@@ -86,17 +100,17 @@ def _answer(**fields: str) -> None:
         os.write(_LINK, json.dumps(fields).encode() + b"\n")
 
 
-def _outlive_briefly(owner: int) -> None:
-    """The main thread may be stuck in NVML, and then nobody else would end this process."""
+def _exit_after_owner(owner: int) -> None:
+    """End this process soon after its owner dies, even if the main thread is stuck in NVML."""
     while os.getppid() == owner:
-        time.sleep(_ORPHAN_S)
-    time.sleep(_ORPHAN_S)
+        time.sleep(_ORPHAN_GRACE_S)
+    time.sleep(_ORPHAN_GRACE_S)
     os._exit(1)
 
 
-def main(told: str) -> None:
-    plan = json.loads(told)
-    threading.Thread(target=_outlive_briefly, args=(plan["owner"],), daemon=True).start()
+def main(orders: str) -> None:
+    plan: _Orders = json.loads(orders)
+    threading.Thread(target=_exit_after_owner, args=(plan["owner"],), daemon=True).start()
     # Schedulers signal every process of a job, and what the GPU does next is still wanted.
     for name in ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2"):
         signal.signal(signal.Signals[name], signal.SIG_IGN)
@@ -110,4 +124,4 @@ def main(told: str) -> None:
         return _answer(reason="output_unwritable", message=message)
     _answer()
     recording.run()
-    os._exit(0)  # the owner is waiting, and an orderly shutdown of NVML adds nothing
+    os._exit(0)  # The owner is waiting, and an orderly shutdown of NVML would add nothing.

@@ -6,7 +6,6 @@ import math
 import struct
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from gpufl.device.identity import Gpu
 from gpufl.device.sampler import Reading, limits
@@ -19,6 +18,7 @@ _MOST_XIDS = 1000
 class TelemetryWriter:
     def __init__(self, path: str, gpus: Sequence[Gpu], series: Sequence[str]) -> None:
         self._gpus, self._series = gpus, series
+        # Rows and notes name a GPU by its "place", which is its index in the header's list.
         self._places = {gpu.uuid: at for at, gpu in enumerate(gpus)}
         self._row = struct.Struct(f"<qq{len(series)}d")
         self._noted: set[tuple[int, str]] = set()
@@ -53,7 +53,7 @@ class TelemetryWriter:
         }
         self._chunks.write_json(HEADER, header)
 
-    def _note(self, kind: str, **fields: Any) -> None:
+    def _note(self, kind: str, **fields: object) -> None:
         self._chunks.write_json(NOTE, {"note": kind, **fields})
 
     def add_readings(self, readings: Sequence[Reading]) -> None:
@@ -68,7 +68,7 @@ class TelemetryWriter:
         self._chunks.write(SAMPLES, b"".join(rows))
 
     def add_xid(self, xid: Xid) -> None:
-        """Of a flood, the first of each code on each card is still kept."""
+        """Write an Xid. Past the limit, only the first of each code on each card is written."""
         key = self._places[xid.card_uuid], f"Xid {xid.code}"
         self._xids += 1
         if self._xids <= _MOST_XIDS or key not in self._noted:

@@ -1,4 +1,8 @@
-"""Hears from the target's processes, and holds each to its initialization deadline."""
+"""Receives the events of the target's processes, and holds each process to its deadline.
+
+The library in each process connects to a Unix socket, and sends an event as one line of JSON.
+"begin" and "end" enclose a step of initialization, which has a deadline.
+"""
 
 from __future__ import annotations
 
@@ -8,27 +12,36 @@ import selectors
 import socket
 import time
 from collections.abc import Callable
-from typing import Any
 
+from gpufl.format.manifest_writer import EventJson
 from gpufl.record.target import Target
-from gpufl.record.windows import TICK_S
 
-Event = dict[str, Any]
-
-# A process that times itself gets this much longer, to report the timeout on its own.
+TICK_S = 0.02
+# A process that enforces its own deadline gets this much longer, to report the timeout itself.
 _SELF_TIMED_SLACK_S = 2.0
 # A host that was told of a failure gets this long to print the reason and leave.
 _HOST_GRACE_S = 2.0
+
+
+class Event(EventJson, total=False):
+    """An event as it arrives, with the keys that the manifest does not keep."""
+
+    held: bool  # The process waits for the launcher's answer.
+    deadline_ms: int
+    self_timed: bool  # The process enforces that deadline itself, as the manual handshake does.
+    position: int  # The process has followed the window switch up to this position.
+    symbols: list[str]  # These kernels wait for each other.
 
 
 class _Connection:
     def __init__(self, link: socket.socket) -> None:
         self.link = link
         self.unread = b""
-        self.step: Event | None = None
+        self.step: Event | None = None  # the "begin" whose "end" is awaited
         self.deadline = 0.0
 
     def release(self) -> None:
+        """Let a held process continue."""
         with contextlib.suppress(OSError):
             self.link.send(b"c", socket.MSG_NOSIGNAL)
 
@@ -38,7 +51,7 @@ class _Connection:
 
 
 class Watchdog:
-    """Listens on `path`. `on_event` gets all events but those of a deadline's start and end."""
+    """Listens on `path`. `on_event` gets every event except "begin" and "end"."""
 
     def __init__(self, path: str, stop_on_failure: bool, on_event: Callable[[Event], None]) -> None:
         self._stop_on_failure = stop_on_failure
@@ -61,12 +74,12 @@ class Watchdog:
         self._listener.close()
 
     def halt(self, cause: Event) -> None:
-        """Has watch() stop the target."""
+        """Make watch() return, so that the target is stopped."""
         self.fatal = self.fatal or cause
         self._stop_at = 0.0
 
     def watch(self, target: Target, tick: Callable[[], None] | None = None) -> None:
-        """Returns when the target has ended, or is to be stopped."""
+        """Handle events until the target has ended, or is to be stopped."""
         self._selector.register(target, selectors.EVENT_READ)
         while target.status is None and time.monotonic() < self._stop_at:
             deadlines = [each.deadline for each in self._connections if each.step]
@@ -78,6 +91,7 @@ class Watchdog:
         self._selector.unregister(target)
 
     def receive(self, timeout: float | None = 0) -> bool:
+        """Handle what arrives within `timeout` seconds, and return whether anything did."""
         ready = self._selector.select(timeout)
         for key, _ in ready:
             if key.fileobj is self._listener:
@@ -124,7 +138,7 @@ class Watchdog:
 
     def _check_deadlines(self) -> None:
         if any(connection.is_overdue for connection in self._connections):
-            self.receive()  # its end may have come while `on_event` was waiting
+            self.receive()  # The step's "end" may have come while `on_event` was waiting.
         for connection in self._connections:
             step = connection.step
             if step is None or not connection.is_overdue:

@@ -1,21 +1,20 @@
-"""When a launched job records: the launcher's switch, and the requests that move it."""
+"""When a launched job records: the plan of its windows, and the switch that opens them."""
 
 from __future__ import annotations
 
-import contextlib
-import json
 import math
 import os
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gpufl.errors import UsageError
-from gpufl.format.file_names import REQUEST
 from gpufl.record.output import Output
+from gpufl.record.process_tree import is_running
+from gpufl.record.watchdog import Event
+from gpufl.record.window_requests import Request
 
-TICK_S = 0.02
 LIGHT_EVERY_S, LIGHT_DURATION_S = 20.0, 0.2
 _REQUEST_INTERVAL_S = 0.1
 
@@ -29,7 +28,7 @@ class WindowPlan(NamedTuple):
 
     @property
     def source(self) -> str | None:
-        """What opens the windows, as the manifest says it. None if recording is always on."""
+        """What opens the windows, in the manifest's words, or None if recording is always on."""
         if self.profiler_api:
             return "cuda-profiler-api"
         return None if self == WindowPlan() else "launcher"
@@ -57,22 +56,12 @@ class WindowPlan(NamedTuple):
             )
 
 
-class Request(NamedTuple):
-    """The last word of `gpufl start` or `gpufl stop`, kept in the capture's directory."""
-
-    serial: int = 0
-    open: bool = False
-
-    @staticmethod
-    def read(directory: Path) -> Request:
-        with contextlib.suppress(OSError, ValueError, TypeError, KeyError, OverflowError):
-            fields = json.loads((directory / REQUEST).read_bytes())
-            return Request(int(fields["serial"]), bool(fields["open"]))
-        return Request()
-
-
 class Switch:
-    """One run's switch. Its processes watch the size of the file at `path`: odd means record."""
+    """Opens and closes the windows of one run, by the clock and on request.
+
+    The switch's position is the size of the file at `path`, which the run's processes watch. It
+    only grows, and they record while it is odd. `save` writes the manifest.
+    """
 
     def __init__(
         self, plan: WindowPlan, path: str, output: Output, save: Callable[[], None]
@@ -85,13 +74,13 @@ class Switch:
         self._reached: dict[int, int] = {}  # the position that each process has acted on
         self._opens_at = time.monotonic() + plan.delay_s if plan.delay_s else math.inf
         self._closes_at = math.inf
-        # A start with a duration was spent on the run that answered it.
-        self._request = Request(output.details.get("request", 0) if plan.duration_s else 0)
-        self._looks_at = 0.0
+        # With --duration, a `gpufl start` that an earlier run has obeyed opens no second window.
+        self._request = Request(output.manifest.get("request", 0) if plan.duration_s else 0)
+        self._reads_request_at = 0.0
         self._path.touch()
-        self._turn(not plan.paused and not plan.delay_s)
+        self._set_open(not plan.paused and not plan.delay_s)
 
-    def hear(self, event: dict[str, Any]) -> None:
+    def note_event(self, event: Event) -> None:
         if event["event"] in ("ready", "switched"):
             self._reached[event["pid"]] = event["position"]
         elif event["event"] == "detached":
@@ -99,38 +88,38 @@ class Switch:
 
     def tick(self) -> None:
         now = time.monotonic()
-        if now >= self._looks_at:
-            self._looks_at = now + _REQUEST_INTERVAL_S
+        if now >= self._reads_request_at:
+            self._reads_request_at = now + _REQUEST_INTERVAL_S
             if (request := Request.read(self._output.path)).serial > self._request.serial:
                 self._request = request
                 self._opens_at = math.inf
-                self._turn(request.open)
+                self._set_open(request.open)
         if now >= self._opens_at:
-            self._turn(True)
+            self._set_open(True)
         if now >= self._closes_at:
-            self._turn(False)
+            self._set_open(False)
             if self._plan.every_s and self._plan.duration_s:
                 self._opens_at = now + self._plan.every_s - self._plan.duration_s
         # The duration counts only from when there is a process to record.
         if self._plan.duration_s and self._is_open and self._position in self._reached.values():
             self._closes_at = min(self._closes_at, now + self._plan.duration_s)
-        if self._request.serial > self._output.details.get("request", 0) and not self.is_awaited():
-            self._output.details["request"] = self._request.serial
+        if self._request.serial > self._output.manifest.get("request", 0) and not self.is_pending():
+            self._output.manifest["request"] = self._request.serial
             self._save()
 
     def close_for_good(self) -> bool:
-        """For when the launcher leaves. Returns False if recording was to go on in any case."""
+        """Close the window as the launcher leaves, unless none was to close. Return if it did."""
         if self._is_open and not (self._plan.paused or self._plan.duration_s):
             return False
-        self._opens_at = self._looks_at = math.inf
-        self._turn(False)
+        self._opens_at = self._reads_request_at = math.inf
+        self._set_open(False)
         return True
 
     @property
     def _is_open(self) -> bool:
         return self._position % 2 == 1
 
-    def _turn(self, wanted: bool) -> None:
+    def _set_open(self, wanted: bool) -> None:
         self._closes_at = math.inf
         if wanted:
             self._opens_at = math.inf
@@ -138,9 +127,7 @@ class Switch:
             self._position += 1
             os.truncate(self._path, self._position)
 
-    def is_awaited(self) -> bool:
-        """Whether a process has yet to follow."""
-        from gpufl.record.process_tree import is_running
-
+    def is_pending(self) -> bool:
+        """Return whether a live process has yet to follow the switch."""
         behind = (pid for pid, position in self._reached.items() if position < self._position)
         return any(map(is_running, behind))

@@ -120,9 +120,9 @@ class SourceKeeper:
 
 
 @contextlib.contextmanager
-def keeping_sources(directory: Path) -> Iterator[None]:
+def keeping_sources(keeper: SourceKeeper) -> Iterator[None]:
     """Keep files as the job runs, since it may outlast the next edit, or its launcher."""
-    keeper, ended = SourceKeeper(directory), threading.Event()
+    ended = threading.Event()
 
     def watch() -> None:
         while not ended.wait(_INTERVAL_S):

@@ -6,11 +6,10 @@ import signal
 import stat
 import subprocess
 import sys
-import sysconfig
 
 import psutil
 import pytest
-from support.machine import GPUFL, ONE_KERNEL, ROOT
+from support.machine import DEPENDENCIES, GPUFL, ONE_KERNEL, ROOT
 
 import gpufl
 from gpufl.record import native
@@ -209,9 +208,7 @@ def test_manual_mode_works_from_a_path_with_a_space_and_keeps_other_preloads(mac
         shutil.copytree(built.parent, package / built.parent.name, dirs_exist_ok=True)
     program = machine.program("import os; init(); print(*handshake(), os.environ['LD_PRELOAD'])")
     launcher = [sys.executable, "-S", "-m", "gpufl", "launch", "--manual", *program]
-    path = os.pathsep.join(
-        [str(site), machine.variables["PYTHONPATH"], sysconfig.get_path("purelib")]
-    )
+    path = os.pathsep.join([str(site), machine.variables["PYTHONPATH"], DEPENDENCIES])
     result = machine.run(launcher, PYTHONPATH=path, LD_PRELOAD="libm.so.6").ok()
     assert result.out.startswith("1 None libm.so.6:")
     assert result.out.endswith("libgpufl-0.so\n")

@@ -7,14 +7,14 @@ import shutil
 import sys
 
 import pytest
-from support.machine import ROOT
+from support.machine import DEPENDENCIES, ROOT
 
 import gpufl
 from gpufl.cli import build_parser, launch
 from gpufl.model.passes import PASSES, Pass
 from gpufl.record import native
+from gpufl.record.launch_plan import plan_runs
 from gpufl.record.options import OPTIONS, parse_passes
-from gpufl.record.run_plan import plan_runs
 from gpufl.record.settings import Settings
 
 NEW_OPTION = """
@@ -63,8 +63,7 @@ def test_one_declaration_gives_the_flag_the_keyword_and_the_variable(machine):
     (package / "lib").symlink_to(native.library_path().parent)
     source = package / "record" / "options.py"
     source.write_text(source.read_text().replace("\n    job: ", f"{NEW_OPTION}    job: "))
-    # Without -S, an editable install would import the checkout.
-    result = machine.run([sys.executable, "-S", "-c", USES_IT]).ok()
+    result = machine.run([sys.executable, "-S", "-c", USES_IT], PYTHONPATH=DEPENDENCIES).ok()
     lines = result.out.splitlines()
     assert (lines[0], lines[1], lines[-1]) == ("7", "2 True", "9")
     assert "--stack-depth (stack_depth=) applies only to the pcsampling pass" in result.err

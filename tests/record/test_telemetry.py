@@ -24,7 +24,7 @@ def recorded(result):
 
 def sampler_of(job):
     children = psutil.Process(job.process.pid).children()
-    (only,) = (each for each in children if "telemetry_process" in " ".join(each.cmdline()))
+    (only,) = (each for each in children if os.getsid(each.pid) == each.pid)
     return only
 
 
@@ -280,7 +280,8 @@ def test_a_run_without_times_is_summarized_as_a_whole(machine):
 def test_a_size_limit_thins_the_samples_and_does_not_end_them(machine):
     program = """
         from gpufl.record.output import Output
-        from gpufl.record.telemetry import TelemetryPlan, TelemetryRecorder
+        from gpufl.record.settings import TelemetryPlan
+        from gpufl.record.telemetry import TelemetryRecorder
         from pathlib import Path
         output = Output(Path(OUT), [["kernel"]])
         recorder = TelemetryRecorder(TelemetryPlan(("power",), 0.01, 2000), output, 0)

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import psutil
 from support import sanitizer, warm_summary
 
 import gpufl
@@ -22,6 +23,8 @@ GPUFL = [sys.executable, "-m", "gpufl"]
 RECORDED = ROOT / "tests" / "compatibility" / "format1" / "all-passes"  # a real one, never changed
 TORCH = ROOT / ".venv" / "torch"
 WITH_TORCH = f"{TORCH}:{ROOT / 'tests' / 'programs' / 'rare_collections'}"  # for PYTHONPATH
+# `python -S` needs this on PYTHONPATH. It runs a copy of gpufl despite an editable install.
+DEPENDENCIES = str(Path(psutil.__file__).parents[1])
 ONE_KERNEL = "start(); launch('k', ms=1); sync()\n"
 CLEARED = (
     "GPUFL_",

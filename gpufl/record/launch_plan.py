@@ -1,15 +1,53 @@
-"""How many times the launcher runs the program, and which passes each run has."""
+"""What a launch is to do: its command, its settings, and which passes each of its runs has."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from gpufl.errors import UsageError
 from gpufl.model.passes import PASSES
 from gpufl.record.job import own_rank_and_size
+from gpufl.record.settings import Settings
 from gpufl.record.windows import WindowPlan
 
 Passes = tuple[str, ...]
+
+
+class Launch(NamedTuple):
+    """All that `gpufl launch` has been asked to run, and how."""
+
+    command: Sequence[str]
+    settings: Settings
+    runs: Sequence[Passes]
+    windows: WindowPlan
+    manual: bool
+    stop_on_failure: bool
+    kill_after_s: float
+
+    @property
+    def can_detach_cupti(self) -> bool:
+        return self.windows.source == "launcher" and self.settings.passes == ("kernel",)
+
+    def check(self) -> None:
+        """Raise UsageError for what would spoil every run."""
+        self.windows.check()
+        if self.settings.given.get("detach_cupti") and not self.can_detach_cupti:
+            raise UsageError(
+                "--detach-cupti acts between windows of the kernel pass. Give it with that pass "
+                "alone, and with --light, --every, --paused, --delay or --duration."
+            )
+        self.settings.check(self.runs)
+        if not self.command:
+            raise UsageError("No command was given. Try `gpufl launch ./app`.")
+        if not self.kill_after_s >= 0:
+            raise UsageError("--kill-after must be 0 or more seconds, or inf.")
+        if other := os.environ.get("CUDA_INJECTION64_PATH"):
+            raise UsageError(
+                f"CUDA_INJECTION64_PATH is already set, to {other}, and the driver takes one tool "
+                "at a time. Unset it, or run outside the other profiler."
+            )
 
 
 def can_run_again(windows: WindowPlan, job: str | None) -> bool:

@@ -4,8 +4,8 @@ import pytest
 from support.machine import ONE_KERNEL
 
 import gpufl
+from gpufl.record.launch_plan import can_run_again, plan_in_words, plan_runs
 from gpufl.record.options import parse_passes
-from gpufl.record.run_plan import can_run_again, plan_in_words, plan_runs
 from gpufl.record.windows import WindowPlan
 
 BOTH = ("--pass", "kernel,pcsampling")
