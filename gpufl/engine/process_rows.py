@@ -10,9 +10,9 @@ import numpy as np
 from gpufl.engine.launches import launch_calls, makes_work
 from gpufl.engine.ownership import Ownership, find_ownership, parent_rows
 from gpufl.engine.stream_waits import stream_waits
+from gpufl.format.capture_file import StringTable
 from gpufl.format.directory import StoredCapture
 from gpufl.format.file_reader import all_tables
-from gpufl.format.strings import StringTable
 from gpufl.model.arrays import Array
 from gpufl.model.columns import OWN_FIELDS
 from gpufl.model.rows import Rows

@@ -83,7 +83,7 @@ class _BoundedStream(io.RawIOBase):
 
 
 def is_archive(path: Path, head: bytes) -> bool:
-    """Tell by the file's first 512 bytes. Raise for a kind of archive that cannot be read."""
+    """Decide by `head`, the file's first 512 bytes. Raise for an unsupported kind of archive."""
     for magic, kind in _UNSUPPORTED.items():
         if head.startswith(magic):
             raise CaptureFormatError(

@@ -1,28 +1,22 @@
-"""One process's capture file: its chunks, and what they add up to. See docs/format.md."""
+"""What has been read from each process's file, and the strings that those files share."""
 
 from __future__ import annotations
 
-import os
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from gpufl.format.chunks import CHUNK_HEAD, MAX_CHUNK_BYTES, PREAMBLE
 from gpufl.format.decoding.layout import TableLayout
-from gpufl.model.blocks import in_threads
+from gpufl.model.arrays import Array
 from gpufl.model.process import ProcessMetadata
 from gpufl.model.rows import Rows
 
-_LEAST_READ, _MOST_READ = 64 << 10, 16 << 20
-_READ_BY_A_THREAD = 2 << 20
-
 
 class Extent(NamedTuple):
-    """What was read of a file, so that the same can be read again."""
+    """The bytes that were read of a file and its parts, so that the same can be read again."""
 
     path: Path
     parts: dict[int, str]
@@ -33,28 +27,33 @@ class Extent(NamedTuple):
 
 @dataclass(eq=False)
 class CaptureFile:
+    """One process in one run."""
+
     name: str
     metadata: ProcessMetadata
     layouts: dict[str, TableLayout]
+    header_digest: bytes = b""  # Copies of one file have the same digest.
+    note_count: int = 0
+
     strings: list[bytes] = field(default_factory=list, repr=False)
     row_counts: dict[str, int] = field(default_factory=dict)
-    tables: dict[str, Rows] = field(default_factory=dict, repr=False)  # those that are in memory
-    extent: Extent | None = None  # set if some tables were left on the disk
-    first_ns: int | None = None  # the earliest start of any row
-    first_work_ns: int | None = None  # the same, of the work on the GPU
-    devices: set[int] = field(default_factory=set)  # the ordinals that its rows name
-    header_digest: bytes = b""  # Copies of one file have the same.
-    note_count: int = 0
+    # The tables that are in memory. If others were left on the disk, `extent` says where.
+    tables: dict[str, Rows] = field(default_factory=dict, repr=False)
+    extent: Extent | None = None
+    first_ns: int | None = None  # The earliest start of any row.
+    first_work_ns: int | None = None  # The earliest start of any work on a GPU.
+    devices: set[int] = field(default_factory=set)  # The CUDA ordinals that its rows name.
+
     closed: bool = False
-    has_held_rows: bool = False  # its newest rows were copied out of CUPTI during a hang
-    unreadable_bytes: int = 0  # at the end of the main file
-    damage: list[str] = field(default_factory=list)  # a sentence for each other loss
-    discarded: int = 0  # rows in the parts that --keep-last deleted
-    discarded_host_rows: int = 0  # the calls and ranges among them
+    has_held_rows: bool = False  # Its newest rows were copied out of CUPTI during a hang.
+    unreadable_bytes: int = 0  # These are at the end of the main file.
+    damage: list[str] = field(default_factory=list)  # Each other loss has a sentence here.
+    discarded: int = 0  # The rows in the parts that --keep-last deleted.
+    discarded_host_rows: int = 0  # How many of those were host calls and ranges.
 
     @property
     def used_uuids(self) -> dict[int, str]:
-        """Of the devices that its rows name, where they are known."""
+        """The UUID of each device that its rows name, where that is known."""
         known = {each["device"]: each.get("uuid") for each in self.metadata.devices}
         return {device: uuid for device in sorted(self.devices) if (uuid := known.get(device))}
 
@@ -62,57 +61,27 @@ class CaptureFile:
         return bool(self.row_counts.get(table))
 
 
-class ChunkReader:
-    """Gives each chunk's table and payload, up to the first that is torn or damaged."""
+class StringTable(list[str]):
+    """The distinct strings of all files, so that rows of different files group and compare.
+
+    A string's index in this list is called its code.
+    """
 
     def __init__(
-        self, source: int | bytes, start: int = PREAMBLE.size, end: int | None = None
+        self, files: Sequence[CaptureFile], convert: Callable[[list[bytes]], Iterable[str]]
     ) -> None:
-        """`source` is a descriptor, or all of a file."""
-        self._source = source
-        # These two leave out the latest chunk, if the caller broke off at it.
-        self.at, self.checksum = start, 0
-        # What is appended from now on is left alone, so a fast writer cannot hold a reader.
-        size = os.fstat(source).st_size if isinstance(source, int) else len(source)
-        self._end = size if end is None else end
+        """`convert` decodes or demangles the stored strings, and may make some of them equal."""
+        stored: dict[bytes, int] = {}
+        by_file = [
+            np.array([stored.setdefault(each, len(stored)) for each in file.strings], np.int32)
+            for file in files
+        ]
+        codes: dict[str, int] = {}
+        of_stored = [codes.setdefault(text, len(codes)) for text in convert(list(stored))]
+        super().__init__(codes)
+        self._codes_by_file = list(map(np.array(of_stored, np.int32).take, by_file))
 
-    @property
-    def unread_bytes(self) -> int:
-        return max(self._end - self.at, 0)
-
-    def __iter__(self) -> Iterator[tuple[int, memoryview]]:
-        needed = CHUNK_HEAD.size
-        while needed <= self.unread_bytes and len(ahead := self._read(needed)) >= needed:
-            at, needed, available = 0, CHUNK_HEAD.size, len(ahead)
-            while (payload := at + CHUNK_HEAD.size) <= available:
-                crc, table, size = CHUNK_HEAD.unpack_from(ahead, at)
-                if size > MAX_CHUNK_BYTES:
-                    return
-                if (stop := payload + size) > available:
-                    needed = stop - at
-                    break
-                if zlib.crc32(ahead[at + 4 : stop]) != crc:
-                    return
-                yield table, ahead[payload:stop]
-                self.checksum = hash((self.checksum, crc))
-                self.at, at = self.at + stop - at, stop
-
-    def _read(self, needed: int) -> memoryview:
-        if not isinstance(source := self._source, int):
-            return memoryview(source)[self.at :]
-        # Reads grow with what has proved sound. numpy's memory comes in huge pages.
-        size = min(max(needed, _LEAST_READ, min(self.at, _MOST_READ)), self.unread_bytes)
-        buffer, firsts = np.empty(size, np.uint8).data, range(0, size, _READ_BY_A_THREAD)
-
-        def read(at: int) -> int:
-            """Where the data ends, if that is within this piece."""
-            piece = buffer[at : at + _READ_BY_A_THREAD]
-            count = os.preadv(source, [piece], self.at + at)
-            return size if count == len(piece) else at + count
-
-        return buffer[: min(in_threads(read, firsts, len(firsts)))]
-
-
-def whole_chunks(data: bytes) -> Iterator[tuple[int, bytes]]:
-    """The chunks of a file that is in memory."""
-    return ((table, bytes(payload)) for table, payload in ChunkReader(data))
+    def codes(self, file_index: int, string_numbers: Array) -> Array:
+        """Return the code of each string that one file refers to by its own numbers."""
+        found: Array = self._codes_by_file[file_index][string_numbers]
+        return found

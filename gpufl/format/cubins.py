@@ -13,27 +13,28 @@ from gpufl.errors import CaptureFormatError
 from gpufl.format.file_names import CUBINS
 from gpufl.format.folder import USE_ORIGINAL, list_names, open_regular, shown
 
-FOLDER = CUBINS
 MAX_CUBIN_BYTES = 512 << 20
 NAME = re.compile(r"([0-9a-f]{8})-([0-9a-f]{8})\.cubin")
 
 
-def cubin_name(crc: int, image: bytes | None = None) -> str:
-    """Without the image, a pattern."""
-    content = "*" if image is None else f"{zlib.crc32(image):08x}"
-    return f"{_short(crc):08x}-{content}.cubin"
+def cubin_name(crc: int, image: bytes) -> str:
+    return f"{_short(crc):08x}-{zlib.crc32(image):08x}.cubin"
 
 
 def _short(crc: int) -> int:
-    return crc & 0xFFFFFFFF  # all that SASS records keep
+    return crc & 0xFFFFFFFF  # CUPTI's SASS records keep only these bits.
 
 
-class CubinShelf:
-    """CUPTI's checksum reads only 26 bytes, so different cubins of one size often share it."""
+class StoredCubins:
+    """Finds cubins by CUPTI's checksum.
+
+    That checksum reads only 26 bytes, so different cubins of one size often share it, and a
+    kernel's symbol has to tell them apart.
+    """
 
     def __init__(self, directories: Sequence[Path]) -> None:
         self._paths: dict[int, dict[int, Path]] = defaultdict(dict)
-        for name, path in stored_files(directories, FOLDER, NAME):
+        for name, path in stored_files(directories, CUBINS, NAME):
             self._paths[int(name[1], 16)].setdefault(int(name[2], 16), path)
 
     def find(self, crc: int, symbol: str | None) -> bytes | None:
@@ -58,11 +59,11 @@ class CubinShelf:
                     image = stream.read(min(os.fstat(stream.fileno()).st_size, MAX_CUBIN_BYTES))
             except CaptureFormatError:
                 return set()  # It is there, and whoever needs it says why it cannot be read.
-            symbols = {symbol for symbol in symbols if not _names(image, symbol)}
+            symbols = {symbol for symbol in symbols if not _has_symbol(image, symbol)}
         return symbols
 
 
-def _names(image: bytes, symbol: str) -> bool:
+def _has_symbol(image: bytes, symbol: str) -> bool:
     # A symbol that is not UTF-8 has lost its bytes to escapes, and is taken to be there.
     name = symbol.encode() + b"\0"
     return "\\" in symbol or b".text." + name in image or b"\0" + name in image
@@ -79,6 +80,7 @@ def stored_files(
 
 
 def read_checked(path: Path, checksum: int, most_bytes: int) -> bytes:
+    """Return a file's content, or raise CaptureFormatError if it lacks this CRC-32."""
     with open_regular(path) as stream:
         size = os.fstat(stream.fileno()).st_size
         if size > most_bytes or zlib.crc32(content := stream.read(size)) != checksum:

@@ -1,4 +1,4 @@
-"""A capture: the manifests and files of one or more directories."""
+"""Reads the manifests and process files of one or more directories as one capture."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpufl.errors import CaptureFormatError
-from gpufl.format.capture_file import CaptureFile
-from gpufl.format.cubins import CubinShelf
+from gpufl.format.capture_file import CaptureFile, StringTable
+from gpufl.format.cubins import StoredCubins
+from gpufl.format.decoding.parts import find_parts
 from gpufl.format.file_batch import Outcome, read_files
 from gpufl.format.file_names import (
     FILE_PATTERN,
@@ -31,8 +32,6 @@ from gpufl.format.folder import (
 from gpufl.format.locating import Located, locate
 from gpufl.format.manifest import Run, add_telemetry, read_manifest
 from gpufl.format.merge import Contents, merge
-from gpufl.format.parts import find_parts
-from gpufl.format.strings import StringTable
 from gpufl.format.telemetry import Track, find_tracks
 from gpufl.model.names.demangling import decode, demangle_all
 
@@ -41,20 +40,20 @@ if TYPE_CHECKING:
 
     from gpufl.format.arrow_tables import ArrowTables
 
-__all__ = ["Run", "StoredCapture", "read_directories"]
-
 
 @dataclass
 class StoredCapture:
-    command: list[str] | None = None  # the first manifest's
+    """A capture that has been read: its launchers' runs, and its processes' files."""
+
+    command: list[str] | None = None  # This comes from the first manifest.
     runs: list[Run] = field(default_factory=list)
-    files: list[CaptureFile] = field(default_factory=list)
-    unreadable: list[str] = field(default_factory=list)  # a sentence for each thing left out
+    files: list[CaptureFile] = field(default_factory=list)  # They are ordered by run, host and pid.
+    unreadable: list[str] = field(default_factory=list)  # Each thing left out has a sentence here.
     own_share: bool = False  # Only the ranks that its own launchers started are expected.
     directories: list[Path] = field(default_factory=list)
-    source_dirs: list[Path] = field(default_factory=list)  # where else to look for source files
-    workers: int = 1  # how many processes may be forked to work on the files
-    located: Located = field(default_factory=Located)  # It keeps unpacked archives on the disk.
+    source_dirs: list[Path] = field(default_factory=list)  # Source files are also sought in these.
+    workers: int = 1  # So many processes may be forked to work on the files.
+    located: Located = field(default_factory=Located)  # This keeps unpacked archives on the disk.
     _tables: dict[str, pa.Table] = field(default_factory=dict)
 
     @cached_property
@@ -69,7 +68,7 @@ class StoredCapture:
 
     @cached_property
     def tracks(self) -> list[Track]:
-        """By process and device."""
+        """The telemetry of each process on each of its devices, in that order."""
         found = find_tracks(self.runs, self.files)
         return sorted(found, key=lambda track: (track.process, track.device))
 
@@ -83,18 +82,18 @@ class StoredCapture:
         return self.arrow.table(name)
 
     @cached_property
-    def _cubins(self) -> CubinShelf:
-        return CubinShelf(self.directories)
+    def _cubins(self) -> StoredCubins:
+        return StoredCubins(self.directories)
 
     def cubin(self, crc: int, symbol: str | None = None) -> bytes | None:
-        """None if it was not stored. Raises CaptureFormatError if it is damaged or ambiguous."""
+        """Return None if it was not stored. Raise CaptureFormatError if damaged or ambiguous."""
         return self._cubins.find(crc, symbol)
 
 
 def read_directories(
     paths: Sequence[Path], launch: str | None = None, in_workers: bool = False
 ) -> StoredCapture:
-    """Merges captures. With `launch`, keeps only the manifest and the files of that launch.
+    """Read and merge captures. With `launch`, keep only the manifest and files of that launch.
 
     With `in_workers`, a large job is read by forked processes, and most of its rows are left on
     the disk. Its directories must then stay where they are while the capture is in use.
@@ -106,7 +105,7 @@ def read_directories(
     for path in located.directories:
         names = list_names(path)
         listed.setdefault(os.path.realpath(path), (path, names))
-    # Manifests first: what they say of a live launch is then in its files too.
+    # The manifests are read first, so that whatever they say of a live launch is in its files too.
     directories = [_read_manifests(path, names) for path, names in listed.values()]
     wanted = {
         path / name: parts.get(name, {})
@@ -147,13 +146,13 @@ def read_directories(
     )
 
 
-def _in_order(names: Iterable[str]) -> list[str]:
+def _manifest_first(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: (name != MANIFEST, name))
 
 
 def _read_manifests(path: Path, names: Sequence[str]) -> Contents:
     contents = Contents()
-    for name in _in_order(filter(is_manifest, names)):
+    for name in _manifest_first(filter(is_manifest, names)):
         try:
             contents.manifests.append(read_manifest(path / name))
         except NewerFormatError:
@@ -166,7 +165,7 @@ def _read_manifests(path: Path, names: Sequence[str]) -> Contents:
 def _add_files(
     contents: Contents, path: Path, names: Sequence[str], found: Mapping[Path, Outcome]
 ) -> bool:
-    """Return whether the directory is a capture."""
+    """Add a directory's process files to its contents, and return whether it is a capture."""
     is_capture = any(manifest.runs for manifest in contents.manifests)
     for name in (name for name in names if is_process_file(name)):
         if isinstance(file := found[path / name], str):
@@ -175,7 +174,7 @@ def _add_files(
             contents.files += [file] if file else []
             is_capture = True
     contents.unreadable = {
-        name: contents.unreadable[name] for name in _in_order(contents.unreadable)
+        name: contents.unreadable[name] for name in _manifest_first(contents.unreadable)
     }
     for name in sorted(find_parts(names).keys() - set(names)):
         contents.unreadable[name] = (
@@ -185,6 +184,7 @@ def _add_files(
 
 
 def _refusal(path: Path, given: Path, names: Sequence[str], found: Contents) -> CaptureFormatError:
+    """Return the error that says why a directory is no capture."""
     reasons = list(found.unreadable.values())
     files = [path / name for name in names if is_capture_file(name)]
     if files and not any(os.access(file, os.R_OK, effective_ids=True) for file in files):

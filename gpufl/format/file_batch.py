@@ -12,18 +12,18 @@ from gpufl.format.file_reader import read_file
 from gpufl.format.folder import NewerFormatError
 from gpufl.model.workers import cores, in_processes
 
-# A file, or why it cannot be read, or None if it is of another launch.
+# Reading gives a file, or the reason why it cannot be read, or None for one of another launch.
 Outcome = CaptureFile | str | None
 
-# Workers read each file twice. That pays once the files beside the largest amount to this.
+# With workers, each file is read twice. That pays once all but the largest file amount to this.
 _WORTH_WORKERS_BYTES = 16 << 20
-_BYTES_AS_SLOW_AS_A_FILE = 512 << 10
+_BYTES_AS_SLOW_AS_A_FILE = 512 << 10  # Even an empty file costs as much time as so many bytes.
 
 
 def read_files(
     parts_by_path: Mapping[Path, Mapping[int, str]], launch: str | None, in_workers: bool
 ) -> tuple[dict[Path, Outcome], int]:
-    """Also gives how many workers to use for these files."""
+    """Return the outcome for each file, and how many workers should go on to analyze them."""
     hold = not (in_workers and _is_large(parts_by_path))
     workers = 1 if hold else cores()
 
@@ -40,7 +40,7 @@ def read_files(
     previous = None
     for path, file in zip(paths, in_processes(read, paths, workers), strict=True):
         found[path] = file
-        # Ranks repeat each other's names and layouts, which would add up over a thousand.
+        # Ranks have the same strings and layouts, and a thousand copies would add up.
         if isinstance(file, CaptureFile):
             file.strings = list(map(strings.setdefault, file.strings, file.strings))
             if previous and previous.layouts == file.layouts:

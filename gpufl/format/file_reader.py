@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gpufl.errors import CaptureFormatError
-from gpufl.format.capture_file import CaptureFile, ChunkReader, Extent
+from gpufl.format.capture_file import CaptureFile, Extent
 from gpufl.format.chunks import (
     CHUNK_HEAD,
     END,
@@ -21,23 +21,24 @@ from gpufl.format.chunks import (
     PROCESS_MAGIC,
     STRING,
 )
+from gpufl.format.decoding.chunk_reader import ChunkReader
 from gpufl.format.decoding.layout import parse_layouts
+from gpufl.format.decoding.parts import Part, PartNote, PartTotals, missing_rows
 from gpufl.format.decoding.row_collector import RowCollector
 from gpufl.format.folder import USE_ORIGINAL, NewerFormatError, VanishedError, open_regular, shown
-from gpufl.format.metadata import add_note, from_header
-from gpufl.format.parts import Part, PartNote, PartTotals, missing_rows
+from gpufl.format.metadata import add_note, from_header, to_header
 from gpufl.format.validation import InvalidError, parse_note, parse_object, typed_note
 from gpufl.model.columns import OWN_FIELDS
-from gpufl.model.process import ProcessMetadata
 from gpufl.model.rows import Rows
 
 
 def read_file(
     path: Path, parts: Mapping[int, str], launch: str | None, hold: bool = True
 ) -> CaptureFile | None:
-    """None if it is of another `launch`. Raises CaptureFormatError if it has no valid header.
+    """Read a file, or return None if it belongs to another `launch`.
 
-    Unless `hold` is set, the tables with times are only checked, and left to all_tables().
+    Without `hold`, the tables with times are checked and then dropped, and all_tables() reads them
+    again. Raise CaptureFormatError if the file has no valid header.
     """
     with open_regular(path) as stream:
         file = _read_header(path, stream)
@@ -46,7 +47,7 @@ def read_file(
         extent = _Reader(path, file, stream).read(parts, stream.tell())
     named = (rows.templates["device"] for rows in file.tables.values() if rows.has("device"))
     file.devices = {device for column in named for device in column.tolist()}
-    # The parts of a running writer may be gone before they are read again.
+    # A writer that is still running may delete its parts before they can be read again.
     settled = not file.metadata.parts or (file.closed and not file.damage)
     if settled and not hold:
         file.tables = {name: rows for name, rows in file.tables.items() if name not in OWN_FIELDS}
@@ -55,13 +56,11 @@ def read_file(
 
 
 def all_tables(file: CaptureFile) -> dict[str, Rows]:
-    """Reads the rows that were left on the disk, and none that were appended since."""
+    """Return every table, with the rows that were left on the disk but none appended since."""
     if not (extent := file.extent):
         return file.tables
     # The notes are read again too, and must not be added to the file's metadata a second time.
-    blank = ProcessMetadata(run=0, pid=0, passes=[], options={}, environment={})
-    blank.parts, blank.realtime_ns = file.metadata.parts, file.metadata.realtime_ns
-    again = CaptureFile(file.name, blank, file.layouts)
+    again = CaptureFile(file.name, from_header(to_header(file.metadata)), file.layouts)
     with open_regular(extent.path) as stream:
         found = _Reader(extent.path, again, stream).read(extent.parts, extent.start, extent.end)
     if found != extent:
@@ -107,6 +106,8 @@ def _read_header(path: Path, stream: BinaryIO) -> CaptureFile:
 
 
 class _Reader:
+    """Fills a CaptureFile from the chunks that follow its header."""
+
     def __init__(self, path: Path, file: CaptureFile, stream: BinaryIO) -> None:
         self._path = path
         self._file = file
@@ -117,7 +118,7 @@ class _Reader:
 
     def read(self, parts: Mapping[int, str], start: int, end: int | None = None) -> Extent:
         in_parts = self._file.metadata.parts
-        # Parts first: a live writer has then put all their strings in the main file.
+        # The parts are read first, so that a live writer has put their strings in the main file.
         found = self.read_parts(parts) if in_parts else []
         chunks = ChunkReader(self._descriptor, start, end)
         self.read_body(chunks)
@@ -136,7 +137,7 @@ class _Reader:
 
     def read_body(self, chunks: ChunkReader) -> None:
         file, invalid = self._file, []
-        held: list[memoryview] = []  # copies of rows that CUPTI has yet to deliver
+        held: list[memoryview] = []  # These are copies of rows that CUPTI has yet to deliver.
         for table, payload in chunks:
             if file.closed or table == HEADER:
                 break
@@ -162,7 +163,7 @@ class _Reader:
             self.report(f"{len(invalid):,} of its notes cannot be read ({invalid[0]})")
 
     def _read_note(self, payload: bytes) -> str:
-        """Return its kind."""
+        """Add a note to the file's metadata, and return its kind."""
         kind, fields = parse_note(payload)
         if kind == "parts":
             self._part_totals = typed_note(kind, fields, PartTotals)
@@ -176,7 +177,7 @@ class _Reader:
             try:
                 parts.append(self._read_part(index, self._path.with_name(name)))
             except VanishedError:
-                pass  # The writer deletes the oldest. Any other shows as a hole.
+                pass  # The writer deletes the oldest part. Any other loss shows as a hole later.
             except InvalidError as error:
                 self.report(str(error), name)
             except CaptureFormatError as error:

@@ -19,7 +19,7 @@ USE_ORIGINAL = "If it is a copy or is still being written, use the finished orig
 
 
 def shown(path: Path | str) -> str:
-    """For messages: bytes that are not UTF-8 become escapes, which any stream can encode."""
+    """Return a path for a message, with escapes for the bytes that are not UTF-8."""
     try:
         return os.fsencode(path).decode("utf-8", "backslashreplace")
     except UnicodeError:
@@ -62,7 +62,7 @@ def _how_to_get_access(path: Path) -> str:
     uid = os.stat(barrier).st_uid if os.path.exists(barrier) else os.geteuid()
     if barrier == path and is_capture_file(path.name):
         barrier = path.parent
-    # A whole capture is opened up, and never all of a directory that only leads to it.
+    # Advise -R for a capture, but never for a directory that only leads to one.
     recursive = "-R " if barrier == path or holds_capture(barrier) else ""
     is_own = uid == os.geteuid()
     command = f"chmod {recursive}{'u' if is_own else 'a'}+rX {shlex.quote(shown(barrier))}"
@@ -82,7 +82,7 @@ def holds_capture(directory: Path) -> bool:
 
 
 def list_names(directory: Path) -> list[str]:
-    """All but the subdirectories and macOS's `._` companions."""
+    """Return the sorted names in a directory, without subdirectories and macOS's `._` files."""
     try:
         with os.scandir(directory) as entries:
             names = [entry.name for entry in entries if not entry.is_dir(follow_symlinks=False)]
@@ -97,7 +97,7 @@ def list_names(directory: Path) -> list[str]:
 
 @contextlib.contextmanager
 def open_regular(path: Path) -> Iterator[BinaryIO]:
-    """Raises CaptureFormatError for anything but a regular file within the directory of `path`."""
+    """Open a regular file, or a link to one in the same directory. Raise CaptureFormatError."""
     try:
         # Unless it is strict, realpath() gives up at a loop and leaves later links in place.
         target = Path(os.path.realpath(path, strict=True)) if path.is_symlink() else path
@@ -106,7 +106,7 @@ def open_regular(path: Path) -> Iterator[BinaryIO]:
                 f"{shown(path)} is a link that leads out of the capture, and was not followed. "
                 "Put the file itself there."
             )
-        # Before opening, which a device may act on; and again after, in case it was replaced.
+        # Opening a device can have effects, so check first. Check again in case it was replaced.
         _require_regular(path, target.lstat())
         flags = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
         with open(target, "rb", opener=lambda name, usual: os.open(name, usual | flags)) as stream:

@@ -22,13 +22,13 @@ from gpufl.format.folder import (
 _HEAD_BYTES = 512
 
 
-class _Scratch:
-    """A temporary directory that goes with this object, and also if a signal kills the process."""
+class _TemporaryDirectory:
+    """A directory that is deleted with this object, or when even SIGKILL ends the process."""
 
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="gpufl-"))
         # The shell waits for a line, or for its pipe to close.
-        sweeper = subprocess.Popen(
+        deleter = subprocess.Popen(
             ["/bin/sh", "-c", 'read -r line; command -p rm -rf -- "$FOLDER"'],
             env={"FOLDER": self.path},
             stdin=subprocess.PIPE,
@@ -36,14 +36,16 @@ class _Scratch:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-        weakref.finalize(self, sweeper.communicate, b"\n")
+        weakref.finalize(self, deleter.communicate, b"\n")
 
 
 @dataclass
 class Located:
-    directories: dict[Path, Path] = field(default_factory=dict)  # The path that led to each.
+    """The directories that some paths lead to."""
+
+    directories: dict[Path, Path] = field(default_factory=dict)  # Each maps to the path given.
     # Unpacked archives, which are deleted when nothing refers to this object any more.
-    scratch: list[_Scratch] = field(default_factory=list)
+    scratch: list[_TemporaryDirectory] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)
 
 
@@ -68,6 +70,7 @@ def locate(paths: Sequence[Path]) -> Located:
 
 
 def _of_file(path: Path, located: Located) -> list[Path]:
+    """Return the captures in an archive, or else the capture that the file is part of."""
     from gpufl.format import archives
 
     try:
@@ -76,7 +79,7 @@ def _of_file(path: Path, located: Located) -> list[Path]:
     except OSError as error:
         raise cannot_read(path, error) from None
     if archives.is_archive(path, head):
-        located.scratch.append(scratch := _Scratch())
+        located.scratch.append(scratch := _TemporaryDirectory())
         # Messages about its files then have the archive's name in them.
         if found := archives.unpack(path, head, scratch.path / path.name):
             return found

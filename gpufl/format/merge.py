@@ -13,11 +13,11 @@ from gpufl.format.manifest import Manifest
 
 @dataclass
 class Contents:
-    """Of one directory."""
+    """What one directory holds."""
 
     manifests: list[Manifest] = field(default_factory=list)
     files: list[CaptureFile] = field(default_factory=list)
-    unreadable: dict[str, str] = field(default_factory=dict)  # why, by name
+    unreadable: dict[str, str] = field(default_factory=dict)  # The reason, by the file's name.
 
 
 @dataclass
@@ -26,7 +26,7 @@ class _Launch:
     files: set[CaptureFile]
 
     def is_copy_of(self, other: _Launch) -> bool:
-        """For two with one plan and one id. Without an id, the files or the pids must tell."""
+        """Compare two launches with the same plan and id. With no id, files or pids decide."""
         if self.manifest.launcher.launch is not None:
             return True
         alike = self.manifest.runs == other.manifest.runs
@@ -37,8 +37,9 @@ class _Launch:
 
 
 def merge(directories: Sequence[Contents]) -> tuple[list[Manifest], list[CaptureFile]]:
+    """Return one copy of each manifest and of each file, and give each run its files."""
     best = _best_copies(directories)
-    files = sorted(dict.fromkeys(best.values()), key=_place)
+    files = sorted(dict.fromkeys(best.values()), key=_sort_key)
     positions = {file: position for position, file in enumerate(files)}
 
     launches: list[_Launch] = []
@@ -67,12 +68,12 @@ def merge(directories: Sequence[Contents]) -> tuple[list[Manifest], list[Capture
 
 
 def _best_copies(directories: Sequence[Contents]) -> dict[CaptureFile, CaptureFile]:
-    """For each file, the copy of it that is kept. Headers differ by host, pid and start time."""
+    """Map each file to the fullest of its copies, which are the files with the same header."""
     files = [file for directory in directories for file in directory.files]
     runs = (run for each in directories for manifest in each.manifests for run in manifest.runs)
     named = {event.file for run in runs for event in run.events}
 
-    def merit(file: CaptureFile) -> tuple[int, ...]:
+    def fullness(file: CaptureFile) -> tuple[int, ...]:
         whole = file.closed and not file.damage and not file.unreadable_bytes
         counts = file.row_counts.items()
         row_bytes = sum(count * file.layouts[name].dtype.itemsize for name, count in counts)
@@ -81,16 +82,16 @@ def _best_copies(directories: Sequence[Contents]) -> dict[CaptureFile, CaptureFi
     copies = defaultdict(list)
     for file in sorted(files, key=lambda file: (file.closed, -len(file.name))):
         copies[file.header_digest].append(file)
-    kept = ((group, max(reversed(group), key=merit)) for group in copies.values())
+    kept = ((group, max(reversed(group), key=fullness)) for group in copies.values())
     return {file: best for group, best in kept for file in group}
 
 
-def _place(file: CaptureFile) -> tuple[int, str, int]:
+def _sort_key(file: CaptureFile) -> tuple[int, str, int]:
     return file.metadata.run, file.metadata.host or "", file.metadata.pid
 
 
 def _progress(manifest: Manifest) -> int:
-    """One copy may have been made while the launcher ran."""
+    """Return how far a launch had got, since one copy may have been made while it ran."""
     return sum(
         run.started + (run.exit_status is not None) + len(run.events) for run in manifest.runs
     )

@@ -11,7 +11,6 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from gpufl.errors import CaptureFormatError
-from gpufl.format.capture_file import ChunkReader
 from gpufl.format.chunks import (
     END,
     FORMAT_VERSION,
@@ -21,6 +20,7 @@ from gpufl.format.chunks import (
     SAMPLES,
     TELEMETRY_MAGIC,
 )
+from gpufl.format.decoding.chunk_reader import ChunkReader
 from gpufl.format.folder import USE_ORIGINAL, NewerFormatError, open_regular, shown
 from gpufl.format.validation import (
     InvalidError,
@@ -33,7 +33,8 @@ from gpufl.format.validation import (
 from gpufl.model.arrays import Array
 from gpufl.model.process import Count, Index, Names
 
-_LARGEST = 2.0**62  # of a value, so that sums stay finite and a mask fits an integer
+# Samples stay below this, so that their sums are finite and a mask fits an integer.
+_LARGEST = 2.0**62
 
 
 # Times stay below this, so that moving them to another clock cannot overflow.
@@ -89,18 +90,18 @@ class TelemetryFile:
         return self.header.series
 
     def keep_rows_of(self, uuids: Collection[str]) -> None:
-        """Each rank of a node samples all its GPUs, and uses one."""
-        places = [at for at, gpu in enumerate(self.header.gpus) if bare(gpu.uuid) in uuids]
+        """Drop the other GPUs' samples. Each rank samples all its node's GPUs, and uses one."""
+        places = [at for at, gpu in enumerate(self.header.gpus) if cuda_uuid(gpu.uuid) in uuids]
         self.rows = self.rows[np.isin(self.rows["place"], places)]
 
 
-def bare(uuid: str | None) -> str | None:
-    """NVML's UUID, as CUDA gives it."""
+def cuda_uuid(uuid: str | None) -> str | None:
+    """Return NVML's UUID without its prefix, which is how CUDA gives it."""
     return uuid and uuid.removeprefix("GPU-").removeprefix("MIG-")
 
 
 def read_telemetry(path: Path) -> TelemetryFile:
-    """Raises CaptureFormatError if it has no valid header."""
+    """Raise CaptureFormatError if the file has no valid header."""
     with open_regular(path) as stream:
         magic, version = PREAMBLE.unpack(stream.read(PREAMBLE.size).ljust(PREAMBLE.size, b"\0"))
         if magic == TELEMETRY_MAGIC and version > FORMAT_VERSION:

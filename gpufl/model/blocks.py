@@ -16,7 +16,7 @@ from gpufl.model.arrays import Array
 from gpufl.model.workers import cores
 
 BLOCK_ROWS = 1 << 17
-# More would mostly wait for the interpreter's lock, and each holds a block's arrays.
+# More threads would mostly wait for the interpreter's lock, and each holds a block's arrays.
 _MOST_THREADS = 6
 
 _Item = TypeVar("_Item")
@@ -30,7 +30,11 @@ def blocks(rows: int) -> list[slice]:
 def in_threads(
     function: Callable[[_Item], _Result], items: Iterable[_Item], count: int
 ) -> list[_Result]:
-    """Like map(), for about `count` items. No thread outlives the call."""
+    """Do what map() does for about `count` items, in threads that end before this returns.
+
+    An item is drawn only when a thread is free, so a generator's arrays do not pile up as they
+    would in a ThreadPoolExecutor.
+    """
     if count <= 1 or (threads := min(cores(), _MOST_THREADS, count)) == 1:
         return list(map(function, items))
     numbered, lock = enumerate(items), threading.Lock()
@@ -49,7 +53,7 @@ def in_threads(
             errors.append(error)
 
     helpers = []
-    with contextlib.suppress(RuntimeError):  # no more threads can be started
+    with contextlib.suppress(RuntimeError):  # No more threads can be started.
         for _ in range(threads - 1):
             (helper := threading.Thread(target=work)).start()
             helpers.append(helper)
@@ -66,12 +70,13 @@ def in_blocks(function: Callable[[slice], _Result], rows: int) -> list[_Result]:
 
 
 def filled(function: Callable[[slice], Array], rows: int, dtype: np.typing.DTypeLike) -> Array:
-    """A value for each row."""
+    """Return an array with a value for each row, which `function` computes for each block."""
     values = np.empty(rows, dtype)
     in_blocks(lambda block: np.copyto(values[block], function(block), "unsafe"), rows)
     return values
 
 
 def rows_where(test: Callable[[slice], Array], rows: int) -> Array:
+    """Return the indices of the rows that pass a test, which gives a mask for each block."""
     found = in_blocks(lambda block: np.flatnonzero(test(block)) + block.start, rows)
     return np.concatenate([np.empty(0, np.intp), *found])

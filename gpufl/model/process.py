@@ -74,8 +74,8 @@ class Header(Struct, kw_only=True, omit_defaults=True):
     realtime_ns: Int64 | None = None
     monotonic_ns: Int64 | None = None
     parts: bool = False  # Its rows are in numbered files beside it.
-    # Why the file's maker cannot prove that it is whole, as a sentence. The verdict is then
-    # unknown at best.
+    # A sentence that says why the file's maker cannot prove that it holds all of the process's
+    # work. The capture's completeness is then unknown, unless it has a gap.
     unproven: str | None = None
 
 

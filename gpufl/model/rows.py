@@ -12,16 +12,16 @@ from gpufl.model.columns import FIELDS, OWN_FIELDS
 
 @dataclass
 class Rows:
-    """A text is its string's number in the file. No array may be altered."""
+    """String columns hold indices into the file's strings. No array may be altered."""
 
-    template: Array  # each row's
-    templates: dict[str, Array]  # by field. One that the file lacks is absent
-    columns: dict[str, Array]  # the fields that each row has for itself, but for the times
-    # Empty in a table without times. An end is a start plus a duration, which is narrower.
+    template: Array  # Each row's index into the templates.
+    templates: dict[str, Array]  # The fields that repeat, except those that the file lacks.
+    columns: dict[str, Array]  # The fields that differ from row to row, except the times.
+    # These are empty in a table without times. A duration takes fewer bytes than an end would.
     start: Array
     duration: Array
-    # Work with only one of its times has no place on the timeline. Both are then 0.
-    untimed: Array = field(default_factory=lambda: np.empty(0, np.intp))  # row numbers
+    # The indices of the rows that lack a start or an end. Their start and duration are 0.
+    untimed: Array = field(default_factory=lambda: np.empty(0, np.intp))
     zero_is_null: frozenset[str] = frozenset()
 
     @classmethod
@@ -41,19 +41,19 @@ class Rows:
         return name in self.templates or name in self.columns
 
     def shared(self, name: str) -> Array:
-        """A field's value in each template, with 0 for null."""
+        """Return a field's value in each template, with 0 for null."""
         if name not in self.templates:
             return np.zeros(self.template_count, np.int32)
         return self.templates[name]
 
     def listed(self, name: str, templates: Array) -> list[int | None]:
-        """A field's value in each of these templates."""
+        """Return a field's value in each of these templates, with None for null."""
         values: list[int | None] = self.shared(name)[templates].tolist()
         nullable = name in self.zero_is_null or not self.has(name)
         return [value or None for value in values] if nullable else values
 
     def values(self, name: str, rows: Array | slice = slice(None), null: int = 0) -> Array:
-        """A field's value in each of these rows."""
+        """Return a field's value in each of these rows, with `null` for null."""
         if name in self.columns:
             found = self.columns[name][rows]
         elif name in self.templates:
@@ -65,20 +65,20 @@ class Rows:
         return found
 
     def times(self, rows: Array | slice = slice(None)) -> tuple[Array, Array]:
-        """The starts and ends of these rows."""
+        """Return the starts and ends of these rows."""
         if isinstance(rows, slice):
             return self.start[rows], self.start[rows] + self.duration[rows]
         start = self.start.take(rows)
         return start, start + self.duration.take(rows)
 
     def timed(self) -> Array:
-        """Marks the rows whose times are not null."""
+        """Return a mask of the rows whose times are not null."""
         marks = np.ones(len(self), np.bool_)
         marks[self.untimed] = False
         return marks
 
     def only(self, rows: Array) -> Rows:
-        """`rows` holds row numbers or marks. Templates that none of them uses are dropped."""
+        """Return the rows that indices or a mask select, with only the templates that they use."""
         used, template = np.unique(self.template[rows], return_inverse=True)
         has_times = len(self.start) > 0
         return replace(

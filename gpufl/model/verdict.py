@@ -8,16 +8,22 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Verdict:
-    gaps: list[str] = field(default_factory=list)  # each makes the capture incomplete
-    cautions: list[str] = field(default_factory=list)
+    """Each entry is a sentence for the report's warnings."""
+
+    gaps: list[str] = field(default_factory=list)  # Something is known to be missing.
+    doubts: list[str] = field(default_factory=list)  # Nobody can tell whether anything is missing.
+    cautions: list[str] = field(default_factory=list)  # These do not affect completeness.
 
     @property
-    def complete(self) -> bool:
-        return not self.gaps
+    def complete(self) -> bool | None:
+        """False with a gap, or else None with a doubt, or else True."""
+        if self.gaps:
+            return False
+        return None if self.doubts else True
 
     @property
     def warnings(self) -> list[str]:
-        return list(dict.fromkeys([*self.gaps, *self.cautions]))
+        return list(dict.fromkeys([*self.gaps, *self.doubts, *self.cautions]))
 
 
 def counted(count: int, noun: str) -> str:
@@ -26,7 +32,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def some_names(names: Iterable[str], shown: int = 3) -> str:
-    """The first few, cut to fit in a sentence."""
+    """Return the first few distinct names, cut to fit in a sentence."""
     distinct = list(dict.fromkeys(names))
     short = [name if len(name) <= 100 else f"{name[:97]}..." for name in distinct[:shown]]
     more = len(distinct) - len(short)

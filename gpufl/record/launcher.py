@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from gpufl.format.file_names import FILE_PATTERN, telemetry_name
-from gpufl.format.manifest_writer import EventJson
+from gpufl.format.writing.manifest import EventJson
 from gpufl.record import native
 from gpufl.record.command_errors import check_interpreter
 from gpufl.record.job import own_rank_and_size

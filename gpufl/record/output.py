@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gpufl.errors import NotReadyError
 from gpufl.format.file_names import FILE_PATTERN, MANIFEST, belongs_to_capture, is_manifest
-from gpufl.format.manifest_writer import ManifestJson, new_manifest, write_json
+from gpufl.format.writing.manifest import ManifestJson, new_manifest, write_json
 from gpufl.model.ranks import rank_and_size
 from gpufl.record.job import Member
 

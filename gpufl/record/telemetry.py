@@ -16,7 +16,7 @@ import psutil
 
 from gpufl.errors import NotReadyError
 from gpufl.format.file_names import telemetry_name
-from gpufl.format.manifest_writer import TelemetryJson
+from gpufl.format.writing.manifest import TelemetryJson
 from gpufl.model.series import NVML_TIMEOUT
 from gpufl.record.output import Output
 from gpufl.record.settings import TelemetryPlan

@@ -13,7 +13,7 @@ import socket
 import time
 from collections.abc import Callable
 
-from gpufl.format.manifest_writer import EventJson
+from gpufl.format.writing.manifest import EventJson
 from gpufl.record.target import Target
 
 TICK_S = 0.02

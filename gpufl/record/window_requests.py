@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from gpufl.errors import GpuflError, UsageError
 from gpufl.format.file_names import REQUEST
-from gpufl.format.manifest_writer import ManifestJson, write_json
+from gpufl.format.writing.manifest import ManifestJson, write_json
 from gpufl.record.output import has_ended, read_manifests
 
 _POLL_S = 0.02

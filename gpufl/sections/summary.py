@@ -94,7 +94,7 @@ def summarize(stored: StoredCapture, details: bool = True, arch: Arch | None = N
     for section in whole_totals.sections:
         if section.needs_pass in (None, *asked.measured):
             section.check(asked, whole_summary, verdict)
-    if not asked.measured and verdict.complete:
+    if not asked.measured and not verdict.gaps:
         verdict.gaps.append("Nothing was captured.")
     verdict.cautions += asked.cautions
     summary["complete"], summary["warnings"] = verdict.complete, verdict.warnings

@@ -19,10 +19,10 @@ from pathlib import Path
 
 from gpufl.errors import CaptureFormatError
 from gpufl.format import cubins
+from gpufl.format.file_names import CUBINS, SOURCES
 from gpufl.source.line_header import DECODING_ERRORS, CompiledFile, compiled_files
 from gpufl.source.source_text import MAX_SOURCE_BYTES, RefusedError, SourceText, read_source
 
-FOLDER = "sources"
 _NAME = re.compile(r"([0-9a-f]{32})-([0-9a-f]{8})\.(txt|changed)")
 MAX_KEPT_BYTES = 32 << 20
 _INTERVAL_S = 0.5
@@ -46,7 +46,7 @@ class KeptSources:
 
     def __init__(self, directories: Sequence[Path]) -> None:
         self._paths: dict[tuple[str, str], dict[int, Path]] = defaultdict(dict)
-        for name, path in cubins.stored_files(directories, FOLDER, _NAME):
+        for name, path in cubins.stored_files(directories, SOURCES, _NAME):
             if not path.is_symlink():  # Recording makes none, and one could lead to a local file.
                 self._paths[name[1], name[3]].setdefault(int(name[2], 16), path)
 
@@ -80,7 +80,7 @@ class SourceKeeper:
     def keep_new(self) -> None:
         """Keep the files of the cubins that have been stored since the last call."""
         with contextlib.suppress(CaptureFormatError):
-            for _, cubin in cubins.stored_files([self._directory], cubins.FOLDER, cubins.NAME):
+            for _, cubin in cubins.stored_files([self._directory], CUBINS, cubins.NAME):
                 if cubin not in self._seen_cubins:
                     with contextlib.suppress(OSError, CaptureFormatError, *DECODING_ERRORS):
                         self._keep_files_of(cubin)
@@ -106,7 +106,7 @@ class SourceKeeper:
 
     def _write(self, name: str, content: bytes) -> None:
         """The file appears whole or not at all, even if this process is killed."""
-        path = self._directory / FOLDER / name
+        path = self._directory / SOURCES / name
         if path.exists():  # Another launcher of the job came first.
             return
         path.parent.mkdir(0o700, exist_ok=True)

@@ -8,9 +8,9 @@ import numpy as np
 from support.machine import ROOT
 
 import gpufl
-from gpufl.format.capture_file import whole_chunks
 from gpufl.format.chunks import END, HEADER, NOTE, PREAMBLE, PROCESS_MAGIC, STRING, framed
 from gpufl.format.decoding.bundles import distinct
+from gpufl.format.decoding.chunk_reader import whole_chunks
 from gpufl.format.decoding.layout import FIELD_BYTES, Table, row_dtype
 from gpufl.format.writing.packing import pack_chunk, pack_column, table_layout
 from gpufl.model.columns import OWN_FIELDS

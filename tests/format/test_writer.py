@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import gpufl
-from gpufl.format import manifest_writer
 from gpufl.format.arrow_tables import ArrowTables
 from gpufl.format.directory import read_directories
+from gpufl.format.writing import manifest
 from gpufl.format.writing.capture import CaptureWriter
 from gpufl.format.writing.packing import table_layout
 from gpufl.model import runs
@@ -94,10 +94,10 @@ def test_ranks_on_different_hosts_may_have_one_pid(tmp_path):
 @pytest.mark.parametrize(
     ("written_as", "read_as"),
     [
-        (manifest_writer.EventJson, runs.Event),
-        (manifest_writer.TelemetryJson, runs.TelemetryStatus),
-        (manifest_writer.RunJson, runs.RunRecord),
-        (manifest_writer.ManifestJson, runs.Launcher),
+        (manifest.EventJson, runs.Event),
+        (manifest.TelemetryJson, runs.TelemetryStatus),
+        (manifest.RunJson, runs.RunRecord),
+        (manifest.ManifestJson, runs.Launcher),
     ],
 )
 def test_each_key_that_is_read_from_a_manifest_can_be_written(written_as, read_as):

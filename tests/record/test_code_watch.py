@@ -5,8 +5,8 @@ from scenarios.identities import TRUE_COUNTS, tuning
 from source.compiled import compile_cubin
 from support.machine import ONE_KERNEL
 
-from gpufl.format.capture_file import whole_chunks
 from gpufl.format.chunks import HELD
+from gpufl.format.decoding.chunk_reader import whole_chunks
 
 LAUNCHERS = """
 __device__ __noinline__ void start_graph(cudaGraphExec_t graph) { cudaGraphLaunch(graph, 0); }

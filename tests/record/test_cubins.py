@@ -4,7 +4,7 @@ import pytest
 from support.machine import ONE_KERNEL
 
 from gpufl.errors import CaptureFormatError
-from gpufl.format.cubins import CubinShelf, cubin_name
+from gpufl.format.cubins import StoredCubins, cubin_name
 
 CRC = 0xF468E1DC
 UNLOAD_FOUR = """
@@ -63,7 +63,7 @@ def shelf(folder, *images):
     (folder / "cubins").mkdir()
     for image in images:
         (folder / "cubins" / cubin_name(CRC, image)).write_bytes(image)
-    return CubinShelf([folder])
+    return StoredCubins([folder])
 
 
 def test_cubins_with_one_checksum_are_told_apart_by_symbol_or_refused(tmp_path):

@@ -1,4 +1,7 @@
-"""Neighbouring chunks of a table as one, since a chunk can be as small as a row."""
+"""Joins neighbouring chunks of a table into bundles.
+
+A chunk can be as small as one row, and numpy is only fast on many rows at a time.
+"""
 
 from __future__ import annotations
 
@@ -17,15 +20,15 @@ from gpufl.model.arrays import Array
 _TEMPLATE_BYTES_AS_SLOW_AS_A_ROW = 32
 
 
-class Narrow(NamedTuple):
-    """A column of several chunks."""
+class JoinedColumn(NamedTuple):
+    """One packed column of several chunks."""
 
-    offsets: list[Array]  # end to end
-    bases: list[int]  # these two have an entry for each chunk
-    sizes: list[int]
+    offsets: list[Array]  # Those of all the chunks, end to end.
+    bases: list[int]  # Each chunk's base.
+    sizes: list[int]  # Each chunk's number of rows.
 
     @classmethod
-    def join(cls, columns: Sequence[Column], sizes: list[int]) -> Narrow:
+    def join(cls, columns: Sequence[Column], sizes: list[int]) -> JoinedColumn:
         offsets = []
         for width, run in groupby(zip(columns, sizes, strict=True), lambda each: each[0][1]):
             own, counts = zip(*run, strict=True)
@@ -37,7 +40,7 @@ class Narrow(NamedTuple):
 
     @property
     def bound(self) -> int:
-        """No value is larger, even without the modulo."""
+        """An upper bound of the values, without the modulo."""
         return max(self.bases) + max(int(each.max()) for each in self.offsets)
 
     @property
@@ -45,19 +48,19 @@ class Narrow(NamedTuple):
         return not any(self.bases) and not any(each.strides[0] for each in self.offsets)
 
     def write(self, out: Array) -> None:
-        """`out` is unsigned, and keeps as many low bytes as it has room for."""
+        """Write the values to an unsigned array, which keeps as many low bytes as fit."""
         np.concatenate(self.offsets, out=out, casting="unsafe")
         out += np.repeat(np.array(self.bases, np.uint64).astype(out.dtype), self.sizes)
 
 
 class Bundle(NamedTuple):
     templates: Array
-    template: Array  # each row's
-    columns: dict[str, Narrow]  # the packed fields as they are stored, and a row's own fields
+    template: Array  # Each row's index into `templates`.
+    columns: dict[str, JoinedColumn]  # The packed and the per-row fields, as they are stored.
 
 
 def neighbours(chunks: Sequence[Chunk]) -> Iterator[Sequence[Chunk]]:
-    """The chunks of each bundle."""
+    """Yield the chunks of each bundle, which has about a block of rows."""
     first = size = 0
     for stop, chunk in enumerate(chunks, 1):
         size += max(chunk.rows, len(chunk.templates) // _TEMPLATE_BYTES_AS_SLOW_AS_A_ROW)
@@ -67,23 +70,23 @@ def neighbours(chunks: Sequence[Chunk]) -> Iterator[Sequence[Chunk]]:
 
 
 def bundle(layout: TableLayout, own: Sequence[str], chunks: Sequence[Chunk]) -> Bundle:
-    """With `own` fields, templates that differ only in those are one."""
+    """Join chunks. Templates that differ only in the per-row fields `own` become one."""
     templates = np.frombuffer(bytearray().join(each.templates for each in chunks), layout.dtype)
     sizes, names = [each.rows for each in chunks], set(layout.dtype.names or ())
     template = np.arange(sum(sizes))
     if layout.packed:
         counts = (len(each.templates) // templates.itemsize for each in chunks[:-1])
-        numbers = Narrow.join([each.numbers for each in chunks], sizes)
+        numbers = JoinedColumn.join([each.numbers for each in chunks], sizes)
         bases = map(sum, zip(numbers.bases, accumulate(counts, initial=0), strict=True))
         numbers._replace(bases=list(bases)).write(template.view(np.uint64))
     needed = names | {each.minus for each in layout.packed if each.name in names}
     columns = {
-        field.name: Narrow.join([each.columns[at] for each in chunks], sizes)
+        field.name: JoinedColumn.join([each.columns[at] for each in chunks], sizes)
         for at, field in enumerate(layout.packed)
         if field.name in needed
     }
     for name in names.intersection(own).difference(columns):
-        columns[name] = Narrow([templates[name][template]], [0], [len(template)])
+        columns[name] = JoinedColumn([templates[name][template]], [0], [len(template)])
         templates[name] = 0
     templates, codes = distinct(templates) if own else (templates, np.arange(len(templates)))
     return Bundle(

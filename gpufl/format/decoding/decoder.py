@@ -1,4 +1,4 @@
-"""From the bundles of one table to its rows, without ever laying those out at their full width."""
+"""Turns the bundles of one table into Rows, without ever expanding a row to its full width."""
 
 from __future__ import annotations
 
@@ -24,13 +24,14 @@ class RowDecoder:
         self._widths = {name: layout.dtype[name].itemsize for name in layout.dtype.names or ()}
         wide = all(self._widths.get(name) == 8 for name in TIMES)
         self._has_durations = wide and self._minus.get("end_ns") == "start_ns"
-        self._templates: list[Array] = []  # of each bundle
-        self._edges = [0]  # of the bundles' rows
-        self._template = np.empty(0, np.uint16)  # each row's, within its bundle
-        self._columns: dict[str, Array] = {}  # as they are stored. One that is all 0 is absent
+        self._templates: list[Array] = []  # Each bundle's templates.
+        self._edges = [0]  # The row at which each bundle starts, and the end.
+        self._template = np.empty(0, np.uint16)  # Each row's index into its bundle's templates.
+        # The columns as they are stored. One that is all zeros is left out.
+        self._columns: dict[str, Array] = {}
 
     def add(self, bundles: Sequence[Bundle], growth: float) -> None:
-        """The table may end up `growth` times as long. Room that is not used takes no memory."""
+        """Append bundles, and reserve `growth` times the room. Unused room takes no memory."""
         done, first = self._edges[-1], len(self._templates)
         for each in bundles:
             self._templates.append(each.templates)
@@ -64,12 +65,12 @@ class RowDecoder:
         return 8 if name in self._minus.values() else self._widths[name]
 
     def rows(self) -> Rows:
-        """They are not checked yet: a time from 2**63 on is negative, or makes its end so."""
+        """Return the rows unchecked. A time from 2**63 on shows as a negative start or end."""
         own = OWN_FIELDS.get(self._table, ())
         shared, template = self._merged_templates(bool(own))
         others = [name for name in self._widths if name not in own]
         templates = {name: shared[name] for name in others if name not in self._minus}
-        # A writer may pack any field, and the analysis expects all but a row's own in templates.
+        # A writer may pack any field, but the analysis expects all that repeat in templates.
         for name in (name for name in others if name in self._minus):
             template, templates = _with_field(template, templates, name, self._values(name))
         for name, values in templates.items():
@@ -85,7 +86,7 @@ class RowDecoder:
         return Rows(template, templates, columns, start, duration, zero_is_null=nullable)
 
     def _merged_templates(self, only_distinct: bool) -> tuple[Array, Array]:
-        """Those of all bundles, and each row's."""
+        """Return the merged templates of all bundles, and each row's index into them."""
         parts, local, dtype = self._templates, self._template[: self._edges[-1]], self._layout.dtype
         if len(parts) == 1:
             return parts[0], local
@@ -108,7 +109,7 @@ class RowDecoder:
         return self._columns[name][: self._edges[-1]]
 
     def _values(self, name: str) -> Array:
-        """No wider than the field. Eight bytes are signed, as in the tables."""
+        """Return a field's values, no wider than the field. Those of eight bytes are signed."""
         values = self._stored(name)
         if (minus := self._minus.get(name)) is not None:
             values = np.add(values, self._stored(minus), dtype=np.uint64)
@@ -117,7 +118,7 @@ class RowDecoder:
         return values.view(np.int64) if values.itemsize == 8 else values
 
     def _times(self) -> tuple[Array, Array]:
-        """Each row's start and duration."""
+        """Return each row's start and duration."""
         start = np.require(self._values("start_ns"), np.int64, "W")
         if self._has_durations and "end_ns" in self._columns:
             duration = self._stored("end_ns")
@@ -128,6 +129,7 @@ class RowDecoder:
 def _with_field(
     template: Array, templates: dict[str, Array], name: str, values: Array
 ) -> tuple[Array, dict[str, Array]]:
+    """Move a column into the templates, and split those in whose rows it differs."""
     kinds, codes = np.unique(values, return_inverse=True)
     keys = template.astype(np.int64) * len(kinds) + codes
     _, first, numbers = np.unique(keys, return_index=True, return_inverse=True)

@@ -1,4 +1,4 @@
-"""A table's rows as its file's header describes them."""
+"""Checks how a file's header describes the rows of its tables."""
 
 from __future__ import annotations
 
@@ -47,13 +47,15 @@ class _Tables(Struct):
 
 @dataclass
 class TableLayout:
+    """How to decode a table's rows."""
+
     id: int
-    dtype: np.dtype[np.void]  # of the fields that this version knows
+    dtype: np.dtype[np.void]  # It has only the fields that this version knows.
     string_fields: set[str]
     label_fields: set[str]  # The string fields whose texts must be short.
     zero_is_null: set[str]
     counts: set[str]
-    packed: list[PackedField]  # empty if the rows are stored as they are
+    packed: list[PackedField]  # This is empty if the rows are stored at their full width.
 
 
 def row_dtype(fields: Sequence[Field], row_bytes: int) -> np.dtype[np.void]:
@@ -68,7 +70,7 @@ def row_dtype(fields: Sequence[Field], row_bytes: int) -> np.dtype[np.void]:
 
 
 def parse_layouts(tables: object) -> dict[str, TableLayout]:
-    """The result is shared, and must not be altered. Raises InvalidError."""
+    """Raise InvalidError if they are invalid. The result is shared, and must not be altered."""
     return _checked_layouts(json.dumps(tables))
 
 
@@ -109,7 +111,7 @@ def _parse(name: str, table: Table) -> TableLayout:
 
 def _parse_packed(name: str, table: Table) -> list[PackedField]:
     packed = table.packed
-    whole: set[str | None] = {None}  # the earlier ones that are stored as they are
+    whole: set[str | None] = {None}  # A distance may be taken from these earlier fields.
     for field in packed:
         if field.minus not in whole:
             raise InvalidError(f"a packed field of `{name}` is a distance from no earlier value")

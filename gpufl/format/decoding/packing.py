@@ -1,4 +1,4 @@
-"""A chunk of packed rows: templates, and a narrow column for each field that varies."""
+"""Parses a chunk of packed rows: templates, and a narrow column for each field that varies."""
 
 from __future__ import annotations
 
@@ -9,29 +9,29 @@ import numpy as np
 
 from gpufl.format.validation import InvalidError
 
-COUNTS = struct.Struct("<II")  # rows, templates
-COLUMN_HEAD = struct.Struct("<QB")  # base, bytes a row
+COUNTS = struct.Struct("<II")  # The numbers of rows and of templates.
+COLUMN_HEAD = struct.Struct("<QB")  # The base, and the bytes that each row takes.
 _CODES = {0: "", 1: "B", 2: "H", 4: "I", 8: "Q"}
-_FEW_BYTES = 100  # Python is through so many before numpy has begun
+_FEW_BYTES = 100  # Up to this size, Python's max() is quicker than a call of numpy.
 MAX_CHUNK_ROWS = 1 << 16
 
 
-# A base, the bytes that each row takes, and those of all rows. A value is the base plus the row's
-# bytes, modulo 2**64. A capture has a million of these, so they are plain tuples.
+# A column is a base, a width and each row's offset of that width. A value is the base plus the
+# offset, modulo 2**64. A capture has a million columns, so they are plain tuples.
 Column = tuple[int, int, memoryview]
 
 
 class Chunk(NamedTuple):
-    """It points into its payload. Nothing is expanded, so it takes no more memory than that."""
+    """Views into a chunk's payload. Nothing is expanded, so they take no memory of their own."""
 
     rows: int
     templates: memoryview
-    numbers: Column
-    columns: list[Column]  # as they are stored
+    numbers: Column  # Each row's index into the templates.
+    columns: list[Column]  # The packed fields, as they are stored.
 
 
-def _most(column: Column) -> int:
-    """Without the modulo."""
+def _largest(column: Column) -> int:
+    """Return the column's largest value, without the modulo."""
     base, width, data = column
     if not width:
         return base
@@ -41,7 +41,7 @@ def _most(column: Column) -> int:
 
 
 def parse_chunk(payload: memoryview, row_bytes: int, fields: int) -> Chunk:
-    """`fields` is how many are packed. Raises InvalidError."""
+    """`fields` is the number of packed fields. Raise InvalidError if the chunk is malformed."""
     size = len(payload)
     rows, templates = COUNTS.unpack_from(payload) if size >= COUNTS.size else (0, 0)
     if not 0 < templates <= rows <= min(MAX_CHUNK_ROWS, size):
@@ -58,13 +58,13 @@ def parse_chunk(payload: memoryview, row_bytes: int, fields: int) -> Chunk:
         columns.append((base, width, payload[first:at]))
     if at != size:
         raise InvalidError("a chunk is not as long as its rows")
-    if _most(numbers := columns.pop(0)) >= templates:
+    if _largest(numbers := columns.pop(0)) >= templates:
         raise InvalidError("a row names a missing template")
     return Chunk(rows, payload[COUNTS.size : templates_end], numbers, columns)
 
 
 def plain_chunk(payload: memoryview, row_bytes: int) -> Chunk:
-    """For rows that are stored as they are. Each is its own template. Raises InvalidError."""
+    """Treat each row that is stored at full width as its own template. Raise InvalidError."""
     rows, rest = divmod(len(payload), row_bytes)
     if rest:
         raise InvalidError("a chunk does not hold whole rows")

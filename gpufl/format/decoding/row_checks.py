@@ -12,11 +12,11 @@ from gpufl.model.rows import Rows
 
 _MAX_LABEL_BYTES = 256
 _MAX_TIME_NS = 2**63 - 1
-_MAX_SUM = 2**62  # sums wrap silently
+_MAX_SUM = 2**62  # numpy's integer sums wrap without an error.
 
 
 def possible_rows(rows: Rows, layout: TableLayout, strings: Sequence[bytes]) -> Rows:
-    """Takes freshly decoded rows, and also settles which of them have no times."""
+    """Return the freshly decoded rows that can be real, and set which of them have no times."""
     by_template = _impossible_templates(rows, layout, strings)
     by_time = _check_times(rows) if len(rows.start) else None
     if by_time is None and not by_template.any():
@@ -43,7 +43,7 @@ def _impossible_templates(rows: Rows, layout: TableLayout, strings: Sequence[byt
 
 
 def _check_times(rows: Rows) -> Array | None:
-    """Marks the rows with an impossible time, if there are any."""
+    """Set `rows.untimed`, and return a mask of the rows with an impossible time, if any have."""
     start, duration = rows.start, rows.duration
     forwards = start.min() > 0 and duration.min() >= 0
     if forwards and int(start.max()) + int(duration.max()) <= _MAX_TIME_NS:

@@ -14,7 +14,7 @@ from gpufl.format.validation import InvalidError
 from gpufl.model.blocks import in_threads
 from gpufl.model.columns import FIELDS, OWN_FIELDS
 
-# A chunk keeps the buffer that it was read into alive, and its columns are objects.
+# Chunks are decoded once they hold this much memory, in their buffers and their columns' objects.
 _MOST_PENDING_BYTES = 32 << 20
 _BYTES_OF_A_COLUMN = 300
 # A file's size says how much room its rows need, unless it is damaged or they are in parts.
@@ -30,7 +30,7 @@ class RowCollector:
         self._decoders: dict[str, RowDecoder] = {}
 
     def add(self, table: int, payload: memoryview) -> bool:
-        """False if the chunk does not hold whole rows."""
+        """Take a chunk, and return False if it is malformed."""
         self._pending_bytes += len(payload)
         self._seen_bytes += len(payload)
         if (name := self._names.get(table)) is not None:
@@ -64,7 +64,7 @@ class RowCollector:
         self._pending_bytes = 0
 
     def finish(self) -> int:
-        """Puts the rows in the file, which has all its strings. Gives how many were impossible."""
+        """Give the file its rows, once it has all its strings. Return how many were left out."""
         self._decode_pending(growth=1)
         file, dropped, firsts = self._file, 0, {}
         for name, decoder in self._decoders.items():
@@ -75,6 +75,6 @@ class RowCollector:
                 starts = rows.start[rows.timed()] if len(rows.untimed) else rows.start
                 firsts[name] = int(starts.min())
         file.first_ns = min(firsts.values(), default=None)
-        of_work = (first for name, first in firsts.items() if name not in ("host_calls", "ranges"))
+        of_work = (first for name, first in firsts.items() if "device" in FIELDS[name])
         file.first_work_ns = min(of_work, default=None)
         return dropped

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gpufl.format.cubins import FOLDER
 from gpufl.format.directory import StoredCapture
+from gpufl.format.file_names import CUBINS
 from gpufl.model.arrays import Array
 from gpufl.sections.lines.counts import FunctionId
 from gpufl.sections.lines.cubins import by_checksum, damaged, open_cubins
@@ -28,7 +28,7 @@ _NO_LINE_TABLE = (
 )
 _BY_OFFSET = "Counts are shown by offset alone."
 _NOT_STORED = (
-    f"The capture has no cubin with this function. Copy its {FOLDER} folder along with it, or "
+    f"The capture has no cubin with this function. Copy its {CUBINS} folder along with it, or "
     "capture again with this version of gpufl."
 )
 _MAX_WORKERS = 8

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from gpufl.engine.selection import SelectedCapture
 from gpufl.errors import CaptureFormatError
-from gpufl.format.cubins import FOLDER, CubinShelf
+from gpufl.format.cubins import StoredCubins
 from gpufl.format.directory import StoredCapture
+from gpufl.format.file_names import CUBINS
 from gpufl.format.folder import USE_ORIGINAL
 from gpufl.model.verdict import Verdict, counted
 from gpufl.sections.lines.counts import FunctionId, functions_with_data
@@ -66,7 +67,7 @@ def check_cubins(view: SelectedCapture, verdict: Verdict) -> None:
     cautions = (each.message for file in stored.files for each in file.metadata.cautions)
     if not (functions := functions_with_data(view)) or any(_NEVER_STORED in m for m in cautions):
         return
-    shelf, missing = CubinShelf(stored.directories), set[str]()
+    shelf, missing = StoredCubins(stored.directories), set[str]()
     for same in by_checksum(functions):
         absent = shelf.lacks(same[0].crc, {function.symbol for function in same})
         missing.update(function.name for function in same if function.symbol in absent)
@@ -77,10 +78,10 @@ def check_cubins(view: SelectedCapture, verdict: Verdict) -> None:
 
 
 def _cause(stored: StoredCapture) -> str:
-    folders = [each / FOLDER for each in stored.directories if os.path.lexists(each / FOLDER)]
+    folders = [each / CUBINS for each in stored.directories if os.path.lexists(each / CUBINS)]
     if any(folder.is_symlink() for folder in folders):
-        return f"{FOLDER}/ is a link, which is not followed. Put the folder itself there."
+        return f"{CUBINS}/ is a link, which is not followed. Put the folder itself there."
     if not all(os.access(folder, os.R_OK | os.X_OK) for folder in folders):
-        return f"{FOLDER}/ cannot be read. Have its owner run `chmod -R +rX` on it."
+        return f"{CUBINS}/ cannot be read. Have its owner run `chmod -R +rX` on it."
     state = "lacks their files" if folders else "is missing"
-    return f"{FOLDER}/ {state}. Copy it from the original, or capture again."
+    return f"{CUBINS}/ {state}. Copy it from the original, or capture again."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gpufl.model.summary import Core
 from gpufl.model.verdict import Verdict
-from gpufl.sections.processes.missing_ranks import check_ranks
+from gpufl.sections.processes.missing_ranks import check_ranks, describe_job
 from gpufl.sections.processes.runs import check_runs, duty_cycle
 from gpufl.sections.section import Context, Section
 
@@ -16,7 +16,7 @@ class Processes(Section[Core]):
 
     def summarize(self, context: Context, summary: Core) -> None:
         summary["sampled"] = duty_cycle(context.view.whole)
-        summary["job"] = check_ranks(context.view, Verdict())
+        summary["job"] = describe_job(context.view.whole)
 
     def check(self, context: Context, summary: Core, verdict: Verdict) -> None:
         check_runs(context.view.whole, verdict)

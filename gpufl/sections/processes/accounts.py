@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpufl.format.capture_file import CaptureFile
-from gpufl.format.directory import Run, StoredCapture
+from gpufl.format.directory import StoredCapture
+from gpufl.format.manifest import Run
 from gpufl.model.passes import PASSES
 from gpufl.model.process import Libraries, ProcessMetadata
 from gpufl.model.runs import Event
@@ -73,6 +74,9 @@ def _describe(process: _Observed, several_hosts: bool, verdict: Verdict) -> Proc
     dropped, dropped_on_host = _check_losses(file, who, ending["cause"] == "running", verdict)
     endings.check_hang(metadata, who, verdict)
     verdict.gaps.extend(f"{who}: {each.message}" for each in metadata.problems)
+    if metadata.unproven is not None:
+        # This names no process, so that the same reason of a thousand ranks is given once.
+        verdict.doubts.append(f"The capture's completeness is unknown. {metadata.unproven}".strip())
     verdict.cautions.extend(f"{who}: {each.message}" for each in metadata.cautions)
 
     libraries = metadata.libraries or Libraries()

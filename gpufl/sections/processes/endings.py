@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 
 from gpufl.format.capture_file import CaptureFile
-from gpufl.format.directory import Run
+from gpufl.format.manifest import Run
 from gpufl.model.process import ProcessMetadata
 from gpufl.model.summary import Ending
 from gpufl.model.verdict import Verdict

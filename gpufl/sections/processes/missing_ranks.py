@@ -8,7 +8,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from gpufl.engine.selection import SelectedCapture
-from gpufl.format.directory import Run, StoredCapture
+from gpufl.format.directory import StoredCapture
+from gpufl.format.manifest import Run
 from gpufl.model.selection import spell_ranks
 from gpufl.model.summary import Job
 from gpufl.model.verdict import Verdict, some_names
@@ -24,7 +25,7 @@ class _Rank(NamedTuple):
     passes: list[str]
     # How many ranks its launcher should have captured on its host, if that is known.
     share: int | None
-    node: object  # The ranks of one share have the same.
+    node: object  # This is equal for the ranks that one launcher started on one host.
     by_api: bool
 
 
@@ -32,22 +33,29 @@ class _Job(NamedTuple):
     size: int
     ranks: list[_Rank]
 
+    @property
+    def present(self) -> set[int]:
+        return {each.rank for each in self.ranks}
 
-def check_ranks(view: SelectedCapture, verdict: Verdict) -> Job | None:
+
+def describe_job(stored: StoredCapture) -> Job | None:
     """Return the summary's `job`, which is None unless the job has several ranks."""
-    if not (job := _find_job(view.whole)):
+    if not (job := _find_job(stored)):
         return None
-    present = {each.rank for each in job.ranks}
-    by_pass = defaultdict(list)
+    missing = _spell_missing(job.present, job.size)
+    return {"world_size": job.size, "present": spell_ranks(job.present), "missing": missing or None}
+
+
+def check_ranks(view: SelectedCapture, verdict: Verdict) -> None:
+    if not (job := _find_job(view.whole)):
+        return
+    by_pass: dict[str, _Job] = {}
     for each in job.ranks:
         for name in each.passes:
-            by_pass[name].append(each)
-    alike = all({each.rank for each in ranks} == present for ranks in by_pass.values())
-    for name, ranks in by_pass.items():
-        subject = "The capture" if alike else f"The {name} pass"
-        _judge(view, _Job(job.size, ranks), subject, verdict)
-    missing = _spell_missing(present, job.size)
-    return {"world_size": job.size, "present": spell_ranks(present), "missing": missing or None}
+            by_pass.setdefault(name, _Job(job.size, [])).ranks.append(each)
+    alike = all(each.present == job.present for each in by_pass.values())
+    for name, of_pass in by_pass.items():
+        _judge(view, of_pass, "The capture" if alike else f"The {name} pass", verdict)
 
 
 def _find_job(stored: StoredCapture) -> _Job | None:
@@ -55,36 +63,31 @@ def _find_job(stored: StoredCapture) -> _Job | None:
     run_of = {file: run for run in stored.runs for file in run.files}
     jobs: dict[tuple[int, int], list[_Rank]] = defaultdict(list)
     for file in stored.files:
-        place, run = file.metadata.place, run_of.get(file)
-        if place and place.world_size:
-            by_api = file.metadata.by_api
-            alone = by_api or (run and (run.launcher.rank, run.launcher.world_size) == place[:2])
-            node = file if alone else (id(run), file.metadata.host)
+        metadata, run = file.metadata, run_of.get(file)
+        if (place := metadata.place) and place.world_size:
+            has_own_launcher = run and (run.launcher.rank, run.launcher.world_size) == place[:2]
+            alone = metadata.by_api or has_own_launcher
+            node = file if alone else (id(run), metadata.host)
             share = 1 if alone else place.local_size
-            found = _Rank(place.rank, file.metadata.passes, share, node, by_api)
+            found = _Rank(place.rank, metadata.passes, share, node, metadata.by_api)
             jobs[-place.depth, place.world_size].append(found)
-    # Older files lack the job's size, which the manifests of a launcher per rank have.
-    launched = [
-        run for run in stored.runs if run.launcher.rank is not None and run.launcher.world_size
-    ]
-    size = (
-        max(jobs)[1] if jobs else max((run.launcher.world_size or 0 for run in launched), default=0)
-    )
-    ranks = jobs[max(jobs)] if jobs else []
-    # A rank whose own launcher captured nothing is reported with its run.
-    ranks += [
-        _Rank(run.launcher.rank, run.passes, 1, id(run), run.launcher.command is None)
-        for run in launched
-        if run.launcher.rank is not None
-        and run.launcher.world_size == size
-        and not (jobs and run.files)
-    ]
+    if jobs:
+        size, ranks = max(jobs)[1], jobs[max(jobs)]
+    else:
+        # Some stored files lack the job's size, but a launcher for each rank has recorded it.
+        launchers = (run.launcher for run in stored.runs if run.launcher.rank is not None)
+        size, ranks = max((each.world_size or 0 for each in launchers), default=0), []
+    # A rank whose own launcher captured nothing counts as present, since its run is reported.
+    for run in stored.runs:
+        launcher = run.launcher
+        if launcher.rank is not None and launcher.world_size == size and not (jobs and run.files):
+            ranks.append(_Rank(launcher.rank, run.passes, 1, id(run), launcher.command is None))
     ranks = [each for each in ranks if 0 <= each.rank < size]
     return _Job(size, ranks) if size > 1 and ranks else None
 
 
 def _judge(view: SelectedCapture, job: _Job, subject: str, verdict: Verdict) -> None:
-    present = {each.rank for each in job.ranks}
+    present = job.present
     if len(present) == job.size:
         return
     missing = _spell_missing(present, job.size)
@@ -123,7 +126,8 @@ def _absent_from_own_nodes(job: _Job) -> int:
 
 
 def _cause(stored: StoredCapture, job: _Job) -> str:
-    missing = job.size - len({each.rank for each in job.ranks})
+    """Return a sentence or two on why ranks are absent, and how to add them."""
+    missing = job.size - len(job.present)
     own = _absent_from_own_nodes(job)
     fate = "left no readable file" if _lost_a_file(stored.runs) else "never started CUDA"
     if own >= missing:
@@ -143,7 +147,7 @@ def _lost_a_file(runs: Iterable[Run]) -> bool:
 
 
 def _spell_missing(present: Collection[int], size: int) -> str:
-    """Spell them as --rank does, without listing them: a damaged capture can claim any size."""
+    """Spell the absent ranks as --rank does. A damaged capture can claim too many to list."""
     edges = [-1, *sorted(present), size]
     gaps = ((low + 1, high - 1) for low, high in pairwise(edges))
     return ",".join(str(a) if a == b else f"{a}-{b}" for a, b in gaps if a <= b)

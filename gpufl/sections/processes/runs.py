@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from gpufl.format.directory import Run, StoredCapture
+from gpufl.format.directory import StoredCapture
+from gpufl.format.manifest import Run
 from gpufl.model.passes import PASSES
 from gpufl.model.summary import DutyCycle
 from gpufl.model.verdict import Verdict, counted, some_names
@@ -17,14 +18,14 @@ def check_runs(stored: StoredCapture, verdict: Verdict) -> None:
     for run in stored.runs:
         _check_run(run, run.launcher.launch in unended, verdict)
         _check_events(run, verdict)
-    _check_launches(stored, verdict)
+    _check_reruns(stored, verdict)
     verdict.cautions.extend(stored.located.cautions)
     claimed = {file for run in stored.runs for file in run.files}
     if any(file not in claimed and not file.metadata.by_api for file in stored.files):
         verdict.gaps.append("The manifest is missing, so whole runs or processes may be too.")
 
 
-def _check_launches(stored: StoredCapture, verdict: Verdict) -> None:
+def _check_reruns(stored: StoredCapture, verdict: Verdict) -> None:
     launches = defaultdict(set)
     for run in stored.runs:
         for file in run.files:
@@ -38,9 +39,8 @@ def _check_launches(stored: StoredCapture, verdict: Verdict) -> None:
 
 
 def _check_run(run: Run, launch_unended: bool, verdict: Verdict) -> None:
-    name = f"{' + '.join(run.passes)} run" + (
-        "" if run.launcher.rank is None else f" of rank {run.launcher.rank}"
-    )
+    name = f"{' + '.join(run.passes)} run"
+    name += "" if run.launcher.rank is None else f" of rank {run.launcher.rank}"
     if not run.started and launch_unended:
         verdict.gaps.append(f"The {name} has not begun.")
     elif not run.started:
@@ -56,9 +56,11 @@ def _check_run(run: Run, launch_unended: bool, verdict: Verdict) -> None:
         verdict.gaps.append(f"Nothing was captured in the {name}: no process started CUDA.")
     elif run.exit_status:
         verdict.cautions.append(f"The {name} exited with status {run.exit_status}.")
+    if run.launcher.windows and run.files:
+        _check_windows(run, name, verdict)
 
-    if not run.launcher.windows or not run.files:
-        return
+
+def _check_windows(run: Run, name: str, verdict: Verdict) -> None:
     if any(edge.open for file in run.files for edge in file.metadata.windows):
         verdict.cautions.append(
             "This is a sample of the run: counts and totals cover only its recording windows."
@@ -77,9 +79,11 @@ def _check_run(run: Run, launch_unended: bool, verdict: Verdict) -> None:
 
 
 def duty_cycle(stored: StoredCapture) -> DutyCycle | None:
-    """The first that a launcher followed, if any did."""
-    cycles = (run.launcher.duty_cycle for run in stored.runs if run.launcher.duty_cycle)
-    return next(({"every_s": each.every_s, "duration_s": each.duration_s} for each in cycles), None)
+    """Return the first duty cycle that a launcher followed, if any did."""
+    for run in stored.runs:
+        if cycle := run.launcher.duty_cycle:
+            return {"every_s": cycle.every_s, "duration_s": cycle.duration_s}
+    return None
 
 
 def _check_events(run: Run, verdict: Verdict) -> None:

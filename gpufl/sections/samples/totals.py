@@ -115,7 +115,7 @@ def _check_against_times(
         if not kernel["launches"] and (kernel["samples"] or 0) >= FEW_SAMPLES
     ]
     # In a capture that lacks something, the launches may be what it lacks.
-    if apart and untimed and verdict.complete:
+    if apart and untimed and not verdict.gaps:
         verdict.cautions.append(
             f"{counted(len(untimed), 'kernel')} got samples and did not appear in the kernel pass: "
             f"{some_names(untimed)}. {_DIFFERENT_WORK}"
@@ -127,7 +127,7 @@ def _check_against_times(
         if not kernel["samples"]
         and (kernel["own_ns"] or 0) > least_ns + _LAUNCH_OVERHEAD_NS * (kernel["launches"] or 0)
     ]:
-        cause = f" {_DIFFERENT_WORK}" if apart and verdict.complete else ""
+        cause = f" {_DIFFERENT_WORK}" if apart and not verdict.gaps else ""
         verdict.gaps.append(
             f"{counted(len(unsampled), 'kernel')} ran long enough to be sampled and got no "
             f"samples: {some_names(unsampled)}.{cause}"

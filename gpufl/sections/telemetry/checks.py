@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gpufl.format.capture_file import CaptureFile
-from gpufl.format.directory import Run, StoredCapture
+from gpufl.format.directory import StoredCapture
+from gpufl.format.manifest import Run
 from gpufl.format.telemetry import Track
 from gpufl.model.series import NVML_TIMEOUT
 from gpufl.model.verdict import Verdict, some_names

@@ -11,7 +11,8 @@ import numpy as np
 from gpufl.device.xid_codes import explain
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.selection import SelectedCapture
-from gpufl.format.directory import Run, StoredCapture
+from gpufl.format.directory import StoredCapture
+from gpufl.format.manifest import Run
 from gpufl.format.telemetry import Track, unused_tracks
 from gpufl.model.summary import Process
 from gpufl.model.verdict import Verdict

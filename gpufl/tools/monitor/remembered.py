@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from gpufl.format.manifest_writer import write_json
+from gpufl.format.writing.manifest import write_json
 from gpufl.model.series import DEFAULT, GROUPS, SERIES, parse_series
 
 _MOST_BYTES = 1 << 16

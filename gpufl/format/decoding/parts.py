@@ -32,6 +32,8 @@ class PartTotals(Struct):
 
 
 class Part(NamedTuple):
+    """A part that has been read."""
+
     number: int
     records_before: int
     records: int
@@ -39,7 +41,7 @@ class Part(NamedTuple):
 
 
 def find_parts(names: Iterable[str]) -> dict[str, dict[int, str]]:
-    """For each main file's name, the names of its parts by number."""
+    """Return the names of each main file's parts, by their numbers."""
     parts: dict[str, dict[int, str]] = defaultdict(dict)
     for match in filter(None, map(_NAME.fullmatch, names)):
         parts[match[1]][int(match[2])] = match[0]
@@ -47,7 +49,7 @@ def find_parts(names: Iterable[str]) -> dict[str, dict[int, str]]:
 
 
 def missing_rows(file: CaptureFile, parts: Sequence[Part], totals: PartTotals | None) -> str | None:
-    """The first sign that `parts` lack rows, other than the oldest, which the writer deleted."""
+    """Describe the first sign that rows are lost, apart from the oldest that the writer deleted."""
     number = parts[0].number if parts else 0
     records = file.discarded if number else 0
     for part in parts:

@@ -1,0 +1,74 @@
+"""Reads the chunks of a binary file, and checks each one's CRC. See docs/format.md."""
+
+from __future__ import annotations
+
+import os
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpufl.format.chunks import CHUNK_HEAD, MAX_CHUNK_BYTES, PREAMBLE
+from gpufl.model.blocks import in_threads
+
+_LEAST_READ_BYTES, _MOST_READ_BYTES = 64 << 10, 16 << 20
+_BYTES_PER_THREAD = 2 << 20
+
+
+class ChunkReader:
+    """Yields each chunk's table id and payload, and stops at the first torn or damaged chunk."""
+
+    def __init__(
+        self, source: int | bytes, start: int = PREAMBLE.size, end: int | None = None
+    ) -> None:
+        """`source` is a file descriptor, or the whole content of a file."""
+        self._source = source
+        # These cover the chunks that the caller has gone past, and so not one that it stopped at.
+        self.at, self.checksum = start, 0
+        # Whatever is appended from now on is ignored, or a fast writer could keep a reader going.
+        size = os.fstat(source).st_size if isinstance(source, int) else len(source)
+        self._end = size if end is None else end
+
+    @property
+    def unread_bytes(self) -> int:
+        return max(self._end - self.at, 0)
+
+    def __iter__(self) -> Iterator[tuple[int, memoryview]]:
+        needed = CHUNK_HEAD.size
+        while needed <= self.unread_bytes and len(ahead := self._read(needed)) >= needed:
+            at, needed, available = 0, CHUNK_HEAD.size, len(ahead)
+            while (payload := at + CHUNK_HEAD.size) <= available:
+                crc, table, size = CHUNK_HEAD.unpack_from(ahead, at)
+                if size > MAX_CHUNK_BYTES:
+                    return
+                if (stop := payload + size) > available:
+                    needed = stop - at
+                    break
+                if zlib.crc32(ahead[at + 4 : stop]) != crc:
+                    return
+                yield table, ahead[payload:stop]
+                self.checksum = hash((self.checksum, crc))
+                self.at, at = self.at + stop - at, stop
+
+    def _read(self, needed: int) -> memoryview:
+        if not isinstance(source := self._source, int):
+            return memoryview(source)[self.at :]
+        # Reads grow with the bytes that have proved sound, so a huge file of junk costs little.
+        # The buffer is numpy's, because numpy asks the kernel for huge pages.
+        size = min(
+            max(needed, _LEAST_READ_BYTES, min(self.at, _MOST_READ_BYTES)), self.unread_bytes
+        )
+        buffer, firsts = np.empty(size, np.uint8).data, range(0, size, _BYTES_PER_THREAD)
+
+        def read(at: int) -> int:
+            """Read one piece. Return where the file ends if that is within it, or else `size`."""
+            piece = buffer[at : at + _BYTES_PER_THREAD]
+            count = os.preadv(source, [piece], self.at + at)
+            return size if count == len(piece) else at + count
+
+        return buffer[: min(in_threads(read, firsts, len(firsts)))]
+
+
+def whole_chunks(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """Yield the chunks of a file that is in memory."""
+    return ((table, bytes(payload)) for table, payload in ChunkReader(data))
