@@ -56,7 +56,7 @@ def write_html(
     measured = _worth_listing(summary)
     unlisted = 0
     if listings is None:
-        listings = source.listings(stored, measured[:_MOST_LISTINGS]) if measured else []
+        listings = source.listings(view_of(stored), measured[:_MOST_LISTINGS]) if measured else []
         unlisted = len(measured[_MOST_LISTINGS:])
     timeline = TimelineSection(view_of(stored), outline)
     parts = {
