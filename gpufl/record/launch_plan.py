@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpufl.errors import UsageError
 from gpufl.model.passes import PASSES
-from gpufl.record.job import own_rank_and_size
+from gpufl.record.output import own_rank_and_size
 from gpufl.record.settings import Settings
 from gpufl.record.windows import WindowPlan
 

@@ -13,10 +13,9 @@ from gpufl.format.file_names import FILE_PATTERN, telemetry_name
 from gpufl.format.writing.manifest import EventJson
 from gpufl.record import native
 from gpufl.record.command_errors import check_interpreter
-from gpufl.record.job import own_rank_and_size
 from gpufl.record.launch_plan import Launch
 from gpufl.record.leftovers import Leftovers
-from gpufl.record.output import Output
+from gpufl.record.output import Output, own_rank_and_size
 from gpufl.record.settings import NVTX_VARIABLE, TelemetryPlan
 from gpufl.record.target import Target
 from gpufl.record.telemetry import TelemetryRecorder

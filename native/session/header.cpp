@@ -15,7 +15,7 @@ namespace {
 // The only variables that a capture holds.
 constexpr std::array kept_variables{
     "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_MODULE_LOADING",
-    // The rank, the job's size and the node's share, as gpufl/record/job.py reads them.
+    // The rank, the job's size and the node's share, as gpufl/model/ranks.py reads them.
     "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE",                                      // torchrun
     "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE",  // Open MPI
     "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS",                                     // MPICH

@@ -8,7 +8,8 @@ import pytest
 from support.machine import ONE_KERNEL
 
 import gpufl
-from gpufl.record import job as job_variables
+from gpufl.model import ranks
+from gpufl.record import output
 
 BY_RANK = "start(); launch('k', 10 + int(os.environ['{}'])); sync()"
 LAUNCHERS = {
@@ -193,7 +194,7 @@ def test_capture_on_one_rank_of_many_is_complete_and_says_what_it_covers(machine
 
 
 def test_the_library_stores_what_every_launcher_says_of_the_job(machine):
-    names = [*(name for row in job_variables._VARIABLES for name in row), "SLURM_PTY_PORT"]
+    names = [*(name for row in ranks._VARIABLES for name in row), "SLURM_PTY_PORT"]
     stored = machine.launch(ONE_KERNEL, "-q", **dict.fromkeys(names, 1)).ok().capture._stored
     assert set(names) <= set(stored.files[0].metadata.environment)
 
@@ -201,6 +202,6 @@ def test_the_library_stores_what_every_launcher_says_of_the_job(machine):
 @pytest.mark.parametrize(("has_terminal", "size"), [(True, None), (False, 4)])
 def test_a_shell_from_srun_pty_is_no_task_of_a_job(monkeypatch, has_terminal, size):
     shell = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "4", "SLURM_PTY_PORT": "4321"}
-    monkeypatch.setattr(job_variables.os, "environ", shell)
-    monkeypatch.setattr(job_variables, "_has_terminal", lambda: has_terminal)
-    assert job_variables.own_rank_and_size() == (0, size)
+    monkeypatch.setattr(output.os, "environ", shell)
+    monkeypatch.setattr(output, "_has_terminal", lambda: has_terminal)
+    assert output.own_rank_and_size() == (0, size)
