@@ -6,7 +6,7 @@ import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gpufl.errors import UsageError
 
@@ -14,14 +14,16 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from gpufl.sections.lines.types import Listing
+    from gpufl.sections.summary import Summary
 
-# Repeating names is refused only where they are absurdly long, and it would take this much.
+# A text column stays dictionary-encoded only if spelling it out would pass both of these sizes:
+# the first for its average row, and the second in all.
 _LONG_NAME_BYTES = 4 << 10
 _REPEATED_BYTES = 256 << 20
 
 
-def _for_users(table: pa.Table) -> pa.Table:
-    """With plain text columns: Arrow can neither sort nor search dictionary-encoded ones."""
+def _with_plain_text(table: pa.Table) -> pa.Table:
+    """Decode the dictionary-encoded text columns, which Arrow can neither sort nor search."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -64,27 +66,27 @@ class Capture:
     @cached_property
     def kernels(self) -> pa.Table:
         """A row per kernel execution."""
-        return _for_users(self._stored.table("kernels"))
+        return _with_plain_text(self._stored.table("kernels"))
 
     @cached_property
     def memcpys(self) -> pa.Table:
         """A row per copy."""
-        return _for_users(self._stored.table("memcpys"))
+        return _with_plain_text(self._stored.table("memcpys"))
 
     @cached_property
     def memsets(self) -> pa.Table:
         """A row per fill."""
-        return _for_users(self._stored.table("memsets"))
+        return _with_plain_text(self._stored.table("memsets"))
 
     @cached_property
     def host_calls(self) -> pa.Table:
         """A row per call that launched work or waited for it."""
-        return _for_users(self._stored.table("host_calls"))
+        return _with_plain_text(self._stored.table("host_calls"))
 
     @cached_property
     def ranges(self) -> pa.Table:
         """A row per `gpufl.range()` or NVTX range."""
-        return _for_users(self._stored.table("ranges"))
+        return _with_plain_text(self._stored.table("ranges"))
 
     @cached_property
     def pc_samples(self) -> pa.Table:
@@ -92,7 +94,7 @@ class Capture:
         from gpufl.engine.selection import view_of
         from gpufl.exporters.tables.instructions import pc_samples_table
 
-        return _for_users(pc_samples_table(view_of(self._stored)))
+        return _with_plain_text(pc_samples_table(view_of(self._stored)))
 
     @cached_property
     def sass(self) -> pa.Table:
@@ -100,7 +102,7 @@ class Capture:
         from gpufl.engine.selection import view_of
         from gpufl.exporters.tables.instructions import sass_table
 
-        return _for_users(sass_table(view_of(self._stored)))
+        return _with_plain_text(sass_table(view_of(self._stored)))
 
     @cached_property
     def telemetry(self) -> pa.Table:
@@ -114,9 +116,12 @@ class Capture:
         end_ns: int | None = None,
         range: str | Sequence[str] | None = None,
         ranks: Collection[int] | None = None,
-        arch: str | os.PathLike[str] | Mapping[str, Any] | None = None,
-    ) -> dict[str, Any]:
-        """What `gpufl report --format json` prints, given --from, --to, --range, --rank, --arch."""
+        arch: str | os.PathLike[str] | Mapping[str, object] | None = None,
+    ) -> Summary:
+        """Return what `gpufl report --format json` prints.
+
+        The arguments stand for --from, --to, --range, --rank and --arch.
+        """
         from gpufl.device.arch_file import read_arch
         from gpufl.engine.selection import select
         from gpufl.model.selection import Selection
@@ -127,7 +132,7 @@ class Capture:
         return summarize(chosen, arch=ceilings)
 
     def listings(self, kernel: str) -> list[Listing]:
-        """Annotated source and SASS of the kernels that a printed name or a regex selects."""
+        """Return the annotated source and SASS of the kernels that a name or a regex selects."""
         from gpufl.engine.selection import view_of
         from gpufl.sections.lines.listing import matching_listings
 
@@ -144,5 +149,5 @@ def open(
     *more: str | os.PathLike[str],
     source_dirs: Iterable[str | os.PathLike[str]] = (),
 ) -> Capture:
-    """Opens a capture, or several as one. It needs no GPU. Raises `CaptureFormatError`."""
+    """Open a capture, or several as one, with no GPU. A bad path raises `CaptureFormatError`."""
     return Capture(path, *more, source_dirs=source_dirs)

@@ -6,17 +6,20 @@ import contextlib
 import shlex
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import gpufl
+from gpufl.errors import GpuflError
 from gpufl.record.output import Output, has_ended, read_manifests
 from gpufl.tools.interpreter import tune_for_analysis
 from gpufl.tools.output import say
 
+if TYPE_CHECKING:
+    from gpufl.sections.summary import Summary
+
 _KERNELS_SHOWN = 10
 
 
-def _summary(path: Path, launch: str | None) -> dict[str, Any]:
+def _summary(path: Path, launch: str | None) -> Summary:
     from gpufl.format.directory import read_directories
     from gpufl.sections import summary
 
@@ -27,21 +30,26 @@ def _summary(path: Path, launch: str | None) -> dict[str, Any]:
 
 
 def summarize(path: Path, output: Output, quiet: bool) -> bool:
-    """Returns whether this launch's part is complete. A fault must not hide the target's status."""
+    """Print the summary, and return whether this launch's part of the capture is complete.
+
+    A capture that cannot be read gets only a warning, so that the target's status is not hidden.
+    """
     tune_for_analysis()
     try:
         summary = _summary(path, output.own_part)
         complete = bool(summary["complete"])
-        # Of the ranks that share a directory, the last to end speaks for all.
-        speaks = not quiet and (not output.member or all(map(has_ended, read_manifests(path))))
-        if speaks and output.member:
+        # Of the ranks that share a directory, the last to end prints the summary of all.
+        prints = not quiet and (not output.member or all(map(has_ended, read_manifests(path))))
+        if prints and output.member:
             summary = _summary(path, None)
-    except (gpufl.GpuflError, OSError) as error:
+    except (GpuflError, OSError) as error:
         say(f"warning: {error}")
         return False
-    if not speaks:
-        for warning in summary["warnings"] if not (complete and output.member) else ():
-            say(f"warning: {warning}")
+    if not prints:
+        # A complete rank's cautions would only repeat what the other ranks say.
+        if not (complete and output.member):
+            for warning in summary["warnings"]:
+                say(f"warning: {warning}")
     elif sys.stderr:
         from gpufl.reporters.terminal import write_text
 

@@ -1,4 +1,4 @@
-"""The commands `start` and `stop`, which differ only in their direction."""
+"""`gpufl start` and `gpufl stop`, which open and close a recording window of a running job."""
 
 from __future__ import annotations
 

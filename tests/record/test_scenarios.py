@@ -1,3 +1,5 @@
+"""Runs tests/scenarios on the stand-ins, as each of three versions of CUPTI."""
+
 import pytest
 import scenarios
 from scenarios.basics import InProcess
@@ -10,7 +12,7 @@ class TestOnStandIns(scenarios.Scenarios, DeviceFault):
 
 
 class TestOnCupti12(InProcess, Names, scenarios.Hangs, scenarios.Concurrency, scenarios.Windows):
-    """Where switching tracing off waits for the GPU."""
+    """CUPTI 12 waits for the GPU when tracing is switched off."""
 
     @pytest.fixture(autouse=True)
     def older_cupti(self, machine, fakes):
@@ -44,7 +46,7 @@ class TestOnCupti12(InProcess, Names, scenarios.Hangs, scenarios.Concurrency, sc
 
 
 class TestOnTheNewestCupti(InProcess, Names, scenarios.Windows):
-    """Where tracing is switched with no pause."""
+    """With this CUPTI, gpufl switches tracing without holding launches back."""
 
     @pytest.fixture(autouse=True)
     def newest_cupti(self, machine):

@@ -64,8 +64,8 @@ def test_a_killed_launcher_takes_its_target_along_and_the_capture_is_kept(machin
     with machine.start(["sh", "-c", shell.format(worker)]) as job:
         pid = int(job.line())
         job.process.kill()
-        assert job.result().out == ""  # which ends only when no process holds the pipe
-        eventually(lambda: not is_running(pid), 5)  # its files close before its exit is over
+        assert job.result().out == ""  # This returns when no process holds the pipe.
+        eventually(lambda: not is_running(pid), 5)  # Its files close before it has exited.
     summary = gpufl.open(job.path).summary()
     assert (summary["kernels"][0]["launches"], summary["processes"][0]["end"]) == (1, "clean")
     assert "its launcher was killed" in summary["warnings"][0]

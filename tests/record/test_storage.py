@@ -142,7 +142,7 @@ def test_a_cubin_that_is_unloaded_before_its_turn_is_stored_intact(machine, disk
 def test_unloaded_cubins_stay_within_the_memory_cap(machine, disk):
     options = ["--pass", "pcsampling", "--max-memory", "32M"]
     result = machine.launch(UNLOAD_FOUR, *options, FAKE_CUBIN_BYTES=3 << 20, **disk).whole()
-    assert 0 < len(stored(result)) <= 2  # one on its way, and one in 4 MiB
+    assert 0 < len(stored(result)) <= 2  # One was being written, and one fits in 4 MiB.
     assert "they would pass the memory cap" in result.warnings
     assert set(result.column("samples")) == set("abcd")
 

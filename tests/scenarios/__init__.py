@@ -1,4 +1,4 @@
-"""Scenarios that must end alike on the stand-ins and on hardware. Both suites subclass them."""
+"""Scenarios that hold on the stand-ins and on hardware alike. Both suites subclass them."""
 
 from scenarios.attribution import Attribution
 from scenarios.basics import Basics

@@ -33,7 +33,7 @@ class Calls:
             say(threading.get_native_id())
         """).whole()
         assert {each["name"]: each["count"] for each in result.summary["host_calls"]} == {
-            "cuLaunchKernel": 6,  # two of them into the graph
+            "cuLaunchKernel": 6,  # Two of these are captured into the graph.
             "cuLaunchKernelEx": 1,
             "cuGraphLaunch": 2,
             "cuMemcpyHtoD": 1,
@@ -83,7 +83,7 @@ class Ranges:
         assert (ranges["outer/inner"]["flops"], ranges["outer"]["flops"]) == (4000, None)
         rows = result.capture.ranges.to_pylist()
         assert {(row["name"], row["cut"], row["dtype"]) for row in rows} == {
-            ("outer", 1, ""),  # it is older than CUDA
+            ("outer", 1, ""),  # This range began before CUDA started.
             ("inner", 0, "bf16"),
             ("waiting", 0, ""),
         }
@@ -115,7 +115,7 @@ class Ranges:
                 assert nvtx.push_wide("größe 大 😀") == 1
                 launch("k")
                 assert nvtx.push_in_domain(b"gemm") == 0
-                assert nvtx.pop() == 1  # of the default domain, so not gemm
+                assert nvtx.pop() == 1  # This pops the default domain, and leaves gemm open.
                 launch("k", 2)
                 assert nvtx.pop_in_domain() == 0
                 nvtx.push_in_domain(b"connect"); nvtx.pop_with_payload()

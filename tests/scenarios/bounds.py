@@ -83,7 +83,7 @@ class Bounds:
         assert result.err.endswith("KeyError: 'mine'\n")
         resident = list(map(float, result.out.split()))
         print(f"{max(resident) - resident[0]:.1f} MiB from 1 to 10 million kernels")
-        # It rises when the disk falls behind, by up to the queue's share of the cap.
+        # Memory rises when the disk falls behind, by up to the queue's share of the cap.
         assert max(resident) - resident[0] < 100
         assert result.column("launches")["k"] + result.process["dropped"] == 10_000_000
         for file in result.path.iterdir():

@@ -18,7 +18,7 @@ def tuning(run="launch(name)"):
 
 
 def is_right_or_says_so(result, counts):
-    """Where the true names are not to be had, a wrong one must never pass for whole."""
+    """Where the true names cannot be known, a capture with a wrong one is never complete."""
     found = result.ok().column("launches")
     says_so = not result.summary["complete"] and "the name of an unloaded one" in result.warnings
     return found == counts or (says_so and sum(found.values()) == sum(counts.values()))

@@ -13,14 +13,14 @@ def columns(table, *names):
 
 
 def check_alignment(capture):
-    """An interval that ends before the kernels or begins after them is idle, and none within."""
+    """An interval that ends before the kernels or begins after them is idle, and no other is."""
     first, last = (
         min(capture.kernels["start_ns"].to_pylist()),
         max(capture.kernels["end_ns"].to_pylist()),
     )
     times, active = columns(capture.telemetry, "time_ns", "sm_active")
     begins, ends, active, margin = times[:-1], times[1:], active[1:], 30e6
-    lag = 150e6  # of GPM behind its sample
+    lag = 150e6  # GPM reports work this many nanoseconds late at most.
     within = active[(begins > first + lag) & (ends < last - margin)]
     before = active[(ends < first - margin) & (begins > first - 500e6)]
     after = active[begins > last + lag]

@@ -20,7 +20,7 @@ import gpufl
 
 ROOT = Path(__file__).parents[2]
 GPUFL = [sys.executable, "-m", "gpufl"]
-RECORDED = ROOT / "tests" / "compatibility" / "format1" / "all-passes"  # a real one, never changed
+RECORDED = ROOT / "tests" / "compatibility" / "format1" / "all-passes"  # It is from a real GPU.
 TORCH = ROOT / ".venv" / "torch"
 WITH_TORCH = f"{TORCH}:{ROOT / 'tests' / 'programs' / 'rare_collections'}"  # for PYTHONPATH
 # `python -S` needs this on PYTHONPATH. It runs a copy of gpufl despite an editable install.
@@ -74,7 +74,7 @@ class Result:
         return self
 
     def refused(self):
-        """As bad usage, before the target ran or anything was written."""
+        """Assert that this was bad usage, refused before the target ran or anything was written."""
         assert (self.status, self.out, self.path.exists()) == (2, "", False), self.err
         return self
 
@@ -188,7 +188,7 @@ class Machine:
         return self.gpufl(*words, path=path, **variables)
 
     def start(self, target, *options, path=None, **variables):
-        """As launch(), in the background."""
+        """Do what launch() does, in the background."""
         command = self.program(target) if isinstance(target, str) else target
         path = path or self.new_path()
         launch = [*GPUFL, "launch", "-o", path, *options, *command]

@@ -24,7 +24,7 @@ START_UP_VARIABLES = ("PYTHON", "LC_", "LANG", "LD_PRELOAD")
 
 
 def run(machine, words, path, **variables):
-    """Returns what `machine.gpufl(*words)` would."""
+    """Return what `machine.gpufl(*words)` would."""
     with tempfile.NamedTemporaryFile("r") as request:
         result = machine.run([sys.executable, _LAUNCHER, request.name, *words], path, **variables)
         asked = request.read()
