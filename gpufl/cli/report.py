@@ -14,7 +14,7 @@ from gpufl.tools.output import writing
 
 if TYPE_CHECKING:
     from gpufl.device.arch_file import Arch
-    from gpufl.format.directory import StoredCapture
+    from gpufl.engine.selection import SelectedCapture
 
 DEFAULT_TOP = 20
 
@@ -75,26 +75,26 @@ def run(arguments: argparse.Namespace) -> int:
     # A page's timeline needs the rows of all ranks at once.
     stored = read_directories(list(map(Path, arguments.directories)), in_workers=form != "html")
     stored.source_dirs = arguments.source_dir
-    stored = select(stored, selection)
+    view = select(stored, selection)
     if output is None:
-        _write(stored, arch, arguments, sys.stdout)
+        _write(view, arch, arguments, sys.stdout)
     else:
         with writing(output, formats.is_gzip(output)) as stream:
-            _write(stored, arch, arguments, stream)
+            _write(view, arch, arguments, stream)
     return 0
 
 
 def _write(
-    stored: StoredCapture, arch: Arch | None, arguments: argparse.Namespace, stream: TextIO
+    view: SelectedCapture, arch: Arch | None, arguments: argparse.Namespace, stream: TextIO
 ) -> None:
     from gpufl.sections.summary import summarize
 
-    summary, form = summarize(stored, arch=arch), arguments.format
+    summary, form = summarize(view, arch=arch), arguments.format
     listings: list[dict[str, Any]] | None = None
     if arguments.kernel is not None:
         from gpufl.sections.lines.listing import matching_listings
 
-        listings = matching_listings(stored, summary, arguments.kernel)
+        listings = matching_listings(view, summary, arguments.kernel)
     if form == "json":
         from gpufl.reporters.json_report import write_json
 
@@ -102,7 +102,7 @@ def _write(
     elif form == "html":
         from gpufl.reporters.html import write_html
 
-        write_html(stored, summary, listings, stream)
+        write_html(view, summary, listings, stream)
     elif form == "markdown":
         from gpufl.reporters.markdown import write_markdown
 

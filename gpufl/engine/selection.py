@@ -1,16 +1,13 @@
-"""A part of a capture, chosen by time, range and rank."""
+"""A capture with the user's filters applied, which is what every report and export reads."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import fields
 from functools import cached_property
 from itertools import compress
 
 import numpy as np
-import pyarrow as pa
 
-from gpufl.engine.arrow_columns import map_texts, once_per_capture, values
 from gpufl.engine.intervals import NEVER
 from gpufl.engine.launches import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
@@ -20,25 +17,24 @@ from gpufl.errors import UsageError
 from gpufl.format.directory import StoredCapture
 from gpufl.format.telemetry import Track
 from gpufl.model.arrays import Array
-from gpufl.model.columns import FIELDS, TEXT
+from gpufl.model.columns import FIELDS, OWN_FIELDS, TEXT
 from gpufl.model.selection import Selection, spell_ranks
 from gpufl.model.summary import Filter
 from gpufl.model.verdict import some_names
 from gpufl.model.workers import in_processes
 
-_TIMED_TABLES = (*WORK_TABLES, "host_calls", "ranges")
-_COUNT_TABLES = ("pc_samples", "sass_counts", "sass_launches")
+# These tables have rows for each kernel's name, but no times.
+_KERNEL_COUNTS = [name for name in FIELDS if name not in OWN_FIELDS and "symbol" in FIELDS[name]]
 
 
-class SelectedCapture(StoredCapture):
-    """Its tables hold the selected rows, with times clipped to the selected period.
+class SelectedCapture:
+    """Hands out the selected processes, counts and telemetry of the `whole` capture.
 
-    `files` stays whole, so that `process` means the same with and without a selection.
+    A process is known by its index in the whole capture's files, with or without a filter.
+    `processes` is a mask of those that --rank selects.
     """
 
     def __init__(self, whole: StoredCapture, selection: Selection) -> None:
-        shared = (each.name for each in fields(whole) if not each.name.startswith("_"))
-        super().__init__(**{name: getattr(whole, name) for name in shared})
         self.whole, self.selection = whole, selection
         ranks = None if selection.ranks is None else set(selection.ranks)
         self.processes = np.array([ranks is None or r in ranks for r in ranks_of(whole)], np.bool_)
@@ -48,30 +44,33 @@ class SelectedCapture(StoredCapture):
 
     @cached_property
     def period(self) -> tuple[int, int]:
-        """In the tables' time."""
-        start, end = self.selection.start_ns, self.selection.end_ns
+        """The selected start and end, on the clock of the stored rows."""
+        start, end, origin = self.selection.start_ns, self.selection.end_ns, origin_ns(self.whole)
         return (
-            0 if start is None else min(origin_ns(self) + start, NEVER),
-            NEVER if end is None else min(origin_ns(self) + end, NEVER),
+            0 if start is None else min(origin + start, NEVER),
+            NEVER if end is None else min(origin + end, NEVER),
         )
 
+    @cached_property
+    def tracks(self) -> list[Track]:
+        """The telemetry of the selected processes, with all its samples."""
+        return [track for track in self.whole.tracks if self.processes[track.process]]
+
     def process(self, index: int) -> ProcessView:
-        """Only the latest is kept, so that memory does not grow with the ranks."""
+        """Return a process's view. Only the latest is kept, so memory does not grow with ranks."""
         if not (process := self._latest) or process.index != index:
-            process = self._latest = None
             period = self.period if self.selection.by_time else None
             process = self._latest = ProcessView(self.whole, index, period, self.range_names)
         return process
 
     def each_process(self) -> Iterator[ProcessView]:
-        """Those of the selected ranks."""
+        """Yield the view of each selected process."""
         return map(self.process, np.flatnonzero(self.processes).tolist())
 
     def recorded(self, table: str) -> bool:
         """Return whether any selected process recorded "host_calls" or "ranges"."""
-        return any(
-            file.metadata.recorded(table) for file in compress(self.whole.files, self.processes)
-        )
+        files = compress(self.whole.files, self.processes)
+        return any(file.metadata.recorded(table) for file in files)
 
     def counts(self, table: str) -> dict[str, Array]:
         """Return the selected rows of a table without times, such as `pc_samples`, by column.
@@ -86,19 +85,19 @@ class SelectedCapture(StoredCapture):
         return self._counts[table]
 
     def _select_counts(self, table: str) -> dict[str, Array]:
-        strings, has_names = self.whole, "symbol" in FIELDS[table]
+        whole, has_names = self.whole, "symbol" in FIELDS[table]
         names = [*FIELDS[table], "process", *(["name"] if has_names else [])]
         parts: dict[str, list[Array]] = {name: [np.empty(0, np.int64)] for name in names}
         for index in np.flatnonzero(self.processes).tolist():
-            if not (rows := self.whole.files[index].tables.get(table)):
+            if not (rows := whole.files[index].tables.get(table)):
                 continue
             parts["process"].append(np.full(len(rows), index))
             for field, kind in FIELDS[table].items():
                 column = rows.values(field)
                 is_text = kind == TEXT and rows.has(field)
-                parts[field].append(strings.texts.codes(index, column) if is_text else column)
+                parts[field].append(whole.texts.codes(index, column) if is_text else column)
             if has_names:
-                parts["name"].append(strings.names.codes(index, rows.values("symbol")))
+                parts["name"].append(whole.names.codes(index, rows.values("symbol")))
         columns = {
             name: np.concatenate(each, dtype=np.int64, casting="unsafe")
             for name, each in parts.items()
@@ -109,74 +108,28 @@ class SelectedCapture(StoredCapture):
         return columns
 
     @cached_property
-    def _kept_of_timed(self) -> dict[str, Array]:
-        parts = {name: [np.empty(0, np.bool_)] for name in _TIMED_TABLES}
-        for process in self.each_process():
-            for name, marks in parts.items():
-                marks.append(process.selected_mask(name))
-        return {name: np.concatenate(marks) for name, marks in parts.items()}
-
-    @cached_property
-    def _selected_kernels(self) -> set[str]:
-        return {self.whole.names[code] for code in self._selected_name_codes}
-
-    @cached_property
     def _selected_name_codes(self) -> list[int]:
-        """The names of the kernels that have a selected launch."""
+        """The codes of the names of the kernels that have a selected launch."""
 
         def codes(index: int) -> list[int]:
             process = self.process(index)
             ran = template_totals(process, "kernels").counts > 0
             return list(process.codes("kernels", "symbol")[ran].tolist())
 
-        found = in_processes(codes, np.flatnonzero(self.processes).tolist(), self.workers)
+        found = in_processes(codes, np.flatnonzero(self.processes).tolist(), self.whole.workers)
         return sorted({code for each in found for code in each})
 
-    @cached_property
-    def tracks(self) -> list[Track]:
-        """Those of the selected ranks, with all their samples."""
-        return [track for track in self.whole.tracks if self.processes[track.process]]
 
-    @once_per_capture
-    def kept(self, name: str) -> Array:
-        """Marks the selected rows of the whole capture's table."""
-        table = self.whole.table(name)
-        marks: Array = self.processes[values(table, "process")]
-        if self.selection.within_processes and table.num_rows:
-            if name in _COUNT_TABLES:
-                marks &= map_texts(table, "name", self._selected_kernels.__contains__)
-            elif name in _TIMED_TABLES:
-                marks[marks.copy()] = self._kept_of_timed[name]
-            elif name == "telemetry" and self.selection.by_time:
-                times = values(table, "time_ns")
-                marks &= (times >= self.period[0]) & (times <= self.period[1])
-        return marks
-
-    def table(self, name: str) -> pa.Table:
-        if not self.selection:
-            return self.whole.table(name)
-        if name not in self._tables:
-            table = self.whole.table(name)
-            if not self.kept(name).all():
-                table = table.filter(pa.array(self.kept(name)))
-            if self.selection.by_time and name in _TIMED_TABLES:
-                for column in ("start_ns", "end_ns"):
-                    clipped = pa.array(values(table, column).clip(*self.period))
-                    table = table.set_column(table.column_names.index(column), column, clipped)
-            self._tables[name] = table
-        return self._tables[name]
-
-
-def view_of(stored: StoredCapture) -> SelectedCapture:
-    """Itself if it is a selection, and else a selection of all of it."""
-    return stored if isinstance(stored, SelectedCapture) else SelectedCapture(stored, Selection())
+def view_of(capture: StoredCapture | SelectedCapture) -> SelectedCapture:
+    """Return a selection as it is, and a stored capture with all of it selected."""
+    return SelectedCapture(capture, Selection()) if isinstance(capture, StoredCapture) else capture
 
 
 def select(stored: StoredCapture, selection: Selection) -> SelectedCapture:
-    """Raises UsageError if the selection holds nothing."""
-    view = SelectedCapture(view_of(stored).whole, selection)
+    """Apply the filters. If they select nothing, raise a UsageError that says why."""
+    view = SelectedCapture(stored, selection)
     if selection.range is not None:
-        _ = view.range_names.matching  # a bad pattern is the first thing to tell the user
+        _ = view.range_names.matching  # A bad pattern is the first thing to tell the user about.
     if selection.ranks is not None and not view.processes.any():
         known = [rank for rank in ranks_of(stored) if rank is not None]
         raise UsageError(
@@ -203,7 +156,8 @@ def _check_some_work(view: SelectedCapture) -> None:
                 "gpufl.range() or NVTX, and capture again."
             )
         if not any(process.matching_ranges.any() for process in view.each_process()):
-            rows = np.unique(view.range_names.row_of[values(whole.table("ranges"), "name")])
+            labels = (each.range_labels for each in view_of(whole).each_process())
+            rows = np.unique(np.concatenate([np.unique(each) for each in labels]))
             names = some_names(map(view.range_names.label, rows.tolist()), 8)
             raise UsageError(f"--range matches no range. The capture has: {names}.")
         if not view_of(whole).recorded("host_calls"):
@@ -227,7 +181,7 @@ def _check_some_work(view: SelectedCapture) -> None:
 
 
 def origin_ns(stored: StoredCapture) -> int:
-    """Time 0 of every output: the whole capture's first work, call or range. 0 if it has none."""
+    """Return time 0 of every output: the start of the first work, call or range, or else 0."""
     return min((file.first_ns for file in stored.files if file.first_ns is not None), default=0)
 
 
@@ -236,15 +190,15 @@ def ranks_of(stored: StoredCapture) -> list[int | None]:
 
 
 def describe(view: SelectedCapture) -> Filter | None:
-    """The summary's `filter`."""
+    """Return the summary's `filter`, or None if everything is selected."""
     selection = view.selection
     if not selection:
         return None
     patterns = (each if isinstance(each, str) else each.pattern for each in selection.patterns())
-    notes, present = [], set(ranks_of(view))
+    notes, present = [], set(ranks_of(view.whole))
     if absent := set(selection.ranks or ()) - present:
         notes.append(f"Asked for and not in the capture: rank {spell_ranks(absent)}.")
-    if selection.within_processes and any(len(view.counts(t)["name"]) for t in _COUNT_TABLES):
+    if selection.within_processes and any(len(view.counts(t)["name"]) for t in _KERNEL_COUNTS):
         notes.append(
             "PC samples and SASS counts have no times: those of the selected kernels cover all "
             "their launches, selected or not."

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import cast
 
 from gpufl.device.arch_file import Arch
-from gpufl.engine.selection import describe, origin_ns, view_of
+from gpufl.engine.selection import SelectedCapture, describe, origin_ns, view_of
 from gpufl.format.directory import StoredCapture
 from gpufl.model.finding import ranked
 from gpufl.model.verdict import Verdict
@@ -75,12 +75,14 @@ SECTIONS: list[type[Section[Summary]]] = [
 ]
 
 
-def summarize(stored: StoredCapture, details: bool = True, arch: Arch | None = None) -> Summary:
+def summarize(
+    capture: StoredCapture | SelectedCapture, details: bool = True, arch: Arch | None = None
+) -> Summary:
     """Summarize a capture, or a selection of it. The verdict is always on the whole capture.
 
     Without `details`, the detailed sections and the findings are null.
     """
-    view, verdict = view_of(stored), Verdict()
+    view, verdict = view_of(capture), Verdict()
     entries = describe_processes(view.whole, verdict)
     asked = whole = Context(view, details, arch, entries, measured_passes(view.whole))
     if view.selection:
@@ -114,7 +116,7 @@ def _summarize(context: Context, totals: Reduction[Summary], whole: Summary | No
     summary["processes"], summary["kernels"] = context.processes, []
     is_timed = any(file.first_ns is not None for file in view.whole.files)
     if context.details and "kernel" in context.measured and is_timed:
-        summary["origin_ns"] = origin_ns(view)
+        summary["origin_ns"] = origin_ns(view.whole)
     for section in totals.wanted:
         section.summarize(context, summary)
     finish_kernels(summary, whole or summary, context.measured)

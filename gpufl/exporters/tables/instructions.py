@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpufl.engine.selection import SelectedCapture
+from gpufl.format.arrow_tables import ArrowTables
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array, sum_by
 from gpufl.model.rows import Rows
@@ -21,7 +22,7 @@ def pc_samples_table(view: SelectedCapture) -> pa.Table:
     """Return a row for each instruction and stall reason."""
     totals = sum_by(view.counts("pc_samples"), [*_KEYS, "stall"], ["samples", "not_issued_samples"])
     stalls = pa.array(totals["stall"], pa.int32())
-    totals["stall"] = pa.DictionaryArray.from_arrays(stalls, view.whole.arrow.texts)
+    totals["stall"] = pa.DictionaryArray.from_arrays(stalls, ArrowTables(view.whole).texts)
     return _in_arrow(view.whole, "pc_samples", totals)
 
 
@@ -35,7 +36,8 @@ def sass_table(view: SelectedCapture) -> pa.Table:
 def _in_arrow(stored: StoredCapture, table: str, totals: Mapping[str, Array]) -> pa.Table:
     """Give the key columns the texts, types and nulls that they have in the stored table."""
     process, keys = totals["process"], {}
-    for name, texts in (("name", stored.arrow.names), ("symbol", stored.arrow.texts)):
+    arrow = ArrowTables(stored)
+    for name, texts in (("name", arrow.names), ("symbol", arrow.texts)):
         keys[name] = pa.DictionaryArray.from_arrays(pa.array(totals[name], pa.int32()), texts)
     files = [file.tables.get(table) or Rows.empty(table) for file in stored.files]
     for name in ("device", "context"):

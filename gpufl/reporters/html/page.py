@@ -8,8 +8,7 @@ import zlib
 from collections.abc import Sequence
 from typing import TextIO
 
-from gpufl.engine.selection import view_of
-from gpufl.format.directory import StoredCapture
+from gpufl.engine.selection import SelectedCapture
 from gpufl.reporters import job_tables, roofline, telemetry, time_remarks, work_tables
 from gpufl.reporters.html import roofline_plot, stalls
 from gpufl.reporters.html.packing import fitted, pack, scaled
@@ -49,16 +48,16 @@ _STYLES = (
 
 
 def write_html(
-    stored: StoredCapture, summary: Entry, listings: Sequence[Entry] | None, stream: TextIO
+    view: SelectedCapture, summary: Entry, listings: Sequence[Entry] | None, stream: TextIO
 ) -> None:
     """Without `listings`, it lists the kernels that have findings or the most samples."""
     outline = Outline(summary)
     measured = _worth_listing(summary)
     unlisted = 0
     if listings is None:
-        listings = source.listings(view_of(stored), measured[:_MOST_LISTINGS]) if measured else []
+        listings = source.listings(view, measured[:_MOST_LISTINGS]) if measured else []
         unlisted = len(measured[_MOST_LISTINGS:])
-    timeline = TimelineSection(view_of(stored), outline)
+    timeline = TimelineSection(view, outline)
     parts = {
         "timeline": fitted(_TIMELINE_BYTES, timeline.render),
         "source": source_section(outline, listings, unlisted, _SOURCE_BYTES),

@@ -95,7 +95,7 @@ def _judge(view: SelectedCapture, job: _Job, subject: str, verdict: Verdict) -> 
     if (chosen := view.selection.ranks) is not None:
         if any(rank < job.size for rank in set(chosen) - present):
             verdict.gaps.append(f"{lacks} {_cause(view.whole, job)}")
-    elif view.own_share and not _absent_from_own_nodes(job):
+    elif view.whole.own_share and not _absent_from_own_nodes(job):
         # A thousand launchers of one rank each would all say the same.
         if len(present) > 1:
             verdict.cautions.append(
@@ -107,7 +107,7 @@ def _judge(view: SelectedCapture, job: _Job, subject: str, verdict: Verdict) -> 
             f"This covers rank {min(present)} of the job's {job.size}, which called capture(). For "
             "the others, call it there too, and give `gpufl report` all their directories."
         )
-    elif view.own_share:
+    elif view.whole.own_share:
         verdict.gaps.append(f"{lacks} {_cause(view.whole, job)}")
     else:
         verdict.gaps.append(

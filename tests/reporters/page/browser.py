@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from playwright.sync_api import sync_playwright
 
 import gpufl
+from gpufl.engine.selection import view_of
 from gpufl.reporters.html import write_html
 from gpufl.sections.summary import summarize
 
@@ -27,7 +28,7 @@ _QUIET = [
 def page_of(folder, listings=None, **changes):
     """The HTML of a capture, with `changes` made to its summary."""
     stored, stream = gpufl.open(folder)._stored, io.StringIO()
-    write_html(stored, summarize(stored) | changes, listings, stream)
+    write_html(view_of(stored), summarize(stored) | changes, listings, stream)
     return stream.getvalue()
 
 
