@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import sys
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -11,16 +10,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from gpufl.reporters.json_report import write_json
-    from gpufl.tools.doctor.checks import run_checks
-    from gpufl.tools.doctor.text import write_check
+    from gpufl.tools.doctor.command import run_doctor
 
-    checks = []
-    for check in run_checks():
-        checks.append(check._asdict())
-        if not arguments.json:
-            write_check(checks[-1], sys.stdout)
-    healthy = all(check["status"] == "ok" for check in checks)
-    if arguments.json:
-        write_json({"schema": 1, "ok": healthy, "checks": checks}, sys.stdout)
-    return 0 if healthy else 1
+    return run_doctor(arguments.json)

@@ -9,7 +9,7 @@ from support.made_up import H100, H100_IN_NVML, Process, Telemetry, write_job
 
 import gpufl
 from gpufl.sections.telemetry import sample_weights
-from gpufl.tools.monitor import words
+from gpufl.tools.monitor.formatting import format_value, throttle_reasons
 
 TICK = 10**8
 EACH_TICK = [TICK * at for at in range(1, 13)]
@@ -148,8 +148,8 @@ def test_newer_and_unknown_reasons_count_as_throttling(tmp_path, mask, reason):
     capture = job(tmp_path, throttle_reasons=mask, sm_clock=990)
     assert capture.summary()["telemetry"][0]["throttling"]["reasons"] == {reason: 1}
     assert throttling(capture)[0]["measures"]["reason"] == reason
-    assert words.value("throttle_reasons", mask) == "yes"
-    assert words.reasons(mask)[0].startswith(reason.replace("_", " "))
+    assert format_value("throttle_reasons", mask) == "yes"
+    assert throttle_reasons(mask)[0].startswith(reason.replace("_", " "))
 
 
 def test_without_the_clock_the_cost_of_throttling_is_not_guessed(tmp_path):

@@ -19,7 +19,7 @@ def main() -> None:
     cubin = compile_cubin(_SOURCE.read_text(), str(_SOURCE), device.architecture)
     chase, arithmetic, divergence = device.load(cubin, "memory_latency", "arithmetic", "divergence")
 
-    # A full-period congruential step: one cycle through the table, in scattered order.
+    # This linear congruential step has a full period, so it visits the whole table in one cycle.
     entries = np.arange(_TABLE_ENTRIES, dtype=np.uint32)
     table = device.upload((entries * 1664525 + 1013904223) % _TABLE_ENTRIES)
     blocks = device.attribute("MULTIPROCESSOR_COUNT")

@@ -5,7 +5,7 @@ import ctypes
 from gpufl.device.cuda import Device
 from gpufl.tools.doctor.checks import SMOKE_KERNEL, SMOKE_LAUNCHES
 
-# PTX that every supported driver compiles by itself, so that the doctor works without NVRTC.
+# Every supported driver compiles this PTX by itself, so the doctor works without NVRTC.
 _PTX = f"""
 .version 6.3
 .target sm_70

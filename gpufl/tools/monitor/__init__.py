@@ -1,1 +1,4 @@
-"""The forms of `gpufl monitor`: the live view, snapshots, rows and Prometheus metrics."""
+"""`gpufl monitor`: sample the GPUs at an interval, and pass each tick to the chosen outputs.
+
+command.py is the entry point. The outputs are live.py, snapshot.py, rows.py and prometheus.py.
+"""

@@ -1,4 +1,4 @@
-"""A flat row for each GPU and tick, as JSON lines or CSV."""
+"""Write a flat row for each GPU and tick, as JSON lines or CSV."""
 
 from __future__ import annotations
 
@@ -6,34 +6,49 @@ import csv
 import io
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import TypedDict
 
+from gpufl.device.sampler import Tick
 from gpufl.model.wording import printable
-from gpufl.tools.monitor.output import write
-from gpufl.tools.monitor.tick import Tick, iso_time
+from gpufl.tools.monitor.formatting import iso_time
+from gpufl.tools.output import write_unbuffered
 
 
-def _rows(tick: Tick) -> Iterator[dict[str, Any]]:
-    # One time for the tick, so that its rows can be grouped by it.
+class _RowStart(TypedDict):
+    """The keys before the series. A row then has one key for each series that was chosen."""
+
+    time: str
+    time_ns: int
+    gpu: int
+    cuda_device: int | None
+    uuid: str | None
+    name: str | None
+
+
+class _RowEnd(TypedDict):
+    xids: list[int] | None
+    error: str | None
+
+
+def _rows(tick: Tick) -> Iterator[tuple[_RowStart, dict[str, float | None], _RowEnd]]:
+    # All rows of a tick have the same time, so that they can be grouped by it.
     time_ns = min(reading.time_ns for reading in tick.readings)
-    time = iso_time(time_ns)
     for reading in tick.readings:
         gpu = reading.gpu
-        yield {
-            "time": time,
-            "time_ns": time_ns,
-            "gpu": gpu.nvml_index,
-            "cuda_device": gpu.cuda_device,
-            "uuid": gpu.uuid,
-            "name": gpu.name,
-            **reading.values,
-            "xids": tick.codes(gpu),
-            "error": reading.error,
-        }
+        start = _RowStart(
+            time=iso_time(time_ns),
+            time_ns=time_ns,
+            gpu=gpu.nvml_index,
+            cuda_device=gpu.cuda_device,
+            uuid=gpu.uuid,
+            name=gpu.name,
+        )
+        yield start, reading.values, _RowEnd(xids=tick.xid_codes(gpu), error=reading.error)
 
 
 def write_jsonl(tick: Tick) -> None:
-    write("".join(f"{json.dumps(row, allow_nan=False)}\n" for row in _rows(tick)))
+    rows = ({**start, **values, **end} for start, values, end in _rows(tick))
+    write_unbuffered("".join(f"{json.dumps(row, allow_nan=False)}\n" for row in rows))
 
 
 class CsvWriter:
@@ -43,11 +58,12 @@ class CsvWriter:
     def __call__(self, tick: Tick) -> None:
         text = io.StringIO()
         table = csv.writer(text, lineterminator="\n")
-        for row in _rows(tick):
+        for start, values, end in _rows(tick):
+            row = {**start, **values, **end}
             if not self._has_header:
                 table.writerow(row)
                 self._has_header = True
-            row["name"] = printable(row["name"] or "")
-            row["xids"] = " ".join(map(str, row["xids"] or ()))
+            row["name"] = printable(start["name"] or "")
+            row["xids"] = " ".join(map(str, end["xids"] or ()))
             table.writerow(row.values())
-        write(text.getvalue())
+        write_unbuffered(text.getvalue())

@@ -1,4 +1,4 @@
-"""A tick as plain text, for --once, a pipe or a file."""
+"""Write each tick as plain text, for --once, a pipe or a file."""
 
 from __future__ import annotations
 
@@ -6,16 +6,23 @@ from collections.abc import Iterator, Sequence
 
 from gpufl.device.identity import Gpu
 from gpufl.device.processes import ProcessWatch
-from gpufl.device.sampler import Reading, limits
+from gpufl.device.sampler import Reading, Tick, limits
 from gpufl.model.table import TEXT, WORDED, Column, Table
 from gpufl.reporters.text.layout import lay_out
-from gpufl.tools.monitor import words
-from gpufl.tools.monitor.output import is_ascii_only, write
+from gpufl.tools.monitor.formatting import (
+    describe_xid,
+    format_value,
+    gpu_label,
+    is_ascii_only,
+    iso_time,
+    series_title,
+    throttle_reasons,
+)
 from gpufl.tools.monitor.tables import FIGURES, gpu_table, process_table
-from gpufl.tools.monitor.tick import Tick, iso_time
+from gpufl.tools.output import write_unbuffered
 
-_WIDTH = 160  # enough that no column is dropped
-_COLUMNS_A_TABLE = 6  # which fit a terminal of 80
+_WIDTH = 160  # At this width, no column is dropped.
+_MOST_COLUMNS = 6  # So many series fit a terminal of 80 columns.
 
 
 class SnapshotWriter:
@@ -33,18 +40,21 @@ class SnapshotWriter:
             [iso_time(readings[0].time_ns), *table],
             *_other_series(readings),
             process_table(processes, _WIDTH, ascii_only) if processes else [],
-            [words.xid_line(xid, self._gpus) for xid in tick.xids],
+            [describe_xid(xid, self._gpus) for xid in tick.xids],
         ]
-        write(self._gap + "\n\n".join("\n".join(lines) for lines in parts if lines) + "\n")
+        write_unbuffered(
+            self._gap + "\n\n".join("\n".join(lines) for lines in parts if lines) + "\n"
+        )
         self._gap = "\n"
 
 
 def _state(reading: Reading) -> str:
-    reasons = words.reasons(reading.values.get("throttle_reasons"))
+    reasons = throttle_reasons(reading.values.get("throttle_reasons"))
     return ", ".join(filter(None, (reading.error, *reasons)))
 
 
 def _other_series(readings: Sequence[Reading]) -> Iterator[list[str]]:
+    """Yield tables of the chosen series that the GPU table has no column for."""
     chosen = readings[0].values
     shown = {*FIGURES, "throttle_reasons", *(["power_limit"] if "power" in chosen else [])}
     names = [
@@ -54,10 +64,10 @@ def _other_series(readings: Sequence[Reading]) -> Iterator[list[str]]:
     ]
     links = [name for name in names if name.endswith(("_tx", "_rx"))]
     rest = [name for name in names if name not in links]
-    first = len(rest) if len(rest) <= _COLUMNS_A_TABLE else len(rest) // 2
+    first = len(rest) if len(rest) <= _MOST_COLUMNS else len(rest) // 2
     for group in (rest[:first], rest[first:], links):
-        columns = [Column("GPU", TEXT, (words.label(each.gpu) for each in readings))]
+        columns = [Column("GPU", TEXT, (gpu_label(each.gpu) for each in readings))]
         for name in group:
-            values = (words.value(name, each.values[name]) for each in readings)
-            columns.append(Column(words.title(name), WORDED, values))
+            values = (format_value(name, each.values[name]) for each in readings)
+            columns.append(Column(series_title(name), WORDED, values))
         yield lay_out(Table("", columns), _WIDTH)[0] if group else []

@@ -9,9 +9,9 @@ from gpufl.device.processes import GpuProcess
 from gpufl.device.sampler import Limits, Reading
 from gpufl.model.table import ID, SIZE, TEXT, WORDED, Column, Table
 from gpufl.reporters.text.layout import lay_out, one_line
-from gpufl.tools.monitor import words
+from gpufl.tools.monitor.formatting import escape, format_value, gpu_index, gpu_label
 
-# Each series' heading, and the width that keeps its column still while the values change.
+# Each of these series has a heading, and a width that keeps its column still as values change.
 FIGURES = {
     "utilization": ("Util", 4),
     "sm_active": ("SM", 4),
@@ -27,7 +27,7 @@ STATE_WIDTH = 11
 def _figure(name: str, reading: Reading, limits: Limits) -> str:
     if (number := reading.values.get(name)) is None:
         return "-"
-    text = words.value(name, number)
+    text = format_value(name, number)
     if name == "memory_used" and limits.memory_total_mib:
         total = f"{limits.memory_total_mib / 1024:.0f}"
         text = f"{number / 1024:{len(total) + 2}.1f}/{total} GiB"
@@ -44,7 +44,7 @@ def gpu_table(
     ascii_only: bool,
     histories: Sequence[str] = (),
 ) -> list[str]:
-    """The headings, then a line for each GPU. What does not fit goes, from the right."""
+    """Return the headings and a line for each GPU. Columns that do not fit drop from the right."""
     utilization, *others = (
         Column(
             heading,
@@ -56,34 +56,34 @@ def gpu_table(
     )
     names = ((each.gpu.name or "").removeprefix("NVIDIA ") for each in readings)
     columns = [
-        Column("GPU", TEXT, (words.label(each.gpu) for each in readings)),
+        Column("GPU", TEXT, (gpu_label(each.gpu) for each in readings)),
         utilization,
         Column("History", TEXT, histories, optional=True),
         *others,
         Column("State", TEXT, states),
-        Column("Name", TEXT, (words.foreign(name, ascii_only) for name in names), optional=True),
+        Column("Name", TEXT, (escape(name, ascii_only) for name in names), optional=True),
     ]
     lines, dropped = lay_out(Table("", columns), width)
-    if histories and "Temp" in dropped:  # the figures are worth more
+    if histories and "Temp" in dropped:  # The figures matter more than the history does.
         return gpu_table(readings, limits, states, width, ascii_only)
     return lines
 
 
 def process_table(processes: Sequence[GpuProcess], width: int, ascii_only: bool) -> list[str]:
     rows = tuple(
-        (words.index(each.gpu), each.pid, each.user, each.memory_bytes, each.command)
+        (gpu_index(each.gpu), each.pid, each.user, each.memory_bytes, each.command)
         for each in processes
     )
     return _process_lines(rows, width, ascii_only)
 
 
-@functools.lru_cache(maxsize=1)  # they seldom change from one tick to the next
+@functools.lru_cache(maxsize=1)  # The processes seldom change from one tick to the next.
 def _process_lines(
     rows: tuple[tuple[str, int, str | None, int | None, str | None], ...],
     width: int,
     ascii_only: bool,
 ) -> list[str]:
-    users = (one_line(words.foreign(row[2] or "-", ascii_only), 12) for row in rows)
+    users = (one_line(escape(row[2] or "-", ascii_only), 12) for row in rows)
     columns = [
         Column("GPU", TEXT, (row[0] for row in rows)),
         Column("PID", ID, (row[1] for row in rows)),
@@ -93,6 +93,6 @@ def _process_lines(
     lines = lay_out(Table("", columns), width)[0]
     commands = ["Command", *(row[-1] or "(not visible from here)" for row in rows)]
     return [
-        one_line(f"{line}  {words.foreign(command[:width], ascii_only)}", width)
+        one_line(f"{line}  {escape(command[:width], ascii_only)}", width)
         for line, command in zip(lines, commands, strict=True)
     ]

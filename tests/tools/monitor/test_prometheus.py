@@ -9,7 +9,7 @@ from support.machine import ROOT, Job, eventually
 from tools.monitor.watching import fetch, served_url, tool, watch
 
 from gpufl.model.series import SERIES
-from gpufl.tools.monitor.metrics import DCGM_NAMES
+from gpufl.tools.monitor.prometheus import DCGM_NAMES
 
 SERVING = ("--prometheus", 0, "--interval", 0.15)
 
@@ -135,6 +135,6 @@ def test_a_port_in_use_is_refused_with_the_remedy(machine):
 
 
 def test_the_manual_lists_every_series_with_its_unit_and_metric():
-    manual = (ROOT / "docs" / "monitor.md").read_text()
+    manual = (ROOT / "docs" / "monitoring.md").read_text()
     for name, series in SERIES.items():
         assert re.search(rf"(?m)^\| `{name}` \| {series.unit} \|.*`{DCGM_NAMES[name]}`", manual)

@@ -8,13 +8,12 @@ from rich.cells import cell_len
 
 from gpufl.device.identity import Gpu
 from gpufl.device.processes import GpuProcess
-from gpufl.device.sampler import Reading
+from gpufl.device.sampler import Reading, Tick
 from gpufl.device.xids import Xid
 from gpufl.model.series import DEFAULT, GPM, SERIES
 from gpufl.tools.monitor.charts import bars
-from gpufl.tools.monitor.remembered import recall, remember
-from gpufl.tools.monitor.tick import Tick
-from gpufl.tools.monitor.view import View
+from gpufl.tools.monitor.dashboard import Dashboard
+from gpufl.tools.monitor.series_menu import load_choice, save_choice
 
 
 def test_bars_tell_zero_from_no_value_and_stop_at_the_top():
@@ -25,7 +24,7 @@ def test_bars_tell_zero_from_no_value_and_stop_at_the_top():
 @pytest.mark.parametrize("series", [(), ("energy",), DEFAULT, tuple(SERIES)])
 def test_the_view_stays_within_any_window_and_keeps_the_selected_gpu(count, series):
     gpus = [Gpu(at, f"GPU-{at}", "界" * 40, None, f"GPU-{at}") for at in range(count)]
-    view = View(gpus, ascii_only=False)
+    view = Dashboard(gpus, ascii_only=False)
     readings = [Reading(gpu, 0, dict.fromkeys(series, 99)) for gpu in gpus]
     view.add(Tick(readings, [Xid(31, 0, "GPU-0", None)] * 3, ()))
     view.processes = [GpuProcess(gpu, 7, None, "界" * 30, "\x1b界" * 900) for gpu in gpus]
@@ -66,17 +65,17 @@ def file(tmp_path, monkeypatch):
 def test_an_edited_or_damaged_file_costs_at_most_a_notice(file, content, series, notices):
     file.write_bytes(content)
     heard = []
-    assert (recall(heard.append), len(heard)) == (series, notices)
+    assert (load_choice(heard.append), len(heard)) == (series, notices)
 
 
 def test_a_named_pipe_in_place_of_the_file_is_not_waited_for(file):
     os.mkfifo(file)
-    assert recall(print) == DEFAULT
+    assert load_choice(print) == DEFAULT
 
 
 def test_a_linked_file_stays_a_link(file, tmp_path):
     file.symlink_to(tmp_path / "dotfile")
-    remember(["power"], pytest.fail)
+    save_choice(["power"], pytest.fail)
     assert json.loads((tmp_path / "dotfile").read_text()) == {"series": ["power"]}
 
 
@@ -84,5 +83,5 @@ def test_a_folder_that_cannot_be_made_costs_a_notice(file):
     file.parent.rmdir()
     file.parent.touch()
     heard = []
-    remember(["power"], heard.append)
+    save_choice(["power"], heard.append)
     assert heard == [f"The choice is not saved (File exists): {file}"]

@@ -1,4 +1,4 @@
-"""The live view's main page: what gets which lines of the terminal."""
+"""The live view's main page, which divides the terminal among GPUs, charts, processes and Xids."""
 
 from __future__ import annotations
 
@@ -8,36 +8,34 @@ from collections.abc import Sequence
 
 from gpufl.device.identity import Gpu
 from gpufl.device.processes import GpuProcess
+from gpufl.device.sampler import Tick
 from gpufl.device.xids import Xid
 from gpufl.reporters.text.layout import one_line
-from gpufl.tools.monitor import words
-from gpufl.tools.monitor.charts import bars
-from gpufl.tools.monitor.history import History
-from gpufl.tools.monitor.panel import Panel
-from gpufl.tools.monitor.screen import Line, scrolled
+from gpufl.tools.monitor.charts import History, Panel, bars
+from gpufl.tools.monitor.formatting import describe_xid, is_throttled, throttle_reasons
 from gpufl.tools.monitor.tables import STATE_WIDTH, gpu_table, process_table
-from gpufl.tools.monitor.tick import Tick
+from gpufl.tools.monitor.terminal import Line, scrolled
 
 _KEPT_XIDS = 20
 _HISTORY_WIDTHS = (10, 60)
-_BESIDE_HISTORY = 110  # what the other columns of the GPU table take at most
+_BESIDE_HISTORY = 110  # The other columns of the GPU table take at most this width.
 
 
-class View:
+class Dashboard:
     def __init__(self, gpus: Sequence[Gpu], ascii_only: bool) -> None:
         self._gpus, self._ascii_only = gpus, ascii_only
         self.histories = list(map(History, gpus))
         self._xids: deque[Xid] = deque(maxlen=_KEPT_XIDS)
         self.processes: Sequence[GpuProcess] = ()
         self.selected = 0
-        self.zoomed = False  # only the selected GPU has charts, even where all would fit
+        self.zoomed = False  # If so, only the selected GPU has charts, even where all would fit.
         self.has_charts = True
 
     def add(self, tick: Tick) -> None:
         self._xids.extend(tick.xids)
         for history, reading in zip(self.histories, tick.readings, strict=True):
             history.add(reading)
-            if codes := tick.codes(reading.gpu):
+            if codes := tick.xid_codes(reading.gpu):
                 history.last_xid = codes[-1]
 
     def lines(self, series: Sequence[str], width: int, height: int) -> list[Line]:
@@ -73,8 +71,8 @@ class View:
         return [[(f"  {headings}", "bold")], *scrolled(lines, self.selected, height - 1)]
 
     def _xid_lines(self, width: int, room: int) -> list[Line]:
-        """The newest, and in full if they fit."""
-        texts = [words.xid_line(xid, self._gpus) for xid in self._xids][-room:] if room else []
+        """Return the newest Xids, wrapped if there is room and otherwise cut to one line each."""
+        texts = [describe_xid(xid, self._gpus) for xid in self._xids][-room:] if room else []
         lines = [part for text in texts for part in textwrap.wrap(text, width)]
         if len(lines) > room:
             lines = [one_line(text, width) for text in texts]
@@ -86,7 +84,7 @@ class View:
         least = max(panel.least_height for panel in panels)
         if self.zoomed or len(panels) * least + min(wanted, 2) > room:
             panels = [panels[self.selected]]
-        # The processes get a quarter of the room, and less only to let every series show.
+        # The processes get a quarter of the room, or less if that lets every series be shown.
         spare = room - len(panels) * least
         room -= min(wanted, max(min(spare, max(room // 4, 3)), 2))
         each = room // len(panels)
@@ -107,13 +105,13 @@ class View:
 
 
 def _state(history: History) -> tuple[str, str]:
-    """What is most wrong with a GPU, and the style of its line."""
+    """Return a GPU's gravest problem, if any, and the style of its line."""
     reading = history.latest
     mask = reading.values.get("throttle_reasons")
     if reading.error:
         state, style = one_line(reading.error, 2 * STATE_WIDTH), "red"
-    elif history.last_xid is not None and not words.is_slowed(mask):
+    elif history.last_xid is not None and not is_throttled(mask):
         state, style = f"had Xid {history.last_xid}", "red"
     else:
-        state, style = next(iter(words.reasons(mask)), ""), "yellow" * words.is_slowed(mask)
+        state, style = next(iter(throttle_reasons(mask)), ""), "yellow" * is_throttled(mask)
     return state.ljust(STATE_WIDTH), style

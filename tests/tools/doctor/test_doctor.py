@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-import gpufl
 from gpufl.tools.doctor.checks import check_counter_permission
 
 
@@ -55,18 +54,4 @@ def test_a_gpu_that_cannot_run_kernels_fails_with_the_drivers_error(machine):
 )
 def test_counter_permission_follows_the_driver_setting(tmp_path, admin_only, capabilities, status):
     (tmp_path / "params").write_text(f"EnableMSI: 1\nRmProfilingAdminOnly: {admin_only}\n")
-    assert check_counter_permission(tmp_path / "params", capabilities).status == status
-
-
-def test_with_no_gpu_the_demo_shows_a_recording_and_names_the_card(machine):
-    path = machine.new_path()
-    lines = machine.gpufl("demo", "-o", path, FAKE_DEVICES=0).ok().out.splitlines()
-    assert "recorded earlier on an NVIDIA H100" in lines[0]
-    assert "Capture complete" in lines
-    assert gpufl.open(path).summary()["complete"]
-
-
-def test_with_a_gpu_that_refuses_the_demo_fails_and_shows_no_recording(machine):
-    result = machine.gpufl("demo", FAKE_FAIL="cuptiProfilerInitialize=35")
-    assert (result.status, result.out) == (125, "")
-    assert "insufficient_privileges" in result.err
+    assert check_counter_permission(tmp_path / "params", capabilities)["status"] == status

@@ -1,6 +1,6 @@
-"""The terminal under the live view: its modes, its keys, and drawing only what changed.
+"""Control the terminal for the live view: set its modes, read keys, and redraw changed lines.
 
-rich's Live would render and send the whole screen at each tick.
+rich's Live is not used, since it would render and send the whole screen at each tick.
 """
 
 from __future__ import annotations
@@ -18,13 +18,14 @@ from typing import Any
 
 from rich.cells import cell_len, set_cell_size
 
-from gpufl.tools.monitor.output import write
+from gpufl.tools.output import write_unbuffered
 
-Line = list[tuple[str, str]]  # pieces of printable text, each with the name of its style
+# A line consists of pieces of printable text, each with the name of its style.
+Line = list[tuple[str, str]]
 
 _EMPHASES = {"bold": 1, "dim": 2, "reverse": 7}
 _COLOURS = {"red": 31, "green": 32, "yellow": 33, "blue": 34, "magenta": 35, "cyan": 36}
-# The alternate screen, no cursor, and no wrapping at the margin.
+# The view uses the alternate screen, hides the cursor, and turns off wrapping at the margin.
 _ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[m\x1b[?7h\x1b[?25h\x1b[?1049l"
 _SIGNALS = (signal.SIGWINCH, signal.SIGTSTP, signal.SIGCONT)
 _KEY = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]?|\x1bO.|.", re.DOTALL)
@@ -40,13 +41,13 @@ _STDIN = 0
 
 
 def scrolled(lines: list[Line], cursor: int, height: int) -> list[Line]:
-    """As many as fit, around the cursor."""
+    """Return as many lines as fit, centred on the cursor."""
     first = max(min(cursor - height // 2, len(lines) - height), 0)
     return lines[first : first + max(height, 0)]
 
 
-class Screen:
-    """While its job is in the background, it leaves the terminal alone."""
+class Terminal:
+    """Takes over the terminal at the first draw, and leaves it alone while in the background."""
 
     def __init__(self) -> None:
         self._styles = _EMPHASES if os.environ.get("NO_COLOR") else _EMPHASES | _COLOURS
@@ -57,7 +58,7 @@ class Screen:
         self._size = (0, 0)
         self._undo = contextlib.ExitStack()
 
-    def __enter__(self) -> Screen:
+    def __enter__(self) -> Terminal:
         # These signals come as bytes on a pipe, so that they are handled between two frames.
         self._signals, sender = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         for end in (self._signals, sender):
@@ -77,19 +78,19 @@ class Screen:
             self._modes = self._modes or termios.tcgetattr(_STDIN)
             tty.setcbreak(_STDIN, termios.TCSANOW)
         self._is_taken, self._size = True, (0, 0)
-        write(_ENTER)
+        write_unbuffered(_ENTER)
 
     def _give_back(self) -> None:
         modes, was_taken = self._modes, self._is_taken
         self._modes, self._is_taken = None, False
-        with contextlib.suppress(OSError, termios.error):  # after a hangup there is no terminal
+        with contextlib.suppress(OSError, termios.error):  # After a hangup it is gone.
             if modes and _is_in_foreground():
                 termios.tcsetattr(_STDIN, termios.TCSANOW, modes)
             if was_taken:
-                write(_LEAVE)
+                write_unbuffered(_LEAVE)
 
     def size(self) -> tuple[int, int]:
-        """Columns and lines. A serial line or a new container's terminal may claim to have none."""
+        """Return the columns and lines. A serial line or a container's terminal may report 0."""
         columns, lines = os.get_terminal_size(sys.stdout.fileno())
         return columns or 80, lines or 24
 
@@ -107,7 +108,7 @@ class Screen:
             if line != self._shown[row]:
                 self._shown[row] = line
                 text += f"\x1b[{row + 1}H{self._painted(line, width)}"
-        write(text)
+        write_unbuffered(text)
 
     def _painted(self, line: Line, left: int) -> str:
         pieces = []
@@ -117,35 +118,35 @@ class Screen:
             code = self._styles.get(style)
             pieces.append(f"\x1b[{code}m{text}\x1b[m" if code else text)
             if not (left := left - length):
-                return "".join(pieces)  # erasing here would take the last column too
+                return "".join(pieces)  # Erasing the rest of a full line would erase its last cell.
         return "".join(pieces) + "\x1b[K"
 
     def keys(self, limit_s: float) -> list[str] | None:
-        """None once the time is over. With no keys, the screen is to be drawn anew."""
+        """Wait for keys. Return None at the limit, and no keys if a signal calls for a redraw."""
         listens = self._has_keys and self._is_taken
         ready = select.select([self._signals, *[_STDIN] * listens], [], [], limit_s)[0]
         if self._signals in ready:
-            self._follow(os.read(self._signals, 4096))
+            self._handle_signals(os.read(self._signals, 4096))
             return []
         if not ready:
             return None
         if not (typed := os.read(_STDIN, 4096)):
-            return ["q"]  # the terminal is gone
+            return ["q"]  # The terminal is gone, so the view must end.
         return [_KEY_NAMES.get(key, key) for key in _KEY.findall(typed.decode("latin-1"))]
 
-    def _follow(self, numbers: bytes) -> None:
-        self._size = (0, 0)  # a terminal that shrank and grew again has lost text
+    def _handle_signals(self, numbers: bytes) -> None:
+        self._size = (0, 0)  # Redraw all, since a terminal that shrank and grew has lost text.
         if signal.SIGTSTP in numbers:
             self._give_back()
             handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
             signal.raise_signal(signal.SIGTSTP)
             signal.signal(signal.SIGTSTP, handler)
-        elif signal.SIGCONT in numbers:  # after SIGSTOP, the shell has put its own modes back
+        elif signal.SIGCONT in numbers:  # During SIGSTOP, the shell has restored its own modes.
             self._is_taken = False
 
 
 def _is_in_foreground() -> bool:
     try:
         return os.tcgetpgrp(sys.stdout.fileno()) == os.getpgrp()
-    except OSError:  # not the controlling terminal, so no job control applies
+    except OSError:  # This is not the controlling terminal, so job control does not apply.
         return True
