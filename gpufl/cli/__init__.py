@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from gpufl.errors import GpuflError
+from gpufl.tools.interpreter import tune_for_start
 from gpufl.tools.output import say
 
 STATUS_USAGE = 2
@@ -64,6 +65,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
+    tune_for_start()
     # gpufl was started with standard output closed. The replacement is not inherited, so a target
     # still finds it closed.
     if sys.stdout is None:

@@ -49,6 +49,7 @@ class Target:
         self.status: int | None = None
         self.ended: dict[int, int] = {}
         self._sent_to_group: set[int] = set()
+        self._all_ended = False
         self.interrupted_by: int | None = None
         # Orphans then become the launcher's children, so that stop() can still find them.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -135,11 +136,14 @@ class Target:
 
     def descendants(self) -> list[psutil.Process]:
         """Return the target and all that it has started, as far as they still run."""
-        if self.status is not None:
+        if self._all_ended:  # Each listing reads the entry of every process on the host.
+            return []
+        if has_exited := self.status is not None:
             self._reap()
         others = {*self._strangers, self._guardian.pid}
-        children = psutil.Process().children()
-        return with_descendants(child for child in children if child.pid not in others)
+        children = [child for child in psutil.Process().children() if child.pid not in others]
+        self._all_ended = has_exited and not children
+        return with_descendants(children)
 
     def stop(self) -> None:
         """End the whole job: by SIGTERM, and after a second by SIGKILL."""

@@ -7,9 +7,18 @@ import gc
 import os
 import sys
 
+# The imports of a command allocate fewer objects than this, and none of them is garbage.
+_OBJECTS_IN_IMPORTS = 50_000
 # Decoding a chunk allocates a dozen objects, none of them garbage. At Python's default threshold
 # of 700, the garbage collector takes a tenth of a report's time.
 _OBJECTS_BETWEEN_COLLECTIONS = 500_000
+
+
+def tune_for_start() -> None:
+    """Spare a command the garbage collections that take a fifth of a short launch."""
+    gc.set_threshold(_OBJECTS_IN_IMPORTS)
+    # The collections at exit would walk every module, only to free what the system frees anyway.
+    atexit.register(gc.freeze)
 
 
 def tune_for_analysis() -> None:
@@ -21,8 +30,6 @@ def tune_for_analysis() -> None:
     # OpenBLAS would start a spinning thread for each core, and no matrix is multiplied here.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    # The collections at exit would walk every module, only to free what the system frees anyway.
-    atexit.register(gc.freeze)
 
 
 def python_module(module: str, *arguments: str) -> list[str]:
