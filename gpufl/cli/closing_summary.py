@@ -51,7 +51,7 @@ def summarize(path: Path, output: Output, quiet: bool) -> bool:
             for warning in summary["warnings"]:
                 say(f"warning: {warning}")
     elif sys.stderr:
-        from gpufl.reporters.terminal import write_text
+        from gpufl.reporters.text.report import write_text
 
         with contextlib.suppress(OSError):
             write_text(summary, sys.stderr, _KERNELS_SHOWN, brief=True)

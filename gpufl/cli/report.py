@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from gpufl.cli import filters, formats
 from gpufl.errors import UsageError
@@ -15,6 +15,7 @@ from gpufl.tools.output import writing
 if TYPE_CHECKING:
     from gpufl.device.arch_file import Arch
     from gpufl.engine.selection import SelectedCapture
+    from gpufl.sections.lines.types import Listing
 
 DEFAULT_TOP = 20
 
@@ -22,20 +23,28 @@ DEFAULT_TOP = 20
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("directories", metavar="DIR", nargs="+", help="the capture, or several to merge")
-    about = "default: by the suffix of -o, or else text"
+    about = "the form of the report (default: by the suffix of -o, or else text)"
     add("--format", choices=("text", "json", "markdown", "html"), type=str.lower, help=about)
-    add("-o", "--output", metavar="FILE", type=formats.file_or_stdout, help="write to FILE")
+    add(
+        "-o",
+        "--output",
+        metavar="FILE",
+        type=formats.file_or_stdout,
+        help="write to FILE instead of standard output",
+    )
     add(
         "--top",
         metavar="N",
         type=int,
         default=DEFAULT_TOP,
-        help=f"rows per text table; 0 for all (default: {DEFAULT_TOP})",
+        help="the rows in each table, and the kernels under --kernel; 0 shows all "
+        f"(default: {DEFAULT_TOP})",
     )
     add(
         "--kernel",
         metavar="REGEX",
-        help="annotate the source and SASS of the kernel printed so, or of those that match",
+        help="show the annotated source and SASS of the kernels whose name has a match, or of the "
+        "one that a report prints under this name",
     )
     add(
         "--source-dir",
@@ -43,12 +52,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=Path,
         action="append",
         default=[],
-        help="a folder with source files that the capture lacks; may repeat",
+        help="look in this folder for source files that the capture lacks; may be repeated",
     )
     add(
         "--arch",
         metavar="FILE",
-        help="the card's ceilings for the roofline, from `gpufl bench` (default: the peak table)",
+        help="take the roofline's ceilings from this file, as `gpufl bench` writes it "
+        "(default: the card's rated peaks)",
     )
     filters.configure(parser)
 
@@ -90,7 +100,7 @@ def _write(
     from gpufl.sections.summary import summarize
 
     summary, form = summarize(view, arch=arch), arguments.format
-    listings: list[dict[str, Any]] | None = None
+    listings: list[Listing] | None = None
     if arguments.kernel is not None:
         from gpufl.sections.lines.listing import matching_listings
 
@@ -108,10 +118,10 @@ def _write(
 
         write_markdown(summary, listings, stream, arguments.top)
     elif listings is None:
-        from gpufl.reporters.terminal import write_text
+        from gpufl.reporters.text.report import write_text
 
         write_text(summary, stream, arguments.top)
     else:
-        from gpufl.reporters.listing import write_annotated
+        from gpufl.reporters.text.listing import write_annotated
 
         write_annotated(summary, listings, stream, arguments.top)

@@ -1,4 +1,4 @@
-"""The types of the JSON report's core: the verdict, the processes, the kernels and the findings.
+"""The types of the JSON report's core: the verdict, processes, time, kernels and findings.
 
 Every section may read these. Each section declares the rest of its keys in its own folder. A value
 that no pass measured is null.
@@ -166,6 +166,32 @@ class Kernel(KernelName):
     variants: list[Variant]
 
 
+class Gap(TypedDict):
+    start_ns: int
+    duration_ns: int
+    before: str
+    after: str
+    host: str | None
+    range: str | None
+
+
+class DeviceTime(TypedDict):
+    process: int
+    rank: int | None
+    device: int
+    start_ns: int
+    span_ns: int
+    compute_ns: int
+    communication_ns: int
+    copies_ns: int
+    idle_ns: int
+    communication_total_ns: int
+    copies_total_ns: int
+    launch_wait_ns: int | None
+    setup_ns: int | None
+    gaps: list[Gap]
+
+
 class Core(TypedDict):
     schema: int
     complete: bool | None
@@ -179,3 +205,4 @@ class Core(TypedDict):
     kernels: list[Kernel]
     filtered_out_kernels: list[KernelName]
     origin_ns: int | None
+    time: list[DeviceTime] | None

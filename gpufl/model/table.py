@@ -107,7 +107,7 @@ class Column:
 
     A terminal that is too narrow for the table takes these steps, as far as it must:
 
-    1. It leaves out the `repeated` columns, whose figures the report also gives elsewhere.
+    1. It leaves out the `repeated` columns, whose figures gpufl also prints elsewhere.
     2. It uses the `short` headings and cells.
     3. It drops the `optional` columns, the last first, and names them under the table.
     4. It cuts the `elastic` columns, which by default are those of names, paths and lists.
@@ -172,6 +172,7 @@ class Table:
 class Notice(NamedTuple):
     """An event that is told right after the verdict, such as an Xid."""
 
+    noun: str  # what several of these are counted as
     title: str
     facts: Sequence[tuple[str, str]]  # pairs of a label and its text
 

@@ -8,5 +8,5 @@ from typing import TextIO
 
 
 def write_json(result: Mapping[str, object], stream: TextIO) -> None:
-    # ASCII only, so that it parses under any locale.
+    # json.dumps escapes everything beyond ASCII, so the output parses under any locale.
     stream.write(json.dumps(result, indent=2, allow_nan=False) + "\n")

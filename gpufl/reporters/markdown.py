@@ -3,19 +3,32 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any, TextIO
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TextIO, TypeVar
 
-from gpufl.model import table as model
-from gpufl.model.wording import printable
-from gpufl.reporters import job_tables, listing_remarks, roofline, telemetry, work_tables
-from gpufl.reporters.old_table import Column, Table, clip, percent, place, ratio, tabulate
-from gpufl.reporters.outline import Outline, leading_stall
-from gpufl.reporters.phrases import verdict_in_words
-from gpufl.reporters.picks import Entry, heat, source_lines
+from gpufl.model.table import (
+    DECIMAL,
+    NAME,
+    NUMBER,
+    PERCENT,
+    TEXT,
+    UNMEASURED,
+    Cell,
+    Column,
+    Place,
+    Table,
+)
+from gpufl.model.wording import clip, file_and_line, percent, printable, ratio
+from gpufl.reporters import listings as code_rows
+from gpufl.reporters import overview
+from gpufl.reporters.contents import Contents, breakdowns
+from gpufl.sections.lines.types import ListedInstruction, Listing, Measures
+from gpufl.sections.report import Report
+from gpufl.sections.summary import Summary
+
+_Row = TypeVar("_Row", bound=Measures)
 
 _MORE = "add `--top 0` to see all"
-_GAPS_SHOWN = 5
 # A backslash does not stop GitHub from making links, mentions, emoji or formulas. A code span does.
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$@#]|:\S|www\.|\bGH-\d", re.IGNORECASE)
 _WORD = re.compile(r"(?P<command>`gpufl [a-z0-9 -]+`[.,;:]*(?= |$))|[^ ]+")
@@ -23,6 +36,7 @@ _OPENS_BLOCK = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+=]))")
 
 
 def code(text: str) -> str:
+    """Return a code span that shows the text as it is, whatever backticks or spaces it has."""
     text = printable(text) or " "
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     padded = text.strip(" ") and (text[0] in "` " or text[-1] in "` ")
@@ -30,7 +44,7 @@ def code(text: str) -> str:
 
 
 def prose(text: str) -> str:
-    """A sentence that may quote users' text. Words that could be read as markup become code."""
+    """Escape a sentence that may quote users' text: words that look like markup become code."""
     return _OPENS_BLOCK.sub(r"\1\\", _WORD.sub(_word, printable(text).strip()))
 
 
@@ -41,15 +55,17 @@ def _word(match: re.Match[str]) -> str:
     return code(stem) + word[len(stem) :]
 
 
-def _cell_text(column: model.Column, cell: model.Cell) -> str:
-    if column.is_figure or cell is model.UNMEASURED:
+def _cell_text(column: Column, cell: Cell) -> str:
+    if column.is_figure or cell is UNMEASURED:
         return cell.text.replace("->", "→")
-    text = clip(cell.text, 400)
+    if not cell.text and column.style == "text":
+        return ""
+    text = clip(cell.text, 400 if column.style == "path" else 160)
     is_code = column.style in ("name", "path")
     return (code(text) if is_code else prose(text.replace(" -> ", " → "))).replace("|", r"\|")
 
 
-def table_blocks(table: model.Table, level: str = "##", more: str = _MORE) -> Iterator[str]:
+def table_blocks(table: Table, level: str = "##", more: str = _MORE) -> Iterator[str]:
     """Yield the table's heading, rows and notes. `more` says how to see the rows left out."""
     yield f"{level} {prose(table.title)}"
     if table.lead:
@@ -66,144 +82,132 @@ def table_blocks(table: model.Table, level: str = "##", more: str = _MORE) -> It
 
 
 def write_markdown(
-    summary: Entry, listings: Sequence[Entry] | None, stream: TextIO, top: int
+    summary: Summary, listings: Sequence[Listing] | None, stream: TextIO, top: int
 ) -> None:
-    """Shows the `top` rows of each table, or all of them if it is 0."""
-    outline = Outline(summary)
-    blocks = [*_heading(outline, top), *_xids(outline, top), *_findings(outline)]
-    graphs = (summary["graphs"] or [])[: top or None]
-    for table in (
-        job_tables.unfinished(outline, top),
-        job_tables.time(outline, top),
-        work_tables.kernels(outline, top),
-        work_tables.lines(outline, top),
-        work_tables.ranges(outline, top),
-        roofline.table(summary, top),
-        work_tables.graphs(outline, top),
-        *(
-            table(outline, graph, top)
-            for graph in graphs
-            for table in (work_tables.graph_work, work_tables.nodes)
-        ),
-        job_tables.gaps(outline, top and min(top, _GAPS_SHOWN)),
-        job_tables.transfers(outline, top),
-        job_tables.host_calls(outline, top),
-        job_tables.ranks(outline, top),
-        telemetry.table(summary, top),
-        job_tables.uncounted(outline, top),
-        job_tables.processes(outline, top),
-    ):
-        blocks.extend(_table(table, "##"))
-    for listing in listings or ():
-        blocks.extend(_listing(outline, listing, top))
+    """Write the `top` rows of each table, or all of them if it is 0."""
+    contents = Contents(summary, top)
+    report = contents.report
+    spent = overview.time_spent(report)
+    blocks = [
+        *_heading(report),
+        *_notices(contents),
+        *_tables(contents.tables(Place.ALERT), top),
+        *_findings(report),
+        *(table_blocks(spent.table()) if spent else ()),
+        *_tables(contents.tables(Place.FIRST_SCREEN), top),
+        *_tables(contents.tables(Place.BODY, Place.DETAILS), top),
+        *(block for listing in listings or () for block in _listing(report, listing)),
+    ]
     stream.write("\n\n".join(blocks) + "\n")
 
 
-def _heading(outline: Outline, top: int) -> Iterator[str]:
-    summary = outline.summary
+def _tables(tables: Iterable[Table], top: int, level: str = "##") -> Iterator[str]:
+    for table in tables:
+        yield from table_blocks(table, level)
+        for parts in breakdowns(table, top, top):
+            yield from _tables(parts, top, f"{level}#")
+
+
+def _fact_lines(facts: Iterable[tuple[str, str]]) -> list[str]:
+    return [f"- {label}: {prose(text)}" for label, text in facts]
+
+
+def _heading(report: Report[Summary]) -> Iterator[str]:
     yield "# gpufl report"
-    yield f"**Capture {verdict_in_words(summary)}**"
-    warnings = [prose(warning) for warning in outline.warnings()[: top or None]]
-    if more := len(outline.warnings()) - len(warnings):
-        warnings.append(f"and {more:,} more: {_MORE}")
+    yield f"**Capture {overview.verdict_in_words(report.summary)}**"
+    shown, left_out = report.first(overview.warnings_and_notes(report.summary))
+    warnings = [*map(prose, shown), *([f"and {left_out:,} more: {_MORE}"] if left_out else [])]
     if warnings:
         yield "\n".join(f"> - {warning}" for warning in warnings)
-    facts = [f"- Command: {code(outline.command)}"] if outline.command else []
-    yield "\n".join([*facts, *(f"- {label}: {prose(text)}" for label, text in outline.facts())])
+    facts = _fact_lines(overview.facts(report))
+    if command := overview.command_line(report.summary):
+        facts.insert(0, f"- Command: {code(clip(command, 400))}")
+    yield "\n".join(facts)
 
 
-def _xids(outline: Outline, top: int) -> Iterator[str]:
-    for xid in (outline.summary["xids"] or [])[: top or None]:
-        yield f"## {prose(telemetry.xid_title(xid))}"
-        facts = telemetry.xid_facts(outline.summary, xid, outline.short)
-        yield "\n".join(f"- {label}: {prose(text)}" for label, text in facts)
+def _notices(contents: Contents) -> Iterator[str]:
+    for notice in contents.notices:
+        yield f"## {prose(notice.title)}"
+        yield "\n".join(_fact_lines(notice.facts))
+    if contents.notices_left_out:
+        yield f"and {contents.notices_left_out:,} more: {_MORE}"
 
 
-def _findings(outline: Outline) -> Iterator[str]:
-    if (findings := outline.summary["findings"]) is None:
+def _findings(report: Report[Summary]) -> Iterator[str]:
+    if (findings := report.summary["findings"]) is None:
         return
     yield "## Findings"
     if not findings:
-        yield "Nothing stands out in what was measured."
-    for rank, finding in enumerate(findings, 1):
-        title = f"{rank}. **{prose(finding['title'])}**"
-        title += f" in {code(outline.short(finding['kernel']))}" if finding["kernel"] else ""
-        title += f" at {code(place(finding['location']))}" if finding["location"] else ""
-        title += "" if finding["share"] is None else f" ({percent(finding['share'])} at stake)"
+        yield overview.NO_FINDINGS
+    for number, finding in enumerate(findings, 1):
+        title = f"{number}. **{prose(finding['title'])}**"
+        if finding["kernel"]:
+            title += f" in {code(report.short(finding['kernel']))}"
+        if place := finding["location"]:
+            title += f" at {code(clip(file_and_line(place['file'], place['line'])))}"
+        if finding["share"] is not None:
+            title += f" ({percent(finding['share'])} at stake)"
         advice = [f"Try: {prose(finding['advice'])}"] if finding["advice"] else []
         yield "\n    - ".join([title, prose(finding["evidence"]), *advice])
 
 
-def _cell(column: Column, value: Any) -> str:
-    text = column.word(value)
-    if value is None or column.is_figure:
-        return text
-    return (prose(text) if column.kind == "text" else code(text)).replace("|", r"\|")
-
-
-def _table(table: Table, level: str) -> Iterator[str]:
-    if not table:
-        return
-    yield f"{level} {prose(table.title)}"
-    rows = [
-        [column.heading for column in table.columns],
-        ["--:" if column.is_figure else "---" for column in table.columns],
-        *(list(map(_cell, table.columns, row)) for row in table.rows),
-    ]
-    yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    if table.left_out:
-        yield f"and {table.left_out:,} more: {_MORE}"
-    yield from map(prose, table.notes)
-
-
-def _listing(outline: Outline, listing: Entry, top: int) -> Iterator[str]:
-    yield f"## {code(outline.short(listing['name']))}"
+def _listing(report: Report[Summary], listing: Listing) -> Iterator[str]:
+    yield f"## {code(report.short(listing['name']))}"
     if listing["note"]:
         yield prose(listing["note"])
-    counts = (
-        ("Samples", "number", "samples"),
-        ("Share", "percent", lambda row: ratio(row["samples"], listing["samples"])),
-        ("Leading stall", "text", lambda row: leading_stall(row, least=1)),
-        ("Executed", "number", "inst_executed"),
-        ("Threads/warp", "decimal", work_tables.threads_per_warp),
-    )
-    remark = ("Remarks", "text", _Remarks(listing))
-    lines = source_lines(listing)
-    text = ("Source", "name", lambda line: line["text"] and clip(line["text"].strip()))
-    yield from _hottest("Source", lines, top, ("Line", "name", place), *counts, text, remark)
-    yield from _hottest(
-        "SASS",
-        listing["instructions"],
-        top,
-        ("Offset", "name", lambda each: f"{each['offset']:04x}"),
-        *counts,
-        ("Instruction", "name", "sass"),
-        ("Line", "name", lambda each: each["file"] and place(each)),
-        remark,
-    )
+    by_offset = {each["offset"]: each for each in listing["instructions"]}
+    by_heat = sorted(listing["instructions"], key=code_rows.heat)
+    hottest_of_line = {(each["file"], each["line"]): each for each in by_heat}
+
+    def remarks(row: Measures, instruction: ListedInstruction | None) -> str | None:
+        found = list(code_rows.excesses(row))
+        if instruction:
+            found += code_rows.waits(code_rows.awaited(instruction, by_offset))
+            found += code_rows.inlined_at(instruction)
+        return "; ".join(found) or None
+
+    lines, left_out = _hottest(code_rows.source_lines(listing), report.top)
+    on_lines = (remarks(each, hottest_of_line.get((each["file"], each["line"]))) for each in lines)
+    columns = [
+        Column("Line", NAME, map(code_rows.location, lines)),
+        *_measure_columns(lines, listing),
+        Column("Source", NAME, (each["text"] and each["text"].strip() for each in lines)),
+        Column("Remarks", TEXT, on_lines),
+    ]
+    if lines:
+        yield from table_blocks(Table("Source", columns, left_out), "###")
+    instructions, left_out = _hottest(listing["instructions"], report.top)
+    columns = [
+        Column("Offset", NAME, (f"{each['offset']:04x}" for each in instructions)),
+        *_measure_columns(instructions, listing),
+        Column("Instruction", NAME, (each["sass"] for each in instructions)),
+        Column("Line", NAME, map(code_rows.location, instructions)),
+        Column("Remarks", TEXT, (remarks(each, each) for each in instructions)),
+    ]
+    if instructions:
+        yield from table_blocks(Table("SASS", columns, left_out), "###")
 
 
-class _Remarks:
-    """Words the remarks on a listing's line or instruction."""
-
-    def __init__(self, listing: Entry) -> None:
-        self._by_offset = {each["offset"]: each for each in listing["instructions"]}
-        by_heat = sorted(listing["instructions"], key=heat)
-        self._hottest = {(each["file"], each["line"]): each for each in by_heat}
-
-    def __call__(self, row: Entry) -> str | None:
-        told = list(listing_remarks.excesses(row))
-        if instruction := row if "offset" in row else self._hottest.get((row["file"], row["line"])):
-            told += listing_remarks.waits(listing_remarks.awaited(instruction, self._by_offset))
-            told += listing_remarks.inlined_at(instruction)
-        return "; ".join(told) or None
-
-
-def _hottest(title: str, rows: Sequence[Entry], top: int, *columns: Any) -> Iterator[str]:
-    """The `top` rows that have the most samples or executions, in their own order."""
-    heats = list(map(heat, rows))
+def _hottest(rows: Sequence[_Row], top: int) -> tuple[list[_Row], int]:
+    """Return the `top` hottest rows in their own order, and how many others were measured."""
+    heats = list(map(code_rows.heat, rows))
     measured = [at for at in range(len(rows)) if any(heats[at])]
     kept = sorted(sorted(measured, key=heats.__getitem__, reverse=True)[: top or None])
-    table = tabulate(title, [rows[at] for at in kept], 0, *columns)
-    table.left_out = len(measured) - len(kept)
-    return _table(table, "###")
+    return [rows[at] for at in kept], len(measured) - len(kept)
+
+
+def _measure_columns(rows: Sequence[Measures], listing: Listing) -> list[Column]:
+    def stall(row: Measures) -> str | None:
+        if not (row["samples"] and row["stalls"]):
+            return None
+        state = code_rows.leading_stall(row)
+        return f"{state} {row['stalls'][state] / row['samples']:.0%}"
+
+    threads = (ratio(row["thread_inst_executed"], row["inst_executed"]) for row in rows)
+    return [
+        Column("Samples", NUMBER, (row["samples"] for row in rows)),
+        Column("Share", PERCENT, (ratio(row["samples"], listing["samples"]) for row in rows)),
+        Column("Leading stall", TEXT, map(stall, rows)),
+        Column("Executed", NUMBER, (row["inst_executed"] for row in rows)),
+        Column("Threads/warp", DECIMAL, threads),
+    ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Generic, Protocol, TypeVar
 
@@ -17,7 +17,9 @@ from gpufl.format.telemetry import Track
 from gpufl.model.finding import Finding
 from gpufl.model.mergeable import Mergeable
 from gpufl.model.summary import Core, Process
+from gpufl.model.table import Notice, Table
 from gpufl.model.verdict import Verdict
+from gpufl.sections.report import Report
 
 _Keys = TypeVar("_Keys", bound=Core, contravariant=True)
 
@@ -86,6 +88,11 @@ class Section(Mergeable, Generic[_Keys]):
     detailed: ClassVar[bool] = True
     # Set this if add_process joins no tables and needs little memory. It then gets a second thread.
     light: ClassVar[bool] = False
+    # Sections are shown by rising position, and those that tie in the order of the list.
+    position: ClassVar[int] = 100
+    # The page's heading and menu entry for the tables, which is otherwise the first one's title.
+    title: ClassVar[str] = ""
+    about: ClassVar[str] = ""  # A sentence beside that heading.
 
     def add_process(self, context: Context, process: ProcessView) -> None:
         """Add the selected rows of one process to the totals."""
@@ -112,3 +119,13 @@ class Section(Mergeable, Generic[_Keys]):
     def findings(self, context: Context, summary: _Keys) -> Iterable[Finding]:
         """Return what the user could change. The keys of all sections are set by now."""
         return ()
+
+    @staticmethod
+    def tables(report: Report[_Keys]) -> Iterable[Table]:
+        """Return the tables that every format shows. Those without rows are left out."""
+        return ()
+
+    @staticmethod
+    def notices(report: Report[_Keys]) -> tuple[Sequence[Notice], int]:
+        """Return the events to tell right after the verdict, and how many more there are."""
+        return (), 0

@@ -39,7 +39,6 @@ SCHEMA = 1
 class Summary(
     xids.Keys,
     unfinished.Keys,
-    time.Keys,
     samples.Keys,
     sass.Keys,
     ranges.Keys,
@@ -53,7 +52,7 @@ class Summary(
     """What `gpufl report --format json` prints. docs/outputs.md describes each key."""
 
 
-# Sections are summarized, checked and shown in this order.
+# Sections are summarized and checked in this order. Their `position` orders their tables.
 SECTIONS: list[type[Section[Summary]]] = [
     xids.Xids,
     lines.MissingCubins,

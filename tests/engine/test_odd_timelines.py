@@ -7,7 +7,7 @@ from support.made_up import Process
 from support.timeline_rows import ALL_REDUCE, T0, filtered, stored
 
 import gpufl
-from gpufl.reporters.terminal import write_text
+from gpufl.reporters.text.report import write_text
 
 TIME = st.sampled_from([0, 1, T0, T0 + 5, T0 + 10**6, T0 + 10**7, 2**63 - 1])
 NUMBER = st.sampled_from([0, 1, 2, 2**31, 2**63 - 1, 2**64 - 1])

@@ -15,7 +15,7 @@ from gpufl.format.decoding.layout import FIELD_BYTES, Table, row_dtype
 from gpufl.format.writing.packing import pack_chunk, pack_column, table_layout
 from gpufl.model.columns import OWN_FIELDS
 from gpufl.reporters.json_report import write_json
-from gpufl.reporters.terminal import write_text
+from gpufl.reporters.text.report import write_text
 
 
 def chunks_of(file):

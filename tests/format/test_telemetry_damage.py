@@ -11,7 +11,7 @@ from support.made_up import H100_IN_NVML, Process, Telemetry, write_job
 
 import gpufl
 from gpufl.reporters.json_report import write_json
-from gpufl.reporters.terminal import write_text
+from gpufl.reporters.text.report import write_text
 
 KERNEL = Process([{"symbol": "k", "start_ns": 10, "end_ns": 90}])
 SAMPLES = {"time_ns": [5, 50, 100], "power": [1, 2, 3], "throttle_reasons": 4, "sm_clock": 900}

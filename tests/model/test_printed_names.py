@@ -14,9 +14,9 @@ from gpufl.model import wording
 from gpufl.model.names.patterns import kernels_named, library_pattern
 from gpufl.model.names.short_names import LIMIT, fit_names, short_names
 from gpufl.model.verdict import some_names
-from gpufl.reporters.outline import Outline
-from gpufl.reporters.terminal import report_lines
-from gpufl.reporters.text.table import Report, one_line
+from gpufl.reporters.text.layout import one_line
+from gpufl.reporters.text.report import TextReport
+from gpufl.sections.report import Report
 from gpufl.tools.diff.gate import Rules
 from gpufl.tools.diff.matching import choose, match_names
 
@@ -80,7 +80,7 @@ def first_cells(lines, title):
 @pytest.mark.parametrize("width", [64, 80, 120])
 def test_the_cells_of_a_text_report_select_their_kernels(width):
     summary = gpufl.open(RECORDED / "transformer").summary()
-    lines = "\n".join(each.plain for each in report_lines(Report(summary, 0, width))).split("\n")
+    lines = "\n".join(each.plain for each in TextReport(summary, 0, width).lines()).split("\n")
     names = sorted(each["name"] for each in summary["kernels"])
     sampled = sorted(summary["kernels"], key=lambda each: -each["samples"])
     for title, kernels in (("Kernel time:", summary["kernels"]), ("PC samples:", sampled)):
@@ -93,9 +93,9 @@ def test_a_filter_changes_the_name_of_no_kernel_whether_or_not_it_is_left_out():
     whole, part = capture.summary(), capture.summary(range="forward")
     names = [each["name"] for each in whole["kernels"]]
     assert any("[" in each["short_name"] for each in part["filtered_out_kernels"])
-    assert list(map(Outline(part).short, names)) == list(map(Outline(whole).short, names))
+    assert list(map(Report(part, 0).short, names)) == list(map(Report(whole, 0).short, names))
     for width in (64, 120):
-        filtered, unfiltered = Report(part, 0, width), Report(whole, 0, width)
+        filtered, unfiltered = TextReport(part, 0, width), TextReport(whole, 0, width)
         assert list(map(filtered.name, names)) == list(map(unfiltered.name, names))
 
 

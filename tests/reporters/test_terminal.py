@@ -6,14 +6,13 @@ from support.made_up import H100, Process
 from support.timeline_rows import ALL_REDUCE, call, filtered, kernel, marked, stored, summary
 from support.training_step import training
 
-from gpufl.reporters.terminal import report_lines, write_text
-from gpufl.reporters.text.table import Report
+from gpufl.reporters.text.report import TextReport, write_text
 
 MEMORY = ["sectors_mem_global", "l1tex_pipe_lsu_wavefronts_mem_shared"]
 
 
 def lines(report, width=120, top=20):
-    return "\n".join(line.plain for line in report_lines(Report(report, top, width))).split("\n")
+    return "\n".join(line.plain for line in TextReport(report, top, width).lines()).split("\n")
 
 
 def words(report, **options):

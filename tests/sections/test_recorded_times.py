@@ -7,8 +7,7 @@ import pytest
 from support.timeline_rows import filtered
 
 import gpufl
-from gpufl.reporters.terminal import report_lines
-from gpufl.reporters.text.table import Report
+from gpufl.reporters.text.report import TextReport
 
 RECORDED = Path(__file__).parents[1] / "recorded"
 TRANSFORMERS = ["transformer", "transformer-compiled"]
@@ -22,9 +21,9 @@ def report_of(name):
 @pytest.mark.parametrize("width", [80, 120])
 @pytest.mark.parametrize("name", TRANSFORMERS)
 def test_a_training_steps_three_largest_costs_are_on_the_first_screen(name, width):
-    report = Report(report_of(name), 20, width)
-    lines = "\n".join(line.plain for line in report_lines(report)).split("\n")
-    for kernel in report.summary["kernels"][:3]:
+    report = TextReport(report_of(name), 20, width)
+    lines = "\n".join(line.plain for line in report.lines()).split("\n")
+    for kernel in report_of(name)["kernels"][:3]:
         assert any(line.startswith(report.name(kernel["name"])) for line in lines[:24])
     assert any(line.startswith("By name:") and "matmul" in line for line in lines[:24])
     assert max(len(line) for line in lines if not line.startswith("  !")) <= width
@@ -73,7 +72,7 @@ def test_the_set_up_of_sampling_is_left_out_and_the_text_says_so(name):
     (found,) = report_of(name)["time"]
     assert found["setup_ns"] > 10 * found["span_ns"]
     for width in (64, 120):
-        text = "\n".join(line.plain for line in report_lines(Report(report_of(name), 20, width)))
+        text = "\n".join(line.plain for line in TextReport(report_of(name), 20, width).lines())
         (line,) = (line for line in text.split("\n") if "ms of gpufl's sampling set-up" in line)
         assert len(line) <= width
 

@@ -15,7 +15,7 @@ from source.compiled import (
 from support.made_up import Process, write_job
 
 import gpufl
-from gpufl.reporters.listing import write_listings
+from gpufl.reporters.text.listing import write_listings
 
 
 class Terminal(io.StringIO):

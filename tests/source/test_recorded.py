@@ -7,7 +7,7 @@ from source.compiled import lines_by_kernel, listings
 from support.machine import ROOT
 
 import gpufl
-from gpufl.reporters.listing import write_listings
+from gpufl.reporters.text.listing import write_listings
 from gpufl.sections.summary import summarize
 
 

@@ -1,32 +1,29 @@
-"""A capture's summary for a notebook: no script, and the notebook's own colours and fonts."""
+"""A capture's summary for a notebook. It has no script or style sheet, and takes the theme's."""
 
 from __future__ import annotations
 
-from gpufl.reporters import job_tables, roofline, telemetry, work_tables
+from gpufl.model.table import Place
+from gpufl.reporters.contents import Contents
 from gpufl.reporters.html.templating import render
-from gpufl.reporters.outline import Outline
-from gpufl.reporters.picks import Entry
+from gpufl.reporters.overview import time_spent
+from gpufl.sections.summary import Summary
 
 _TOP = 10
 
 
-def notebook_html(summary: Entry) -> str:
-    outline = Outline(summary)
-    tables = [
-        job_tables.unfinished,
-        job_tables.time,
-        work_tables.kernels,
-        work_tables.lines,
-        work_tables.ranges,
-    ]
+def notebook_html(summary: Summary) -> str:
+    contents = Contents(summary, _TOP)
+    spent, details = time_spent(contents.report), contents.tables(Place.DETAILS)
     return render(
         "notebook.html",
-        outline=outline,
-        summary=summary,
-        top=_TOP,
+        report=contents.report,
+        contents=contents,
+        alerts=contents.tables(Place.ALERT),
         tables=[
-            *(table(outline, _TOP) for table in tables),
-            roofline.table(summary, _TOP),
-            telemetry.table(summary, _TOP),
+            *([spent.table()] if spent else []),
+            *contents.tables(Place.FIRST_SCREEN),
+            *contents.tables(Place.BODY),
+            *(table for table in details if table.brief),
         ],
+        folded=[table for table in details if not table.brief],
     )

@@ -1,4 +1,4 @@
-"""Data for the page's script, as deflated JSON in base64, which no name can break out of."""
+"""Packs data for the page's script, and shrinks a part of the page until it fits its budget."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import base64
 import json
 import zlib
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -15,8 +14,11 @@ from gpufl.model.arrays import Array
 _LEAST_SCALE = 1 / 4096
 
 
-def pack(value: Any, **columns: Array) -> str:
-    """A line of JSON, then the integer columns. script/packing.js reads it."""
+def pack(value: object, **columns: Array) -> str:
+    """Return a line of JSON and then the integer columns, deflated, for script/packing.js.
+
+    The result is in base64, so no name in it can close the element that holds it.
+    """
     planes = {name: _planes(column) for name, column in columns.items()}
     shapes = [[name, *each.shape] for name, each in planes.items()]
     head = json.dumps([value, shapes], separators=(",", ":"), allow_nan=False).encode()
@@ -25,7 +27,7 @@ def pack(value: Any, **columns: Array) -> str:
 
 
 def _planes(column: Array) -> Array:
-    """Every value's lowest byte, then every value's next one: alike bytes deflate far better."""
+    """Return every value's lowest byte, then every next one, since like bytes deflate better."""
     signed = column.astype(np.int64)
     zigzag = ((signed << 1) ^ (signed >> 63)).astype("<u8")
     width = (int(zigzag.max(initial=0)).bit_length() + 7) // 8
@@ -33,7 +35,7 @@ def _planes(column: Array) -> Array:
 
 
 def fitted(most_bytes: int, make: Callable[[float], str]) -> str:
-    """Calls `make` with a shrinking scale for its limits, until the text is small enough."""
+    """Call `make` with a shrinking scale for its limits, until the text is small enough."""
     scale = 1.0
     while (size := len(text := make(scale))) > most_bytes and scale > _LEAST_SCALE:
         scale *= 0.8 * most_bytes / size

@@ -1,39 +1,51 @@
-"""Puts the page together. Each of its three parts has a size, and shrinks until it fits."""
+"""Puts the page together. The timeline, the listings and the tables each shrink to a budget."""
 
 from __future__ import annotations
 
 import base64
 import hashlib
+import itertools
 import zlib
-from collections.abc import Sequence
-from typing import TextIO
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, TextIO
 
 from gpufl.engine.selection import SelectedCapture
-from gpufl.reporters import job_tables, roofline, telemetry, time_remarks, work_tables
+from gpufl.model.summary import Kernel
+from gpufl.model.table import Place, Table
+from gpufl.model.wording import clip
+from gpufl.reporters import overview
+from gpufl.reporters.contents import Contents
 from gpufl.reporters.html import roofline_plot, stalls
 from gpufl.reporters.html.packing import fitted, pack, scaled
 from gpufl.reporters.html.source_data import (
     LONGEST_PATH,
     LONGEST_TEXT,
     metrics_in_words,
-    source_section,
+    source_panel,
 )
 from gpufl.reporters.html.templating import asset, render
 from gpufl.reporters.html.timeline_data import TimelineSection
-from gpufl.reporters.old_table import clip
-from gpufl.reporters.outline import Outline
-from gpufl.reporters.picks import ACTIVITIES, Entry, heaviest_nodes, longest_gaps
-from gpufl.sections import lines as source
-from gpufl.sections.samples.totals import FEW_SAMPLES
+from gpufl.sections import lines
+from gpufl.sections.kernels import Kernels
+from gpufl.sections.kernels import tables as kernel_tables
+from gpufl.sections.kernels.stalls import FEW_SAMPLES
+from gpufl.sections.lines.types import Listing
+from gpufl.sections.report import Report
+from gpufl.sections.samples import Samples
+from gpufl.sections.summary import Summary
+from gpufl.sections.time.tables import longest_gaps
 
 # With the script and the style, these stay under 10 MB.
 _TIMELINE_BYTES = 4_000_000
 _SOURCE_BYTES = 2_500_000
 _TABLES_BYTES = 3_000_000
 
-_MOST_ROWS = 2000  # of a table
-_MOST_LISTINGS = 12  # when the user chose none; each may take nvdisasm a second or more
-_LONGEST_FULL_NAME = 500_000  # far past any real name; it keeps one row within the budget
+_MOST_ROWS = 2000
+_MOST_STALL_BARS = 200
+_MOST_DEVICE_BARS = 4  # More devices share one bar, of their mean.
+_MOST_LISTINGS = 12  # This holds when the user chose none. Each may take nvdisasm a second or more.
+_LONGEST_FULL_NAME = 500_000  # This is far past any real name, and keeps one row within the budget.
+_NARROW_TABLE = 5  # Tables of at most this many columns stand side by side.
 _SCRIPTS = (
     "dom.js", "wording.js", "packing.js", "theme.js", "search.js",
     "tables.js", "tree_table.js", "kernels.js", "source.js",
@@ -47,79 +59,119 @@ _STYLES = (
 )  # fmt: skip
 
 
+class _Topic(NamedTuple):
+    """A section's own part of the page, with its entry in the menu."""
+
+    title: str
+    about: str
+    tables: list[Table]
+
+    @property
+    def id(self) -> str:
+        return "-".join(self.title.lower().split())
+
+
 def write_html(
-    view: SelectedCapture, summary: Entry, listings: Sequence[Entry] | None, stream: TextIO
+    view: SelectedCapture, summary: Summary, listings: Sequence[Listing] | None, stream: TextIO
 ) -> None:
-    """Without `listings`, it lists the kernels that have findings or the most samples."""
-    outline = Outline(summary)
-    measured = _worth_listing(summary)
-    unlisted = 0
+    """Write the page. Without `listings`, it lists the kernels with findings or most samples."""
+    report, unlisted = Report(summary, _MOST_ROWS), 0
     if listings is None:
-        listings = source.listings(view, measured[:_MOST_LISTINGS]) if measured else []
-        unlisted = len(measured[_MOST_LISTINGS:])
-    timeline = TimelineSection(view, outline)
+        names, unlisted = _worth_listing(summary)
+        listings = lines.listings(view, names) if names else []
     parts = {
-        "timeline": fitted(_TIMELINE_BYTES, timeline.render),
-        "source": source_section(outline, listings, unlisted, _SOURCE_BYTES),
+        "timeline": fitted(_TIMELINE_BYTES, TimelineSection(view, report).render),
+        "source": source_panel(report, listings, unlisted, _SOURCE_BYTES),
         "script": asset("script", *_SCRIPTS),
         "style": asset("style", *_STYLES),
     }
-    digest = base64.b64encode(hashlib.sha256(parts["script"].encode()).digest()).decode()
     listed = {listing["name"] for listing in listings}
-
-    def whole_page(scale: float) -> str:
-        top = scaled(_MOST_ROWS, scale)
-        kernels = _kernels_shown(summary, listed, top)
-        sampled = sorted(
-            (kernel for kernel in kernels if kernel["samples"]), key=lambda each: -each["samples"]
-        )[: scaled(200, scale)]
-        return render(
-            "page.html",
-            outline=outline,
-            summary=summary,
-            top=top,
-            job=job_tables,
-            telemetry=telemetry,
-            roofline=roofline.table(summary, top),
-            roofline_plot=roofline_plot,
-            work=work_tables,
-            remarks=time_remarks,
-            kernels=kernels,
-            kernel_data=pack({outline.kernel_index[k["name"]]: _details(k) for k in kernels}),
-            sampled=sampled,
-            listed=listed,
-            stalls=stalls,
-            few_samples=FEW_SAMPLES,
-            activities=ACTIVITIES,
-            heaviest_nodes=heaviest_nodes,
-            longest_gaps=longest_gaps,
-            longest_path=LONGEST_PATH,
-            script_digest=digest,
-            **parts,
-        )
-
-    page = fitted(_TABLES_BYTES + sum(map(len, parts.values())), whole_page)
+    budget = _TABLES_BYTES + sum(map(len, parts.values()))
+    page = fitted(budget, lambda scale: _page(summary, listed, parts, scale))
     # The browser keeps views under this id, so a new report at the same path gets none of them.
     report_id = f"{zlib.crc32(page.encode()):08x}"
     stream.write(page.replace("<body>", f'<body data-report="{report_id}">', 1))
 
 
-def _worth_listing(summary: Entry) -> list[str]:
+def _page(summary: Summary, listed: Collection[str], parts: dict[str, str], scale: float) -> str:
+    contents = Contents(summary, scaled(_MOST_ROWS, scale))
+    report, by_section = contents.report, contents.by_section
+    # These three sections have interactive panels, which hold their tables. The panel of kernels
+    # makes its own, since it needs a row for every kernel that something links to.
+    del by_section[Kernels]
+    line_tables, sample_tables = by_section.pop(lines.Lines), by_section.pop(Samples)
+    topics = [
+        _Topic(section.title or tables[0].title, section.about, tables)
+        for section, every in by_section.items()
+        if (tables := [table for table in every if table.place is Place.BODY])
+    ]
+    details = itertools.groupby(
+        contents.tables(Place.DETAILS), lambda table: len(table.columns) <= _NARROW_TABLE
+    )
+    kernels = _kernels_shown(report, listed)
+    sampled = sorted((k for k in kernels if k["samples"]), key=lambda k: -(k["samples"] or 0))
+    devices = summary["time"] or []
+    bars = [devices] if len(devices) > _MOST_DEVICE_BARS else [[device] for device in devices]
+    return render(
+        "page.html",
+        report=report,
+        summary=summary,
+        contents=contents,
+        facts=[*overview.facts(report), *_totals(summary)],
+        alerts=contents.tables(Place.ALERT),
+        first_tables=contents.tables(Place.FIRST_SCREEN),
+        time_bars=[overview.TimeSpent(report, each) for each in bars],
+        gaps=longest_gaps(summary, 3),
+        kernels=kernels,
+        kernel_ns=kernel_tables.kernel_ns(summary["kernels"]),
+        kernel_table=kernel_tables.kernel_table(
+            report, kernels, len(summary["kernels"]) - len(kernels)
+        ),
+        kernel_data=pack({report.kernel_index[k["name"]]: _details(k) for k in kernels}),
+        listed=listed,
+        longest_path=LONGEST_PATH,
+        line_tables=line_tables,
+        sampled=sampled[: scaled(_MOST_STALL_BARS, scale)],
+        sample_tables=sample_tables,
+        few_samples=FEW_SAMPLES,
+        stalls=stalls,
+        roofline_plot=roofline_plot,
+        topics=topics,
+        details=[(is_narrow, list(tables)) for is_narrow, tables in details],
+        next_fold=itertools.count().__next__,
+        script_digest=base64.b64encode(hashlib.sha256(parts["script"].encode()).digest()).decode(),
+        **parts,
+    )
+
+
+def _totals(summary: Summary) -> list[tuple[str, str]]:
+    """Return the facts that other formats give in tables' titles, which are far down the page."""
+    totals = {
+        "Kernel time": kernel_tables.time_in_words(summary["kernels"]),
+        "By name": kernel_tables.by_family(summary["kernels"]),
+        "PC samples": f"{summary['sampling']['total']:,}" if summary["sampling"] else None,
+    }
+    return [(label, text) for label, text in totals.items() if text]
+
+
+def _worth_listing(summary: Summary) -> tuple[list[str], int]:
+    """Return the names of the kernels to list, and how many others have samples or counts."""
     blamed = {finding["kernel"] for finding in summary["findings"] or ()}
     kernels = [each for each in summary["kernels"] if each["samples"] or each["inst_executed"]]
     kernels.sort(key=lambda each: (each["name"] not in blamed, -(each["samples"] or 0)))
-    return [kernel["name"] for kernel in kernels]
+    return [kernel["name"] for kernel in kernels[:_MOST_LISTINGS]], len(kernels[_MOST_LISTINGS:])
 
 
-def _kernels_shown(summary: Entry, listed: set[str], top: int) -> list[Entry]:
-    """Those that something links to, and then the costliest."""
-    linked = listed | {finding["kernel"] for finding in summary["findings"] or ()}
-    kernels = summary["kernels"]
+def _kernels_shown(report: Report[Summary], listed: Collection[str]) -> list[Kernel]:
+    """Choose the kernels with a listing or a finding and then the costliest, in their order."""
+    linked = {*listed, *(finding["kernel"] for finding in report.summary["findings"] or ())}
+    kernels = report.summary["kernels"]
     by_need = sorted(range(len(kernels)), key=lambda at: kernels[at]["name"] not in linked)
-    return [kernels[at] for at in sorted(by_need[:top])]
+    return [kernels[at] for at in sorted(by_need[: report.top])]
 
 
-def _details(kernel: Entry) -> Entry:
+def _details(kernel: Kernel) -> dict[str, object]:
+    """Return what script/kernels.js shows when the kernel's row is opened."""
     shapes = [each for each in kernel["variants"] if each["grid"]]
     return {
         "name": clip(kernel["name"], _LONGEST_FULL_NAME),
@@ -138,5 +190,5 @@ def _details(kernel: Entry) -> Entry:
             ]
             for each in (kernel["lines"] or [])[:3]
         ],
-        "metrics": metrics_in_words(kernel),
+        "metrics": metrics_in_words(kernel["metrics"]),
     }

@@ -6,22 +6,22 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gpufl.reporters.picks import Entry
-from gpufl.reporters.roofline import label
+from gpufl.sections.roofline.tables import label
+from gpufl.sections.roofline.types import Keys, RooflineRange
 
 # A y is in pixels. An x is a percentage of the plot's width, so that the plot fits any screen.
 HEIGHT = 400
 TOP, BOTTOM = 12, HEIGHT - 40
 _MOST_POINTS, _MOST_LABELS, _MOST_CARDS, _MOST_TICKS = 200, 12, 2, 9
 _LINE_HEIGHT = 13
-_LETTER_WIDTH = 2.2  # on a phone, where names need the most room
+_LETTER_WIDTH = 2.2  # as on a phone, where names take the most of the width
 
 
 class Point(NamedTuple):
     x: float
     y: float
     bound: str
-    name: str | None  # where there is room for it
+    name: str | None  # None where there is no room for it
     title: str
 
     @property
@@ -48,7 +48,7 @@ class Plot(NamedTuple):
 
 
 class _Axis:
-    """Logarithmic, over whole decades."""
+    """Maps values to positions on a logarithmic scale that spans whole decades."""
 
     def __init__(self, values: Iterable[float], first: float, last: float) -> None:
         powers = [math.log10(value) for value in values]
@@ -66,31 +66,39 @@ class _Axis:
         return [(self(10.0**p), f"{10.0**p:,g}" if abs(p) < 5 else f"1e{p}") for p in powers]
 
 
-def plots(summary: Entry) -> list[Plot]:
-    entries = [each for each in (summary["roofline"] or {}).get("ranges", ()) if each["bound"]]
+def plots(summary: Keys) -> list[Plot]:
+    """Return a plot for each of the first cards that ran ranges with declared operations."""
+    ranges = summary["roofline"]["ranges"] if summary["roofline"] else []
+    entries = [each for each in ranges if each["bound"]]
     cards = list(dict.fromkeys(each["gpu"] for each in entries if each["flops"]))
     return [_plot(card, [e for e in entries if e["gpu"] == card]) for card in cards[:_MOST_CARDS]]
 
 
-def _ceilings(entries: Sequence[Entry]) -> dict[str, tuple[float, bool]]:
-    """By name, each one's TFLOP/s and whether it is a peak: one of each for a type."""
+def _ceilings(entries: Sequence[RooflineRange]) -> dict[str, tuple[float, bool]]:
+    """Return each ceiling's TFLOP/s and whether it is a peak, by its label.
+
+    A data type gets one roof, which is measured or rated, and one peak at the clock that it ran at.
+    """
     found: dict[tuple[str, bool], tuple[str, float]] = {}
     for each in entries:
         roof, light = each["ceilings"], each["speed_of_light"]
+        if not (roof["kind"] and roof["tflops"]):
+            continue
         kind = roof["kind"].removeprefix("matrix_")
         origin = "measured" if roof["tflops_source"] == "arch" else "rated"
         found.setdefault((kind, False), (f"{kind} {origin}", roof["tflops"]))
-        if peak := light["peak_tflops"]:
+        if light and (peak := light["peak_tflops"]):
             unit = "MMA" if roof["kind"].startswith("matrix") and kind != "fp32" else "FMA"
             name = f"{kind} peak {unit}, {light['clock_mhz']:,} MHz"
             found.setdefault((kind, True), (name, peak))
     return {f"{name}: {rate:,.4g}": (rate, key[1]) for key, (name, rate) in found.items()}
 
 
-def _plot(card: str, entries: Sequence[Entry]) -> Plot:
+def _plot(card: str, entries: Sequence[RooflineRange]) -> Plot:
     drawn = [each for each in entries if each["flops"]][:_MOST_POINTS]
-    places = [(e["flops"] / e["bytes"], e["flops"] / e["own_ns"] / 1e3) for e in drawn]
-    ceilings, slope = _ceilings(drawn), drawn[0]["ceilings"]["gbps"] / 1e3
+    # Only a range with its bytes and a memory ceiling has a bound, so neither is null here.
+    places = [(e["flops"] / (e["bytes"] or 1), e["flops"] / e["own_ns"] / 1e3) for e in drawn]
+    ceilings, slope = _ceilings(drawn), (drawn[0]["ceilings"]["gbps"] or 1) / 1e3
     rates = [rate for rate, _ in ceilings.values()]
     x = _Axis([*(at for at, _ in places), *(rate / slope for rate in rates)], 0, 100)
     y = _Axis([*(at for _, at in places), *rates], BOTTOM, TOP)
@@ -109,7 +117,7 @@ def _plot(card: str, entries: Sequence[Entry]) -> Plot:
             f"{label(each)}: {each['bound']}, {rate:,.3g} TFLOP/s at {intensity:,.3g} FLOP/B, "
             f"{each['roofline_share']:.0%} of its roofline"
         )
-        point = Point(x(intensity), y(rate), each["bound"], each["path"][-1][:24], title)
+        point = Point(x(intensity), y(rate), each["bound"] or "", each["path"][-1][:24], title)
         has_room = len(points) < _MOST_LABELS and not any(_collide(point, p) for p in points)
         points.append(point if has_room else point._replace(name=None))
     return Plot(card, x.ticks(), y.ticks(), roofs, points, len(entries) - len(drawn))

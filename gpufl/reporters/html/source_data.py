@@ -1,36 +1,35 @@
-"""The page's listings. A long one keeps its hottest rows and their neighbours."""
+"""Packs the page's listings for script/source.js. A long one keeps only its hottest parts."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
+from gpufl.model.summary import Location
+from gpufl.model.wording import clip
 from gpufl.reporters.html.packing import fitted, pack, scaled
 from gpufl.reporters.html.stalls import STATES
 from gpufl.reporters.html.templating import render
-from gpufl.reporters.old_table import clip
-from gpufl.reporters.outline import Outline
-from gpufl.reporters.picks import Entry, heat, source_lines
+from gpufl.reporters.listings import SourceLine, heat, source_lines
+from gpufl.sections.lines.types import ListedInstruction, Listing, Measures
+from gpufl.sections.report import Report
+from gpufl.sections.sass.tables import MEMORY_METRICS
+from gpufl.sections.summary import Summary
 
 LONGEST_PATH = 400
 LONGEST_TEXT = 10_000  # generated code, such as Inductor's, has lines of thousands of characters
 _MOST_LISTINGS = 100
-_MOST_ROWS = 4000  # of a listing's instructions, and of its lines
+_MOST_ROWS = 4000  # This limits a listing's instructions, and separately its lines.
 _MOST_FRAMES = 12
 _NEIGHBOURS = (0, -1, 1, -2, 2, -3, 3)
 _MOST_METRICS = 12
-_METRIC_LABELS = {
-    "sectors_mem_global": "Global sectors",
-    "l1tex_pipe_lsu_wavefronts_mem_shared": "Shared wavefronts",
-}
 
 
-def source_section(
-    outline: Outline, listings: Sequence[Entry], unlisted: int, most_bytes: int
+def source_panel(
+    report: Report[Summary], listings: Sequence[Listing], unlisted: int, most_bytes: int
 ) -> str:
-    """The first listings, as many as fit. Each is packed alone, and unpacked when it is opened."""
+    """Return the panel with as many listings as fit. The script unpacks each when it is opened."""
     copies = Counter(listing["name"] for listing in listings)
     shown, room = [], most_bytes
     for listing in listings[:_MOST_LISTINGS]:
@@ -41,27 +40,27 @@ def source_section(
         cubin = f" (cubin {listing['cubin_crc'] & 0xFFFFFFFF:08x})" if copies[name] > 1 else ""
         shown.append(
             {
-                "kernel": outline.kernel_index.get(name),
-                "title": outline.short(name) + cubin,
+                "kernel": report.kernel_index.get(name),
+                "title": report.short(name) + cubin,
                 "samples": listing["samples"],
                 "data": data,
             }
         )
     return render(
         "source.html",
-        outline=outline,
+        report=report,
         listings=shown,
         unlisted=unlisted + len(listings) - len(shown),
         states=pack(STATES),
     )
 
 
-def _packed(listing: Entry, scale: float) -> str:
+def _packed(listing: Listing, scale: float) -> str:
     return pack(_listing(listing, max(scaled(_MOST_ROWS, scale), len(_NEIGHBOURS))))
 
 
-def _hottest(rows: Sequence[Entry], most: int) -> list[int]:
-    """The indices of the rows to keep, in order."""
+def _hottest(rows: Sequence[Measures], most: int) -> list[int]:
+    """Return the indices of the hottest rows and their neighbours, in order."""
     if len(rows) <= most:
         return list(range(len(rows)))
     kept: set[int] = set()
@@ -72,32 +71,33 @@ def _hottest(rows: Sequence[Entry], most: int) -> list[int]:
     return sorted(kept)
 
 
-def metrics_in_words(counts: Entry) -> list[tuple[str, str]]:
-    """A metric that has an ideal is compared with it."""
-    metrics, said = counts.get("metrics") or {}, []
+def metrics_in_words(counts: dict[str, int] | None) -> list[tuple[str, str]]:
+    """Return each metric's label and value. A metric that has an ideal is compared with it."""
+    metrics, said = counts or {}, []
     for name, value in metrics.items():
         if value and not (name.endswith("_ideal") and name.removesuffix("_ideal") in metrics):
             ideal = metrics.get(f"{name}_ideal")
             excess = f" ({value / ideal:.1f} times the ideal)" if ideal else ""
-            said.append((_METRIC_LABELS.get(name, clip(name, 80)), f"{value:,}{excess}"))
+            said.append((MEMORY_METRICS.get(name, clip(name, 80)), f"{value:,}{excess}"))
     return said[:_MOST_METRICS]
 
 
-def _counts(row: Entry) -> Entry:
+def _counts(row: Measures) -> dict[str, object]:
     stalls = Counter(row["stalls"] or {}).most_common(4)
     return {
         "samples": row["samples"],
         "stalls": [[clip(state, 40), count] for state, count in stalls if count],
         "executed": row["inst_executed"],
         "threads": row["thread_inst_executed"],
-        "metrics": metrics_in_words(row),
+        "metrics": metrics_in_words(row["metrics"]),
     }
 
 
-def _listing(listing: Entry, most_rows: int) -> Entry:
+def _listing(listing: Listing, most_rows: int) -> dict[str, object]:
     files: dict[str, int] = {}
 
-    def where(row: Entry) -> list[Any] | None:
+    def where(row: Location | SourceLine | ListedInstruction) -> list[int | None] | None:
+        """Return the index of the row's file in `files`, and its line."""
         if row["file"] is None:
             return None
         return [files.setdefault(clip(row["file"], LONGEST_PATH), len(files)), row["line"]]
@@ -121,7 +121,7 @@ def _listing(listing: Entry, most_rows: int) -> Entry:
             "label": each["label"] and clip(each["label"], 80),
             "place": where(each),
             "frames": [*filter(None, map(where, each["frames"][:_MOST_FRAMES]))],
-            "waitsFor": [f"{at:04x} {clip(sass[at])}" for at in each["waits_for"][:3]],
+            "waitsFor": [f"{at:04x} {clip(sass[at] or '')}" for at in each["waits_for"][:3]],
             **_counts(each),
         }
         for at in _hottest(every_instruction, most_rows)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpufl.reporters.picks import Entry
+from gpufl.model.summary import Kernel
 
 _LEAST_SHARE = 0.02
 _FAMILIES = {
@@ -57,7 +57,7 @@ class Segment(NamedTuple):
 
 
 def segments(stalls: dict[str, int]) -> list[Segment]:
-    """The commonest first, and the rare ones as one."""
+    """Return a bar's segments, the commonest state first. The rare states share the last."""
     whole = sum(stalls.values())
     common = [each for each in Counter(stalls).most_common() if each[1] >= _LEAST_SHARE * whole]
     bar = [
@@ -68,7 +68,7 @@ def segments(stalls: dict[str, int]) -> list[Segment]:
     return bar
 
 
-def glossary(kernels: Sequence[Entry]) -> list[Segment]:
-    """The known states that the bars of these kernels show."""
-    shown = {each.state: each for kernel in kernels for each in segments(kernel["stalls"])}
+def glossary(kernels: Sequence[Kernel]) -> list[Segment]:
+    """Return the known states that the bars of these kernels show."""
+    shown = {each.state: each for kernel in kernels for each in segments(kernel["stalls"] or {})}
     return [shown[state] for state in STATES if state in shown]

@@ -1,17 +1,19 @@
-"""The package's templates, scripts and styles."""
+"""Loads the package's templates, scripts and styles, and fills the templates."""
 
 from __future__ import annotations
 
 from functools import cache
 from importlib.resources import files
-from typing import Any
 
 import jinja2
 
+from gpufl.model.table import UNMEASURED
 from gpufl.model.verdict import counted
-from gpufl.model.wording import duration, number
-from gpufl.reporters.old_table import clip, percent, place
-from gpufl.reporters.phrases import verdict_in_words
+from gpufl.model.wording import clip, duration, file_and_line, number, percent
+from gpufl.reporters import overview
+from gpufl.reporters.contents import breakdowns
+
+_VERDICT_MARKS = {True: "✓", False: "✕", None: "?"}
 
 
 @cache
@@ -23,17 +25,27 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for function in (clip, counted, duration, number, percent, place, verdict_in_words):
+    for function in (clip, counted, duration, file_and_line, number, percent):
         environment.filters[function.__name__] = function
+    environment.globals.update(
+        breakdowns=breakdowns,
+        marks=_VERDICT_MARKS,
+        overview=overview,
+        unmeasured=UNMEASURED,
+        zip=zip,
+    )
     return environment
 
 
 def asset(folder: str, *names: str) -> str:
-    """Those files, end to end."""
+    """Return the text of those files, joined in order."""
     return "\n".join((files(__package__) / folder / name).read_text("utf-8") for name in names)
 
 
-def render(template: str, **values: Any) -> str:
-    """In ASCII, so that it survives a stream of any encoding. Scripts and styles must be ASCII."""
+def render(template: str, **values: object) -> str:
+    """Fill a template, and escape all but ASCII so that a stream of any encoding can take it.
+
+    Browsers do not unescape scripts and styles, so those files must be ASCII already.
+    """
     html = _environment().get_template(template).render(values)
     return html.encode("ascii", "xmlcharrefreplace").decode()

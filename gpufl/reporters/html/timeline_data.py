@@ -22,7 +22,8 @@ from gpufl.reporters.html.packing import pack, scaled
 from gpufl.reporters.html.templating import render
 from gpufl.reporters.html.timeline_names import EventNames, most_used, shapes
 from gpufl.reporters.html.timeline_telemetry import TimelineTelemetry
-from gpufl.reporters.outline import Outline
+from gpufl.sections.report import Report
+from gpufl.sections.summary import Summary
 
 MOST_SLICES = 300_000
 _MOST_NAMES = 20_000
@@ -59,11 +60,11 @@ class _MergedName(NamedTuple):
 class TimelineSection:
     """Renders the timeline with the data that script/timeline_model.js reads."""
 
-    def __init__(self, view: SelectedCapture, outline: Outline) -> None:
-        self._outline = outline
+    def __init__(self, view: SelectedCapture, report: Report[Summary]) -> None:
+        self._report = report
         self._events = read_events(view, clipped=EVENT_TABLES)
         self._layers = lay_out(self._events, origin_ns(view.whole))
-        self._names = EventNames(view.whole, self._events, outline)
+        self._names = EventNames(view.whole, self._events, report)
         self._setup = _setup_period(view, self._events["kernels"].start)
         self._telemetry = TimelineTelemetry(view)
 
@@ -80,7 +81,7 @@ class TimelineSection:
     def render(self, scale: float) -> str:
         """Return the section's HTML, with every limit on its size multiplied by `scale`."""
         if not any(layer.tracks for layer in self._layers.values()):
-            return render("timeline.html", outline=self._outline, data=None)
+            return render("timeline.html", report=self._report, data=None)
         budgets = self._budgets(scaled(MOST_SLICES, scale))
         merged = {name: layer.rows.merge(budgets[name]) for name, layer in self._layers.items()}
         blocks = {name: each[0] for name, each in merged.items()}
@@ -124,7 +125,7 @@ class TimelineSection:
         )
         return render(
             "timeline.html",
-            outline=self._outline,
+            report=self._report,
             data=data,
             notes=list(self._notes(blocks, unnamed)),
             telemetry_notes=telemetry.notes,
@@ -179,10 +180,10 @@ class TimelineSection:
             after_streams = (False, steps.track.device, True, math.inf)
             gpu = _TelemetryEntry(kind="gpu", gpu=at)
             by_process[steps.track.process].append((after_streams, gpu))
-        processes = self._outline.summary["processes"]
+        processes = self._report.summary["processes"]
         return [
             {
-                "label": self._outline.process(index),
+                "label": self._report.process(index),
                 "process": index,
                 "tracks": [entry for _, entry in sorted(by_process[index], key=lambda e: e[0])],
             }

@@ -14,7 +14,8 @@ from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array, group
 from gpufl.model.names.families import is_communication
 from gpufl.model.wording import clip, size
-from gpufl.reporters.outline import Outline
+from gpufl.sections.report import Report
+from gpufl.sections.summary import Summary
 
 _NAMED_BY = {"ranges": "name", "host_calls": "name", "kernels": "symbol", "memcpys": "kind"}
 _LONGEST_RANGE = 1000  # The table of ranges cuts names here too, so both searches see one text.
@@ -31,9 +32,9 @@ class EventNames:
     """Numbers the names of all tables. A key has the table's index above the text's 32-bit code."""
 
     def __init__(
-        self, whole: StoredCapture, events: Mapping[str, Events], outline: Outline
+        self, whole: StoredCapture, events: Mapping[str, Events], report: Report[Summary]
     ) -> None:
-        self._strings, self._events, self._outline = whole, events, outline
+        self._strings, self._events, self._report = whole, events, report
 
     def keys(self, layer: str) -> Array:
         """Return the key of each event of the layer's tables, end to end."""
@@ -52,7 +53,7 @@ class EventNames:
         if table == "kernels":
             name = self._strings.names[code]
             kind = "communication" if is_communication(name) else "kernel"
-            return EventName(self._outline.short(name), kind, self._outline.kernel_index.get(name))
+            return EventName(self._report.short(name), kind, self._report.kernel_index.get(name))
         text = self._strings.texts[code]
         if table == "memcpys":
             return EventName(clip(f"memcpy {text}"), "copy")

@@ -1,1 +1,1 @@
-"""The parts of the terminal report: its tables as plain data, and their layout."""
+"""The report and the annotated listings, as text for a terminal."""

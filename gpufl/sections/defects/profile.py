@@ -14,10 +14,10 @@ from gpufl.engine.selection import SelectedCapture
 from gpufl.model.process import Device
 from gpufl.model.summary import Kernel, Location, Measure
 from gpufl.sections.defects.grids import SmallGrid
+from gpufl.sections.kernels.stalls import FEW_SAMPLES, TOLERABLE_WAIT, sampled_waiting
 from gpufl.sections.lines.cubins import open_cubin
 from gpufl.sections.lines.listing import listings
 from gpufl.sections.lines.types import ListedInstruction, Listing, Measures
-from gpufl.sections.samples.totals import FEW_SAMPLES, TOLERABLE_WAIT, sampled_waiting
 from gpufl.source.cubin import Cubin, DamagedCubinError
 
 # This gives an instruction's part in a defect, in any unit.

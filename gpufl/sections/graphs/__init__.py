@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.work import WorkNames
+from gpufl.sections.graphs import tables
 from gpufl.sections.graphs.totals import GraphTotals
 from gpufl.sections.graphs.types import Keys as Keys
 from gpufl.sections.section import Context, Section
 
 
 class Graphs(Section[Keys]):
+    position = 50
+    tables = staticmethod(tables.tables)
+
     def __init__(self) -> None:
         self._totals = GraphTotals()
 

@@ -7,12 +7,14 @@ from collections import Counter
 from gpufl.engine.launches import call_kind
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.totals import template_totals
+from gpufl.sections.host_calls import tables
 from gpufl.sections.host_calls.types import Keys as Keys
 from gpufl.sections.section import Context, Section
 
 
 class HostCalls(Section[Keys]):
     light = True
+    tables = staticmethod(tables.tables)
 
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()

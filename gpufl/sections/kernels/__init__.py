@@ -5,6 +5,7 @@ from __future__ import annotations
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.totals import template_totals
 from gpufl.model.summary import Core
+from gpufl.sections.kernels import tables
 from gpufl.sections.kernels.entries import KernelEntries
 from gpufl.sections.kernels.quantiles import DurationCounts
 from gpufl.sections.kernels.shapes import ShapeTotals
@@ -13,6 +14,7 @@ from gpufl.sections.section import Context, Section
 
 class Kernels(Section[Core]):
     detailed, light = False, True
+    tables = staticmethod(tables.tables)
 
     def __init__(self) -> None:
         self._shapes, self._durations = ShapeTotals(), DurationCounts()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from gpufl.engine.selection import view_of
 from gpufl.model.summary import Core
 from gpufl.model.verdict import Verdict
+from gpufl.sections.lines import tables
 from gpufl.sections.lines.cubins import check_cubins
 from gpufl.sections.lines.listing import listings as listings
 from gpufl.sections.lines.totals import lines_by_kernel
@@ -13,6 +14,8 @@ from gpufl.sections.section import Context, Section
 
 class Lines(Section[Core]):
     needs_pass = None
+    position = 70
+    tables = staticmethod(tables.tables)
 
     def summarize(self, context: Context, summary: Core) -> None:
         lines = lines_by_kernel(context.view, context.cautions)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gpufl.engine.process_view import ProcessView
+from gpufl.sections.ranges import tables
 from gpufl.sections.ranges.outside import OutsideTotals
 from gpufl.sections.ranges.paths import Amounts
 from gpufl.sections.ranges.tree import RangeTree
@@ -11,6 +12,11 @@ from gpufl.sections.section import Context, Section
 
 
 class Ranges(Section[Keys]):
+    position = 30
+    title = "Ranges"
+    about = "A range owns the work launched inside it, whenever that work ran."
+    tables = staticmethod(tables.tables)
+
     def __init__(self) -> None:
         self._tree, self._outside, self._any_selected = RangeTree(), OutsideTotals(), False
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TypedDict
 
-from gpufl.model.summary import Core
+from gpufl.sections.transfers import types as transfers
 
 
 class Range(TypedDict):
@@ -27,7 +27,7 @@ class OutsideRanges(TypedDict):
     other_thread_range: str | None
 
 
-class Keys(Core):
+class Keys(transfers.Keys):
     ranges: list[Range] | None
     ranges_left_out: int | None
     outside_ranges: OutsideRanges | None

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from gpufl.engine.process_view import ProcessView
 from gpufl.model.finding import Finding
 from gpufl.model.summary import Process
+from gpufl.sections.ranks import tables
 from gpufl.sections.ranks.collectives import Member, find_collectives, match_collectives
 from gpufl.sections.ranks.straggler import straggler_finding
 from gpufl.sections.ranks.types import Keys as Keys
@@ -17,6 +18,8 @@ from gpufl.sections.section import Context, Section
 
 class Ranks(Section[Keys]):
     needs_pass, detailed = None, False
+    position = 10
+    tables = staticmethod(tables.tables)
 
     def __init__(self) -> None:
         self._members: list[Member] = []

@@ -5,6 +5,7 @@ from __future__ import annotations
 from gpufl.device.arch_file import Arch
 from gpufl.engine.process_view import ProcessView
 from gpufl.sections.ranges.tree import MOST_PATHS
+from gpufl.sections.roofline import tables
 from gpufl.sections.roofline.entries import arch_cautions, describe_range
 from gpufl.sections.roofline.totals import RooflineTotals
 from gpufl.sections.roofline.types import Keys as Keys
@@ -13,6 +14,11 @@ from gpufl.sections.section import Context, Section
 
 class Rooflines(Section[Keys]):
     needs_pass = None
+    position = 40
+    about = (
+        "The least time that each range's declared work could take, beside the time that it took."
+    )
+    tables = staticmethod(tables.tables)
 
     def __init__(self) -> None:
         self._totals = RooflineTotals()

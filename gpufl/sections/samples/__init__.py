@@ -12,7 +12,9 @@ from gpufl.model.names.families import is_communication
 from gpufl.model.selection import Selection
 from gpufl.model.verdict import Verdict
 from gpufl.sections.kernels.entries import KernelEntries, cubin_variant
-from gpufl.sections.samples.totals import FEW_SAMPLES, check_samples
+from gpufl.sections.kernels.stalls import FEW_SAMPLES
+from gpufl.sections.samples import tables
+from gpufl.sections.samples.totals import check_samples
 from gpufl.sections.samples.types import Keys as Keys
 from gpufl.sections.samples.types import Sampling
 from gpufl.sections.section import Context, Section
@@ -20,6 +22,8 @@ from gpufl.sections.section import Context, Section
 
 class Samples(Section[Keys]):
     needs_pass, detailed = "pcsampling", False
+    position = 80
+    tables = staticmethod(tables.tables)
 
     def summarize(self, context: Context, summary: Keys) -> None:
         view, kernels, processes = context.view, KernelEntries(summary), summary["processes"]

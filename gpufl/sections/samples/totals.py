@@ -8,10 +8,9 @@ from gpufl.format.capture_file import CaptureFile
 from gpufl.format.directory import StoredCapture
 from gpufl.model.summary import Kernel
 from gpufl.model.verdict import Verdict, counted, some_names
+from gpufl.sections.kernels.stalls import FEW_SAMPLES
 from gpufl.sections.samples.types import Sampling
 
-# Below this, a share has a standard error of up to 5 points.
-FEW_SAMPLES = 100
 # A kernel that was busy for this many sampling periods cannot have been missed by chance.
 _PERIODS_THAT_MUST_SHOW = 200
 # A launch's time includes a few microseconds in which it may have no warp to sample.
@@ -19,18 +18,11 @@ _LAUNCH_OVERHEAD_NS = 5_000
 # The hardware drops a few samples of any heavy load, too few to move a share.
 _TOLERABLE_DROPS = 0.01
 _TOLERABLE_NON_USER = 0.1
-# Of a kernel's duration. A longer wait for the kernel before it skews the shares of its stalls.
-TOLERABLE_WAIT = 0.2
 _DIFFERENT_WORK = (
     "The two passes ran apart, and may have met different work, as when the first fills an "
     "autotuner's cache or uses up standard input. Capture again with the same work in both, or let "
     "them share a run (--no-isolate)."
 )
-
-
-def sampled_waiting(kernel: Kernel) -> bool:
-    """Whether many samples of the summary's kernel show only its wait for an earlier kernel."""
-    return bool((kernel["own_ns"] or 0) < (1 - TOLERABLE_WAIT) * (kernel["total_ns"] or 0))
 
 
 def check_samples(

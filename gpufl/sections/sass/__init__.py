@@ -7,6 +7,7 @@ from collections import Counter
 from gpufl.model.arrays import rows_in
 from gpufl.model.verdict import Verdict
 from gpufl.sections.kernels.entries import KernelEntries, cubin_variant
+from gpufl.sections.sass import tables
 from gpufl.sections.sass.coverage import Coverage
 from gpufl.sections.sass.metrics import BASIC_METRICS, metric_names, metric_totals
 from gpufl.sections.sass.types import Keys as Keys
@@ -15,6 +16,8 @@ from gpufl.sections.section import Context, Section
 
 class Sass(Section[Keys]):
     needs_pass, detailed = "sass", False
+    position = 90
+    tables = staticmethod(tables.tables)
 
     def summarize(self, context: Context, summary: Keys) -> None:
         view, kernels = context.view, KernelEntries(summary)

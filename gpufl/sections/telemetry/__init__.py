@@ -8,6 +8,7 @@ from gpufl.engine.activity import Activity
 from gpufl.model.finding import Finding
 from gpufl.model.verdict import Verdict
 from gpufl.sections.section import Context, Section
+from gpufl.sections.telemetry import tables
 from gpufl.sections.telemetry.checks import check_telemetry
 from gpufl.sections.telemetry.sample_weights import Weights, by_time, by_work
 from gpufl.sections.telemetry.statistics import describe_track
@@ -17,6 +18,8 @@ from gpufl.sections.telemetry.types import Keys as Keys
 
 class Telemetry(Section[Keys]):
     needs_pass = None
+    position = 20
+    tables = staticmethod(tables.tables)
 
     def __init__(self) -> None:
         self._weights: dict[tuple[int, int], Weights] = {}  # By process and device.

@@ -8,21 +8,20 @@ from functools import partial
 from gpufl.engine.host_activity import HostActivity
 from gpufl.engine.work import DeviceWork
 from gpufl.model.finding import Finding
+from gpufl.model.summary import DeviceTime
 from gpufl.sections import ranks
 from gpufl.sections.ranks.straggler import straggler_finding
 from gpufl.sections.section import Context, DeviceReader, Section
+from gpufl.sections.time import tables
 from gpufl.sections.time.breakdown import Breakdown
 from gpufl.sections.time.gap_causes import GapCauses
 from gpufl.sections.time.idle import IdleTime
-from gpufl.sections.time.types import DeviceTime
-from gpufl.sections.time.types import Keys as Keys
 
 
-class _WithRanks(Keys, ranks.Keys):
-    """The keys that the findings read."""
+class Time(Section[ranks.Keys]):
+    position = 60
+    tables = staticmethod(tables.tables)
 
-
-class Time(Section[_WithRanks]):
     def __init__(self) -> None:
         self._devices: list[DeviceTime] = []
         self._idle = IdleTime()
@@ -37,10 +36,10 @@ class Time(Section[_WithRanks]):
             GapCauses(device, has_calls, partial(self._idle.add, host, rank)),
         ]
 
-    def summarize(self, context: Context, summary: _WithRanks) -> None:
+    def summarize(self, context: Context, summary: ranks.Keys) -> None:
         summary["time"] = self._devices
 
-    def findings(self, context: Context, summary: _WithRanks) -> Iterable[Finding]:
+    def findings(self, context: Context, summary: ranks.Keys) -> Iterable[Finding]:
         collectives, stragglers = summary["collectives"], []
         if collectives and straggler_finding(collectives, context.working_ns):
             stragglers.append(collectives["straggler"])

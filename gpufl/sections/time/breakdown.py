@@ -9,7 +9,7 @@ from gpufl.engine.gaps import Gaps, join_gaps
 from gpufl.engine.host_activity import HostActivity
 from gpufl.engine.sweep import WorkBlock
 from gpufl.engine.work import DeviceWork
-from gpufl.sections.time.types import DeviceTime, Gap
+from gpufl.model.summary import DeviceTime, Gap
 
 _GAPS_PER_DEVICE = 10
 _GAPS_IN_ALL = 1000  # The processes share these, but each gets at least one.

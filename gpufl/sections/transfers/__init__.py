@@ -13,6 +13,7 @@ from gpufl.engine.totals import template_totals
 from gpufl.model.arrays import group, sums
 from gpufl.model.finding import Finding
 from gpufl.sections.section import Context, Section
+from gpufl.sections.transfers import tables
 from gpufl.sections.transfers.pageable import PageableCopies
 from gpufl.sections.transfers.types import Keys as Keys
 from gpufl.sections.transfers.types import Transfer
@@ -20,6 +21,7 @@ from gpufl.sections.transfers.types import Transfer
 
 class Transfers(Section[Keys]):
     detailed, light = False, True
+    tables = staticmethod(tables.tables)
 
     def __init__(self) -> None:
         self._copies, self._fills, self._pageable = _ByKind(), _ByKind(), PageableCopies()

@@ -12,12 +12,14 @@ from gpufl.model.arrays import group
 from gpufl.model.summary import Process
 from gpufl.model.verdict import Verdict, counted, some_names
 from gpufl.sections.section import Context, Section
+from gpufl.sections.unfinished import tables
 from gpufl.sections.unfinished.types import Keys as Keys
 from gpufl.sections.unfinished.types import UnfinishedKernel
 
 
 class Unfinished(Section[Keys]):
     detailed, light = False, True
+    tables = staticmethod(tables.tables)
 
     def __init__(self) -> None:
         # These three count rows by table.

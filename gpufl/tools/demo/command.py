@@ -10,7 +10,7 @@ from pathlib import Path
 
 import gpufl
 from gpufl.record.output import Output
-from gpufl.reporters.terminal import write_text
+from gpufl.reporters.text.report import write_text
 from gpufl.tools.doctor.checks import probe
 from gpufl.tools.interpreter import python_module
 from gpufl.tools.output import say

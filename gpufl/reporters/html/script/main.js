@@ -36,8 +36,9 @@ const foldsPart = {
   restore: (open) => folds.forEach((fold, at) => (fold.open = open[at])),
 };
 
-function revealGraph(graph) {
-  const fold = byId(`graph-${graph}`);
+/** Opens the tables that break down a row, such as the nodes of a graph. */
+function revealFold(number) {
+  const fold = byId(`fold-${number}`);
   if (!fold) return false;
   fold.open = true;
   fitTables(fold);
@@ -55,7 +56,7 @@ const steps = new Steps([foldsPart, ...tables, timeline, source].filter(Boolean)
   kernels: ({ kernel }) => kernels.reveal(kernel),
   source: ({ kernel, file, line }) => source?.reveal(kernel, file, line),
   timeline: ({ kernel, process, start, duration }) => timeline?.revealLaunch(kernel) || timeline?.revealPeriod(process, start, duration),
-  graphs: ({ graph }) => revealGraph(graph),
+  other: ({ fold }) => revealFold(fold),
 });
 document.addEventListener("keydown", (event) => {
   if (event.key !== "/" || !kernels || event.target.matches("input, select")) return;

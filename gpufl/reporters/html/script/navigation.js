@@ -5,7 +5,10 @@
  * A fragment is a section's id, perhaps with a place in it: `#source?kernel=3&line=11`.
  */
 class Steps {
-  /** Each part has `save()` and `restore()`. A destination returns whether it found its place. */
+  /**
+   * Each part has `save()` and `restore()`. `destinations` has a function for each section's id, and
+   * `other` for the rest. It goes to a place in the section, and returns whether it found that.
+   */
   constructor(parts, destinations) {
     Object.assign(this, { parts, destinations });
     this.storageKey = `gpufl ${document.body.dataset.report}`;
@@ -65,7 +68,7 @@ class Steps {
     if (!section) return;
     const { file, ...figures } = Object.fromEntries(new URLSearchParams(query));
     const place = Object.fromEntries(Object.entries(figures).map(([key, text]) => [key, Number(text)]));
-    if (await this.destinations[id]?.({ ...place, file })) return;
+    if (await (this.destinations[id] ?? this.destinations.other)({ ...place, file })) return;
     section.tabIndex = -1;
     section.focus({ preventScroll: true });
     section.scrollIntoView();

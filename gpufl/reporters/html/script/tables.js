@@ -1,5 +1,5 @@
 const ROWS_PER_STEP = 200;
-const TABLE_LAYOUTS = ["plain", "stacked", "listed"]; // from the widest down; see tables.css
+const TABLE_LAYOUTS = ["plain", "stacked", "listed"]; // from the widest down; see table_layouts.css
 
 /** Sorts, filters and pages the rows that the template wrote, in a layout that fits the screen. */
 class Table {

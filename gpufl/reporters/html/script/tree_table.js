@@ -22,7 +22,7 @@ class TreeTable extends Table {
 
   /** Opens the largest rows first, as long as only negligible rows are pushed past the limit. */
   firstFolds() {
-    const size = (row) => Number(row.cells[1]?.dataset.value ?? 0);
+    const size = (row) => Number(row.querySelector("td:has(.meter)")?.dataset.value ?? 0);
     const closed = new Set(this.branches);
     let shown = this.children.get(null);
     const negligible = NEGLIGIBLE_SHARE * shown.reduce((sum, row) => sum + size(row), 0);
@@ -53,7 +53,7 @@ class TreeTable extends Table {
 
   /** A search has folds of its own, all open at first, so that it hides no match. */
   filter() {
-    this.closed = searchFor(this.search.value) ? new Set() : this.closedInTree;
+    this.closed = searchFor(this.search?.value ?? "") ? new Set() : this.closedInTree;
     super.filter();
   }
 

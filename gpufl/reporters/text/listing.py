@@ -5,46 +5,47 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TextIO
+from typing import TextIO, TypeVar
 
 from rich.text import Text
 
 from gpufl.model.verdict import counted
 from gpufl.model.wording import printable, share, short_names
-from gpufl.reporters import listing_remarks as remarks
-from gpufl.reporters.listing_remarks import WAITS_TOLD, location
-from gpufl.reporters.listing_table import CodeTable, Measured, Row
-from gpufl.reporters.picks import source_lines
-from gpufl.reporters.text import overview
+from gpufl.reporters import listings as remarks
+from gpufl.reporters.listings import WAITS_NAMED, SourceLine, location, source_lines
+from gpufl.reporters.text.code_table import CodeTable, Row
 from gpufl.reporters.text.layout import make_console
-from gpufl.reporters.text.table import Report
-from gpufl.sections.samples.totals import FEW_SAMPLES
+from gpufl.reporters.text.report import TextReport
+from gpufl.sections.kernels.stalls import FEW_SAMPLES
+from gpufl.sections.lines.types import ListedInstruction, ListedLine, Listing, Measures
+from gpufl.sections.summary import Summary
 
-Listing = dict[str, Any]
+_Measured = TypeVar("_Measured", bound=Measures)
 
 _HOTTEST = 5
-_CONTEXT = 2
-_LONGEST_COLD_STRETCH = 6  # that is shown, since it would hardly be shorter left out
+_CONTEXT = 2  # the rows shown on each side of a hot one
+_SHORT_RUN = 6  # So few cold rows are shown too, since leaving them out would save little.
 
 
 def write_annotated(
-    summary: dict[str, Any], listings: Sequence[Listing], stream: TextIO, top: int
+    summary: Summary, listings: Sequence[Listing], stream: TextIO, top: int
 ) -> None:
-    """The listings, between the verdict on the capture and its processes."""
+    """Write the listings under the verdict on the capture."""
     console = make_console(stream)
-    report = Report(summary, top, console.width)
-    console.print(*overview.heading(report), sep="\n", soft_wrap=True)
+    report = TextReport(summary, top, console.width)
+    console.print(*report.heading(), sep="\n", soft_wrap=True)
     titles = {each["name"]: printable(each["short_name"]) for each in summary["kernels"]}
     write_listings(listings, stream, top, titles)
-    console.print(*overview.ending(report), sep="\n", soft_wrap=True)
+    for line in report.ending():
+        console.print(line, soft_wrap=True)
 
 
 def write_listings(
     listings: Sequence[Listing], stream: TextIO, top: int, titles: Mapping[str, str] | None = None
 ) -> None:
-    """Shows `top` listings, each with what surrounds its `top` hottest lines and instructions.
+    """Write `top` listings, each with what surrounds its `top` hottest lines and instructions.
 
-    With 0, shows everything. `titles` has the names that tell each kernel from the whole capture's.
+    A `top` of 0 shows everything. `titles` gives each kernel's short name in the whole capture.
     """
     console = make_console(stream)
     shown = listings[: top or None]
@@ -52,7 +53,7 @@ def write_listings(
     versions = Counter(each["name"] for each in listings)
     for listing in shown:
         cubin = f", cubin {listing['cubin_crc']:08x}" if versions[listing["name"]] > 1 else ""
-        for text in _Page(listing, console.width, top).texts(names[listing["name"]] + cubin):
+        for text in _ListingText(listing, console.width, top).texts(names[listing["name"]] + cubin):
             console.print(text, soft_wrap=True)
     if more := len(listings) - len(shown):
         advice = "narrow --kernel, or add --top 0"
@@ -63,11 +64,11 @@ def _remarks(texts: Iterable[str], style: str = "cyan") -> Iterator[Row]:
     return (Row(None, "", f"  {text}", style) for text in texts)
 
 
-def _excesses(measured: Measured) -> Iterator[Row]:
+def _excesses(measured: Measures) -> Iterator[Row]:
     return _remarks(remarks.excesses(measured))
 
 
-class _Page:
+class _ListingText:
     def __init__(self, listing: Listing, width: int, top: int) -> None:
         self._listing, self._top = listing, top
         self._instructions = {each["offset"]: each for each in listing["instructions"]}
@@ -78,7 +79,7 @@ class _Page:
     def texts(self, title: str) -> Iterator[Text]:
         yield Text()
         yield from self._table.wrapped(f"Kernel {title}", "bold")
-        yield from self._table.wrapped(self._account(), "")
+        yield from self._table.wrapped(self._totals(), "")
         if self._listing["note"]:
             yield from self._table.wrapped(f"! {printable(self._listing['note'])}", "yellow")
         hot_lines = self._hottest(self._lines)
@@ -99,7 +100,7 @@ class _Page:
         title = "SASS" if disassembled else "Counts by offset"
         yield from self._table.texts(title, "Offset", self._code(hot_code))
 
-    def _account(self) -> str:
+    def _totals(self) -> str:
         samples, executed = self._listing["samples"], self._listing["inst_executed"]
         parts = []
         if samples is not None:
@@ -114,11 +115,11 @@ class _Page:
             parts.append(f"{share(lineless, self._whole)} in code that has no line")
         return ", ".join(parts)
 
-    def _hottest(self, candidates: Iterable[Measured]) -> list[Measured]:
+    def _hottest(self, candidates: Iterable[_Measured]) -> list[_Measured]:
         ranked = sorted(filter(self._weight, candidates), key=self._weight, reverse=True)
         return ranked[: self._top or None]
 
-    def _leading_lines(self, hot: list[Measured]) -> Iterator[Row]:
+    def _leading_lines(self, hot: list[SourceLine]) -> Iterator[Row]:
         for rank, line in enumerate(hot[:_HOTTEST], 1):
             yield Row(line, str(rank), f"{location(line)}  {(line['text'] or '').strip()}")
             yield from _excesses(line)
@@ -127,70 +128,72 @@ class _Page:
             if worst := max(own, key=self._weight, default=None):
                 yield from self._causes(worst)
 
-    def _leading_code(self, hot: list[Measured]) -> Iterator[Row]:
+    def _leading_code(self, hot: list[ListedInstruction]) -> Iterator[Row]:
         for each in hot[:_HOTTEST]:
             yield Row(each, f"{each['offset']:04x}", each["sass"] or "")
             yield from _excesses(each)
             yield from self._causes(each)
 
-    def _causes(self, instruction: Measured) -> Iterator[Row]:
+    def _causes(self, instruction: ListedInstruction) -> Iterator[Row]:
         yield from _remarks(remarks.inlined_at(instruction), "dim")
         yield from self._waits(instruction)
 
-    def _awaited(self, instruction: Measured) -> list[Measured]:
+    def _awaited(self, instruction: ListedInstruction) -> list[ListedInstruction]:
         return remarks.awaited(instruction, self._instructions)
 
-    def _waits(self, instruction: Measured) -> Iterator[Row]:
+    def _waits(self, instruction: ListedInstruction) -> Iterator[Row]:
         return _remarks(remarks.waits(self._awaited(instruction)))
 
-    def _stretches(
-        self, entries: Sequence[Measured], hot: Iterable[int]
-    ) -> Iterator[tuple[bool, list[Measured]]]:
-        """Runs of `entries`, and whether each is to be shown. `hot` are indices."""
+    def _runs(
+        self, entries: Sequence[_Measured], hot: Iterable[int]
+    ) -> Iterator[tuple[bool, list[_Measured]]]:
+        """Split the entries into runs near and far from the `hot` indices; say which to show."""
         near = {index + step for index in hot for step in range(-_CONTEXT, _CONTEXT + 1)}
-        for warm, run in itertools.groupby(enumerate(entries), lambda pair: pair[0] in near):
-            stretch = [entry for _, entry in run]
-            yield warm or not self._top or len(stretch) <= _LONGEST_COLD_STRETCH, stretch
+        for warm, pairs in itertools.groupby(enumerate(entries), lambda pair: pair[0] in near):
+            run = [entry for _, entry in pairs]
+            yield warm or not self._top or len(run) <= _SHORT_RUN, run
 
-    def _left_out(self, stretch: list[Measured], what: str) -> Row:
-        part = share(sum(map(self._weight, stretch)), self._whole)
+    def _left_out(self, run: Sequence[Measures], what: str) -> Row:
+        part = share(sum(map(self._weight, run)), self._whole)
         return Row(None, "...", f"{what}, {part}", "dim")
 
-    def _source(self, lines: list[Measured], warm: set[int]) -> Iterator[Row]:
+    def _source(self, lines: list[ListedLine], warm: set[int]) -> Iterator[Row]:
         texts = {each["line"]: (each["text"] or "").expandtabs(4).rstrip() for each in lines}
         margin = min((len(t) - len(t.lstrip(" ")) for t in texts.values() if t), default=0)
         hot = (index for index, each in enumerate(lines) if each["line"] in warm)
         previous = None
-        for shown, stretch in self._stretches(lines, hot):
+        for shown, run in self._runs(lines, hot):
             if not shown:
-                first, last, previous = stretch[0]["line"], stretch[-1]["line"], None
-                yield self._left_out(stretch, f"lines {first} to {last}")
+                first, last, previous = run[0]["line"], run[-1]["line"], None
+                yield self._left_out(run, f"lines {first} to {last}")
                 continue
-            for each in stretch:
+            for each in run:
                 if previous and each["line"] > previous + 1:
                     yield Row(None, "...", "", "dim")
                 yield Row(each, str(previous := each["line"]), texts[each["line"]][margin:])
 
-    def _code(self, hot: list[Measured]) -> Iterator[Row]:
-        telling = [each for each in hot if self._weight(each) >= self._whole / 100]
-        awaited = (load for each in telling for load in self._awaited(each)[:WAITS_TOLD])
+    def _code(self, hot: list[ListedInstruction]) -> Iterator[Row]:
+        notable = [each for each in hot if self._weight(each) >= self._whole / 100]
+        awaited = (load for each in notable for load in self._awaited(each)[:WAITS_NAMED])
         offsets = {each["offset"] for each in itertools.chain(hot, awaited)}
-        explained = {each["offset"] for each in telling}
+        explained = {each["offset"] for each in notable}
         instructions = list(self._instructions.values())
         indices = (index for index, each in enumerate(instructions) if each["offset"] in offsets)
-        texts = {(each["file"], each["line"]): each["text"] or "" for each in self._lines}
+        texts: dict[tuple[str | None, int | None], str] = {
+            (each["file"], each["line"]): each["text"] or "" for each in self._lines
+        }
         previous = None
-        for shown, stretch in self._stretches(instructions, indices):
+        for shown, run in self._runs(instructions, indices):
             if not shown:
                 previous = None
-                yield self._left_out(stretch, counted(len(stretch), "instruction"))
+                yield self._left_out(run, counted(len(run), "instruction"))
                 continue
-            for each in stretch:
+            for each in run:
                 if each["label"]:
                     yield Row(None, "", f"{each['label']}:")
                 place = each["file"], each["line"]
                 if place != previous and (each["line"] or previous):
-                    where = location(each) if each["line"] else "no line"
+                    where = location(each) or "no line"
                     yield Row(None, "", f"// {where}  {texts.get(place, '').strip()}", "green", 1)
                 previous = place if each["line"] else None
                 yield Row(each, f"{each['offset']:04x}", f"  {each['sass'] or ''}")

@@ -1,42 +1,44 @@
-"""Measures beside code, fitted to a terminal's width."""
+"""Lays out source or SASS with its measures in the margin, to fit a terminal's width."""
 
 from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells
 from rich.text import Text
 
-from gpufl.model.wording import number, printable, share
-
-Measured = dict[str, Any]  # a listing, a line or an instruction
+from gpufl.model.wording import compact, number, printable, share
+from gpufl.reporters.listings import leading_stall
+from gpufl.sections.lines.types import Listing, Measures
 
 _LEAST_CODE_WIDTH = 40
 _HEAT = ((0.2, "bold red"), (0.05, "yellow"))
-_UNMEASURED = dict.fromkeys(("samples", "stalls", "inst_executed"))
+_UNMEASURED = Measures(
+    samples=None, stalls=None, inst_executed=None, thread_inst_executed=None, metrics=None
+)
 
 
 class Row(NamedTuple):
-    measured: Measured | None
-    place: str
+    measured: Measures | None  # None for a remark or a label, whose margin stays blank
+    place: str  # a line's number or an instruction's offset
     code: str
     style: str = ""
-    most_lines: int = 3  # of the terminal, if the code is long
+    most_lines: int = 3  # how many lines of the terminal long code may fill
 
 
 class CodeTable:
-    def __init__(self, listing: Measured, width: int, whole_lines: bool) -> None:
+    def __init__(self, listing: Listing, width: int, whole_lines: bool) -> None:
         self._listing, self._width, self._whole_lines = listing, width, whole_lines
-        self._key = "samples" if listing["samples"] else "inst_executed"
 
-    def weight(self, measured: Measured | None) -> int:
-        """Its samples, or in a listing that has none, its executions."""
-        return (measured or _UNMEASURED)[self._key] or 0
+    def weight(self, measured: Measures | None) -> int:
+        """Return the row's samples, or its executions in a listing that has no samples."""
+        each = measured or _UNMEASURED
+        return (each["samples"] if self._listing["samples"] else each["inst_executed"]) or 0
 
     def wrapped(self, text: str, style: str) -> Iterator[Text]:
-        # A flag stays in one piece, so that it can be copied.
+        # Lines do not break at hyphens, so that a flag can be copied in one piece.
         wrapper = textwrap.TextWrapper(self._width, "", "  ", break_on_hyphens=False)
         return (Text(line, style) for line in wrapper.wrap(text))
 
@@ -59,24 +61,24 @@ class CodeTable:
                 margin = " " * len(heading)
         yield body
 
-    def _cells(self, measured: Measured | None, narrow: bool) -> dict[str, str]:
-        """By heading. A measure that is 0 is left blank, so that the others stand out."""
-        each, count = measured or _UNMEASURED, _rounded if narrow else number
+    def _cells(self, measured: Measures | None, narrow: bool) -> dict[str, str]:
+        """Return the margin's cells by heading. A 0 is left blank, so the others stand out."""
+        each, count = measured or _UNMEASURED, compact if narrow else number
         weight = self.weight(each)
         cells = {"Share": share(weight, self.weight(self._listing)) if weight else ""}
         if self._listing["samples"]:
-            stall = printable(next(iter(each["stalls"] or ()), ""))
+            stall = printable(leading_stall(each))
             cells["Samples"] = count(each["samples"]) if each["samples"] else ""
             cells["Stall"] = stall.replace("scoreboard", "sb")[:15] if narrow else stall[:24]
         if self._listing["inst_executed"]:
             executed = each["inst_executed"]
             cells["Exec" if narrow else "Executed"] = count(executed) if executed else ""
-            threads = f"{each['thread_inst_executed'] / executed:.1f}" if executed else ""
+            threads = f"{(each['thread_inst_executed'] or 0) / executed:.1f}" if executed else ""
             cells["Thr" if narrow else "Threads"] = threads
         return cells
 
     def _margins(self, rows: list[Row], place_heading: str, narrow: bool) -> list[str]:
-        """What stands left of the code: the headings, then each row's measures and place."""
+        """Return what stands left of the code: the headings, then each row's measures."""
         table = [[*self._cells(None, narrow), place_heading]]
         table += ([*self._cells(row.measured, narrow).values(), row.place] for row in rows)
         formats = [
@@ -87,16 +89,8 @@ class CodeTable:
         return [template.format(*cells) for cells in table]
 
 
-def _rounded(value: int | None) -> str:
-    if value is None or value < 10_000:
-        return number(value)
-    power = min((len(str(value)) - 1) // 3, 6)
-    scaled = value / 1000**power
-    return f"{scaled:.{1 if scaled < 99.95 else 0}f}{' kMGTPE'[power]}"
-
-
 def _fold(code: str, width: int, most_lines: int) -> list[str]:
-    """With `most_lines` 0, nothing is cut off."""
+    """Break the code into at most `most_lines` lines, or into as many as it needs if that is 0."""
     if cell_len(code) <= width:
         return [code]
     if most_lines == 1 or cell_len(code) != len(code):  # textwrap counts characters, not columns

@@ -1,0 +1,39 @@
+"""Collects what every section has to show. All formats render this, and so agree."""
+
+from __future__ import annotations
+
+from gpufl.model.table import Notice, Place, Table
+from gpufl.sections.report import Report
+from gpufl.sections.section import Section
+from gpufl.sections.summary import SECTIONS, Summary
+
+
+class Contents:
+    """The notices and the tables of a summary, with `top` rows each, or all rows if it is 0."""
+
+    def __init__(self, summary: Summary, top: int) -> None:
+        self.report = Report(summary, top)
+        self.notices: list[Notice] = []
+        self.notices_left_out = 0
+        self.by_section: dict[type[Section[Summary]], list[Table]] = {}
+        for section in sorted(SECTIONS, key=lambda each: each.position):
+            notices, left_out = section.notices(self.report)
+            self.notices += notices
+            self.notices_left_out += left_out
+            self.by_section[section] = [each for each in section.tables(self.report) if each.rows]
+
+    def tables(self, *places: Place) -> list[Table]:
+        """Return the tables in those places, or in any place, in the order of their sections."""
+        every = (table for tables in self.by_section.values() for table in tables)
+        return [table for table in every if not places or table.place in places]
+
+
+def breakdowns(table: Table, opened: int, top: int) -> list[list[Table]]:
+    """Return the tables of `top` rows that break down each of the first `opened` rows.
+
+    For both numbers, 0 means all.
+    """
+    if table.breakdown is None:
+        return []
+    rows = range(len(table.rows))[: opened or None]
+    return [[each for each in table.breakdown(row, top) if each.rows] for row in rows]
