@@ -9,7 +9,6 @@ from support.timeline_rows import filtered, kernel, stored, summary
 import gpufl
 from gpufl.engine.value_counts import ValueCounts, count_values
 from gpufl.model import blocks
-from gpufl.model.arrays import search_sorted
 from gpufl.sections.graphs import totals as graphs
 
 
@@ -46,17 +45,6 @@ def test_merged_counts_give_the_quantiles_of_all_values(monkeypatch, outlier):
     shares = (0, 0.5, 0.95, 1)
     for share, found in zip(shares, merged.quantiles(3, shares), strict=True):
         assert found.tolist() == [round(np.quantile(values[groups == n], share)) for n in range(3)]
-
-
-@pytest.mark.parametrize("side", ["left", "right"])
-@pytest.mark.parametrize("edges", [0, 5, 500])
-def test_places_equal_numpys(side, edges):
-    draw = np.random.default_rng(0)
-    edges, points = np.sort(draw.integers(0, 50, edges)), draw.integers(5, 45, 200)
-    for each in (points, np.sort(points)):
-        assert (
-            search_sorted(edges, each, side).tolist() == np.searchsorted(edges, each, side).tolist()
-        )
 
 
 def test_nodes_that_are_dropped_early_are_none_of_the_heaviest(tmp_path, monkeypatch):

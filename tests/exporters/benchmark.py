@@ -1,4 +1,4 @@
-"""Times every export of a million made-up kernels: PYTHONPATH=tests python -m export.benchmark"""
+"""Times each export of a million made-up kernels: PYTHONPATH=tests python -m exporters.benchmark"""
 
 import os
 import shutil

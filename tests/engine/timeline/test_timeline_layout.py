@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reporters.page.jobs import at
-from support.made_up import Process, write_job
+from support.made_up import Process
+from support.timeline_rows import span, stored
 
-import gpufl
 from gpufl.engine.selection import origin_ns, view_of
 from gpufl.engine.timeline import layout as timeline
 from gpufl.engine.timeline.events import read_events
@@ -13,8 +12,8 @@ from gpufl.engine.timeline.merging import IntervalRows
 
 
 def layers_of(folder, *processes):
-    stored = gpufl.open(write_job(folder, *processes))._stored
-    return timeline.lay_out(read_events(view_of(stored), clipped=()), origin_ns(stored))
+    capture = stored(folder, *processes)
+    return timeline.lay_out(read_events(view_of(capture), clipped=()), origin_ns(capture))
 
 
 def rows_by_event(layer):
@@ -22,7 +21,7 @@ def rows_by_event(layer):
     return dict(zip(layer.events[blocks.longest].tolist(), blocks.row.tolist(), strict=True))
 
 
-@settings(deadline=None)
+@settings(deadline=None, derandomize=True)
 @given(
     st.lists(st.tuples(st.integers(0, 2), st.integers(0, 400), st.integers(0, 30)), min_size=1),
     st.integers(3, 40),
@@ -50,19 +49,25 @@ def test_a_long_interval_stays_itself_among_merged_ones():
 
 
 def test_kernels_that_overlap_on_a_stream_get_rows_of_their_own(tmp_path):
-    kernels = [at(0, 10), at(5, 15), at(20, 30), {**at(0, 10), "stream": 9}, {"start_ns": 0}]
+    kernels = [
+        span(0, 10),
+        span(5, 15),
+        span(20, 30),
+        {**span(0, 10), "stream": 9},
+        {"start_ns": 0},
+    ]
     work = layers_of(tmp_path, Process(kernels=kernels))["work"]
     assert [(track.ids, track.rows) for track in work.tracks] == [([0], 2), ([9], 1)]
     assert rows_by_event(work) == {0: 0, 1: 1, 2: 0, 3: 2}
 
 
 def test_a_range_lies_under_one_that_began_at_the_same_time_and_holds_it(tmp_path):
-    ranges = layers_of(tmp_path, Process(ranges=[at(0, 2), at(0, 5), at(0, 9)]))["ranges"]
+    ranges = layers_of(tmp_path, Process(ranges=[span(0, 2), span(0, 5), span(0, 9)]))["ranges"]
     assert rows_by_event(ranges) == {2: 0, 1: 1, 0: 2}
 
 
 def test_the_least_used_of_many_streams_share_a_track(tmp_path):
-    kernels = [{**at(n, n + 1), "stream": min(n, 500)} for n in range(510)]
+    kernels = [{**span(n, n + 1), "stream": min(n, 500)} for n in range(510)]
     tracks = layers_of(tmp_path, Process(kernels=kernels))["work"].tracks
     assert len(tracks) == 32
     assert [500] in [track.ids for track in tracks]
@@ -70,17 +75,17 @@ def test_the_least_used_of_many_streams_share_a_track(tmp_path):
 
 
 def test_overlaps_past_the_last_row_are_merged_and_counted(tmp_path):
-    work = layers_of(tmp_path, Process(kernels=[at(n, 1000) for n in range(100)]))["work"]
+    work = layers_of(tmp_path, Process(kernels=[span(n, 1000) for n in range(100)]))["work"]
     assert (work.tracks[0].rows, work.crowded) == (24, 76)
     assert work.rows.merge(1000)[0].count.tolist() == [1] * 23 + [77]
 
 
 def test_devices_past_the_last_track_are_counted(tmp_path):
-    kernels = [{**at(0, 1), "device": n} for n in range(timeline.MOST_TRACKS + 5)]
+    kernels = [{**span(0, 1), "device": n} for n in range(timeline.MOST_TRACKS + 5)]
     work = layers_of(tmp_path, Process(kernels=kernels))["work"]
     assert (len(work.tracks), work.left_out) == (timeline.MOST_TRACKS, 5)
 
 
-@pytest.mark.parametrize("times", [at(9, 1), {"start_ns": 0, "end_ns": 0}])
+@pytest.mark.parametrize("times", [span(9, 1), {"start_ns": 0, "end_ns": 0}])
 def test_work_without_usable_times_is_left_out(tmp_path, times):
     assert not layers_of(tmp_path, Process(kernels=[times]))["work"].tracks
