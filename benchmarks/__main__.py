@@ -43,6 +43,8 @@ PARTS = (
 
 
 class _Run:
+    """Runs the parts, and keeps what several of them need."""
+
     def __init__(self, scratch: Path, rounds: int, copies: int) -> None:
         self._scratch = scratch
         self._rounds = rounds
@@ -56,7 +58,8 @@ class _Run:
         return toolkit
 
     def measure(self, part: str) -> Iterator[Measure]:
-        few = math.ceil(self._rounds / 3)  # for what takes seconds, and differs by multiples
+        # Fewer rounds do for the parts that take seconds, and whose contenders differ severalfold.
+        few = math.ceil(self._rounds / 3)
         if part == "overhead":
             by_workload = overhead.measure(self._toolkit, self._rounds, self._copies)
             self._steps = by_workload["launch_bound"]

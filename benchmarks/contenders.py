@@ -1,4 +1,7 @@
-"""The profilers that are compared, each as a way to start a worker and to time it."""
+"""The profilers that are compared, each as a way to start a worker and to time it.
+
+A "floor" is the least that any CUPTI tool can do: it asks for the records, and only counts them.
+"""
 
 from __future__ import annotations
 
@@ -33,8 +36,10 @@ def _nothing(worker: Worker) -> None:
 
 
 class Slice(NamedTuple):
+    """A short turn at one workload."""
+
     workload: str
-    lead_in: int  # untimed, since the process has been asleep
+    lead_in: int  # These units run first and are not timed, since the process has been asleep.
     units: int
     cores: list[int]
 
@@ -49,7 +54,7 @@ def _plain_slice(worker: Worker, work: Slice) -> float:
 
 class Contender(NamedTuple):
     start: Callable[[Toolkit], Worker] = Worker
-    prepare: Callable[[Worker], None] = _nothing  # once it is warm
+    prepare: Callable[[Worker], None] = _nothing  # This is called once the worker is warm.
     time_slice: Callable[[Worker, Slice], float] = _plain_slice
 
 
@@ -76,7 +81,7 @@ def _launched(*options: str) -> Contender:
 
 
 def _between_windows(*options: str) -> Contender:
-    """After a window that saw the workloads, and long before the next."""
+    """Time the light mode after a window that saw the workloads, and long before the next one."""
 
     def take_a_window(worker: Worker) -> None:
         checked([*GPUFL_COMMAND, "start", worker.output], worker.output.parent)
@@ -101,7 +106,7 @@ def _after_capture(**options: Any) -> Contender:
 CONTENDERS = {
     BARE: Contender(),
     FLOOR: _floor(),
-    FLOOR_SMALL: _floor(buffer_kib=256),  # as native/cupti/activity/buffer_pool.h
+    FLOOR_SMALL: _floor(buffer_kib=256),  # The recorder's buffers have this size.
     FLOOR_NO_CALLS: _floor(calls=False),
     GPUFL: _launched(),
     GPUFL_NO_CALLS: _launched("--no-host-calls"),

@@ -15,7 +15,7 @@ _RESAMPLES = 1000
 
 
 class MissingError(Exception):
-    """Why a contender, or a whole part of the benchmark, cannot run here."""
+    """A contender, or a whole part of the benchmark, cannot run here. The message says why."""
 
 
 class Target(NamedTuple):
@@ -28,7 +28,7 @@ class Target(NamedTuple):
 
 class Ratio(NamedTuple):
     value: float
-    low: float  # the ends of its 90% interval
+    low: float  # This and `high` bound its 90% interval.
     high: float
 
 
@@ -39,10 +39,11 @@ class Measure:
     title: str
     unit: str
     targets: list[Target] = field(default_factory=list)
-    values: dict[str, list[float]] = field(default_factory=dict)  # a value for each round
-    missing: dict[str, str] = field(default_factory=dict)  # why a contender has none
+    values: dict[str, list[float]] = field(default_factory=dict)  # Each contender's measurements.
+    missing: dict[str, str] = field(default_factory=dict)  # Why a contender has no values.
     notes: list[str] = field(default_factory=list)
-    processes: dict[str, list[int]] = field(default_factory=dict)  # of each value, if they repeat
+    # The process that gave each value, where one process gives several.
+    processes: dict[str, list[int]] = field(default_factory=dict)
 
     def add(self, contender: str, value: float, process: int | None = None) -> None:
         self.values.setdefault(contender, []).append(value)
@@ -60,7 +61,7 @@ class Measure:
         return statistics.median(self.values[contender])
 
     def ratio(self, contender: str, against: str | None) -> Ratio | None:
-        """Of the medians. None if either is missing, or the base is not positive."""
+        """Return the ratio of the medians, or None if one is missing or the base is 0 or less."""
         over, under = self.values.get(contender), self.values.get(against) if against else [1.0]
         if not over or not under or min(under) <= 0 or {contender, against} & self.missing.keys():
             return None
@@ -73,7 +74,7 @@ class Measure:
     def _resampled_medians(
         self, contender: str, random: np.random.Generator
     ) -> NDArray[np.float64]:
-        """Processes are drawn first, since one process's values are more alike than two's."""
+        """Bootstrap the median. Draw processes first, since the values of one process are alike."""
         values = np.array(self.values[contender])
         processes = np.array(self.processes.get(contender) or [0] * len(values))
         groups = [values[processes == each] for each in np.unique(processes)]

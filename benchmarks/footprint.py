@@ -1,4 +1,4 @@
-"""What a capture takes beside time a launch: the wait at its end, disk and memory."""
+"""What a capture costs apart from slower launches: the wait at its end, disk and memory."""
 
 from __future__ import annotations
 
@@ -7,15 +7,11 @@ from pathlib import Path
 from benchmarks import contenders as c
 from benchmarks.figures import Measure, MissingError, Target
 from benchmarks.toolkit import Toolkit
-from benchmarks.workers import Worker, bytes_written, under_gpufl, under_nsys, whole_summary
+from benchmarks.workers import Worker, bytes_written, count_launches, under_gpufl, under_nsys
 
 _MILLION = 1_000_000
 _STEPS = 80
 _STORM = 500_000
-
-
-def _kernels_in(capture: Path) -> int:
-    return sum(kernel["launches"] for kernel in whole_summary(capture)["kernels"])
 
 
 def measure(toolkit: Toolkit, rounds: int) -> list[Measure]:
@@ -43,13 +39,13 @@ def measure(toolkit: Toolkit, rounds: int) -> list[Measure]:
                 step.add(c.TORCH_PROFILER, bytes_written(trace) / kernels)
             with leaving.noting_absence(c.GPUFL):
                 capture, seconds = _capture(ours, f"storm{number}", "threads", _MILLION)
-                leaving.add(c.GPUFL, seconds * 1e9 / _kernels_in(capture))
+                leaving.add(c.GPUFL, seconds * 1e9 / count_launches(capture))
         if why := leaving.missing.get(c.TORCH_PROFILER):
             step.missing[c.TORCH_PROFILER] = why
         with step.noting_absence(c.GPUFL):
             ours("run", "launch_bound", 2)
             capture, _ = _capture(ours, "step", "launch_bound", _STEPS)
-            step.add(c.GPUFL, bytes_written(capture) / _kernels_in(capture))
+            step.add(c.GPUFL, bytes_written(capture) / count_launches(capture))
     return [leaving, storm, step, memory]
 
 
@@ -85,6 +81,6 @@ def _memory(worker: Worker) -> Measure:
             worker("run", "graph", count)
             memory.add(name, worker("resident_mib") - before)
         worker("leave")
-        if (kernels := _kernels_in(worker.output)) != 10 * _MILLION:
+        if (kernels := count_launches(worker.output)) != 10 * _MILLION:
             raise MissingError(f"its capture has {kernels:,} kernels")
     return memory

@@ -23,7 +23,7 @@ def _coverage(name: str, worker: Worker) -> str:
     else:
         summary = whole_summary(worker.output)
         kernels = len(summary["kernels"])
-        launches = sum(kernel["sass_launches"] for kernel in summary["kernels"])
+        launches = sum(kernel["sass_launches"] or 0 for kernel in summary["kernels"])
     if not launches:
         raise MissingError("it counted nothing")
     return f"{name} counted {launches} launches of {kernels} kernels."
@@ -41,7 +41,7 @@ def measure(toolkit: Toolkit, rounds: int) -> list[Measure]:
                 workers[-1][1].begin("import_torch")
         for name, worker in workers:
             with whole.noting_absence(name):
-                worker("resident_mib")  # nothing is timed while another is still importing
+                worker("resident_mib")  # This waits for the import, which would disturb the timing.
         for name, worker in workers:
             with whole.noting_absence(name):
                 began = time.perf_counter()

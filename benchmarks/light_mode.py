@@ -11,6 +11,7 @@ from benchmarks import contenders as c
 from benchmarks.figures import Measure, MissingError, Target
 from benchmarks.toolkit import Toolkit
 from benchmarks.workers import Worker, under_gpufl
+from gpufl.model.summary import Window
 from gpufl.record.windows import LIGHT_EVERY_S
 
 # The windows have their usual length, and come more often so that there are several.
@@ -20,8 +21,8 @@ _BEFORE_NS, _AFTER_NS = 150e6, 350e6
 _OPTIONS = {c.LIGHT: (), c.LIGHT_DETACHED: ("--detach-cupti",)}
 
 
-def lost_ms(step_ends: list[int], windows: list[dict[str, int | None]]) -> list[float]:
-    """For each window, how much longer the steps around it took than as many steps elsewhere."""
+def lost_ms(step_ends: list[int], windows: list[Window]) -> list[float]:
+    """Return how much longer the steps around each window took than as many steps elsewhere."""
     ends = np.array(step_ends)
     lengths = np.diff(ends)
     spans = [
@@ -56,7 +57,7 @@ def measure(toolkit: Toolkit, rounds: int, steps: Measure | None) -> list[Measur
                 ends = worker("step_ends", "launch_bound", (rounds + 0.7) * _EVERY_S)
                 worker.close()
                 (process,) = gpufl.open(worker.output).summary()["processes"]
-                cost.values[name] = lost_ms(ends, process["windows"])
+                cost.values[name] = lost_ms(ends, process["windows"] or [])
     return [cost, _average(cost, steps)] if steps else [cost]
 
 

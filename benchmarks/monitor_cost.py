@@ -27,8 +27,8 @@ _PEERS = {"nvidia-smi dmon": ["dmon", "-s", "pucvmt"], "nvidia-smi -l 1": ["-l",
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of all its threads, also those that have ended. /proc counts only in steps of 10 ms."""
-    return time.clock_gettime(~pid << 3 | 2)  # as clock_getcpuclockid() gives
+    """Return the CPU time of all a process's threads. /proc counts only in steps of 10 ms."""
+    return time.clock_gettime(~pid << 3 | 2)  # This is the id that clock_getcpuclockid() gives.
 
 
 class _OnTerminal:
@@ -44,7 +44,7 @@ class _OnTerminal:
             stderr=subprocess.PIPE,
             start_new_session=True,
         )
-        self._its_end = its_end  # kept open, or reading would fail once the program ends
+        self._its_end = its_end  # It stays open, or reading would fail once the program ends.
 
     def cpu_s(self) -> float:
         if self._process.poll() is not None:
@@ -66,7 +66,7 @@ def _drain(terminals: list[int], seconds: float) -> None:
 
 
 def measure(scratch: Path, rounds: int) -> list[Measure]:
-    """All run at once, so that they see the same GPUs."""
+    """Run all the monitors at once, so that they see the same GPUs."""
     cost = Measure("Monitoring at one tick a second", "% of a core", [Target(n, 1) for n in _OURS])
     running: dict[str, _OnTerminal] = {}
     with contextlib.ExitStack() as stack:
@@ -74,7 +74,7 @@ def measure(scratch: Path, rounds: int) -> list[Measure]:
         def start(name: str, command: list[str], columns: int = 80, lines: int = 24) -> None:
             running[name] = _OnTerminal(command, columns, lines, scratch)
             stack.callback(running[name].close)
-            time.sleep(0.15)  # or their ticks would meet at the driver's lock
+            time.sleep(0.15)  # Otherwise their ticks would meet at the driver's lock.
 
         for name, (options, columns, lines) in _OURS.items():
             start(name, [*GPUFL_COMMAND, "monitor", *options], columns, lines)

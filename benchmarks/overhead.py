@@ -16,16 +16,16 @@ from typing import NamedTuple
 from benchmarks import contenders as c
 from benchmarks.figures import Measure, MissingError, Target
 from benchmarks.toolkit import Toolkit
-from benchmarks.workers import Worker, whole_summary
+from benchmarks.workers import Worker, count_launches
 
 
 class Workload(NamedTuple):
     title: str
     unit: str
-    per_second: float  # of that unit
+    per_second: float  # A second has so many of `unit`.
     lead_in: int
     units: int
-    slices: int = 1  # in a round
+    slices: int = 1  # A round has so many slices.
 
 
 WORKLOADS = {
@@ -38,7 +38,7 @@ WORKLOADS = {
 STEPS = ("launch_bound", "gemm_bound")
 _STORMS = ("storm", "threads", "graph")
 
-# What each runs.
+# The workloads that each contender runs.
 _ENTRIES: dict[str, Sequence[str]] = {
     **dict.fromkeys([c.BARE, c.FLOOR], (*WORKLOADS,)),
     c.FLOOR_SMALL: _STORMS,
@@ -64,6 +64,8 @@ def _targets(workload: str) -> list[Target]:
 
 
 class _Pool:
+    """The live workers. One that fails is noted as missing, and the others go on."""
+
     def __init__(self) -> None:
         self.live: list[tuple[str, Worker]] = []
         self.measures = {
@@ -101,7 +103,7 @@ class _Pool:
 
 
 def next_slice(workload: str) -> c.Slice:
-    """All contenders run it on the same cores, since cores differ by more than they do."""
+    """Choose cores for all contenders to use in a slice, since cores differ more than they do."""
     cores = sorted(os.sched_getaffinity(0))
     chosen = [] if workload == "threads" else random.sample(cores, min(len(cores), 2))
     return c.Slice(workload, WORKLOADS[workload].lead_in, WORKLOADS[workload].units, chosen)
@@ -118,7 +120,7 @@ def warm_up(worker: Worker, workloads: Sequence[str]) -> None:
 
 
 def measure(toolkit: Toolkit, rounds: int, copies: int) -> dict[str, Measure]:
-    """By workload. Each contender has `copies` processes, since two of one program differ."""
+    """Measure each workload. A contender has `copies` processes, since no two are equally fast."""
     pool = _Pool()
     with contextlib.ExitStack() as stack:
         for name in _ENTRIES:
@@ -154,11 +156,9 @@ def _check_records(pool: _Pool) -> None:
     def check(name: str, worker: Worker) -> None:
         if name not in (*floors, c.CAPTURE, c.CAPTURE_EXCLUSIVE):
             return
-        summary = whole_summary(worker.output)
-        if floors.get(name) in counts:
-            kernels = sum(kernel["launches"] for kernel in summary["kernels"])
-            if kernels != (expected := counts[floors[name]][0]):
-                raise MissingError(f"it has {kernels:,} kernels, and the floor {expected:,}")
+        kernels = count_launches(worker.output)
+        if floors.get(name) in counts and kernels != (expected := counts[floors[name]][0]):
+            raise MissingError(f"it has {kernels:,} kernels, and the floor {expected:,}")
 
     pool.for_each(end, at_once=True)
     pool.for_each(check, at_once=True)

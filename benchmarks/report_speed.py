@@ -25,7 +25,7 @@ _RANKS = 1024
 _KERNELS_PER_RANK = 10_000
 _MIB = 1 << 20
 
-# It reads only the columns that it needs, with the names as a dictionary, on all cores.
+# The baseline reads only the columns it needs, with the names as a dictionary, on all cores.
 _BASELINE = """
 import sys, time
 import pyarrow.acero, pyarrow.compute as pc, pyarrow.parquet as pq
@@ -54,7 +54,7 @@ sys.exit(status != 0)
 def _run(
     scratch: Path, arguments: Sequence[str], cores: int = 0, whole_tree: bool = False
 ) -> tuple[float, float, str]:
-    """The seconds, the peak MiB and the output of a Python process.
+    """Run Python, and return its seconds, its peak memory in MiB and its output.
 
     The peak is the largest process's RSS. That of the `whole_tree` is sampled, which takes time.
     """
@@ -77,7 +77,7 @@ def _run(
 
 
 def _descendants_bytes(pid: int) -> int:
-    """By PSS, so that a page which forked workers share counts once."""
+    """Sum the proportional set sizes, so that a page which forked workers share counts once."""
     total = 0
     with contextlib.suppress(psutil.Error):
         for process in psutil.Process(pid).children(recursive=True):
@@ -91,7 +91,7 @@ def _report(capture: str, *options: str) -> list[str]:
 
 
 def _check(scratch: Path, capture: str, kernels: int) -> None:
-    """This also fills the page cache and compiles the bytecode."""
+    """Check that the report counts every kernel. This also warms the page and bytecode caches."""
     summary = json.loads(_run(scratch, _report(capture, "--format", "json"))[2])
     launches = sum(kernel["launches"] for kernel in summary["kernels"])
     if launches != kernels or not summary["complete"]:

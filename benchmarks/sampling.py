@@ -22,7 +22,8 @@ def _samples(name: str, worker: Worker) -> int:
     if name != c.SAMPLING:
         return int(worker("floor_counts")[0])
     worker.close()
-    return int(whole_summary(worker.output)["sampling"]["total"])
+    sampling = whole_summary(worker.output)["sampling"]
+    return sampling["total"] if sampling else 0
 
 
 def measure(toolkit: Toolkit, rounds: int, copies: int) -> list[Measure]:

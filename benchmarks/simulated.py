@@ -9,20 +9,21 @@ from typing import Any
 import numpy as np
 
 from benchmarks.simulated_capture import Batch
+from gpufl.format.writing.capture import Values
 from gpufl.model.arrays import Array
 
 KERNELS_PER_STEP = 2000
 _NAMES, _SHAPES = 300, 400
 _STEPS_AT_A_TIME = 250
 _EPOCH_NS = 1_800_000_000_000_000_000
-_IDS_PER_LAUNCH = 12  # PyTorch makes about so many calls that are not recorded
+_IDS_PER_LAUNCH = 12  # For each launch, PyTorch makes about so many calls that are not recorded.
 _LAYERS = 12
 # Where in a step the backward pass and the optimizer begin.
 _BACKWARD, _OPTIMIZER = 660, 1900
 # These run on streams of their own. With ranks, they are collectives.
 _BESIDE = np.arange(_BACKWARD + 50, _OPTIMIZER, 60)
 _MAIN_THREAD, _AUTOGRAD_THREAD = 1000, 1040
-_CALLS: dict[str, list[Any]] = {
+_CALLS: dict[str, Values] = {
     "name": [
         *["cudaLaunchKernel"] * 2,
         *["cudaMemcpyAsync", "cudaMemsetAsync", "cudaStreamSynchronize", "cudaGraphLaunch"],
@@ -30,14 +31,14 @@ _CALLS: dict[str, list[Any]] = {
     "thread": [_MAIN_THREAD, _AUTOGRAD_THREAD, *[_MAIN_THREAD] * 4],
 }
 _LAUNCH, _AUTOGRAD_LAUNCH, _COPY, _FILL, _SYNC, _REPLAY = range(6)
-_COPIES: dict[str, list[Any]] = {
+_COPIES: dict[str, Values] = {
     "kind": ["HtoD", "DtoH"],
     "source_memory": ["pageable", "device"],
     "destination_memory": ["device", "pinned"],
     "bytes": [4 << 20, 4],
     "stream": [7, 7],
 }
-_RANGES: dict[str, list[Any]] = {
+_RANGES: dict[str, Values] = {
     "name": ["step", "forward", "backward", "optimizer", *(f"layer{n}" for n in range(_LAYERS))],
     "thread": [_MAIN_THREAD] * (4 + _LAYERS),
     "all_threads": [1, 0, 1, 0, *[0] * _LAYERS],
@@ -45,7 +46,7 @@ _RANGES: dict[str, list[Any]] = {
 
 
 def _symbol(number: int) -> str:
-    """As long as PyTorch's, and as full of references to its own parts."""
+    """Return a symbol as long as PyTorch's, and with as many references to its own parts."""
     functor = f"Functor{number}"
     return (
         "_ZN2at6native18elementwise_kernelILi128ELi4EZNS0_15gpu_kernel_implINS0_"
@@ -54,8 +55,8 @@ def _symbol(number: int) -> str:
 
 
 @cache
-def _model(collectives: bool, in_graph: bool) -> tuple[dict[str, Any], Array, Array]:
-    """The kernels' templates; and for each launch of a step, its template and usual length."""
+def _model(collectives: bool, in_graph: bool) -> tuple[dict[str, Values], Array, Array]:
+    """Return the kernels' templates, and the template and usual length of each launch of a step."""
     draw, count = np.random.default_rng(0), _SHAPES + 2
     symbols = [_symbol(number % _NAMES) for number in range(count)]
     if collectives:
@@ -63,7 +64,7 @@ def _model(collectives: bool, in_graph: bool) -> tuple[dict[str, Any], Array, Ar
             "ncclDevKernel_AllReduce_Sum_f32_RING_LL",
             "ncclDevKernel_AllGather_RING_LL",
         ]
-    templates = {
+    templates: dict[str, Values] = {
         "symbol": symbols,
         "stream": [*[7] * _SHAPES, 13, 17],
         "grid_x": 2 ** draw.integers(4, 16, count),
@@ -79,7 +80,7 @@ def _model(collectives: bool, in_graph: bool) -> tuple[dict[str, Any], Array, Ar
 
 
 def _in_turn(ready: Array, lengths: Array) -> Array:
-    """When each begins, if it must also wait for the one before it in its row."""
+    """Return when each launch starts, given that it also waits for the one before it in its row."""
     before = np.cumsum(lengths, axis=-1) - lengths
     starts: Array = before + np.maximum.accumulate(ready - before, axis=-1)
     return starts
@@ -94,7 +95,7 @@ def training(kernels: int, rank: int | None = None, in_graph: bool = False) -> I
 
 
 def _steps(step: Array, draw: np.random.Generator, ranked: bool, in_graph: bool) -> Iterator[Batch]:
-    """The arrays have a row for each step."""
+    """Yield the rows of some steps. Each array here has a row for each step."""
     templates, template, usual_ns = _model(ranked, in_graph)
     on_main = np.ones(KERNELS_PER_STEP, np.bool_)
     on_main[_BESIDE] = False
@@ -143,7 +144,7 @@ def _steps(step: Array, draw: np.random.Generator, ranked: bool, in_graph: bool)
         correlation_id=np.hstack([ids[:, :2], launch_ids, ids[:, -2:]]),
     )
 
-    # In the order in which they close: the layers, the three phases, the step.
+    # Ranges are stored in the order in which they close: the layers, the three phases, the step.
     layers = np.linspace(0, _BACKWARD, _LAYERS + 1).astype(int)
     firsts = [*layers[:-1], 0, _BACKWARD, _OPTIMIZER]
     lasts = np.array([*layers[1:], _BACKWARD, _OPTIMIZER, KERNELS_PER_STEP]) - 1
@@ -161,7 +162,7 @@ def storm(kernels: int) -> Iterator[Batch]:
     """One short kernel, launched as fast as the host can, which the GPU always waits for."""
     draw, now = np.random.default_rng(0), _EPOCH_NS
     shape = {f"{part}_{axis}": [1] for part in ("grid", "block") for axis in "xyz"}
-    templates: dict[str, list[Any]] = {"symbol": ["_Z4tickPi"], "stream": [7], **shape}
+    templates: dict[str, Values] = {"symbol": ["_Z4tickPi"], "stream": [7], **shape}
     for first in range(0, kernels, most := _STEPS_AT_A_TIME * KERNELS_PER_STEP):
         count = min(most, kernels - first)
         issued = now + np.cumsum(draw.integers(4500, 6000, count))

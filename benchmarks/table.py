@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.figures import Measure, Ratio, Target
 
-_FEW = 5  # values give no interval
+_LEAST_FOR_INTERVAL = 5  # Fewer values give no useful interval.
 
 
 def _number(value: float) -> str:
@@ -35,7 +35,11 @@ def verdict(measure: Measure, target: Target) -> str:
     claim = f"{target.contender} <= {limit}"
     if not ratio:
         return f"unmeasured  {claim}"
-    if any(len(measure.values[name]) < _FEW for name in (target.contender, target.against) if name):
+    if any(
+        len(measure.values[name]) < _LEAST_FOR_INTERVAL
+        for name in (target.contender, target.against)
+        if name
+    ):
         ratio = Ratio(ratio.value, ratio.value, ratio.value)
     word = (
         "met"

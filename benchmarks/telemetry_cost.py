@@ -24,7 +24,8 @@ from gpufl.record.telemetry import TelemetryRecorder
 
 _NONE = "no sampler"
 _SERIES = {"Xids alone": (), "--telemetry": DEFAULT, "--telemetry=default,gpm": (*DEFAULT, *GPM)}
-_UNITS = {"storm": 80_000, "launch_bound": 25}  # about half a second, and so four samples
+# Each slice takes about half a second, and so spans four samples.
+_UNITS = {"storm": 80_000, "launch_bound": 25}
 _numbers = itertools.count()
 
 

@@ -17,7 +17,7 @@ from benchmarks.figures import MissingError
 PROGRAMS = Path(__file__).parent / "programs"
 GPUFL_COMMAND = [sys.executable, "-m", "gpufl"]
 
-# In a child, since this process must not hold the GPU.
+# This runs in a child, since the benchmark itself must not hold the GPU.
 _PROBE = (
     "from gpufl.record import native, settings;"
     "print(native.probe(settings.cupti_search_variables()))"
@@ -29,7 +29,7 @@ def last_line(text: str) -> str:
 
 
 def checked(command: list[str | Path], cwd: Path, **variables: str) -> str:
-    """The command's standard output."""
+    """Return a command's standard output, or raise MissingError if it fails."""
     try:
         done = subprocess.run(
             command,
@@ -64,7 +64,7 @@ def require_module(name: str) -> None:
 class Toolkit:
     scratch: Path
     card: str
-    variables: dict[str, str]  # for the workloads
+    variables: dict[str, str]  # The environment variables that the workloads need.
     library_path: str
 
     @staticmethod
@@ -89,6 +89,6 @@ class Toolkit:
         return Toolkit(scratch, card, {"BENCHMARK_STORM": str(storm)}, libraries)
 
     def injecting(self, floor: str) -> dict[str, str]:
-        """The variables that load one of the floors."""
+        """Return the variables that load one of the floors."""
         path = self.scratch / f"{floor}.so"
         return {"CUDA_INJECTION64_PATH": str(path), "LD_LIBRARY_PATH": self.library_path}

@@ -17,13 +17,17 @@ from typing import Any
 import gpufl
 from benchmarks.figures import MissingError
 from benchmarks.toolkit import GPUFL_COMMAND, PROGRAMS, Toolkit, last_line, program
+from gpufl.sections.summary import Summary
 
 _LIMIT_S = 180
 _numbers = itertools.count()
 
 
 class Worker:
-    """`wrapper` is the profiler's command, in which OUTPUT stands for `self.output`."""
+    """Calling a Worker calls a function in its process.
+
+    `wrapper` is the profiler's command, in which OUTPUT stands for `self.output`.
+    """
 
     def __init__(self, toolkit: Toolkit, wrapper: Sequence[str] = (), **variables: str) -> None:
         self.number = next(_numbers)
@@ -67,7 +71,7 @@ class Worker:
         return self._log.read_text(errors="replace")
 
     def begin(self, function: str, *arguments: object) -> None:
-        """Does not wait for the result. An error shows at the next call."""
+        """Start a call without waiting for its result. An error shows at the next call."""
         self._unanswered += 1
         with contextlib.suppress(EOFError, OSError):
             self._connect().send((function, arguments))
@@ -87,7 +91,7 @@ class Worker:
         return result
 
     def close(self, limit_s: float = _LIMIT_S) -> None:
-        """Lets the process end, and its profiler write what it has."""
+        """Let the process end, and its profiler write what it has."""
         self._listener.close()
         if self._link:
             self._link.close()
@@ -109,7 +113,7 @@ def under_nsys() -> list[str]:
 
 
 def under_ncu() -> list[str]:
-    # Only each kernel's first launch, and only the two counts by instruction: its quickest way.
+    # It is quickest with only each kernel's first launch, and only the two counts by instruction.
     first = ["--kernel-name-base=mangled", "--kernel-id=:::1"]
     quick = ["--clock-control=none", "--cache-control=none"]
     return [
@@ -122,7 +126,7 @@ def under_ncu() -> list[str]:
     ]
 
 
-def whole_summary(capture: Path) -> dict[str, Any]:
+def whole_summary(capture: Path) -> Summary:
     """A capture that lost records would look cheap, so its contender is shown as missing."""
     summary = gpufl.open(capture).summary()
     if not summary["complete"]:
@@ -130,8 +134,12 @@ def whole_summary(capture: Path) -> dict[str, Any]:
     return summary
 
 
+def count_launches(capture: Path) -> int:
+    return sum(kernel["launches"] or 0 for kernel in whole_summary(capture)["kernels"])
+
+
 def bytes_written(output: Path) -> int:
-    """Of a directory, or of the file that a peer made by adding its suffix."""
+    """Return the size of a directory, or of the file that a peer named by adding a suffix."""
     files = output.rglob("*") if output.is_dir() else output.parent.glob(f"{output.name}.*")
     if size := sum(file.stat().st_size for file in files if file.is_file()):
         return size

@@ -20,7 +20,7 @@ const size_t buffer_bytes = setting("FLOOR_BUFFER_KIB") << 10;
 
 std::atomic<long> kernels, calls;
 std::mutex mutex;
-auto& spare = *new std::vector<uint8_t*>;  // CUPTI may call back during exit
+auto& spare = *new std::vector<uint8_t*>;  // Never freed: CUPTI may call back during exit.
 
 void lend(uint8_t** buffer, size_t* size, size_t* max_records) {
   const std::lock_guard lock(mutex);

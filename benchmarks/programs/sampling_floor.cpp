@@ -19,7 +19,7 @@ std::atomic<bool> ended;
 std::thread* drainer;
 CUcontext sampled;
 
-// Never freed, since CUPTI may write to it until the process ends.
+// This is never freed, since CUPTI may write to it until the process ends.
 CUpti_PCSamplingData* new_buffer() {
   auto* data = new CUpti_PCSamplingData{sizeof(CUpti_PCSamplingData), buffer_pcs};
   data->pPcData = new CUpti_PCSamplingPCData[buffer_pcs]{};
@@ -74,7 +74,7 @@ extern "C" int InitializeInjection() {
   return 1;
 }
 
-// It also ends the sampling.
+// Reading the counts also ends the sampling.
 extern "C" void floor_counts(long* counts) {
   ended = true;
   if (drainer) drainer->join();

@@ -1,4 +1,5 @@
-// Empty kernels, as fast as the runtime takes them. A library, so that Python's profilers see it.
+// Launches empty kernels as fast as the runtime takes them. This is a shared library, so that
+// profilers that run inside Python see the launches.
 #include <thread>
 #include <vector>
 

@@ -20,31 +20,31 @@ _entered = contextlib.ExitStack()
 
 
 def import_torch() -> None:
-    """With what an optimizer would import later. It makes no context."""
+    """Import PyTorch and what an optimizer would import later, without making a CUDA context."""
     importlib.import_module("torch._dynamo")
 
 
 def run(workload: str, count: int) -> float:
-    """Seconds a unit."""
+    """Run a workload, and return the seconds that each unit took."""
     began = time.perf_counter()
     getattr(workloads, workload)(count)
     return (time.perf_counter() - began) / count
 
 
 def place(cores: list[int]) -> None:
-    """Puts this thread on the first core and PyTorch's backward thread on the second.
+    """Put this thread on the first core and PyTorch's backward thread on the second.
 
     With no cores, both are free again. A profiler's own threads always are.
     """
     os.sched_setaffinity(0, cores[:1] or _ALL_CORES)
     for name in Path("/proc/self/task").glob("*/comm"):
-        with contextlib.suppress(OSError):  # a thread that has ended
+        with contextlib.suppress(OSError):  # The thread may have ended.
             if name.read_text().startswith("pt_autograd"):
                 os.sched_setaffinity(int(name.parent.name), cores[1:] or _ALL_CORES)
 
 
 def step_ends(workload: str, seconds: float) -> list[int]:
-    """When each of many single steps ended, on the wall clock."""
+    """Run single steps for a while, and return the wall-clock time at which each ended."""
     ends = [time.time_ns()]
     while ends[-1] - ends[0] < seconds * 1e9:
         getattr(workloads, workload)(1)
@@ -76,7 +76,7 @@ def enter_proton(output: str) -> None:
 
 
 def leave() -> float:
-    """Ends what was entered, and returns the seconds that this took."""
+    """End the profile that was entered, and return the seconds that this took."""
     began = time.perf_counter()
     _entered.close()
     return time.perf_counter() - began

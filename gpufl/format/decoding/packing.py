@@ -11,7 +11,7 @@ from gpufl.format.validation import InvalidError
 
 COUNTS = struct.Struct("<II")  # The numbers of rows and of templates.
 COLUMN_HEAD = struct.Struct("<QB")  # The base, and the bytes that each row takes.
-_CODES = {0: "", 1: "B", 2: "H", 4: "I", 8: "Q"}
+_WIDTHS = {0, 1, 2, 4, 8}
 _FEW_BYTES = 100  # Up to this size, Python's max() is quicker than a call of numpy.
 MAX_CHUNK_ROWS = 1 << 16
 
@@ -35,9 +35,9 @@ def _largest(column: Column) -> int:
     base, width, data = column
     if not width:
         return base
-    if len(data) <= _FEW_BYTES:
-        return base + max(data.cast(_CODES[width]))  # type: ignore[call-overload,no-any-return]
-    return base + int(np.frombuffer(data, _CODES[width]).max())
+    if width == 1 and len(data) <= _FEW_BYTES:
+        return base + max(data)
+    return base + int(np.frombuffer(data, f"<u{width}").max())
 
 
 def parse_chunk(payload: memoryview, row_bytes: int, fields: int) -> Chunk:
@@ -52,7 +52,7 @@ def parse_chunk(payload: memoryview, row_bytes: int, fields: int) -> Chunk:
         if (first := at + COLUMN_HEAD.size) > size:
             raise InvalidError("a column is missing")
         base, width = COLUMN_HEAD.unpack_from(payload, at)
-        if width not in _CODES:
+        if width not in _WIDTHS:
             raise InvalidError("a column has an impossible width")
         at = first + rows * width
         columns.append((base, width, payload[first:at]))

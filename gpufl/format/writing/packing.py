@@ -51,9 +51,10 @@ def pack_chunk(
 
     `template` has each row's index into `templates`, and `values` has each packed field as uint64.
     """
-    used, numbers = np.unique(template, return_inverse=True)
+    used = np.bincount(template, minlength=len(templates)) > 0
+    numbers = np.cumsum(used)[template] - 1
     return [
-        COUNTS.pack(len(template), len(used)),
+        COUNTS.pack(len(template), used.sum()),
         templates.view(f"V{layout.row_bytes}")[used].tobytes(),
         # A reader demands a byte for each row, so that a small file cannot stand for a huge one.
         pack_column(numbers, least_width=1),
