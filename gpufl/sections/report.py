@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Final, Generic, TypeVar
 
-from gpufl.model.names.printed_names import short_names_in
 from gpufl.model.names.short_names import short_names
 from gpufl.model.summary import Core
 from gpufl.model.table import NAME, Column, KernelLink, first_rows
@@ -22,7 +21,9 @@ class Report(Generic[_Keys]):
         self.summary: Final = summary
         self.top = top
         self._several_processes = len({each["process"] for each in summary["time"] or ()}) > 1
-        self.short_names = short_names_in(summary)
+        # A gap can end at a kernel that a filter leaves out, so those have names too.
+        named = (*summary["kernels"], *summary["filtered_out_kernels"])
+        self.short_names = {each["name"]: each["short_name"] for each in named}
         self.kernel_index = {each["name"]: at for at, each in enumerate(summary["kernels"])}
         self.passes = {name for each in summary["processes"] for name in each["passes"]}
 

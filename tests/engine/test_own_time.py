@@ -210,14 +210,11 @@ def printed(capsys, job, form):
 def test_the_tables_share_by_own_time_and_say_what_they_leave_out(tmp_path, capsys):
     job = write_job(tmp_path, Process(**dependent(graph_id=1)))
     text, markdown = (printed(capsys, job, form) for form in ("text", "markdown"))
-    assert "producer 20 40.0 ms 99.9% 2.00 ms 2.00 ms" in text
-    assert "consumer 20 60.0 us 0.1% 3.00 us 3.00 us" in text
-    assert "consumer 2 20 60.0 us 0.1% 3.00 us" in text
-    assert "in consumer 20 60.0 us 0.1%" in text
-    assert "in consumer 0.1% 60.0 us 100 ns" in markdown
-    assert "consumer 0.1% 60.0 us 20 3.00 us 3.00 us" in markdown
-    assert "consumer 2 0.1% 60.0 us 20 3.00 us" in markdown
     for report in (text, markdown):
+        assert "producer 20 40.0 ms 99.9% 2.00 ms 2.00 ms" in report
+        assert "consumer 20 60.0 us 0.1% 3.00 us 3.00 us" in report
+        assert "consumer 2 20 60.0 us 0.1% 3.00 us" in report
+        assert "in consumer 20 60.0 us 0.1% 100 ns" in report
         assert "Kernel time: 40.1 ms in 40 launches" in report
         assert "Times leave out 39.9 ms of waiting for an earlier kernel" in report
         assert "most in consumer." in report

@@ -2,7 +2,7 @@ import json
 import math
 
 import pytest
-from reporters.page.browser import CHROMIUM, NO_CHROMIUM, chromium, opened
+from reporters.html.browser import CHROMIUM, NO_CHROMIUM, chromium, opened
 from sections.roofline.declared import ARCH, COPY, GEMM, TINY, capture_of
 
 from gpufl.reporters.html.roofline_plot import plots

@@ -3,29 +3,11 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from reporters.page import jobs
-from reporters.page.browser import CHROMIUM, NO_CHROMIUM, chromium, opened, page_of
+from reporters.html.browser import CHROMIUM, NO_CHROMIUM, chromium, opened, page_of
 
 from gpufl.cli import main
 
 TESTS = Path(__file__).parents[2]
-
-
-@pytest.fixture(scope="session")
-def step(tmp_path_factory):
-    return jobs.step(tmp_path_factory.mktemp("step"))
-
-
-@pytest.fixture(scope="session")
-def hostile(tmp_path_factory):
-    return jobs.hostile(tmp_path_factory.mktemp("hostile"))
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _own_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "page-cache"))
-        yield
 
 
 @pytest.fixture(scope="session")

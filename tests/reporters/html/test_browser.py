@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
-from reporters.page import big_jobs
-from reporters.page.actions import FIRST_ROW, SECOND_ROW, kernels, pixel, point, press, view
-from reporters.page.browser import page_of
-from reporters.page.jobs import HOSTILE, at, hostile_finding, hostile_listing
+from reporters.html import big_jobs
+from reporters.html.actions import FIRST_ROW, SECOND_ROW, kernels, pixel, point, press, view
+from reporters.html.browser import page_of
+from reporters.jobs import HOSTILE, at, hostile_finding, hostile_listing
 from support.made_up import Process, write_job
 
 import gpufl

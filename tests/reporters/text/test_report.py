@@ -159,7 +159,7 @@ def test_hot_lines_are_ranked_across_kernels(tmp_path):
     for each, count in zip(report["kernels"], (100, 400), strict=True):
         place = {"file": "/src/x.cu", "line": count, "text": "\t y += 1;"}
         each["lines"] = [{**place, "samples": count, "stall": "wait"}]
-    assert "x.cu:400 40.0% wait y += 1; b x.cu:100 10.0%" in words(report)
+    assert "x.cu:400 40.0% 400 wait y += 1; b x.cu:100 10.0%" in words(report)
 
 
 def test_the_brief_form_stops_after_the_kernels(tmp_path):

@@ -4,9 +4,9 @@ from string import ascii_lowercase
 
 import pytest
 from playwright.sync_api import expect
-from reporters.page.actions import kernels, press, shown, view
-from reporters.page.browser import page_of
-from reporters.page.jobs import at, launched
+from reporters.html.actions import kernels, press, shown, view
+from reporters.html.browser import page_of
+from reporters.jobs import at, launched
 from support.made_up import Process, write_job
 
 from gpufl.reporters.html import timeline_data
@@ -41,8 +41,8 @@ def test_a_full_name_is_whole_and_can_be_searched_and_copied_by_keyboard(show, t
 def test_kernels_rank_by_own_time_and_the_details_give_the_total(show, tmp_path):
     work = [launched(1, "works", 1000, 4000), launched(2, "waits", 1100, 5000)]
     page = show(page_for(tmp_path, work))
-    rows = [row[:3] for row in shown(page, "#kernels")]
-    assert rows == [["works", "75.0%", "3.00 ms"], ["waits", "25.0%", "1.00 ms"]]
+    rows = [row[:4] for row in shown(page, "#kernels")]
+    assert rows == [["works", "1", "3.00 ms", "75.0%"], ["waits", "1", "1.00 ms", "25.0%"]]
     expect(page.locator(".ranking li")).to_have_text(["works3.00 ms75.0%", "waits1.00 ms25.0%"])
     page.click(".ranking >> text=works")
     expect(page.locator(".kernel-details")).not_to_contain_text("total")
@@ -118,18 +118,18 @@ def test_a_graph_has_a_total_for_each_kernel_and_links(show, tmp_path):
         for n, (name, length) in enumerate(nodes)
     ]
     page = show(page_for(tmp_path, [*work, launched(2, "other", 9000, 10_000, graph_id=6)]))
-    assert shown(page, "#graph-0 > .table") == [
-        ["small", "58.8%", "1.00 ms", "3", "3"],
-        ["large", "41.2%", "700 us", "1", "1"],
+    assert shown(page, "#fold-0 > .table") == [
+        ["small", "3", "3", "1.00 ms", "58.8%"],
+        ["large", "1", "1", "700 us", "41.2%"],
     ]
-    page.click("#graph-0 > .table >> text=large")
+    page.click("#fold-0 > .table >> text=large")
     expect(page.locator("#kernels .opener[aria-expanded=true]:focus")).to_have_text("large")
-    page.click("#graph-0 >> text=Nodes of Graph 5")
-    page.click("#graph-0 details a >> nth=1")
+    page.click("#fold-0 >> text=Nodes of Graph 5")
+    page.click("#fold-0 details a >> nth=1")
     expect(page.locator("#kernels .opener:focus")).to_have_text("small")
     page.click("#graphs > .table >> text=Graph 6")
-    expect(page.locator("#graph-1 > .table >> text=other")).to_be_in_viewport()
-    page.click("#graph-1 [data-go=time]")
+    expect(page.locator("#fold-1 > .table >> text=other")).to_be_in_viewport()
+    page.click("#graphs tr:has-text('Graph 6') [data-go=time]")
     assert view(page) == [8.5, 10]
 
 
@@ -140,7 +140,7 @@ def test_the_timeline_finds_what_the_table_finds(show, built):
         rows = shown(page, "#kernels")
         assert 0 < len(rows) < 15, query  # so all that match show
         page.fill("#timeline-search", query)
-        launches = sum(int(row[3].replace(",", "")) for row in rows)
+        launches = sum(int(row[1].replace(",", "")) for row in rows)
         expect(page.locator("#timeline-matches")).to_have_text(f"{launches} slices match")
         press(page, "Enter")
         assert page.text_content("#selection a") in [row[0] for row in rows]

@@ -7,15 +7,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
-from reporters.page.browser import page_of
-from reporters.page.jobs import HOSTILE, hostile_finding, hostile_listing
-from reporters.page.reading import Parsed
+from reporters.html.browser import page_of
+from reporters.jobs import HOSTILE, hostile_finding, hostile_listing
+from reporters.reading import Parsed
 from source.compiled import listings
 
 import gpufl
 from gpufl.model.wording import printable
 from gpufl.reporters.markdown import code, prose, write_markdown
 
+RANGES = "Ranges, with the work launched inside them"
 GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 OWN_TAGS = {"h1", "h2", "h3", "p", "strong", "code", "blockquote", "ul", "ol", "li"}
 OWN_TAGS |= {"table", "thead", "tbody", "tr", "th", "td"}
@@ -29,12 +30,12 @@ def markdown_of(folder, shown=None, top=20, **changes):
 
 
 def tables_of(markdown):
-    """By title, each a list of rows by heading, as a reader sees them."""
+    """Return the rows of each table as a reader sees them, by its title up to a colon."""
     tables, tokens = {}, GITHUB.parse(markdown)
     for before, token in pairwise(tokens):
         text = "".join(child.content for child in token.children or ())
         if before.type == "heading_open":
-            rows = tables[text] = []
+            rows = tables[text.partition(":")[0]] = []
         elif before.type == "tr_open":
             rows.append([])
         elif before.type in ("th_open", "td_open"):
@@ -49,26 +50,26 @@ def test_it_has_the_verdict_the_findings_and_the_tables(step):
     markdown = markdown_of(step)
     assert markdown.index("Capture INCOMPLETE") < markdown.index("in `gather` at `gather.cu:11`")
     tables = tables_of(markdown)
-    first = tables["Kernels"][0]
+    first = tables["Kernel time"][0]
     assert (first["Kernel"], first["Time"], first["Share"]) == ("gather", "4.00 ms", "69.2%")
-    stalls = {row["Kernel"]: row["Leading stall"] for row in tables["Kernels"]}
+    stalls = {row["Kernel"]: row["Leading stall"] for row in tables["Kernel time"]}
     assert (stalls["gather"], stalls["scale"]) == ("long_scoreboard 70%", "-")
     # `divide` runs wholly within `gather`, so it has no time of its own and comes last.
-    last = tables_of(markdown_of(step, top=0))["Kernels"][-1]
+    last = tables_of(markdown_of(step, top=0))["Kernel time"][-1]
     assert (last["Kernel"], last["Time"]) == ("divide", "0 ns")
     (few,) = [each for each in gpufl.open(step).summary()["kernels"] if each["name"] == "divide"]
     alone = markdown_of(step, kernels=[few | {"own_ns": few["total_ns"]}])
-    assert tables_of(alone)["Kernels"][0]["Leading stall"] == "too few samples"
-    assert tables["Where the time went"][0]["Compute"] == "53.3%"
-    assert tables["Hottest source lines"][0]["Source"] == "v = v * 2.5f;"
-    assert [row["Range"] for row in tables["Ranges"]] == ["step", "step / forward", "(in no range)"]
+    assert tables_of(alone)["Kernel time"][0]["Leading stall"] == "too few samples"
+    assert tables["Where the time went"][0].items() >= {("Activity", "compute"), ("Share", "53.3%")}
+    assert tables["Hot lines, by PC samples"][0]["Source"] == "v = v * 2.5f;"
+    assert [row["Range"] for row in tables[RANGES]] == ["step", "step / forward", "(in no range)"]
     assert tables["Graphs"][0]["Replays"] == "2"
 
 
 @pytest.mark.parametrize(("top", "rows"), [(2, 2), (0, 24)])
 def test_top_limits_the_rows_and_the_rest_are_counted(step, top, rows):
     markdown = markdown_of(step, top=top)
-    assert len(tables_of(markdown)["Kernels"]) == rows
+    assert len(tables_of(markdown)["Kernel time"]) == rows
     assert ("and 22 more" in markdown) == bool(top)
 
 
@@ -82,8 +83,13 @@ def test_a_listing_shows_its_hottest_rows_in_their_order(step):
 
 
 def test_columns_that_no_pass_measured_are_left_out():
-    kernels = tables_of(markdown_of(Path(__file__).parents[2] / "compatibility/format1/sass"))
-    assert list(kernels["Kernels"][0]) == ["Kernel", "Instructions", "Threads/warp"]
+    tables = tables_of(markdown_of(Path(__file__).parents[1] / "compatibility/format1/sass"))
+    assert "Kernel time" not in tables
+    assert list(tables["SASS instructions executed"][0]) == [
+        *("Kernel", "Launches", "Warp instructions", "Threads/warp")
+    ]
+    timed = tables_of(markdown_of(Path(__file__).parents[1] / "compatibility/format1/kernel"))
+    assert not {"Samples", "Instructions"} & set(timed["Kernel time"][0])
 
 
 def test_names_stay_text_and_keep_their_columns(hostile):
@@ -92,7 +98,7 @@ def test_names_stay_text_and_keep_their_columns(hostile):
     tables, shown = tables_of(markdown), [printable(name) for name in HOSTILE]
     assert [row["Instruction"] for row in tables["SASS"]] == shown
     assert {row["Line"] for row in tables["SASS"]} == {f"{HOSTILE[2]}:{n + 1}" for n in range(8)}
-    assert {row["Range"] for row in tables["Ranges"]} >= set(shown[:-1])
+    assert {row["Range"] for row in tables[RANGES]} >= set(shown[:-1])
 
 
 def test_what_github_alone_would_link_or_typeset_is_always_in_code(hostile):
@@ -117,7 +123,7 @@ def test_any_text_reads_back_as_it_was(text):
 
 
 def test_a_listing_has_the_remarks_of_the_text():
-    folder = Path(__file__).parents[2] / "recorded" / "planted-uncoalesced"
+    folder = Path(__file__).parents[1] / "recorded" / "planted-uncoalesced"
     capture = gpufl.open(folder)
     shown = listings(capture._stored, [capture.summary()["kernels"][0]["name"]])
     markdown = markdown_of(folder, shown, top=5)
@@ -130,6 +136,6 @@ def test_a_listing_has_the_remarks_of_the_text():
 
 @pytest.mark.parametrize("render", [markdown_of, page_of])
 def test_the_time_has_the_remarks_of_the_text(render):
-    text = render(Path(__file__).parents[2] / "recorded" / "planted-launch_bound_healthy")
+    text = render(Path(__file__).parents[1] / "recorded" / "planted-launch_bound_healthy")
     assert "% of it in one gap" in text
     assert re.search(r"without \d+ ms of gpufl\S+ sampling set-up", text)

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from reporters.page import big_jobs
-from reporters.page.browser import page_of
-from reporters.page.jobs import HOSTILE, US, at, hostile_finding, hostile_listing, launched
-from reporters.page.reading import Parsed, unpacked
+from reporters.html import big_jobs
+from reporters.html.browser import page_of
+from reporters.jobs import HOSTILE, US, at, hostile_finding, hostile_listing, launched
+from reporters.reading import Parsed, unpacked
 from support.made_up import Process, write_job
 
 import gpufl

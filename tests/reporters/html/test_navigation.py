@@ -4,9 +4,9 @@ from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
-from reporters.page.actions import kernels, press, shown, view
-from reporters.page.browser import page_of
-from reporters.page.jobs import HOSTILE, hostile_finding, hostile_listing
+from reporters.html.actions import kernels, press, shown, view
+from reporters.html.browser import page_of
+from reporters.jobs import HOSTILE, hostile_finding, hostile_listing
 
 from gpufl.model.wording import printable
 
@@ -109,7 +109,7 @@ def test_a_fragment_that_names_nothing_goes_no_further_than_its_section(page):
         f"kernels?kernel={markup}",
         f"source?kernel=99&file={markup}&line=%",
         "timeline?start=NaN&duration=1e999&process=__proto__",
-        "graphs?graph=-1",
+        "graphs?fold=-1",
     ):
         page.evaluate("fragment => { location.hash = fragment }", fragment)
         expect(page.locator(f"#{fragment.partition('?')[0]}")).to_be_focused()

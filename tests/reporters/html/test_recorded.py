@@ -4,7 +4,7 @@ import re
 
 import pytest
 from playwright.sync_api import expect
-from reporters.page.actions import LABELS_WIDTH, press, shown
+from reporters.html.actions import LABELS_WIDTH, press, shown
 
 
 def tooltips_down(page, share):

@@ -2,9 +2,9 @@
 
 import pytest
 from playwright.sync_api import expect
-from reporters.page.actions import press
-from reporters.page.browser import page_of
-from reporters.page.jobs import HOSTILE, hostile_listing
+from reporters.html.actions import press
+from reporters.html.browser import page_of
+from reporters.jobs import HOSTILE, hostile_listing
 
 SCREENS = [(1280, 720), (1024, 768), (768, 1024), (400, 700)]
 

@@ -2,7 +2,7 @@
 
 As a program, it prints each one's page size and opening time:
 
-    PYTHONPATH=tests python -m page.big_jobs [NAME]...
+    PYTHONPATH=tests python -m reporters.html.big_jobs [NAME]...
 """
 
 import statistics
@@ -126,12 +126,13 @@ def huge_listings(names, rows):
             "stalls": {"wait": samples},
             "inst_executed": 7,
             "thread_inst_executed": 224,
+            "metrics": {},
             "line": at + 1,
         }
         for at in range(rows)
         for samples in [10**6 if at == rows // 2 else at * 7919 % 1000]
     ]
-    place = {"file": "/src/a.cu", "frames": [], "label": None, "metrics": {}, "waits_for": []}
+    place = {"file": "/src/a.cu", "frames": [], "label": None, "waits_for": []}
     listing = {
         "cubin_crc": 1,
         "samples": sum(each["samples"] for each in counts),
@@ -151,7 +152,7 @@ def huge_listings(names, rows):
 
 
 def _measure(name, folder):
-    from reporters.page.browser import chromium, opened, page_of
+    from reporters.html.browser import chromium, opened, page_of
 
     listings = None
     if name == "huge_listings":

@@ -1,4 +1,4 @@
-"""Small made-up captures with something for every section of the page."""
+"""Small made-up captures with something for every section of the report."""
 
 from source.compiled import SOURCE, compile_cubin, executions, offset_of, sample
 from support.made_up import Process, write_job
@@ -113,7 +113,7 @@ def hostile_finding():
 
 
 def hostile_listing():
-    counts = {"samples": 5, "stalls": {HOSTILE[2]: 5}, "inst_executed": 1}
+    counts = {"samples": 5, "stalls": {HOSTILE[2]: 5}, "inst_executed": 1, "metrics": None}
     rows = [
         {"line": n + 1, "file": HOSTILE[2], "thread_inst_executed": 1, **counts}
         for n in range(len(HOSTILE))
@@ -124,9 +124,9 @@ def hostile_listing():
             "sass": text,
             "label": text,
             "frames": [row],
-            "metrics": {text: 1},
             "waits_for": [0],
             **row,
+            "metrics": {text: 1},
         }
         for row, text in zip(rows, HOSTILE, strict=True)
     ]

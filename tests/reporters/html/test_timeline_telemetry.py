@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from playwright.sync_api import expect
-from reporters.page.actions import pixel, point, view
-from reporters.page.big_jobs import T0, noisy_job
-from reporters.page.browser import page_of
-from reporters.page.reading import Parsed, unpacked
+from reporters.html.actions import pixel, point, view
+from reporters.html.big_jobs import T0, noisy_job
+from reporters.html.browser import page_of
+from reporters.reading import Parsed, unpacked
 from support.made_up import Process, Telemetry, write_job
 
 from gpufl.cli import main
