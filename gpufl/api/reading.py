@@ -63,30 +63,35 @@ class Capture:
     def __repr__(self) -> str:
         return f"gpufl.Capture({str(self.path)!r})"
 
+    def _table(self, name: str) -> pa.Table:
+        from gpufl.format.arrow_tables import ArrowTables
+
+        return ArrowTables(self._stored).table(name)
+
     @cached_property
     def kernels(self) -> pa.Table:
         """A row per kernel execution."""
-        return _with_plain_text(self._stored.table("kernels"))
+        return _with_plain_text(self._table("kernels"))
 
     @cached_property
     def memcpys(self) -> pa.Table:
         """A row per copy."""
-        return _with_plain_text(self._stored.table("memcpys"))
+        return _with_plain_text(self._table("memcpys"))
 
     @cached_property
     def memsets(self) -> pa.Table:
         """A row per fill."""
-        return _with_plain_text(self._stored.table("memsets"))
+        return _with_plain_text(self._table("memsets"))
 
     @cached_property
     def host_calls(self) -> pa.Table:
         """A row per call that launched work or waited for it."""
-        return _with_plain_text(self._stored.table("host_calls"))
+        return _with_plain_text(self._table("host_calls"))
 
     @cached_property
     def ranges(self) -> pa.Table:
         """A row per `gpufl.range()` or NVTX range."""
-        return _with_plain_text(self._stored.table("ranges"))
+        return _with_plain_text(self._table("ranges"))
 
     @cached_property
     def pc_samples(self) -> pa.Table:
@@ -107,7 +112,7 @@ class Capture:
     @cached_property
     def telemetry(self) -> pa.Table:
         """A row per sample of each GPU that a process used, with a column per series."""
-        return self._stored.table("telemetry")
+        return self._table("telemetry")
 
     def summary(
         self,

@@ -14,7 +14,7 @@ from gpufl.tools.diff.gate import Rules
 from gpufl.tools.interpreter import tune_for_analysis
 from gpufl.tools.output import say, writing
 
-STATUSES = {"passed": 0, "regression": 1, "incomplete": 3, "nothing_compared": 4}
+STATUSES = {"passed": 0, "regression": 1, "incomplete": 3, "unproven": 3, "nothing_compared": 4}
 STATUS_ON_OS_ERROR = 2  # The usual 1 would read as a regression.
 DEFAULT_TOP = 20
 

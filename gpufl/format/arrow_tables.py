@@ -7,20 +7,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from gpufl.errors import CaptureFormatError
+from gpufl.format.directory import StoredCapture
 from gpufl.format.file_reader import rows_of
 from gpufl.format.telemetry import Track
 from gpufl.model.columns import FIELDS, TIMES, ColumnType
 from gpufl.model.rows import Rows
 from gpufl.model.series import SERIES
-
-if TYPE_CHECKING:
-    from gpufl.format.directory import StoredCapture
 
 # Texts are dictionary-encoded, since ten million rows share a few hundred names.
 TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -52,32 +49,25 @@ def _schema(table: str) -> pa.Schema:
 
 
 class ArrowTables:
-    """Builds each table of a capture on first use, and keeps it."""
+    """Builds a capture's tables, and the dictionaries of their text columns."""
 
     def __init__(self, stored: StoredCapture) -> None:
         self._stored = stored
-        self._tables: dict[str, pa.Table] = {}
 
     def table(self, name: str) -> pa.Table:
         """Return a stored table, or "telemetry", with the rows of every process in turn."""
-        if name not in self._tables:
-            self._tables[name] = self._build(name)
-        return self._tables[name]
-
-    def _build(self, name: str) -> pa.Table:
         if name == "telemetry":
             return pa.Table.from_batches(
                 map(self._telemetry_batch, self._stored.tracks), _TELEMETRY
             )
         batches = [
-            self.batch(index, name, rows_of(file, name))
+            self._batch(index, name, rows_of(file, name))
             for index, file in enumerate(self._stored.files)
             if file.has_rows(name)
         ]
         return pa.Table.from_batches(batches, _schema(name))
 
-    def batch(self, index: int, table: str, rows: Rows) -> pa.RecordBatch:
-        """Convert some rows of the file at `index` to the columns that table() gives."""
+    def _batch(self, index: int, table: str, rows: Rows) -> pa.RecordBatch:
         stored = self._stored
         columns = {
             "pid": pa.array(np.full(len(rows), stored.files[index].metadata.pid, np.int32)),

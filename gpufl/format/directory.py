@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gpufl.errors import CaptureFormatError
 from gpufl.format.capture_file import CaptureFile, StringTable
@@ -35,11 +34,6 @@ from gpufl.format.merge import Contents, merge
 from gpufl.format.telemetry import Track, find_tracks
 from gpufl.model.names.demangling import decode, demangle_all
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from gpufl.format.arrow_tables import ArrowTables
-
 
 @dataclass
 class StoredCapture:
@@ -54,7 +48,6 @@ class StoredCapture:
     source_dirs: list[Path] = field(default_factory=list)  # Source files are also sought in these.
     workers: int = 1  # So many processes may be forked to work on the files.
     located: Located = field(default_factory=Located)  # This keeps unpacked archives on the disk.
-    _tables: dict[str, pa.Table] = field(default_factory=dict)
 
     @cached_property
     def texts(self) -> StringTable:
@@ -71,15 +64,6 @@ class StoredCapture:
         """The telemetry of each process on each of its devices, in that order."""
         found = find_tracks(self.runs, self.files)
         return sorted(found, key=lambda track: (track.process, track.device))
-
-    @cached_property
-    def arrow(self) -> ArrowTables:
-        from gpufl.format.arrow_tables import ArrowTables
-
-        return ArrowTables(self)
-
-    def table(self, name: str) -> pa.Table:
-        return self.arrow.table(name)
 
     @cached_property
     def _cubins(self) -> StoredCubins:

@@ -132,5 +132,5 @@ def report(folder):
 def gaps(folder):
     """The warnings of a capture that must be incomplete."""
     summary = report(folder)
-    assert not summary["complete"]
+    assert summary["complete"] is False
     return "\n".join(summary["warnings"])

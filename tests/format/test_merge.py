@@ -7,6 +7,7 @@ from support.machine import RECORDED
 
 import gpufl
 from gpufl.format import file_reader
+from gpufl.format.arrow_tables import ArrowTables
 from gpufl.format.directory import read_directories
 from gpufl.sections.summary import summarize
 
@@ -88,7 +89,11 @@ def test_a_copy_made_during_the_run_gives_way_to_the_finished_one(tmp_path, laun
     late = write_capture(tmp_path / "late", chunks, **launch)
     stored = read_directories([early, late][::order])
     (run,) = stored.runs
-    assert (run.exit_status, run.files, stored.table("kernels").num_rows) == (0, stored.files, 2)
+    assert (run.exit_status, run.files, ArrowTables(stored).table("kernels").num_rows) == (
+        0,
+        stored.files,
+        2,
+    )
 
 
 def test_captures_with_equal_manifests_and_their_own_files_stay_apart(tmp_path):

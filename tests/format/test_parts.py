@@ -2,6 +2,7 @@ import pytest
 from format.handmade import encode, gaps, kernel, part, process, report, row, write, write_capture
 
 from gpufl.format import directory, file_reader
+from gpufl.format.arrow_tables import ArrowTables
 from gpufl.format.chunks import NOTE, STRING
 from gpufl.format.directory import read_directories
 
@@ -18,7 +19,7 @@ def kept(tmp_path):
 
 
 def starts(stored):
-    return stored.table("kernels")["start_ns"].to_pylist()
+    return ArrowTables(stored).table("kernels")["start_ns"].to_pylist()
 
 
 def test_parts_merge_in_numeric_order_and_the_deleted_rows_are_counted(kept):
@@ -91,4 +92,7 @@ def test_a_string_that_arrives_while_the_parts_are_read_is_found(tmp_path, monke
 
     monkeypatch.setattr(file_reader, "open_regular", open_after_a_flush)
     stored = read_directories([tmp_path])
-    assert (stored.table("kernels")["name"].to_pylist(), stored.unreadable) == (["late"], [])
+    assert (ArrowTables(stored).table("kernels")["name"].to_pylist(), stored.unreadable) == (
+        ["late"],
+        [],
+    )

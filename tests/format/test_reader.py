@@ -38,7 +38,7 @@ def test_a_torn_or_damaged_file_never_looks_complete(folder, name, damage):
     for at in [*range(0, len(whole), 211), len(whole) - 12, len(whole) - 1]:
         rest = b"" if damage == "cut" else bytes([whole[at] ^ 0x40]) + whole[at + 1 :]
         file.write_bytes(whole[:at] + rest)
-        assert not gpufl.open(folder).summary()["complete"], at
+        assert gpufl.open(folder).summary()["complete"] is False, at
 
 
 def test_a_torn_file_keeps_its_whole_chunks(folder):
@@ -53,13 +53,13 @@ def test_a_torn_file_keeps_its_whole_chunks(folder):
 def test_a_missing_file_is_noticed(folder):
     (folder / "run1.gpufl").unlink()
     summary = gpufl.open(folder).summary()
-    assert not summary["complete"]
+    assert summary["complete"] is False
     assert summary["kernels"][0]["inst_executed"] is None
 
 
 def test_a_missing_manifest_is_noticed(folder):
     (folder / "manifest.json").unlink()
-    assert not gpufl.open(folder).summary()["complete"]
+    assert gpufl.open(folder).summary()["complete"] is False
 
 
 def test_a_copy_of_a_file_is_not_counted_twice(folder):

@@ -41,10 +41,10 @@ def test_every_cut_and_every_flipped_byte_makes_the_capture_incomplete(tmp_path)
     assert reported(tmp_path)["complete"]
     for at in range(0, len(whole), 5):
         file.write_bytes(whole[:at])
-        assert not reported(tmp_path)["complete"]
+        assert reported(tmp_path)["complete"] is False
         if at not in range(8, 12):  # the version, which is refused below
             file.write_bytes(whole[:at] + bytes([whole[at] ^ 0xFF]) + whole[at + 1 :])
-            assert not reported(tmp_path)["complete"]
+            assert reported(tmp_path)["complete"] is False
 
 
 def test_a_torn_file_keeps_its_whole_chunks(tmp_path):

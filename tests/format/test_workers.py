@@ -13,6 +13,7 @@ from support.timeline_rows import T0, filtered
 
 import gpufl
 from gpufl.format import file_batch
+from gpufl.format.arrow_tables import ArrowTables
 from gpufl.format.chunks import NOTE, PREAMBLE
 from gpufl.format.directory import read_directories
 from gpufl.sections.summary import summarize
@@ -44,7 +45,7 @@ def test_workers_give_the_same_summary(tmp_path, in_workers, seed):
     assert not any(file.tables for file in left.files)
     for selection in SELECTIONS:
         assert outcome(left, selection) == outcome(held, selection)
-    assert left.table("kernels") == held.table("kernels")
+    assert ArrowTables(left).table("kernels") == ArrowTables(held).table("kernels")
 
 
 def test_memory_does_not_grow_with_the_ranks(tmp_path, in_workers):

@@ -43,8 +43,14 @@ def judge(diff: Diff, rules: Rules) -> Gate | None:
     above = sorted((each for each in checks if _rise(each) > limit), key=_rise, reverse=True)
     regressions = [each for each in above if each["beyond_noise"]]
     result: Result
-    if not diff["complete"]:
-        result, reason = "incomplete", _why_incomplete(diff)
+    if diff["complete"] is False:
+        result = "incomplete"
+        reason = (
+            f"What is missing from {_paths(diff, False)} could hide a regression. Capture again."
+        )
+    elif diff["complete"] is None:
+        result = "unproven"
+        reason = f"If anything is missing from {_paths(diff, None)}, it could hide a regression."
     elif not checks:
         result, reason = "nothing_compared", _why_nothing(diff, rules)
     elif regressions:
@@ -88,9 +94,10 @@ def _checks(diff: Diff, rules: Rules) -> Iterator[Check]:
             yield {"kernel": name, "of": subject, **change}
 
 
-def _why_incomplete(diff: Diff) -> str:
-    paths = (each["path"] for side in SIDES for each in diff[side] if not each["complete"])
-    return f"What is missing from {some_names(paths)} could hide a regression. Capture again."
+def _paths(diff: Diff, complete: bool | None) -> str:
+    """Name the captures that have this verdict."""
+    captures = (each for side in SIDES for each in diff[side])
+    return some_names(each["path"] for each in captures if each["complete"] is complete)
 
 
 def _why_nothing(diff: Diff, rules: Rules) -> str:

@@ -18,6 +18,7 @@ _VERDICTS = {
     "passed": "Gate passed",
     "regression": "Gate FAILED",
     "incomplete": "Gate FAILED on an incomplete capture",
+    "unproven": "Gate FAILED on a capture of unknown completeness",
     "nothing_compared": "Gate FAILED with nothing to compare",
 }
 _COMPLETENESS = {True: "", False: " (INCOMPLETE)", None: " (completeness unknown)"}

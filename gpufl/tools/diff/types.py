@@ -13,7 +13,7 @@ Scope = Literal["launch", "total", "all"]
 Status = Literal["slower", "faster", "new", "gone", "same"]
 # A check is of one kernel's cost per launch, of one kernel's total, or of the total of all.
 Subject = Literal["launch", "kernel", "total"]
-Result = Literal["passed", "regression", "incomplete", "nothing_compared"]
+Result = Literal["passed", "regression", "incomplete", "unproven", "nothing_compared"]
 
 
 class BeforeAfter(TypedDict):
