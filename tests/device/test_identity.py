@@ -5,7 +5,7 @@ import json
 import pytest
 
 ORDER = {"FAKE_DEVICES": 4, "FAKE_FASTEST": "2,0,3,1"}
-NO_CUDA = {"FAKE_FAIL": "cuInit=803"}  # as when the driver and its library differ
+NO_CUDA = {"FAKE_FAIL": "cuInit=803"}  # This happens when the driver and its library differ.
 LIST = """
     import json, os, sys
     from gpufl.device import identity
@@ -23,13 +23,13 @@ LIST = """
 
 
 def visible(machine, form, **variables):
-    """Each as gpuN or gpuN_INSTANCE, which `form` may use too; and whether they are guessed."""
+    """Return the visible GPUs, named gpuN or gpuN_INSTANCE as in `form`, and if it was a guess."""
     done = machine.run([*machine.program(LIST), json.dumps(form)], **variables).ok()
     names, guessed = json.loads(done.out)
     return " ".join(names), guessed
 
 
-# The form, and the CUDA ordinals under no variable that it leaves.
+# Each case is a value of CUDA_VISIBLE_DEVICES, and the GPUs that it leaves.
 BY_INDEX = [
     (None, [0, 1, 2, 3]),
     ("", []),
@@ -49,12 +49,12 @@ BY_UUID = [
     ("{gpu3}", "gpu3"),
     ("{gpu1},{gpu2}", "gpu1 gpu2"),
     ("{gpu3:.8},{gpu0:.12}", "gpu3 gpu0"),
-    ("{gpu3:.5}", ""),  # a prefix of all four
+    ("{gpu3:.5}", ""),  # This is a prefix of all four UUIDs.
     ("{gpu1},0,{gpu2}", "gpu1"),
     ("{gpu1},GPU-ffff,{gpu2}", "gpu1"),
     ("{gpu1},{gpu1}", ""),
     ("{gpu1} ,{gpu2}x", "gpu1 gpu2"),
-    ("{gpu1}, {gpu2}", "gpu1"),  # unlike an index, it cannot follow a space
+    ("{gpu1}, {gpu2}", "gpu1"),  # Unlike an index, a UUID cannot follow a space.
 ]
 UNDER_MIG = [
     ("{gpu1_2}", "gpu1_2"),
@@ -62,7 +62,7 @@ UNDER_MIG = [
     ("MIG-{gpu1}/2/0", "gpu1_2"),
     ("MIG-{gpu1:.8}/1/0", "gpu1_1"),
     ("MIG-{gpu1}/5/0", ""),
-    ("{gpu0},{gpu1}", "gpu1_1"),  # its first instance hides the other GPU
+    ("{gpu0},{gpu1}", "gpu1_1"),  # The first MIG instance hides the other GPU.
     ("{gpu0}", "gpu0"),
     (None, "gpu1_1"),
 ]

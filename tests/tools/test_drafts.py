@@ -20,7 +20,7 @@ where, number, setting, *words = sys.argv[1:]
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_IGN if setting == "nohup" else signal.SIG_DFL)
 if setting == "nfs":
-    os.O_TMPFILE = os.O_DIRECTORY  # so that opening fails, as where files must have names
+    os.O_TMPFILE = os.O_DIRECTORY  # Opening then fails, as it does on NFS.
 owner, name = where.rsplit(".", 1)
 original = getattr(pkgutil.resolve_name(owner), name)
 

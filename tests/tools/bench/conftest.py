@@ -13,7 +13,7 @@ STAND_INS = {
 
 
 class Bench:
-    """Runs `gpufl bench` on the stand-ins, with the shortest bursts unless told otherwise."""
+    """Runs `gpufl bench` on the stand-ins, with the shortest trials unless told otherwise."""
 
     def __init__(self, machine):
         self._machine = machine

@@ -16,7 +16,7 @@ SMALL_TABLE = "--table-size 1MiB"
 
 
 def failures(result):
-    """Having checked that all else was measured or skipped."""
+    """Return the failures, after checking that everything else was measured or skipped."""
     ours = result.ours
     assert result.status == 1, result.err
     assert sorted([*ours["measurements"], *ours["failures"], *ours["skipped"]]) == sorted(
@@ -87,7 +87,7 @@ def test_what_pytorch_cannot_do_is_skipped_with_the_remedy(bench, torch, lacking
 
 
 def interrupted(bench, number, options):
-    """While the second benchmark hangs, and no other process has touched the GPU."""
+    """Signal a run while its second benchmark hangs, and check that it leaves no worker."""
     with bench.start(f"{SMALL_TABLE} {options}", FAKE_HANG="bandwidth_fill") as job:
         eventually(lambda: "mem_latency_us" in job.err)
         command = psutil.Process(job.process.pid)

@@ -11,7 +11,7 @@ H100 = Card(
     l2_bytes=50 << 20,
     memory_bytes=80 << 30,
 )
-# Only the vector rates, with bursts long enough for a loaded machine to sample the clock in.
+# These measure only the vector rates, for long enough that a loaded machine can sample the clock.
 VECTORS = {"options": "--skip-latency --rep 100", "FAKE_TORCH": "missing"}
 
 

@@ -41,7 +41,7 @@ def load(machine, board):
 
 @pytest.fixture
 def posted(board):
-    """The words of each line in one of the board's files."""
+    """Return a function that gives the words of each line in one of the board's files."""
 
     def read(name):
         file = board.folder / name

@@ -81,7 +81,7 @@ def test_a_signal_leaves_the_results_so_far_and_no_fault(load, posted, number, d
 def test_a_signal_ends_a_run_that_is_stuck_in_the_driver(load):
     with load.start("--regimes idle,pcie", IMPATIENT, FAKE_DELAY="cuMemHostAlloc=600000") as job:
         eventually(lambda: "done" in job.err)
-        time.sleep(0.2)  # for it to get into the call
+        time.sleep(0.2)  # This lets the command get into the call that hangs.
         job.process.terminate()
         result = load.parsed(job.result())
     assert (result.status, [phase["regime"] for phase in result.phases]) == (143, ["idle"])

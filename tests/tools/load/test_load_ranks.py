@@ -9,9 +9,10 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support.machine import GPUFL, TORCH, WITH_TORCH, Job, eventually
+from support.machine import TORCH, WITH_TORCH, eventually
+from tools.load.forking import ForkServer
 
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
+TORCHRUN = ["-m", "torch.distributed.run"]
 QUICK = "--backend gloo --phase 0.3 --idle 0"
 FAULT = "--regimes allreduce --trigger-xid --xid-linger 0.2"
 
@@ -21,9 +22,15 @@ pytestmark = [
 ]
 
 
+@pytest.fixture(scope="module")
+def fork_server():
+    with contextlib.closing(ForkServer()) as server:
+        yield server
+
+
 @pytest.fixture
-def start(machine, board):
-    """Starts a command in the background, with PyTorch and the address at which ranks meet."""
+def start(machine, board, fork_server):
+    """Start Python in the background, with PyTorch and the address at which ranks meet."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -36,18 +43,9 @@ def start(machine, board):
         FAKE_DEVICES="4",
     )
 
-    def kill_ranks(job):  # each leads a session of its own
-        with contextlib.suppress(psutil.NoSuchProcess):
-            for child in (
-                psutil.Process(job.process.pid).children() if job.process.poll() is None else ()
-            ):
-                child.kill()
-
-    def start(command, **variables):
-        environment = machine.environment(**variables)
-        job = jobs.enter_context(Job(command, None, machine.folder, environment))
-        jobs.callback(kill_ranks, job)
-        return job
+    def start(arguments, **variables):
+        job = fork_server.start(arguments, machine.folder, machine.environment(**variables))
+        return jobs.enter_context(contextlib.closing(job))
 
     with contextlib.ExitStack() as jobs:
         yield start
@@ -72,9 +70,9 @@ def nodes(machine, start):
 
 @pytest.fixture
 def bare_rank(start):
-    """One of two, with no agent that would end it when the other fails."""
+    """Start one of two ranks, with no agent that would end it when the other fails."""
 
-    def one(rank, options, program=GPUFL, **variables):
+    def one(rank, options, program=("-m", "gpufl"), **variables):
         command = [*program, "load", *f"{QUICK} {options}".split()]
         return start(command, RANK=rank, LOCAL_RANK=rank, WORLD_SIZE=2, **variables)
 
@@ -82,13 +80,13 @@ def bare_rank(start):
 
 
 def process_of(rank, node):
-    children = psutil.Process(node.process.pid).children()
+    children = psutil.Process(node.pid).children()
     (process,) = (child for child in children if child.environ().get("RANK") == str(rank))
     return process
 
 
 def ended(jobs):
-    """The result of each job, and the JSON, which only the first may print."""
+    """Return the result of each job, and the JSON, which only the first may print."""
     results = [job.result() for job in jobs]
     assert [bool(result.out) for result in results] == [True, False], results[0].err
     return results, json.loads(results[0].out)
@@ -121,7 +119,7 @@ def test_a_dead_or_frozen_rank_ends_both_nodes_with_an_error(nodes, number, regi
     eventually(lambda: "started" in jobs[0].err, 90)
     process = process_of(victim, jobs[1])
     process.send_signal(number)
-    if number == signal.SIGSTOP:  # or torchrun takes 30 s to kill it
+    if number == signal.SIGSTOP:  # Otherwise torchrun would take 30 s to kill the frozen rank.
         eventually(lambda: "gpufl: error" in jobs[0].err and "gpufl: error" in jobs[1].err, 60)
         process.kill()
     results, report = ended(jobs)
@@ -150,7 +148,7 @@ def test_when_the_rank_with_the_store_freezes_in_an_all_reduce_the_other_ends(ba
         bare_rank(rank, "--regimes allreduce --phase 600 --timeout 3") for rank in (0, 1)
     )
     eventually(lambda: "started" in frozen.err, 90)
-    frozen.process.send_signal(signal.SIGSTOP)
+    frozen.send_signal(signal.SIGSTOP)
     result = other.result()
     assert (result.status, "has not answered for 3 s" in result.err) == (1, True)
 
@@ -158,7 +156,7 @@ def test_when_the_rank_with_the_store_freezes_in_an_all_reduce_the_other_ends(ba
 def test_a_signal_to_one_rank_stops_all_in_order_and_gloo_needs_no_gpu(bare_rank):
     jobs = [bare_rank(rank, "--phase 600", FAKE_DEVICES=0) for rank in (0, 1)]
     eventually(lambda: "allreduce started" in jobs[0].err, 90)
-    jobs[1].process.send_signal(signal.SIGINT)
+    jobs[1].send_signal(signal.SIGINT)
     results, report = ended(jobs)
     assert ([result.status for result in results], report["ended"]) == ([130, 130], "interrupted")
     assert [rank["phases"][-1]["unit"] for rank in report["ranks"]] == ["GB/s"] * 2
@@ -188,13 +186,14 @@ def test_a_wrong_sum_fails_all_ranks_and_a_library_cannot_print_among_the_result
         distributed.all_reduce = lambda rows: (real(rows), rows[3, 5].add_(1), os.write(1, b"."))
         import gpufl.__main__
     """
-    program = [sys.executable, "-c", corrupting]
+    program = ["-c", corrupting]
     jobs = [bare_rank(0, "--regimes allreduce"), bare_rank(1, "--regimes allreduce", program)]
     results, report = ended(jobs)
     assert [result.status for result in results] == [1, 1]
     assert report["error"].startswith("Rank 1: Failed while running allreduce: The all-reduce gave")
 
 
-def test_without_pytorch_a_rank_names_the_remedy(bare_rank):
-    result = bare_rank(1, "", PYTHONPATH="").result()
+def test_without_pytorch_a_rank_names_the_remedy(machine):
+    torchrun = {"RANK": 1, "LOCAL_RANK": 1, "WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1"}
+    result = machine.gpufl("load", *QUICK.split(), **torchrun, MASTER_PORT=0)
     assert (result.status, "torch extra" in result.err) == (1, True)

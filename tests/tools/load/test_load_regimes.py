@@ -43,7 +43,7 @@ def test_the_gpu_never_waits_for_the_host_between_batches(load, posted):
     # At the start the step's time is not known, and at the end the queue runs dry.
     middle = gaps[len(gaps) // 3 : 2 * len(gaps) // 3]
     assert len(middle) > 20
-    assert sum(gap > 0 for gap in middle) <= 1  # for a stall of this machine
+    assert sum(gap > 0 for gap in middle) <= 1  # One gap is allowed, since this machine may stall.
 
 
 def test_a_slow_gpu_is_given_nothing_that_would_start_after_the_phase(load, posted):

@@ -58,7 +58,7 @@ class Terminal:
     def tmux(self, *arguments, check=True):
         done = subprocess.run(
             [*self._tmux, *map(str, arguments)],
-            cwd=self._machine.folder,  # a socket's whole path may be too long
+            cwd=self._machine.folder,  # The socket's absolute path may be too long.
             env={"PATH": os.environ["PATH"], "LC_ALL": "C.UTF-8", "SHELL": "/bin/sh"},
             capture_output=True,
             encoding="utf-8",
@@ -67,7 +67,7 @@ class Terminal:
         return done.stdout
 
     def monitor(self, *options, **variables):
-        """Types the command. Its pid, and then its status, go to files."""
+        """Type the command. Its pid, and then its status, are written to files."""
         variables = {"LC_ALL": "C.UTF-8", "TERM": "screen", "NO_COLOR": "", **variables}
         settings = [f"{k}={v}" for k, v in self._machine.environment(**variables).items()]
         command = shlex.join(["env", "-i", *settings, *MONITOR, *map(str, options)])
@@ -91,7 +91,7 @@ class Terminal:
         return self.tmux("capture-pane", "-p", *options)
 
     def shows(self, *wanted, without=()):
-        """Waits for it, and gives the screen."""
+        """Wait until the screen shows this, and return the screen."""
 
         def is_so():
             text = self.text()
