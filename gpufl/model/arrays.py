@@ -11,7 +11,7 @@ import numpy as np
 Array = np.ndarray[Any, np.dtype[Any]]
 
 _FEW_KEYS = 6  # Up to this many keys, one pass for each key is quicker than a sort.
-_SMALL_TABLE = 1 << 12  # A table with this many entries costs next to nothing.
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio spreads keys evenly.
 
 
 def has_times(start: Array, end: Array) -> Array:
@@ -75,28 +75,43 @@ def group(*keys: Array) -> tuple[Array, Array]:
         if (count := int(key.max()) - int(least) + 1) == 1:
             continue
         if size * count >= 2**62:
-            (codes, size), (key, count), least = _ranks(codes), _ranks(key), 0
+            codes, key = _first_rows(codes).astype(np.int64), _first_rows(key)
+            size, count, least = rows, rows, 0
         codes *= count
         codes += np.subtract(key, least, dtype=np.int64)
         size *= count
     if size == 1:
         return np.zeros(rows, np.int32), np.zeros(min(rows, 1), np.intp)
-    if size > max(2 * rows, _SMALL_TABLE):
-        codes, size = _ranks(codes)
+    first_row = _first_in_slot(codes, size) if size <= 2 * rows else _first_rows(codes)
+    first = np.flatnonzero(first_row == np.arange(rows, dtype=np.int32))
+    number = np.empty(rows, np.int32)
+    number[first] = np.arange(len(first), dtype=np.int32)
+    return number.take(first_row), first
+
+
+def _first_in_slot(slot: Array, slots: int) -> Array:
+    """Return, for each row, the first row that has the same slot."""
+    row_of_slot = np.empty(slots, np.int32)
     # Where an index repeats, numpy keeps the last value. Reversed, that is the first row.
-    first_row = np.full(size, -1, np.int32)
-    first_row[codes[::-1]] = np.arange(rows - 1, -1, -1, dtype=np.int32)
-    first = np.sort(first_row[first_row >= 0]).astype(np.intp)
-    group_of_code = np.empty(size, np.int32)
-    group_of_code[codes[first]] = np.arange(len(first), dtype=np.int32)
-    return group_of_code.take(codes), first
+    row_of_slot[slot[::-1]] = np.arange(len(slot) - 1, -1, -1, dtype=np.int32)
+    return row_of_slot.take(slot)
 
 
-def _ranks(key: Array) -> tuple[Array, int]:
-    """Return each value's rank among the distinct values, and how many of those there are."""
-    ordered = np.sort(key)
-    distinct = ordered[run_starts(ordered)]
-    return np.searchsorted(distinct, key), len(distinct)
+def _first_rows(key: Array) -> Array:
+    """Return, for each row, the first row that has the same key.
+
+    A hash table finds most of them faster than a sort does. Only the rows whose slot another key
+    took are sorted.
+    """
+    bits = len(key).bit_length()
+    slot = key.astype(np.uint64)
+    slot *= _HASH_MULTIPLIER
+    slot >>= np.uint64(64 - bits)
+    found = _first_in_slot(slot.view(np.int64), 1 << bits)
+    lost = np.flatnonzero(key.take(found) != key)
+    _, first, inverse = np.unique(key[lost], return_index=True, return_inverse=True)
+    found[lost] = lost[first[inverse]]
+    return found
 
 
 def sums(groups: Array, amounts: Array, count: int) -> Array:

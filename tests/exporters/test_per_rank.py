@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from exporters.rows import call, kernel, span, work
+from exporters.rows import EPOCH_NS, call, kernel, span, work
 from exporters.viewers import read_chrome
-from support.made_up import Process
+from support.made_up import Process, Telemetry, write_job
 
 import gpufl
 
@@ -17,29 +17,31 @@ ANALYZE = """
 import json, sys
 from hta.trace_analysis import TraceAnalysis
 
-analysis = TraceAnalysis(trace_dir=sys.argv[1])
-kinds, kernels = analysis.get_gpu_kernel_breakdown(False, duration_ratio=1, num_kernels=1000)
-found = {
-    "temporal": analysis.get_temporal_breakdown(visualize=False),
-    "kinds": kinds,
-    "kernels": kernels,
-    "overlap": analysis.get_comm_comp_overlap(visualize=False),
-    "launches": analysis.get_cuda_kernel_launch_stats([0], visualize=False)[0],
-    "bandwidth": analysis.get_memory_bw_time_series([0])[0],
-}
-found = {key: json.loads(each.to_json(orient="records")) for key, each in found.items()}
-with open(sys.argv[2], "w") as file:
-    json.dump(found, file)
+def analyze(folder):
+    analysis = TraceAnalysis(trace_dir=folder)
+    kinds, kernels = analysis.get_gpu_kernel_breakdown(False, duration_ratio=1, num_kernels=1000)
+    found = {
+        "temporal": analysis.get_temporal_breakdown(visualize=False),
+        "kinds": kinds,
+        "kernels": kernels,
+        "overlap": analysis.get_comm_comp_overlap(visualize=False),
+        "launches": analysis.get_cuda_kernel_launch_stats([0], visualize=False)[0],
+        "bandwidth": analysis.get_memory_bw_time_series([0])[0],
+    }
+    return {key: json.loads(each.to_json(orient="records")) for key, each in found.items()}
+
+with open(sys.argv[1], "w") as file:
+    json.dump(list(map(analyze, sys.argv[2:])), file)
 """
 
 
-def analyze(folder, **environment):
-    """What Holistic Trace Analysis makes of a directory of traces."""
+def analyze(*folders, **environment):
+    """Return what Holistic Trace Analysis makes of each directory. Importing it takes seconds."""
     if not HTA.exists():
         pytest.skip("run scripts/install-hta")
-    found = folder.parent / "hta.json"
+    found = folders[0].parent / "hta.json"
     environment = {**os.environ, "PYTHONPATH": str(HTA), **environment}
-    subprocess.run([sys.executable, "-c", ANALYZE, folder, found], env=environment, check=True)
+    subprocess.run([sys.executable, "-c", ANALYZE, found, *folders], env=environment, check=True)
     return json.loads(found.read_text())
 
 
@@ -64,11 +66,22 @@ def training(rank, gemm_us):
     )
 
 
-def test_holistic_trace_analysis_finds_the_known_breakdowns(job, export, tmp_path):
+def test_holistic_trace_analysis_finds_the_known_breakdowns_with_or_without_telemetry(
+    job, export, tmp_path
+):
+    ranks = training(0, 100), training(1, 200)
+    export(job(*ranks), "chrome", tmp_path / "plain", "--per-rank", "--gzip")
+    samples = {"time_ns": [EPOCH_NS + at * US for at in range(-2, 4)], "throttle_reasons": 4}
+    telemetry = Telemetry({**samples, "power": [1, 2, None, 4, 5, 6]}, [(EPOCH_NS + 10**6, 31, 0)])
     export(
-        job(training(0, 100), training(1, 200)), "chrome", tmp_path / "out", "--per-rank", "--gzip"
+        write_job(tmp_path / "sampled", *ranks, telemetry=telemetry),
+        "chrome",
+        tmp_path / "counted",
+        "--per-rank",
     )
-    found = analyze(tmp_path / "out")
+    assert read_chrome(tmp_path / "counted" / "rank-0.json").counters
+    found, with_telemetry = analyze(tmp_path / "plain", tmp_path / "counted")
+    assert with_telemetry == found
     keys = ("idle_time(us)", "compute_time(us)", "non_compute_time(us)", "kernel_time(us)")
     assert {row["rank"]: [row[key] for key in keys] for row in found["temporal"]} == {
         0: [50, 200, 130, 380],
@@ -95,10 +108,8 @@ def test_holistic_trace_analysis_finds_the_known_breakdowns(job, export, tmp_pat
 def test_holistic_trace_analysis_agrees_with_the_report_on_a_recorded_transformer(export, tmp_path):
     path = Path(__file__).parents[1] / "recorded" / "transformer"
     export(path, "chrome", tmp_path / "out", "--per-rank")
-    found, summary = (
-        analyze(tmp_path / "out", HTA_DISABLE_NS_ROUNDING="1"),
-        gpufl.open(path).summary(),
-    )
+    (found,) = analyze(tmp_path / "out", HTA_DISABLE_NS_ROUNDING="1")
+    summary = gpufl.open(path).summary()
     (theirs,), (ours,) = found["temporal"], summary["time"]
     assert theirs["compute_time(us)"] * US == pytest.approx(ours["compute_ns"], rel=1e-4)
     assert theirs["idle_time(us)"] * US == pytest.approx(ours["idle_ns"], rel=1e-3)

@@ -2,7 +2,6 @@ import os
 
 import pytest
 from exporters.rows import EPOCH_NS, kernel
-from exporters.test_per_rank import analyze, training
 from exporters.test_tables import read_csv, read_parquet
 from exporters.viewers import read_chrome
 from support.made_up import H100, H100_IN_NVML, Process, Telemetry, write_job
@@ -103,14 +102,6 @@ def test_each_rank_s_file_has_its_own_telemetry(tmp_path, export):
     ranks = [read_chrome(tmp_path / "out" / f"rank-{rank}.json") for rank in (0, 1)]
     assert [each.counter("Power").points[0][1] for each in ranks] == [100, 200]
     assert [len(each.of("xid")) for each in ranks] == [0, 1]
-
-
-def test_holistic_trace_analysis_finds_the_same_with_telemetry(sampled, job, export, tmp_path):
-    ranks = training(0, 100), training(1, 200)
-    export(job(*ranks), "chrome", tmp_path / "plain", "--per-rank")
-    capture = sampled(*ranks, power=[1, 2, None, 4, 5, 6], throttle_reasons=4, xids=[(10**6, 31)])
-    export(capture, "chrome", tmp_path / "counted", "--per-rank")
-    assert analyze(tmp_path / "counted") == analyze(tmp_path / "plain")
 
 
 @pytest.mark.parametrize("form", ["perfetto", "chrome", "parquet", "csv"])

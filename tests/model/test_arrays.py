@@ -22,8 +22,9 @@ def test_a_sorted_search_equals_numpys(side, edges):
         [np.array([-128, 0, 127], np.int8), np.array([False, True])],
         [np.array([3, 10**6, 2**40]), np.array([5]), np.arange(40, dtype=np.uint16)],
         [np.array([-(2**63), 0, 2**63 - 1]), np.array([1, 2**63, 2**64 - 1], np.uint64)],
+        [np.random.default_rng(1).integers(0, 2**60, 400)],
     ],
-    ids=["constant", "narrow", "sparse", "too wide to fold"],
+    ids=["constant", "narrow", "sparse", "too wide to fold", "colliding hashes"],
 )
 def test_groups_are_numbered_in_order_of_first_appearance(choices, rows):
     draw = np.random.default_rng(0)
