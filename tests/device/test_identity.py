@@ -29,7 +29,8 @@ def visible(machine, form, **variables):
     return " ".join(names), guessed
 
 
-# Each case is a value of CUDA_VISIBLE_DEVICES, and the GPUs that it leaves.
+# Each case is a value of CUDA_VISIBLE_DEVICES, and the GPUs that it leaves. They are given by the
+# ordinals that CUDA uses when the variable is unset.
 BY_INDEX = [
     (None, [0, 1, 2, 3]),
     ("", []),

@@ -6,7 +6,7 @@ import json
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Literal, TypedDict
 
@@ -142,12 +142,13 @@ def _smoke_run(name: str, limit_s: float) -> Check:
         summary = gpufl.open(folder).summary() if os.listdir(folder) else None
     for process in summary["processes"] if summary else ():
         if (readiness := process["readiness"])["state"] != "ready":
-            return _check(name, "failed", readiness["message"], readiness["reason"])
+            return _check(name, "failed", readiness["message"] or "", readiness["reason"])
     if failure or not summary:
         detail = f"The test program failed ({failure}). Check that CUDA programs run on this GPU."
         return _check(name, "failed", detail, "smoke_run_failed")
 
-    kernel = {each["name"]: each for each in summary["kernels"]}.get(SMOKE_KERNEL, {})
+    kernels: dict[str, Mapping[str, object]] = {each["name"]: each for each in summary["kernels"]}
+    kernel = kernels.get(SMOKE_KERNEL, {})
     measured, covered = PASSES[name].kernel_key, PASSES[name].launches_key
     works = kernel.get(covered) == SMOKE_LAUNCHES if covered else bool(kernel.get(measured))
     detail = f"{kernel.get(measured) or 0:,} {measured.replace('inst_', 'instructions ')}"

@@ -44,7 +44,7 @@ _CAPTION_WIDTH = 21  # A one-line chart has a caption of this width on its left.
 def bars(
     values: Sequence[float | None], top: float, width: int, height: int, ascii_only: bool
 ) -> list[str]:
-    """Return the rows of a chart, from the top. Zero draws as `_`, and a missing value as a blank."""
+    """Return a chart's rows, from the top. Zero draws as `_`, and a missing value as a blank."""
     most = 8 * height
     scale = most / top
     # With a byte for each level, str.translate() draws a whole row in one call.

@@ -64,6 +64,7 @@ def test_an_ordinal_that_is_guessed_is_said_to_be(machine):
 def test_other_commands_import_nothing_that_the_monitor_needs(machine):
     program = """
         import sys, gpufl.cli
+        gpufl.cli.build_parser()
         print({"pynvml", "prometheus_client", "gpufl.tools.monitor"} & set(sys.modules))
     """
     assert machine.python(program).ok().out == "set()\n"

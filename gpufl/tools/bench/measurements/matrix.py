@@ -139,7 +139,7 @@ class _Shape(NamedTuple):
 
 
 def _shapes(kind: MatrixType, side: int, sms: int) -> list[_Shape]:
-    # If the rows are a multiple of the SM count, the last wave of tiles leaves no SM idle.
+    # With rows in proportion to the SM count, the last wave of tiles leaves no SM idle.
     rows = -(-sms * side // 128 // _TILE) * _TILE
     square = _Shape(side, side, side)
     # cuBLAS is fast in the 8-bit types for one layout only.
