@@ -18,6 +18,7 @@ from gpufl.format.directory import StoredCapture
 from gpufl.format.telemetry import Track
 from gpufl.model.arrays import Array
 from gpufl.model.columns import FIELDS, OWN_FIELDS, TEXT
+from gpufl.model.rows import Rows
 from gpufl.model.selection import Selection, spell_ranks
 from gpufl.model.summary import Filter
 from gpufl.model.verdict import some_names
@@ -25,6 +26,38 @@ from gpufl.model.workers import in_processes
 
 # These tables have rows for each kernel's name, but no times.
 _KERNEL_COUNTS = [name for name in FIELDS if name not in OWN_FIELDS and "symbol" in FIELDS[name]]
+
+
+class CountColumns(dict[str, Array]):
+    """The columns of some processes' rows of a table without times. Each is built on first use.
+
+    A null is 0, and a text is its index in the capture's texts. Beside the stored columns there is
+    `process`, and for a table with symbols there is `name`, which indexes the capture's names.
+    """
+
+    def __init__(self, whole: StoredCapture, table: str, processes: list[int]) -> None:
+        self._whole, self._table = whole, table
+        self._rows = {at: rows for at in processes if (rows := whole.files[at].tables.get(table))}
+        self._kept: Array | slice = slice(None)
+
+    def keep(self, mask: Array) -> None:
+        """Leave out the rows that the mask does not mark."""
+        self.clear()
+        self._kept = mask
+
+    def __missing__(self, column: str) -> Array:
+        parts = [self._part(column, index, rows) for index, rows in self._rows.items()]
+        joined = parts[0] if len(parts) == 1 else np.concatenate(parts or [np.empty(0, np.int64)])
+        self[column] = joined[self._kept]
+        return self[column]
+
+    def _part(self, column: str, index: int, rows: Rows) -> Array:
+        if column == "process":
+            return np.full(len(rows), index, np.int32)
+        if column == "name":
+            return self._whole.names.codes(index, rows.values("symbol"))
+        values, is_text = rows.values(column), FIELDS[self._table][column] == TEXT
+        return self._whole.texts.codes(index, values) if is_text and rows.has(column) else values
 
 
 class SelectedCapture:
@@ -40,7 +73,8 @@ class SelectedCapture:
         self.processes = np.array([ranks is None or r in ranks for r in ranks_of(whole)], np.bool_)
         self.range_names = RangeNames(whole, selection.patterns())
         self._latest: ProcessView | None = None
-        self._counts: dict[str, dict[str, Array]] = {}
+        self._counts: dict[str, CountColumns] = {}
+        self._unfiltered = SelectedCapture(whole, Selection()) if selection else None
 
     @cached_property
     def period(self) -> tuple[int, int]:
@@ -72,40 +106,22 @@ class SelectedCapture:
         files = compress(self.whole.files, self.processes)
         return any(file.metadata.recorded(table) for file in files)
 
-    def counts(self, table: str) -> dict[str, Array]:
+    @property
+    def unfiltered(self) -> SelectedCapture:
+        """The same capture with all of it selected."""
+        return self._unfiltered or self
+
+    def counts(self, table: str) -> CountColumns:
         """Return the selected rows of a table without times, such as `pc_samples`, by column.
 
-        Every stored field is an int64 column, with 0 for null. A text field holds indices into the
-        capture's texts. `process` is added, and for a table with symbols so is `name`, which
-        indexes the capture's names. These rows have no times, so a filter by time or range keeps
-        all the rows of each kernel that it selects a launch of.
+        A filter by time or range keeps all the rows of each kernel that it selects a launch of.
         """
         if table not in self._counts:
-            self._counts[table] = self._select_counts(table)
+            columns = CountColumns(self.whole, table, np.flatnonzero(self.processes).tolist())
+            if self.selection.within_processes and table in _KERNEL_COUNTS and len(columns["name"]):
+                columns.keep(np.isin(columns["name"], self._selected_name_codes))
+            self._counts[table] = columns
         return self._counts[table]
-
-    def _select_counts(self, table: str) -> dict[str, Array]:
-        whole, has_names = self.whole, "symbol" in FIELDS[table]
-        names = [*FIELDS[table], "process", *(["name"] if has_names else [])]
-        parts: dict[str, list[Array]] = {name: [np.empty(0, np.int64)] for name in names}
-        for index in np.flatnonzero(self.processes).tolist():
-            if not (rows := whole.files[index].tables.get(table)):
-                continue
-            parts["process"].append(np.full(len(rows), index))
-            for field, kind in FIELDS[table].items():
-                column = rows.values(field)
-                is_text = kind == TEXT and rows.has(field)
-                parts[field].append(whole.texts.codes(index, column) if is_text else column)
-            if has_names:
-                parts["name"].append(whole.names.codes(index, rows.values("symbol")))
-        columns = {
-            name: np.concatenate(each, dtype=np.int64, casting="unsafe")
-            for name, each in parts.items()
-        }
-        if has_names and self.selection.within_processes and len(columns["name"]):
-            selected = np.isin(columns["name"], self._selected_name_codes)
-            columns = {name: column[selected] for name, column in columns.items()}
-        return columns
 
     @cached_property
     def _selected_name_codes(self) -> list[int]:

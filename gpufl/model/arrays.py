@@ -125,6 +125,15 @@ def sum_by(
     columns: Mapping[str, Array], keys: Sequence[str], amounts: Sequence[str]
 ) -> dict[str, Array]:
     """Return a row for each distinct combination of the key columns, with the amounts summed."""
+    # Rows that are alike mostly come in runs, and adding those up is much quicker than grouping.
+    changes = np.zeros(len(columns[keys[0]]), np.bool_)
+    changes[:1] = True
+    for key in keys:
+        changes[1:] |= columns[key][1:] != columns[key][:-1]
+    if 2 * np.count_nonzero(changes) < len(changes):
+        starts = np.flatnonzero(changes)
+        by_run = {name: np.add.reduceat(columns[name], starts, dtype=np.int64) for name in amounts}
+        columns = {key: columns[key][starts] for key in keys} | by_run
     groups, first = group(*(columns[key] for key in keys))
     summed = {name: sums(groups, columns[name], len(first)) for name in amounts}
     return {key: columns[key][first] for key in keys} | summed

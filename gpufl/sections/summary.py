@@ -86,7 +86,7 @@ def summarize(
     asked = whole = Context(view, details, arch, entries, measured_passes(view.whole))
     if view.selection:
         copies = [entry.copy() for entry in entries]
-        whole = replace(asked, view=view_of(view.whole), details=False, processes=copies)
+        whole = replace(asked, view=view.unfiltered, details=False, processes=copies)
     totals, whole_totals = reduce_processes(SECTIONS, asked, whole)
 
     summary = whole_summary = _summarize(whole, whole_totals, None)

@@ -29,6 +29,7 @@ from gpufl.sections import lines
 from gpufl.sections.kernels import Kernels
 from gpufl.sections.kernels import tables as kernel_tables
 from gpufl.sections.kernels.stalls import FEW_SAMPLES
+from gpufl.sections.lines import listing
 from gpufl.sections.lines.types import Listing
 from gpufl.sections.report import Report
 from gpufl.sections.samples import Samples
@@ -78,14 +79,14 @@ def write_html(
     report, unlisted = Report(summary, _MOST_ROWS), 0
     if listings is None:
         names, unlisted = _worth_listing(summary)
-        listings = lines.listings(view, names) if names else []
+        listings = listing.listings(view, names) if names else []
     parts = {
         "timeline": fitted(_TIMELINE_BYTES, TimelineSection(view, report).render),
         "source": source_panel(report, listings, unlisted, _SOURCE_BYTES),
         "script": asset("script", *_SCRIPTS),
         "style": asset("style", *_STYLES),
     }
-    listed = {listing["name"] for listing in listings}
+    listed = {each["name"] for each in listings}
     budget = _TABLES_BYTES + sum(map(len, parts.values()))
     page = fitted(budget, lambda scale: _page(summary, listed, parts, scale))
     # The browser keeps views under this id, so a new report at the same path gets none of them.

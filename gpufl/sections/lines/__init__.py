@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from gpufl.engine.selection import view_of
 from gpufl.model.summary import Core
 from gpufl.model.verdict import Verdict
 from gpufl.sections.lines import tables
 from gpufl.sections.lines.cubins import check_cubins
-from gpufl.sections.lines.listing import listings as listings
 from gpufl.sections.lines.totals import lines_by_kernel
 from gpufl.sections.section import Context, Section
 
@@ -30,5 +28,4 @@ class MissingCubins(Section[Core]):
 
     def check(self, context: Context, summary: Core, verdict: Verdict) -> None:
         if context.details:
-            view = context.view
-            check_cubins(view_of(view.whole) if view.selection else view, verdict)
+            check_cubins(context.view.unfiltered, verdict)

@@ -14,7 +14,7 @@ from gpufl.model.verdict import Verdict
 from gpufl.sections.kernels.entries import KernelEntries, cubin_variant
 from gpufl.sections.kernels.stalls import FEW_SAMPLES
 from gpufl.sections.samples import tables
-from gpufl.sections.samples.totals import check_samples
+from gpufl.sections.samples.checks import check_samples
 from gpufl.sections.samples.types import Keys as Keys
 from gpufl.sections.samples.types import Sampling
 from gpufl.sections.section import Context, Section
@@ -29,23 +29,20 @@ class Samples(Section[Keys]):
         view, kernels, processes = context.view, KernelEntries(summary), summary["processes"]
         for entry in processes:
             entry["samples"] = 0 if context.covers(entry, "pcsampling") else None
+        rows, names = view.counts("pc_samples"), view.whole.names
         stalls: dict[str, Counter[str]] = defaultdict(Counter)
-        by_cubin: Counter[tuple[str, int]] = Counter()
-        keys = ("process", "name", "cubin_crc", "stall")
-        totals = sum_by(view.counts("pc_samples"), keys, ["samples"])
-        for process, code, checksum, stall, samples in rows_in(totals):
-            name = view.whole.names[code]
-            processes[process]["samples"] = (processes[process]["samples"] or 0) + samples
-            by_cubin[name, checksum] += samples
+        for code, stall, samples in rows_in(sum_by(rows, ("name", "stall"), ["samples"])):
             if samples:
-                stalls[name][view.whole.texts[stall]] += samples
+                stalls[names[code]][view.whole.texts[stall]] = samples
         for name, counts in stalls.items():
             kernels[name]["samples"] = counts.total()
             kernels[name]["stalls"] = commonest_first(counts)
-        for (name, checksum), samples in by_cubin.items():
-            if name in kernels:
-                variant = cubin_variant(kernels[name], checksum)
+        for code, checksum, samples in rows_in(sum_by(rows, ("name", "cubin_crc"), ["samples"])):
+            if names[code] in kernels:
+                variant = cubin_variant(kernels[names[code]], checksum)
                 variant["samples"] = (variant["samples"] or 0) + samples
+        for index, samples in rows_in(sum_by(rows, ["process"], ["samples"])):
+            processes[index]["samples"] = samples
         summary["sampling"] = _account(view)
 
     def check(self, context: Context, summary: Keys, verdict: Verdict) -> None:

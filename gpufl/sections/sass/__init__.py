@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import ChainMap, Counter
 
 from gpufl.model.arrays import rows_in
 from gpufl.model.verdict import Verdict
@@ -22,8 +22,9 @@ class Sass(Section[Keys]):
     def summarize(self, context: Context, summary: Keys) -> None:
         view, kernels = context.view, KernelEntries(summary)
         counts, others = view.counts("sass_counts"), metric_names(view.whole)[len(BASIC_METRICS) :]
-        counts = {**counts, "is_entry": (counts["pc_offset"] == 0).view("int8")}
-        totals = metric_totals(view.whole, counts, ("name", "cubin_crc", "is_entry"))
+        at_entry = {"is_entry": (counts["pc_offset"] == 0).view("int8")}
+        keys = ("name", "cubin_crc", "is_entry")
+        totals = metric_totals(view.whole, ChainMap(at_entry, counts), keys)
         entry_warps: Counter[str] = Counter()
         for code, checksum, is_entry, warps, threads, *values in rows_in(totals):
             kernel = kernels[view.whole.names[code]]
