@@ -1,5 +1,6 @@
 """Checks that the manual agrees with the code, and that its links lead somewhere."""
 
+import ast
 import re
 import runpy
 import shlex
@@ -9,12 +10,16 @@ import pytest
 from markdown_it import MarkdownIt
 from support.machine import ROOT
 
+import gpufl
 from gpufl.cli import main
+from gpufl.reporters.contents import Contents
+from gpufl.reporters.html.stalls import STATES
 
 DOCS = ROOT / "docs"
+RECORDED = ROOT / "tests" / "recorded"
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.glob("*.md"))]
 SOURCE_FOLDERS = ["benchmarks", "examples", "gpufl", "native", "scripts", "tests"]
-BUILT_HEADERS = ROOT / "gpufl" / "include"
+BUILT_FILES = {"gpufl/include/gpufl.h", "gpufl/lib/libgpufl.so"}
 SOURCE_SUFFIXES = {"", ".c", ".cpp", ".cu", ".h", ".html", ".js", ".py", ".rs", ".sh"}
 
 
@@ -61,11 +66,23 @@ def test_every_page_that_the_code_names_exists():
         (str(file.relative_to(ROOT)), link)
         for folder in SOURCE_FOLDERS
         for file in (ROOT / folder).rglob("*")
-        if file.suffix in SOURCE_SUFFIXES and file.is_file() and file.parent != BUILT_HEADERS
+        if file.suffix in SOURCE_SUFFIXES and file.is_file()
+        if str(file.relative_to(ROOT)) not in BUILT_FILES
         for link in re.findall(r"\bdocs/[\w-]+\.md(?:#[\w-]+)?", file.read_text(encoding="latin-1"))
     ]
     assert mentions
     assert [each for each in mentions if not resolves(each[1], ROOT / "README.md")] == []
+
+
+def test_every_path_that_the_manual_names_exists():
+    paths = {
+        span.content.split()[0]
+        for page in DOCS.glob("*.md")
+        for span in spans(page)
+        if span.type == "code_inline" and re.match(f"({'|'.join(SOURCE_FOLDERS)})/", span.content)
+    }
+    assert paths
+    assert {path for path in paths - BUILT_FILES if not (ROOT / path).exists()} == set()
 
 
 def test_the_list_of_commands_is_up_to_date():
@@ -86,9 +103,43 @@ def examples():
 
 @pytest.mark.parametrize(("command", "shown"), examples())
 def test_an_example_is_an_excerpt_of_the_real_output(command, shown, capsys, monkeypatch):
-    monkeypatch.chdir(ROOT / "tests" / "recorded")
+    monkeypatch.chdir(RECORDED)
     main(shlex.split(command))
     printed = capsys.readouterr().out
     # Searching an iterator consumes it, so the lines must also come in the same order.
     lines = iter(printed.splitlines())
     assert [line for line in shown.splitlines() if line and line not in lines] == [], printed
+
+
+def glossary_terms(section):
+    """Return the terms in the first column of one section of the glossary."""
+    text = (DOCS / "glossary.md").read_text(encoding="utf-8")
+    body = text.split(f"\n## {section}\n")[1].split("\n## ")[0]
+    cells = re.findall(r"^\| (.+?) \|", body, re.MULTILINE)
+    return {term.strip("`") for cell in cells for term in cell.split(", ")}
+
+
+def headings_in(file):
+    """Yield the headings that a module spells out, including those that no recording shows."""
+    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Call) and re.search(r"[Cc]olumn$", ast.unparse(node.func)):
+            given = [*node.args[:1], *(each.value for each in node.keywords if each.arg == "short")]
+            yield from (each.value for each in given if isinstance(each, ast.Constant))
+
+
+def test_the_glossary_explains_every_column():
+    files = [*ROOT.glob("gpufl/sections/**/*.py"), *ROOT.glob("gpufl/reporters/*.py")]
+    written = {heading for file in files for heading in headings_in(file)}
+    assert {"Kernel", "Queued"} <= written
+    # These captures show the headings that are computed.
+    names = ("planted-straggler", "transformer")
+    summaries = [gpufl.open(RECORDED / name).summary() for name in names]
+    tables = [table for summary in summaries for table in Contents(summary, top=1).tables()]
+    shown = {column.heading for table in tables for column in table.columns}
+    assert (written | shown) - glossary_terms("Columns") == set()
+
+
+def test_the_glossary_explains_every_stall_reason():
+    sampled = set(gpufl.open(RECORDED / "transformer").pc_samples["stall"].to_pylist())
+    assert sampled
+    assert (sampled | set(STATES)) - glossary_terms("Stall reasons") == set()
