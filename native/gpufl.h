@@ -1,4 +1,4 @@
-/* The C API of libgpufl.so. See docs/api.md for the rules of readiness and the settings.
+/* The C API of libgpufl.so. docs/api.md has the rules of readiness, and lists the settings.
  *
  * Every function is thread-safe. A returned string belongs to the library, and lasts until the
  * same thread calls the same function again.

@@ -19,8 +19,8 @@ struct ThreadState {
   std::string message, probe, name;
 };
 
-// Held by a key, not as a thread_local: a host may call us from an exit handler, by which time
-// the main thread's thread_local objects are destroyed.
+// The state is held by a pthread key and not as a thread_local, since a host may call us from an
+// exit handler, when the main thread's thread_local objects have been destroyed.
 ThreadState& this_thread() {
   static const pthread_key_t key = [] {
     pthread_key_t made{};
@@ -32,7 +32,7 @@ ThreadState& this_thread() {
   return *state;
 }
 
-// Gives the action's result; or 0 or NULL, with the failure kept for the caller to ask about.
+// Returns the action's result, or else 0 or NULL, which gpufl_failure_reason then explains.
 template <class Action>
 auto guarded(Action action) noexcept {
   decltype(action()) result{};

@@ -1,5 +1,6 @@
-// A copy of NVTX looks for a tool once, and has no way to say that it found none. Its state is a
-// hidden variable, but one with a fixed beginning, so we look for it in the libraries' data.
+// Finds the libraries whose NVTX ranges we cannot see. A copy of NVTX looks for a tool only once,
+// and cannot be asked whether it found one. Its state is a hidden variable, but that begins with
+// known values, so we search the libraries' writable data for them.
 #include <link.h>
 
 #include <algorithm>
@@ -16,6 +17,7 @@
 namespace gpufl::nvtx {
 namespace {
 
+// The beginning of NVTX 3's nvtxGlobals_t. A `progress` of 2 means that it has been initialized.
 struct CopyState {
   uint32_t progress;
   uint64_t callbacks_bytes;
@@ -32,7 +34,7 @@ struct CopyState {
   }
 };
 
-// Their ranges are their own, and their data is large.
+// NVIDIA's libraries are skipped, since their ranges are not the user's and their data is large.
 bool is_nvidia_library(std::string_view name) {
   constexpr std::array<std::string_view, 12> prefixes{
       "libcublas", "libcuda.",    "libcudart", "libcudnn", "libcufft", "libcufile",
@@ -42,7 +44,7 @@ bool is_nvidia_library(std::string_view name) {
                      [&](std::string_view prefix) { return name.rfind(prefix, 0) == 0; });
 }
 
-// Read through the kernel, since the host may have protected a page.
+// The memory is read through the kernel, since the host may have protected a page.
 std::optional<CopyState> find_missed_copy(uintptr_t from, uintptr_t to, std::vector<char>& piece) {
   constexpr size_t step = alignof(CopyState);
   for (from += -from % step; from + sizeof(CopyState) <= to;) {
@@ -81,7 +83,8 @@ int add_if_missed(dl_phdr_info* object, size_t, void* list) {
     const std::string_view name = path.substr(path.rfind('/') + 1);
     const auto copy = is_nvidia_library(name) ? std::nullopt : find_missed_copy(*object);
     if (!copy) return;
-    // CUB starts this copy in nearly any warm-up, and emit_nvtx uses only plain ranges of it.
+    // CUB starts this copy in nearly any warm-up. PyTorch's emit_nvtx needs only its plain ranges,
+    // so attaching late loses nothing.
     if (name == "libtorch_cuda.so" && !copy->push) return attach_late(&copy->callbacks_bytes);
     auto& names = *static_cast<std::string*>(list);
     names.append(names.empty() ? "" : ", ").append(name);

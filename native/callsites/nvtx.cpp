@@ -22,7 +22,7 @@ constexpr size_t registered_overhead = 96;
 
 std::string text_of(const char* text) { return Range::bounded(text); }
 
-// UTF-8, whatever the host's locale.
+// Converts wide text to UTF-8 without the C library, whose result depends on the host's locale.
 std::string text_of(const wchar_t* wide) {
   std::string text;
   for (; wide && *wide && text.size() + 4 <= Range::max_name_bytes; ++wide) {
@@ -37,7 +37,7 @@ std::string text_of(const wchar_t* wide) {
   return text;
 }
 
-// The handle of a domain or a registered string is its text, which is never freed.
+// The names of domains and registered strings. A handle points to its text, which is never freed.
 class Registry {
  public:
   const char* add(std::string text) {
@@ -151,7 +151,7 @@ nvtxRangeId_t start_with(nvtxDomainHandle_t domain, Payloads, size_t) {
 }
 void end_with(nvtxDomainHandle_t, nvtxRangeId_t id, Payloads, size_t) { end(id); }
 
-// One of a copy's tables of functions. Those that we leave alone do nothing.
+// One of the function tables of a copy of NVTX. The functions that we leave unset do nothing.
 class Slots {
  public:
   Slots(const NvtxExportTableCallbacks& tables, NvtxCallbackModule module) {

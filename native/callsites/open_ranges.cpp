@@ -11,14 +11,14 @@
 namespace gpufl {
 namespace {
 
-// A host's signal handler may call exit(), and ending the capture needs our locks.
+// A lock that blocks signals, since a host's handler may call exit(), which needs the same mutex.
 struct HostLock {
   explicit HostLock(std::mutex& mutex) : lock(mutex) {}
   const BlockedSignals blocked;
   const std::lock_guard<std::mutex> lock;
 };
 
-// It outlives a fork, so that ending an inherited id ends none of the child's own ranges.
+// The count goes on after a fork, so that ending an inherited id ends none of the child's ranges.
 std::atomic<uint64_t> last_id{0};
 
 }  // namespace
@@ -39,7 +39,7 @@ int OpenRanges::push(Range range) {
   const HostLock lock(mutex_);
   Thread& thread = threads_[thread_id()];
   const int depth = range.depth = depth_in(thread, range.domain);
-  // Once one is passed over, so are those inside it, or their pops would be mistaken for its own.
+  // Pushes inside an untracked push are untracked too, or their pops would be mistaken for its pop.
   if (thread.untracked_pushes > 0 && sink_) sink_->count_lost();
   if (thread.untracked_pushes > 0 || !begin_locked(std::move(range))) ++thread.untracked_pushes;
   return depth;
@@ -64,7 +64,7 @@ int OpenRanges::pop(std::string_view domain) {
 }
 
 int OpenRanges::depth_in(const Thread& thread, std::string_view domain) const {
-  // The nearest one of the domain knows its own depth, so a deep stack costs no more.
+  // The domain's innermost range knows its own depth, so the rest of the stack is not walked.
   for (auto id = thread.nested.rbegin(); id != thread.nested.rend(); ++id) {
     const Range& range = open_.at(*id);
     if (range.style == Range::Style::pushed && range.domain == domain) {

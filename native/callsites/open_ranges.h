@@ -12,9 +12,9 @@ namespace gpufl {
 
 struct Range {
   enum class Style : uint8_t {
-    pushed,  // ended by the next pop of its thread and domain
-    scoped,  // ended by its id, and nested like a pushed one
-    loose,   // ended by its id, and neither parent nor child of any other
+    pushed,  // It is ended by the next pop of its thread and domain.
+    scoped,  // It is ended by its id, and nests like a pushed range.
+    loose,   // It is ended by its id, and is neither parent nor child of another range.
   };
 
   static constexpr size_t max_name_bytes = 1024;
@@ -26,17 +26,17 @@ struct Range {
   Style style = Style::pushed;
   bool all_threads = false;
   std::string name;
-  std::string_view domain;  // outlives the process's ranges
+  std::string_view domain;  // The text is never freed.
   std::string dtype;
   uint64_t flops = 0, bytes = 0;
 
   uint64_t id = 0, parent_id = 0, start_ns = 0;
   uint32_t thread = 0;
   int depth = 0;
-  bool cut = false;  // recording began or ended inside it
+  bool cut = false;  // Recording began or ended inside the range.
 };
 
-// Where ranges go while a capture records. It is called by one thread at a time.
+// Receives the ranges that end while a capture records. It is called by one thread at a time.
 class RangeSink {
  public:
   virtual ~RangeSink() = default;
@@ -46,8 +46,8 @@ class RangeSink {
   virtual void flush() = 0;
 };
 
-// The ranges that the process's threads are in. They are followed also while nothing records, since
-// a capture can begin inside them. Thread-safe.
+// The ranges that the process's threads are in. They are tracked even while nothing is recording,
+// since a capture can begin inside them. Thread-safe.
 class OpenRanges {
  public:
   // A program that never ends its ranges must not grow without bound.
@@ -58,11 +58,11 @@ class OpenRanges {
   // Returns 0 if too many are open. Ending that id does nothing.
   uint64_t begin(Range range);
   void end(uint64_t id);
-  // These two return the range's depth in its domain, from 0; or -1 if there is nothing to pop.
+  // These return the range's depth in its domain, counted from 0, or -1 if there is nothing to pop.
   int push(Range range);
   int pop(std::string_view domain);
 
-  // A range that is open at either of these is cut there.
+  // A range that is open when recording starts or stops is cut at that moment.
   void record_to(RangeSink& sink);
   void stop_recording_to(RangeSink& sink);
   // With `cut`, the open ranges are written up to now too, and go on from there.

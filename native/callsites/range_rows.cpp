@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t rows_per_batch = 4096;
 constexpr size_t name_overhead = 128;
-constexpr size_t max_label_bytes = 256;  // the format's limit on a domain and a dtype
+constexpr size_t max_label_bytes = 256;  // This is the format's limit on a domain and a dtype.
 
 }  // namespace
 

@@ -13,7 +13,7 @@
 namespace gpufl {
 namespace {
 
-// Keeps clear of descriptors 0 to 2: if the host closed one, its prints would land in the capture.
+// Descriptors 0 to 2 are avoided: if the host has closed one, its prints would land in the capture.
 int open_for_append(const std::string& path, int flags) {
   const int opened = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC | flags, 0600);
   if (opened < 0 || opened > STDERR_FILENO) return opened;

@@ -10,7 +10,7 @@ namespace gpufl {
 // Resolves a path that exists, so that it stays valid if the host changes its working directory.
 std::string absolute_path(const std::string& path);
 
-// A new, private file that is only ever appended to. Throws output_unwritable.
+// A new file that only its owner can read, and that is only appended to. Throws output_unwritable.
 class AppendFile {
  public:
   explicit AppendFile(const std::string& path);

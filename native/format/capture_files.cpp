@@ -11,9 +11,9 @@ namespace gpufl {
 namespace {
 
 constexpr uint64_t kept_for_last_notes = 4096;
-// Deleting the oldest part then costs an eighth of what is kept.
+// With eight parts, deleting the oldest one loses an eighth of what is kept.
 constexpr uint64_t parts_in_limit = 8;
-// Held rows are only copies, and all hangs together get this small part of the limit.
+// The rows that name a hang are only copies, so all hangs together get a sixteenth of the limit.
 constexpr uint64_t held_rows_in_limit = 16;
 
 }  // namespace
@@ -26,7 +26,8 @@ CaptureFiles::CaptureFiles(const std::string& path, const Json& header, int64_t 
   flush();
 }
 
-// For one more chunk's payload. The file itself is never deleted, so the parts keep half.
+// Returns the room for one more chunk's payload. With keep_last the main file, which is never
+// deleted, may take only half of the limit, so that the parts have the other half.
 uint64_t CaptureFiles::room() const {
   const uint64_t most = limit_.keep_last ? limit_.bytes / 2 : limit_.bytes;
   return most - std::min(most, file_bytes_ + sizeof(ChunkHead));
@@ -44,7 +45,7 @@ void CaptureFiles::add_string(std::string_view text) {
 }
 
 void CaptureFiles::add_note(std::string_view text, bool last) {
-  // A quarter is still left for the end chunk, however many notes come last.
+  // However many last notes there are, a quarter of the reserve is left for the end chunk.
   const uint64_t kept = last ? kept_for_last_notes / 4 : kept_for_last_notes;
   const bool fits = text.size() + kept <= room();
   full_ = full_ || !fits;
@@ -86,7 +87,7 @@ void CaptureFiles::flush() {
 }
 
 void CaptureFiles::add_to_parts(RowSpan rows) {
-  flush();  // a string precedes its first use
+  flush();  // A string must reach the disk before the rows that use it.
   const uint64_t part_limit = limit_.bytes / parts_in_limit;
   if (!part_) start_part();
   while (rows.count() > 0) {

@@ -15,8 +15,8 @@ struct SizeLimit {
   bool keep_last;
 };
 
-// One process's file on disk, held to its size limit; with keep_last, also the parts that take its
-// rows in turn (docs/format.md). Throws output_unwritable. Not thread-safe.
+// One process's capture file, held to its size limit. With keep_last, rows go to numbered parts,
+// and the oldest are deleted (docs/format.md). Throws output_unwritable. Not thread-safe.
 class CaptureFiles {
  public:
   CaptureFiles(const std::string& path, const Json& header, int64_t started_ns, SizeLimit limit);
@@ -28,7 +28,7 @@ class CaptureFiles {
   // Returns how many of the rows fitted.
   size_t add_rows(RowSpan rows);
   void add_end();
-  // Strings and notes wait for this, or for the next rows.
+  // Writes the buffered strings and notes. Adding rows does so too.
   void flush();
 
   bool full() const { return full_; }

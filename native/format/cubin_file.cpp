@@ -6,24 +6,15 @@
 #include <cstdio>
 
 #include "format/append_file.h"
-#include "format/crc32.h"
+#include "format/chunk.h"
 #include "host/clock.h"
 #include "host/failure.h"
 
 namespace gpufl {
-namespace {
-
-std::string hex(uint32_t value) {
-  std::string digits;
-  for (int shift = 28; shift >= 0; shift -= 4) digits += "0123456789abcdef"[(value >> shift) & 15];
-  return digits;
-}
-
-}  // namespace
 
 CubinFile::CubinFile(const std::string& folder, uint32_t cupti_crc, std::string_view image)
     : folder_(folder),
-      path_(folder + "/" + hex(cupti_crc) + "-" + hex(crc32(image.data(), image.size())) +
+      path_(folder + "/" + hex(cupti_crc, 8) + "-" + hex(crc32(image.data(), image.size()), 8) +
             ".cubin"),
       image_(image) {}
 

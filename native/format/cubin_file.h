@@ -6,14 +6,14 @@
 
 namespace gpufl {
 
-// A cubin's place in that folder, which all the processes of a capture share.
+// A cubin's file in the capture's cubins folder, which all the processes of a capture share.
 class CubinFile {
  public:
-  // CUPTI's checksum reads only 26 bytes, so the name also has one of the whole content.
+  // CUPTI's checksum reads only 26 bytes, so the file's name also has a CRC of the whole cubin.
   CubinFile(const std::string& folder, uint32_t cupti_crc, std::string_view image);
 
   bool exists() const;
-  // It appears whole or not at all. Throws output_unwritable.
+  // The file appears whole or not at all. Throws output_unwritable.
   void write() const;
 
  private:

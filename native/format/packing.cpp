@@ -25,6 +25,7 @@ void add_narrowed(std::string& out, const std::vector<uint64_t>& values, uint64_
   }
 }
 
+// Appends the column's least value, and then each value's distance from it in the narrowest width.
 void add_column(std::string& out, const std::vector<uint64_t>& values, bool may_be_empty) {
   const auto [least, most] = std::minmax_element(values.begin(), values.end());
   const uint64_t spread = *most - *least;
@@ -47,7 +48,7 @@ uint64_t read(const char* row, const PackedColumn& column) {
   return wide;
 }
 
-// Adds the distinct rows, without their packed fields, and returns which of them each row is.
+// Appends the distinct rows with their packed fields zeroed, and returns each row's template index.
 std::vector<uint64_t> add_templates(std::string& out, const RowSpan& rows,
                                     const std::vector<PackedColumn>& columns) {
   std::string blanked(rows.bytes);
@@ -79,7 +80,7 @@ std::string pack_all(const RowSpan& rows) {
   std::string out;
   add_number(out, static_cast<uint32_t>(rows.count()));
   std::vector<uint64_t> values = add_templates(out, rows, columns);
-  // A byte a row at least, so that a small file cannot stand for countless rows.
+  // The index takes at least a byte a row, so that a small file cannot claim countless rows.
   add_column(out, values, /*may_be_empty=*/false);
   for (const auto& column : columns) {
     for (size_t index = 0; index < values.size(); ++index) {
@@ -97,7 +98,7 @@ Payload pack(const RowSpan& rows, uint64_t room) {
   size_t too_many = std::min(rows.count(), max_packed_rows);
   Payload best{pack_all(rows.first(too_many)), too_many};
   if (best.bytes.size() <= room) return best;
-  // More rows never take less room.
+  // More rows never take less room, so a binary search finds the most that fit.
   for (best = {}; best.rows + 1 < too_many;) {
     const size_t count = (best.rows + too_many) / 2;
     std::string bytes = pack_all(rows.first(count));

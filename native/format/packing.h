@@ -28,7 +28,7 @@ struct Payload {
   size_t rows = 0;
 };
 
-// As many of the first rows as fit in `room` bytes, which may be none. A table with no packed
+// Packs as many of the first rows as fit in `room` bytes, which may be none. A table with no packed
 // columns keeps its rows as they are.
 Payload pack(const RowSpan& rows, uint64_t room);
 

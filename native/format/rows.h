@@ -28,7 +28,7 @@ enum class Table : uint32_t {
   ranges,
 };
 
-// These rows are counted apart when they are lost, so that the other losses add up to the work.
+// Lost rows of these tables are counted apart, so that the other losses add up to the GPU's work.
 inline bool is_host_table(Table table) {
   return table == Table::host_calls || table == Table::ranges;
 }
@@ -40,7 +40,7 @@ struct RowCount {
   uint64_t total() const { return device + host; }
 };
 
-// What every piece of GPU work has. Times are 0 if it never finished, graph ids outside a graph.
+// The fields of all GPU work. Times are 0 if it never finished, and graph ids 0 outside a graph.
 struct WorkFields {
   uint64_t start_ns, end_ns, graph_node_id;
   uint32_t graph_id, correlation_id, context, stream;
@@ -58,7 +58,7 @@ struct KernelRow {
 struct MemcpyRow {
   static constexpr Table table = Table::memcpys;
   WorkFields work;
-  uint64_t bytes, copies;  // 0 bytes if the size is not known
+  uint64_t bytes, copies;  // `bytes` is 0 if the size is not known.
   StringId kind, source_memory, destination_memory;
   uint32_t device;
 };
@@ -115,17 +115,17 @@ struct SassLaunchRow {
   uint64_t launches, instrumented_launches, instrumented_warps;
 };
 
-// A field that differs from row to row, and is stored as a column (store/packing.h).
+// A field that differs from row to row, and is stored as a column (format/packing.h).
 struct PackedColumn {
   const char* name;
   size_t offset, bytes;
-  bool from_first = false;  // stored as its distance from the table's first packed field
+  bool from_first = false;  // If true, the table's first packed field is subtracted from it.
 };
 
-// Empty for a table whose rows are stored as they are.
+// Returns no columns for a table whose rows are stored as they are.
 const std::vector<PackedColumn>& packed_columns(Table table);
 
-// The "tables" object of the file header.
+// Returns the "tables" object of the file header.
 Json describe_tables();
 
 }  // namespace gpufl

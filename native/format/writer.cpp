@@ -9,7 +9,7 @@ namespace gpufl {
 namespace {
 
 constexpr int max_problems_per_reason = 16;
-// What the queue or the string table spends on an entry, beside its text.
+// The memory that an entry of the queue or of the string table takes, beside its text.
 constexpr size_t entry_overhead = 128;
 // Rows wait this long for others, since large chunks are smaller per row and quicker to read.
 constexpr Millis gathering_time{40};
@@ -130,6 +130,7 @@ void Writer::count_dropped(uint64_t records) {
   dropped_.device += records;
 }
 
+// Returns the table's queued entry that is still gathering rows, or null.
 Writer::Entry* Writer::open_entry(Table table) {
   const auto open = queue_.end() - static_cast<ptrdiff_t>(entries_queued_ - entries_due_);
   const auto found =
@@ -144,11 +145,12 @@ void Writer::enqueue(Entry entry) {
   queue_.push_back(std::move(entry));
   queued_bytes_ += bytes;
   ++entries_queued_;
-  // Later rows must follow a string that they may use.
+  // Later rows may use this string, so they must not join an entry that is ahead of it.
   if (!gathers) return make_due();
   if (queue_.size() == 1) queued_.notify_one();
 }
 
+// Ends the gathering of every queued entry, so that the writer's thread takes them at once.
 void Writer::make_due() {
   entries_due_ = entries_queued_;
   queued_.notify_one();
@@ -165,7 +167,7 @@ bool Writer::await_written(Millis limit) {
 std::optional<Failure> Writer::close(bool clean, Millis limit) {
   {
     const std::lock_guard lock(mutex_);
-    // Also without an end chunk this entry comes last, and brings the final count of drops.
+    // This entry is queued even with no end chunk, since it writes the final count of drops.
     enqueue({clean ? Table::end : Table::note, {}, 0, true});
     closed_ = true;
   }

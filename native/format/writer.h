@@ -1,7 +1,10 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <condition_variable>
+#include <cstdint>
+#include <cstring>
 #include <deque>
 #include <memory>
 #include <mutex>
@@ -20,7 +23,7 @@
 
 namespace gpufl {
 
-// How the memory cap is shared out. The rest is for what arrives between two checks.
+// The shares of the memory cap. The remainder is a margin for what arrives between two checks.
 struct MemoryBudget {
   uint64_t bytes;
 
@@ -37,40 +40,41 @@ class Writer : public std::enable_shared_from_this<Writer> {
   explicit Writer(const MemoryBudget& budget) : budget_(budget) {}
 
   void open(std::unique_ptr<CaptureFiles> files);
-  // Writes the string out on its first use.
+  // Returns the string's index in the file's string table, and writes it there on its first use.
   StringId intern(std::string_view text);
   std::string text_of(StringId id) const;
   template <class Row>
   void append(const std::vector<Row>& rows) {
     append_rows(Row::table, reinterpret_cast<const char*>(rows.data()), rows.size(), sizeof(Row));
   }
-  // For rows that will come again with their times. A reader drops them at the next note on the
-  // hang. What finds no room is left out, and is not counted as dropped.
+  // Writes provisional copies of the rows that a hang holds back in CUPTI, which may still deliver
+  // them with their times. A reader discards the copies at the next note about the hang. Copies
+  // that do not fit are left out, and are not counted as dropped.
   template <class Row>
   void append_held(const std::vector<Row>& rows) {
     const auto* bytes = reinterpret_cast<const char*>(rows.data());
     append_held({Row::table, {bytes, rows.size() * sizeof(Row)}, sizeof(Row)});
   }
   void note(const char* kind, Json details);
-  // A note on how the capture ended, which is kept even in a full file.
+  // Writes a note on how the capture ended, which is kept even in a full file.
   void note_last(const char* kind, Json details);
   // Records something that makes the capture incomplete.
   void note_problem(const Failure& failure);
   // Records something that the reader should know, and that leaves the capture complete.
   void note_caution(const std::string& text) { note("caution", Json().text("message", text)); }
-  // For one that may come up at every window.
+  // Does the same, but only the first time, for a caution that may come up at every window.
   void note_caution_once(const std::string& text);
   void count_dropped(uint64_t records);
 
-  // True once everything queued before the call has left for the disk.
+  // Returns whether everything that was queued before the call has been written within the limit.
   bool await_written(Millis limit);
   // Only a clean close writes the end chunk. Later appends are ignored. Returns why the file lacks
   // what was queued, as when storage has not taken it within the limit.
   std::optional<Failure> close(bool clean, Millis limit);
 
-  // Whether any row has come from the GPU.
+  // Returns whether any row has come from the GPU.
   bool has_rows() const { return has_rows_; }
-  // Why no more rows can be stored: a write error, or the size limit.
+  // Returns why no more rows can be stored, which is a write error or the size limit.
   std::optional<Failure> failure() const;
 
  private:
@@ -107,6 +111,36 @@ class Writer : public std::enable_shared_from_this<Writer> {
   std::unordered_map<std::string, int> problems_noted_;
   std::unordered_set<std::string> cautions_noted_;
   std::atomic<bool> has_rows_{false};
+};
+
+// Interns CUPTI's name pointers without hashing the text or taking a lock. The text is still
+// compared, since an address can come back with another name. Not thread-safe.
+class SymbolCache {
+ public:
+  explicit SymbolCache(Writer& writer) : writer_(writer) {}
+
+  StringId intern(const char* symbol) {
+    if (!symbol) symbol = "(unknown)";
+    const uint64_t mixed = reinterpret_cast<uintptr_t>(symbol) * 0x9E3779B97F4A7C15;
+    Slot& slot = slots_[mixed >> (64 - slot_bits)];
+    if (!slot.used || std::strcmp(slot.text.c_str(), symbol) != 0) {
+      slot.id = writer_.intern(symbol);
+      slot.text = symbol;
+      slot.used = true;
+    }
+    return slot.id;
+  }
+
+ private:
+  static constexpr int slot_bits = 10;
+  struct Slot {
+    std::string text;
+    StringId id{};
+    bool used = false;
+  };
+
+  Writer& writer_;
+  std::array<Slot, 1 << slot_bits> slots_;
 };
 
 }  // namespace gpufl

@@ -11,7 +11,7 @@
 
 namespace gpufl {
 
-// For the calling thread, for a scope.
+// Blocks every signal on the calling thread while it lives.
 class BlockedSignals {
  public:
   BlockedSignals() {
@@ -27,6 +27,7 @@ class BlockedSignals {
   sigset_t previous_{};
 };
 
+// True on the threads that gpufl has started, and false on the host's.
 inline thread_local bool on_own_thread = false;
 
 // Runs `work` on a detached thread; the future says how it ended and may be dropped at any time.
@@ -60,7 +61,7 @@ class Ticker {
     });
   }
 
-  // Waits for a step that is under way. Call it once.
+  // Waits for a step that is under way. It may be called only once.
   void stop() {
     stop_.set_value();
     if (ended_.valid()) ended_.wait();

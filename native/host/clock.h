@@ -15,7 +15,7 @@ inline uint64_t nanoseconds_on(clockid_t clock) {
   return static_cast<uint64_t>(now.tv_sec) * 1'000'000'000 + static_cast<uint64_t>(now.tv_nsec);
 }
 
-// One moment, on both of the host's clocks.
+// The moment of its construction, on both of the host's clocks.
 struct ClockAnchor {
   int64_t realtime_ns = now_ns<std::chrono::system_clock>();
   int64_t monotonic_ns = now_ns<std::chrono::steady_clock>();

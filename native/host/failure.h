@@ -10,7 +10,7 @@
 
 namespace gpufl {
 
-// Stable codes that scripts match on; docs/troubleshooting.md lists them.
+// The reason codes, which scripts match on. docs/troubleshooting.md lists them.
 namespace reason {
 inline constexpr auto activity_not_enabled = "activity_not_enabled";
 inline constexpr auto capture_active = "capture_active";
@@ -37,7 +37,7 @@ inline constexpr auto subscriber_conflict = "subscriber_conflict";
 inline constexpr auto unsupported_device = "unsupported_device";
 }  // namespace reason
 
-// The message names the cause and then the remedy.
+// An error with a stable reason code. Its message names the cause and then the remedy.
 class Failure : public std::runtime_error {
  public:
   Failure(const char* reason, const std::string& message)
@@ -52,7 +52,8 @@ inline Json describe(const Failure& failure) {
   return Json().text("reason", failure.reason()).text("message", failure.what());
 }
 
-// Built at load time and never destroyed. Copying it allocates nothing, even with no memory left.
+// The failure of last resort. It is built at load time and never destroyed, and copying it
+// allocates nothing, so it can be returned even when no memory is left.
 inline const Failure& unknown_failure =
     *new Failure(reason::internal_error, "gpufl failed unexpectedly. Please report this.");
 

@@ -11,7 +11,8 @@
 namespace gpufl {
 namespace {
 
-// Each holds a descriptor plus one, or 0. They need no lock, which a forked child could not take.
+// Each slot holds a claim's descriptor plus one, or 0 if it is free. A forked child closes them
+// all, and could not safely take a lock to do so.
 std::array<std::atomic<int>, 64> sockets{};
 
 void close_slot(std::atomic<int>& slot) {
@@ -31,7 +32,7 @@ std::atomic<int>* keep(int descriptor) {
 
 }  // namespace
 
-// The name of an abstract socket. Nothing can connect to it, since it never listens.
+// The claim is the name of an abstract socket. Nothing can connect to it, since it never listens.
 HostClaim::HostClaim(const std::string& name) {
   const int descriptor = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
   if (descriptor >= 0) socket_ = keep(descriptor);

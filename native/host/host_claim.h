@@ -5,8 +5,8 @@
 
 namespace gpufl {
 
-// A name that one process on the host holds at a time. It leaves no file, ends with the process,
-// and does not pass to a child. Where the system cannot tell, nobody else is taken to hold it.
+// A lock on a name that only one process of the machine can hold at a time. It leaves no file, ends
+// with the process, and is not inherited by a child. If the system cannot tell, it counts as free.
 class HostClaim {
  public:
   explicit HostClaim(const std::string& name);

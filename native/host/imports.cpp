@@ -27,6 +27,7 @@ T* at_address(uintptr_t address) {
   return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
+// The executable or a shared library, as the dynamic loader has mapped it.
 class LoadedObject {
  public:
   explicit LoadedObject(const dl_phdr_info& info)
@@ -50,13 +51,13 @@ class LoadedObject {
     dlclose(handle);
   }
 
-  // Empty unless the address is in this object.
+  // Returns an empty range unless the address is in this object.
   AddressRange segment_around(const void* address) const {
     const Elf64_Phdr* segment = segment_with(PT_LOAD, reinterpret_cast<uintptr_t>(address));
     return segment ? AddressRange{base_ + segment->p_vaddr, segment->p_memsz} : AddressRange{};
   }
 
-  // Does nothing unless the slot is in this object.
+  // Writes a word, also to a read-only page. It does nothing unless the slot is in this object.
   void store(uintptr_t slot, uintptr_t word) const {
     const Elf64_Phdr* segment = segment_with(PT_LOAD, slot);
     if (!segment || *at_address<uintptr_t>(slot) == word) return;
@@ -81,14 +82,14 @@ class LoadedObject {
     return 0;
   }
 
-  // The loader makes these addresses absolute only where it can write to them.
+  // The loader makes the addresses in the dynamic section absolute only if that is writable.
   template <class T>
   const T* table(const Elf64_Dyn* dynamic, Elf64_Sxword tag) const {
     const uintptr_t address = value(dynamic, tag);
     return address == 0 ? nullptr : at_address<T>(address < base_ ? base_ + address : address);
   }
 
-  // The first `relative` relocations name no symbol, and a large library has millions.
+  // The first `relative` relocations are skipped: they name no symbol, and can number millions.
   void redirect_table(const Elf64_Dyn* dynamic, Elf64_Sxword tag, Elf64_Sxword size_tag,
                       size_t relative, const std::vector<Redirect>& redirects) const {
     const auto* relocations = table<Elf64_Rela>(dynamic, tag);
@@ -111,7 +112,7 @@ class LoadedObject {
     }
   }
 
-  // Null if no segment of that type has the address.
+  // Returns null if no segment of that type contains the address.
   const Elf64_Phdr* segment_with(uint32_t type, uintptr_t address) const {
     for (const Elf64_Phdr& header : headers_) {
       if (header.p_type == type && address - base_ - header.p_vaddr < header.p_memsz)
@@ -125,7 +126,7 @@ class LoadedObject {
   std::vector<Elf64_Phdr> headers_;
 };
 
-// None if no object has been loaded since `loads_seen` was set.
+// Returns all the loaded objects, or none if none has been loaded since `loads_seen` was set.
 std::vector<LoadedObject> loaded_objects(unsigned long long& loads_seen) {
   struct Search {
     unsigned long long& loads_seen;
@@ -169,7 +170,8 @@ void redirect_export(void* function, void* replacement) {
 void redirect_imports(const std::vector<Redirect>& redirects, unsigned long long& loads_seen) {
   const std::vector<LoadedObject> objects = loaded_objects(loads_seen);
   if (objects.empty()) return;
-  // A library that wraps one of these functions may call another, which must not lead back to us.
+  // Our own library and those that define these functions are left alone. One that wraps such a
+  // function may call another of them, which must not lead back to us.
   std::vector<const void*> spared{reinterpret_cast<const void*>(&redirect_imports)};
   for (const Redirect& each : redirects) {
     spared.push_back(dlsym(RTLD_DEFAULT, std::string(each.symbol).c_str()));

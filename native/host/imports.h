@@ -14,23 +14,24 @@ struct AddressRange {
   }
 };
 
-// The loaded segment that a function is in.
+// Returns the loaded segment that contains the function.
 AddressRange code_around(const void* function);
 
 struct Redirect {
   std::string_view symbol;
   void* replacement;
-  void* only_from = nullptr;  // if set, an import that is bound elsewhere, or not yet, is left
+  // If set, only the imports that are already bound to this address are redirected.
+  void* only_from = nullptr;
 };
 
-// Points the loaded objects' imports of these functions at the replacements, for good. Our own
+// Permanently points the loaded objects' imports of these functions at the replacements. Our own
 // calls still reach the originals. This does what LD_PRELOAD would, but only in a process that is
-// being captured, and with no environment to set first. Objects loaded later need another call.
-// It does nothing unless one has been loaded since the call that last set `loads_seen`.
+// being captured, and with no environment to set first. Objects that are loaded later need another
+// call, which does nothing unless one has been loaded since the call that last set `loads_seen`.
 void redirect_imports(const std::vector<Redirect>& redirects, unsigned long long& loads_seen);
 
-// Makes every later look-up of a library's exported function find the replacement: dlsym, and the
-// imports that are not yet bound.
+// Makes every later look-up of a library's exported function find the replacement. That covers
+// dlsym, and the imports that are not yet bound.
 void redirect_export(void* function, void* replacement);
 
 }  // namespace gpufl

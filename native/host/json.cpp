@@ -4,13 +4,18 @@
 
 namespace gpufl {
 
+std::string hex(uint32_t value, int digits) {
+  std::string text;
+  while (digits-- > 0) text += "0123456789abcdef"[(value >> (4 * digits)) & 15];
+  return text;
+}
+
 std::string Json::quote(std::string_view text) {
-  constexpr std::string_view hex = "0123456789abcdef";
   std::string quoted = "\"";
   for (const char letter : text) {
     const auto byte = static_cast<unsigned char>(letter);
     if (byte < 0x20 || letter == '"' || letter == '\\') {
-      quoted.append("\\u00").append(1, hex[byte >> 4]).append(1, hex[byte & 15]);
+      quoted += "\\u" + hex(byte, 4);
     } else {
       quoted += letter;
     }

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <type_traits>
 #include <vector>
 
 namespace gpufl {
+
+// Returns the lowest `digits` hexadecimal digits of a value.
+std::string hex(uint32_t value, int digits);
 
 // Builds one JSON object. It uses no stream or printf, so the host's locale cannot change it.
 class Json {

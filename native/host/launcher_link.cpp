@@ -16,7 +16,7 @@ namespace {
 constexpr timeval long_timeout{30, 0};
 constexpr timeval short_timeout{3, 0};
 
-// Read once: a host may clear its environment after CUDA has started.
+// The variable is read only once, since a host may clear its environment after CUDA has started.
 const std::string& socket_path() {
   static const std::string& path = *new std::string(environment("GPUFL_SOCKET"));
   return path;
@@ -71,7 +71,7 @@ void alert(const char* event, const std::string& message, Json details) {
 
 void print_error(const std::string& message) {
   std::string line = "gpufl: " + message;
-  // A kernel's name must not drive the terminal.
+  // Control characters in a kernel's name must not reach the terminal.
   std::replace_if(
       line.begin(), line.end(), [](unsigned char byte) { return byte < ' ' || byte > '~'; }, '?');
   line += '\n';
@@ -85,7 +85,7 @@ WatchedStep::WatchedStep(std::chrono::milliseconds deadline, const Failure& on_t
       describe(on_timeout).number("deadline_ms", deadline.count()).flag("self_timed", self_timed));
 }
 
-// Closing is not enough: a child forked meanwhile keeps the connection open.
+// Closing the socket would not end the step, since a child forked meanwhile keeps it open.
 WatchedStep::~WatchedStep() {
   attempt([&] { link_.send("end"); });
 }

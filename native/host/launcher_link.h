@@ -20,20 +20,20 @@ class LauncherLink {
 
   static bool expected();
   bool send(const char* event, Json details = {}) const;
-  // Returns when the launcher lets the process go on, or is gone. Otherwise it kills the process.
+  // Returns once the launcher lets the process go on, or is gone. It may kill the process instead.
   void await_verdict() const;
-  // The same, for a launcher that only needs a moment. One that is stopped costs a few seconds.
+  // Does the same, but gives up after a few seconds, in case the launcher has been suspended.
   void await_briefly() const;
 
  private:
   int socket_ = -1;
 };
 
-// For what the user should hear at once: through the launcher, or else on standard error.
+// Tells the user at once, through the launcher if there is one, or else on standard error.
 void alert(const char* event, const std::string& message, Json details = {});
 void print_error(const std::string& message);
 
-// Has the launcher's watchdog time the enclosing scope.
+// Has the launcher's watchdog enforce a deadline on the enclosing scope.
 class WatchedStep {
  public:
   // `self_timed` says that the library will report the timeout itself, if it still can.

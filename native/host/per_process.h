@@ -8,8 +8,8 @@
 
 namespace gpufl {
 
-// The process's one T. It is never destroyed, since CUPTI calls back until the very end of exit.
-// A forked child gets a new one: the parent's may be locked by a thread that the child lacks.
+// Returns the process's one T. It is never destroyed, since CUPTI calls back until the very end of
+// exit. A forked child gets a new one, since the parent's may be locked by a thread that it lacks.
 template <class T>
 T& per_process() {
   static T* instance = nullptr;
@@ -20,12 +20,13 @@ T& per_process() {
   return *instance;
 }
 
-// The kernel's id for the calling thread, without a system call each time.
+// Returns Linux's id for the calling thread, without a system call each time.
 inline uint32_t thread_id() {
   struct Process {};
   static thread_local const Process* known_in = nullptr;
   static thread_local uint32_t id = 0;
-  if (const Process* process = &per_process<Process>(); known_in != process) {  // a fork changes it
+  // A forked child has a new Process, and so asks for its id again.
+  if (const Process* process = &per_process<Process>(); known_in != process) {
     id = static_cast<uint32_t>(syscall(SYS_gettid));
     known_in = process;
   }

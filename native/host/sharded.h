@@ -12,13 +12,13 @@ namespace gpufl {
 template <class T>
 class Sharded {
  public:
-  // A thread always gets the same one.
+  // Calls `use` with the calling thread's shard, under that shard's lock.
   template <class Use>
   auto with_own(Use use) {
     return with(thread_id(), use);
   }
 
-  // A key always gets the same one.
+  // Does the same with the shard that belongs to `key`.
   template <class Use>
   auto with(uint32_t key, Use use) {
     Shard& shard = shards_[key % shards_.size()];

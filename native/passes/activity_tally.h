@@ -6,8 +6,8 @@
 
 namespace gpufl {
 
-// The outcome of enabling the activity kinds that the passes require. It holds no count on
-// purpose: some passes require no kind, so "none enabled" says nothing about readiness.
+// The outcome of enabling the activity kinds that the passes require. It deliberately holds no
+// count: some passes require no kind, so "none enabled" says nothing about readiness.
 class ActivityTally {
  public:
   void record_failure(const Failure& failure) {

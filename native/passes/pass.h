@@ -14,66 +14,70 @@
 namespace gpufl {
 
 enum class ContextFate : uint8_t {
-  destroyed,  // by the thread that disarms it, from inside the driver
-  lives_on,   // and other threads may be launching on it
+  destroyed,  // The calling thread is destroying the context, and is inside the driver.
+  lives_on,   // The context stays alive, and other threads may be launching on it.
 };
 
-// One way of measuring. Any method may throw a Failure, and may be called from any thread.
+// One way of measuring; passes/registry.cpp lists them all. Any method may throw a Failure, and may
+// be called from any thread.
 class Pass {
  public:
   virtual ~Pass() = default;
 
+  // Returns the activity kinds that must be enabled for the capture to be ready.
   virtual std::vector<ActivityKind> required_kinds() const { return {}; }
 
-  // Comes when the capture gains CUPTI's subscription, and with null when it has given that up.
+  // Called when the capture gains CUPTI's subscription, and with null when it has none.
   virtual void use_subscription(Subscription*) {}
-  // Null unless launches must be held back while the required kinds are switched.
+  // Returns a pause if launches must be held back while the required kinds are switched.
   virtual std::unique_ptr<LaunchPause> pause_launches(Subscription*) { return nullptr; }
-  // Comes with each switch of the required kinds, inside that pause.
+  // Called at each switch of the required kinds, inside that pause.
   virtual void start_tracing(Subscription*) {}
   virtual void stop_tracing() {}
-  // Between windows: makes no call to CUPTI until tracing starts again. False if it is too early.
+  // Called before CUPTI is detached between windows. The pass must then make no call to CUPTI until
+  // resume_cupti(). It returns false if it cannot promise that yet, and CUPTI then stays attached.
   virtual bool suspend_cupti() { return false; }
   virtual void resume_cupti() {}
   virtual void on_cupti_detached() {}
 
+  // A pass with need::contexts sets each context up here, before the launches that it will see.
   virtual void arm(const Context&) {}
   // Collects what is left on the context, which may mean waiting for its kernels.
   virtual void disarm(CUcontext, ContextFate) {}
   virtual void on_driver_call(const DriverCall&) {}
 
-  // These may wait for the GPU. A pass that tracing cannot start beside calls `start_tracing`
-  // itself.
+  // These may wait for the GPU. Tracing starts after open_window(), unless the pass has to control
+  // that moment and calls `start_tracing` itself.
   virtual void open_window(const std::function<void()>& /*start_tracing*/) {}
   virtual void close_window() {}
 
   // Hands finished data to the writer, every 100 ms. It never waits for the GPU.
   virtual void drain() = 0;
-  // Also hands over what only the end of the process justifies giving up.
+  // Hands over unfinished data too, even if it is then lost to later drains, as before an exec.
   virtual void salvage() { drain(); }
-  // The last drain.
+  // Hands over the last data, at the end of the capture.
   virtual void finish() { drain(); }
   // Waits up to `limit` for the work that the pass has seen launched, with no call to the driver.
-  // False if that work stood still all the while, or if the pass cannot tell.
+  // Returns false if that work stood still all the while, or if the pass cannot tell.
   virtual bool await_work(Millis) { return false; }
 };
 
-// What every pass is made from. It outlives them.
+// What every pass is constructed from. The objects that it refers to outlive the passes.
 struct PassInputs {
   const Cupti& cupti;
   Writer& writer;
   const RunOptions& options;
   StreamCaptures& stream_captures;
-  // Has every launch reach on_driver_call from now on. False if they did already.
+  // Has every launch reach on_driver_call from now on. It returns false if they already did.
   std::function<bool()> watch_launches;
-  bool late;  // the host may have used CUDA and NVTX before
+  bool late;  // The host may have used CUDA and NVTX before the capture began.
 };
 
 // A pass whose options have been read and checked. It is made later, once CUPTI has been loaded.
 struct PassPlan {
   std::function<std::unique_ptr<Pass>(const PassInputs&)> make;
-  Json header;      // the pass's options, as the file header stores them
-  Needs needs = 0;  // those that depend on its options; the registry adds the rest
+  Json header;      // The pass's options, as the file header stores them.
+  Needs needs = 0;  // The needs that depend on its options. The registry adds the rest.
   const char* name = "";
 };
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "cupti/callbacks/other_subscribers.h"
 #include "cupti/driver/contexts.h"
 #include "passes/activity_tally.h"
 
@@ -59,8 +58,8 @@ void PassSet::choose_callbacks() {
   request_.code = traces;
   request_.gated = traces && cupti_->needs_launch_pause();
   request_.profiler_api = options_.profiler_api;
-  // A late capture finds contexts, stream captures and modules by their launches. Only the kernel
-  // pass from the start of CUDA to its end can do without them, and is cheapest that way.
+  // A late capture finds contexts, stream captures and modules by their launches. Tracing alone,
+  // from the start of CUDA to its end, needs no launch callbacks, and is cheapest without them.
   request_.launches = late_ || options_.has_windows() || options_.cupti.detach ||
                       options_.has(need::exclusive) || (traces && arms_contexts());
 }
@@ -109,7 +108,7 @@ void PassSet::rule_out_detaching(const std::string& cause) {
   if (may_detach_.exchange(false)) Detachment::note_refusal(writer_, cause);
 }
 
-// Also for a capture that starts paused, so that a refusal fails readiness.
+// A capture that starts paused enables them too, so that a refusal by CUPTI fails readiness.
 void PassSet::enable_required_kinds() {
   const std::lock_guard lock(tracing_mutex_);
   const auto pause = make_pause();
@@ -227,7 +226,7 @@ void PassSet::set_tracing(bool on) {
     if (!kinds_.empty()) pause = make_pause();
   });
   if (failure) {
-    // Switching without a pause could crash the host. At the end, leaving it on loses nothing.
+    // Switching without a pause could crash the host. At the end, leaving tracing on loses no data.
     tracing_ = !on;
     if (!stopped_) return writer_.note_problem(*failure);
     return writer_.note_caution_once(std::string("Tracing stayed on, and slows launches. ") +
@@ -256,7 +255,8 @@ void PassSet::unsubscribe(bool may_detach) {
   subscription_.reset();
 }
 
-// A window that is being switched has the first two locks, and may be waiting for the GPU.
+// The first two locks are only tried, since a window that is being switched holds them and may be
+// waiting for the GPU.
 void PassSet::detach_between_windows() {
   if (!may_detach_ || !options_.has_windows()) return;
   const std::unique_lock window(window_mutex_, std::try_to_lock);

@@ -13,44 +13,44 @@
 
 namespace gpufl {
 
-// A capture's passes as one, with the activity kinds and the subscription that they need. Once
-// started, a pass's failure becomes a problem in the file, and only arm() throws.
+// Drives a capture's passes, and owns the activity kinds and the subscription that they share.
+// After the start, a pass's failure is noted in the file as a problem, and only arm() throws.
 class PassSet {
  public:
   PassSet(const RunOptions& options, Writer& writer) : options_(options), writer_(writer) {}
 
-  // The four steps of starting.
+  // Starting takes these four steps, in this order.
   void load_cupti();
-  // `late` says that stream captures may be older than the capture.
+  // `late` means that the host may have used CUDA, and opened stream captures, before this.
   void make_passes(const std::vector<PassPlan>& plans, bool late);
   void enable_required_kinds();
-  // Last, since a callback may arm a sampler, beside which tracing cannot be enabled.
+  // This comes last, since a callback may arm a sampler, and tracing cannot be enabled beside one.
   void listen(std::shared_ptr<CallbackListener> listener);
-  // Once the start is over, which may have been inside cuInit.
+  // Call this once the start is over. A start inside cuInit pauses no launches until then.
   void expect_launches() { launches_expected_ = true; }
 
   bool arms_contexts() const { return options_.has(need::contexts); }
   void arm(CUcontext context);
   void disarm(CUcontext context, ContextFate fate);
   void on_driver_call(const DriverCall& call);
-  // Null unless a pass refers to instructions.
+  // Returns null unless a pass needs cubins.
   CubinKeeper* cubins() const { return cubins_.get(); }
   StreamCaptures& stream_captures() { return stream_captures_; }
 
   void want_window(bool open) { window_wanted_ = open; }
-  // Makes the last wish true. It may wait for the GPU and for stream captures.
+  // Opens or closes the window as last wanted. It may wait for the GPU and for stream captures.
   void apply_window();
   bool window_is_late() const { return window_wanted_ && !in_window_ && !stopped_; }
-  // For good. If it pauses launches, it waits for the GPU.
+  // Stops tracing permanently. If that pauses launches, it waits for the GPU.
   void stop_tracing();
   bool pauses_launches() const { return request_.gated; }
 
   void drain();
   void salvage();
-  // Whether the GPU is known to be idle or moving, without asking the driver.
+  // Returns whether the GPU is known to be idle or making progress, without asking the driver.
   bool await_work(Millis limit);
   void finish();
-  // CUPTI is detached only if the user has asked for that.
+  // These two detach CUPTI only if the user has asked for that.
   void detach_between_windows();
   void unsubscribe(bool may_detach);
 
@@ -80,7 +80,7 @@ class PassSet {
   bool late_ = false;
   std::atomic<bool> launches_expected_{false};
 
-  std::mutex window_mutex_;  // taken before tracing_mutex_
+  std::mutex window_mutex_;  // It is taken before tracing_mutex_.
   std::atomic<bool> window_wanted_{true}, in_window_{false};
   std::optional<bool> window_open_;
 
@@ -89,7 +89,7 @@ class PassSet {
   bool tracing_ = true;
   std::atomic<bool> stopped_{false};
 
-  std::mutex detachment_mutex_;  // taken last
+  std::mutex detachment_mutex_;  // It is taken after the other two.
   std::optional<Detachment> detachment_;
   std::atomic<bool> may_detach_{options_.cupti.detach};
 };

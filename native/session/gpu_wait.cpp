@@ -9,9 +9,10 @@ namespace {
 
 constexpr Millis record_wait_limit{2'000};
 
-// The passes that arm contexts see stream captures begin and end. The kernel pass, and a capture
-// that has yet to start, cannot: they need the fence. As that holds up every launch until the GPU
-// is idle, it comes last, and is not used on work that may be hung.
+// Returns whether the wait must use the fence, which leaves stream captures intact. Passes that arm
+// contexts see stream captures begin and end, and need no fence. Tracing alone, and a capture that
+// has not started, cannot see them. The fence holds up every launch until the GPU is idle, so
+// cheaper waits come first, and it is not used on work that may be hung.
 bool must_fence(Recorder* recorder, const LiveContexts& contexts) {
   if (recorder && recorder->passes().arms_contexts()) return false;
   for (CUcontext context : contexts) ContextScope(context).synchronize_default_stream();
@@ -24,7 +25,7 @@ void wait(Recorder* recorder, GpuWait::Host host, CUcontext current) {
   const LiveContexts contexts(current);
   const bool fenced = goes_on && must_fence(recorder, contexts);
   const auto wait_for = [&](CUcontext context) {
-    // The capture then ends, and waits, when the stream capture does.
+    // With a stream capture open, Recorder::stop puts off the end, and the wait, until it closes.
     if (goes_on && recorder && recorder->passes().stream_captures().any_open()) return;
     const ContextScope scope(context);
     const CUresult result = fenced ? scope.fence() : scope.synchronize();

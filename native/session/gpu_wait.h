@@ -8,12 +8,12 @@
 
 namespace gpufl {
 
-// Waits for the calling thread's context, the active primary contexts, and those that a capture
-// has met. The driver's own wait can be neither timed nor interrupted, so it runs on a thread that
-// can be left behind. A device fault that it meets is noted in the capture.
+// Waits for the calling thread's context, the active primary contexts, and those that a capture has
+// met. The driver's own wait can be neither timed nor interrupted, so it runs on a thread that can
+// be abandoned. A device fault that it finds is noted in the capture.
 class GpuWait {
  public:
-  // What becomes of the process afterwards. If it goes on, so must its stream captures.
+  // What the process does after the wait. If it goes on, its stream captures must stay valid.
   enum class Host : uint8_t { goes_on, ends };
 
   // `recorder` may be null.

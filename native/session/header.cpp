@@ -12,7 +12,7 @@
 namespace gpufl {
 namespace {
 
-// The only variables that a capture holds.
+// These are the only environment variables that a capture stores.
 constexpr std::array kept_variables{
     "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_MODULE_LOADING",
     // The rank, the job's size and the node's share, as gpufl/model/ranks.py reads them.

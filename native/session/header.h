@@ -7,7 +7,7 @@
 
 namespace gpufl {
 
-// Unique to this capture of this process: it holds the host, the pid and the start time.
+// Returns a name that the host's name, the pid and the start time make unique.
 std::string capture_file_name(const Options& options, int64_t started_ns);
 Json capture_file_header(const Options& options, const char* mode, const ClockAnchor& started);
 

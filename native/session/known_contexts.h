@@ -8,13 +8,13 @@
 
 namespace gpufl {
 
-// The contexts that a capture has met. It keeps each one's arming, waiting and ending apart.
+// The contexts that a capture has met. None can end while it is being armed or waited for.
 class KnownContexts {
  public:
-  // Runs `arm` the first time, while other launches on the context wait. Does nothing once closed.
+  // Runs `arm` once, unless close() was called. Other launches on the context wait meanwhile.
   template <class Arm>
   void arm_once(CUcontext context, Arm arm) {
-    // Before the lock too: disarming holds it while it waits for the GPU.
+    // This is checked before the lock too, which disarming holds while it waits for the GPU.
     if (closed_) return;
     auto known = known_.find(context);
     if (!known) known = known_.add(context, std::make_shared<Known>());

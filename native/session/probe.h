@@ -5,8 +5,8 @@
 
 namespace gpufl {
 
-// What a capture would find here: "driver", "devices" and "cupti", each with a "reason" and a
-// "message" in place of its details when it is missing.
+// Returns what a capture would find here, under "driver", "devices" and "cupti". One that is
+// missing has a "reason" and a "message" in place of its details.
 Json probe(const CuptiSearch& search);
 
 }  // namespace gpufl

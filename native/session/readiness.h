@@ -19,19 +19,20 @@ enum class State : int {
   failed = GPUFL_STATE_FAILED,
 };
 
-// idle -> initializing -> ready | failed. The first failure latches, also one after ready.
+// A capture's state, which goes from idle to initializing, and then to ready or failed. The first
+// failure is final, even if it comes after ready. Thread-safe.
 class Readiness {
  public:
-  // Told of each outcome before any waiter learns of it, since a host may exit on a failure.
+  // The observer gets each outcome before any waiter does, since a host may exit on a failure.
   using Observer = std::function<void(const std::optional<Failure>&, double init_ms)>;
 
   Readiness(Millis timeout, Observer observer);
 
   void begin();
-  // Ready, unless a failure has latched or the deadline has passed.
+  // Moves to ready, unless a failure came first or the deadline has passed.
   void succeed();
   void fail(const Failure& failure);
-  // Returns once settled; at the deadline it settles as init_timeout. True when ready.
+  // Returns whether the outcome is ready. If none comes by the deadline, it is init_timeout.
   bool wait();
 
   State state() const;

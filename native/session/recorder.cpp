@@ -1,4 +1,4 @@
-// A capture that is ready: its timers, its callbacks and its end.
+// The life of a capture once it is ready: its timers, its callbacks and its end.
 #include "session/recorder.h"
 
 #include <utility>
@@ -53,12 +53,13 @@ void Recorder::on_module_unloading(const Module& module) {
 
 void Recorder::on_callback_failed(const Failure& failure) { writer_->note_problem(failure); }
 
-// On another thread, since sampling must not be stopped from inside an API callback.
+// The window is switched on another thread, since sampling must not stop inside an API callback.
 void Recorder::follow_profiler_api(bool open) {
   if (!options_.run.profiler_api || !recording()) return;
   profiler_started_ = false;
   passes_.want_window(open);
-  // It waits for a stream capture, which may be this thread's. The end of that then waits for it.
+  // The switch waits for open stream captures, of which one may be this thread's. In that case this
+  // thread goes on, and it is held at the end of the stream capture instead.
   StreamCaptures& captures = passes_.stream_captures();
   const auto applied =
       in_background([self = shared_from_this(), booked = captures.book_turn()]() mutable {
@@ -91,7 +92,7 @@ void Recorder::follow_switch() {
   if (!recording() || !switch_.refresh()) return;
   passes_.want_window(switch_.open());
   passes_.apply_window();
-  // So that a report made right after `gpufl stop` has the window.
+  // A report that is made right after `gpufl stop` must find the window in the file.
   if (!switch_.open()) writer_->await_written(window_write_limit);
   position_ = switch_.position();
   LauncherLink().send("switched", Json().number("position", position_.load()));
@@ -122,7 +123,7 @@ void Recorder::note_result(CUresult result) {
 
 void Recorder::note_ending(Ending ending) { writer_->note_last("ending", ending.describe()); }
 
-// The file itself may be unable to say it.
+// The launcher is told directly, since the failure may have kept its own note out of the file.
 void Recorder::report(const Failure& failure) const {
   LauncherLink().send("problem", describe(failure).text("file", file_name_));
 }
@@ -158,7 +159,7 @@ void Recorder::await_stop(Millis limit) const {
 }
 
 std::optional<Failure> Recorder::stop(Ending ending, bool gpu_idle) {
-  // Already torn down after a failure, or still stuck in initialization: keep out of CUPTI.
+  // A capture that has been torn down, or is stuck in initialization, must stay out of CUPTI.
   if (!recording_ || stopping_.exchange(true)) return std::nullopt;
   StreamCaptures& stream_captures = passes_.stream_captures();
   if (!ending.host_goes_on()) stream_captures.abandon();
@@ -207,12 +208,13 @@ std::optional<Failure> Recorder::finish(Ending ending, bool gpu_idle) {
 
 void Recorder::tear_down(bool gpu_idle, bool host_goes_on) {
   contexts_.close();
-  // Where this may wait for the GPU, it must not keep the records waiting, nor the process's end.
+  // Stopping the tracing may wait for the GPU. If so it is put off, so that it delays neither the
+  // records nor the end of the process.
   const bool stops_first = !passes_.pauses_launches() || (gpu_idle && host_goes_on);
   if (stops_first) passes_.stop_tracing();
   drain_ticker_.stop();
   // Some drivers refuse an activity flush while PC sampling is armed, so disarming comes before the
-  // last one if it can. It may block, so what the passes have must reach the writer before that.
+  // last flush if it can. Disarming may block, so the passes are drained before it.
   if (gpu_idle && recording_) tick();
   if (gpu_idle) disarm_all();
   // A failed automatic start is still inside cuInit, where there is nothing to collect.
@@ -224,7 +226,7 @@ void Recorder::tear_down(bool gpu_idle, bool host_goes_on) {
   if (stops_first || !host_goes_on) return leave_cupti(gpu_idle && host_goes_on && recording_);
   in_background([self = shared_from_this()] {
     attempt([&] { self->passes_.stop_tracing(); });
-    self->passes_.salvage();  // or the next capture would get what was traced meanwhile
+    self->passes_.salvage();  // Otherwise the next capture would get what was traced meanwhile.
     self->leave_cupti(/*may_detach=*/false);
   });
 }

@@ -18,16 +18,16 @@
 namespace gpufl {
 
 enum class Mode : uint8_t {
-  automatic,  // the driver called InitializeInjection
-  manual,     // the host called the handshake
-  api,        // the host called gpufl_start
+  automatic,  // The driver called InitializeInjection.
+  manual,     // The host called GpuFlightInitializeInjectionAfterCuda.
+  api,        // The host called gpufl_start.
 };
 
-// One capture: it owns the passes and the writer, and takes them from idle to a closed file.
-// recorder_start.cpp has the way to readiness, and recorder.cpp the rest.
+// One capture. It owns the passes and the writer, and takes them from idle to a closed file.
+// recorder_start.cpp has the steps up to readiness, and recorder.cpp has the rest.
 class Recorder final : public CallbackListener, public std::enable_shared_from_this<Recorder> {
  public:
-  // Called once a context is armed.
+  // The hook is called each time that a context has been armed.
   using ArmedHook = void (*)();
   Recorder(Options options, Mode mode, ArmedHook on_armed);
 
@@ -36,7 +36,7 @@ class Recorder final : public CallbackListener, public std::enable_shared_from_t
   PassSet& passes() { return passes_; }
   const KnownContexts& contexts() const { return contexts_; }
 
-  // Settles readiness, on the calling thread. `current` is the host thread's context, if any.
+  // Initializes on the calling thread. `current` is the host thread's context, or null.
   void initialize(CUcontext current);
   // Fails a capture whose initialization cannot begin.
   void abandon(const Failure& failure);
@@ -46,18 +46,18 @@ class Recorder final : public CallbackListener, public std::enable_shared_from_t
 
   // Notes a driver call's result, if it is a device fault.
   void note_result(CUresult result);
-  // Comes before the wait for the GPU, which the process may not survive.
+  // Call this before the wait for the GPU, which the process may not survive.
   void note_ending(Ending ending);
-  // Ends the capture within a time limit. Returns why its file did not close cleanly. If the host
-  // goes on and is capturing a graph, the capture ends when that does.
+  // Ends the capture within a time limit, and returns why its file did not close cleanly. If the
+  // host goes on and has a stream capture open, the end is put off until that closes.
   std::optional<Failure> stop(Ending ending, bool gpu_idle);
   // Saves everything but keeps the file open, since an exec can fail.
   void suspend_for_exec(bool gpu_idle);
   void resume_after_exec();
-  // Whether a thread of this capture may still be inside CUPTI, as after a timeout. One that
-  // was waiting for the GPU gets a moment to leave.
+  // Returns whether a thread of this capture may still be inside CUPTI, as after a timeout. A
+  // thread that was waiting for the GPU is given a moment to leave.
   bool busy() const { return !ends_within(released_, Millis(2'000)); }
-  // For when another thread is stopping the capture.
+  // Waits for another thread to finish stopping the capture.
   void await_stop(Millis limit) const;
 
   void on_context_created(CUcontext context) override;
@@ -97,7 +97,7 @@ class Recorder final : public CallbackListener, public std::enable_shared_from_t
   PassSet passes_;
   KnownContexts contexts_;
   WindowSwitch switch_;
-  std::atomic<int64_t> position_{0};  // of the switch, as far as it has been acted on
+  std::atomic<int64_t> position_{0};  // The last position of the switch that has been acted on.
   Ticker drain_ticker_, switch_ticker_;
   std::vector<CUcontext> suspended_;
 

@@ -1,4 +1,4 @@
-// From idle to ready or failed, and the arming of contexts, which can still fail it.
+// The start of a capture, and the arming of contexts, which can still make it fail.
 #include <utility>
 
 #include "cupti/driver/contexts.h"
@@ -34,8 +34,8 @@ void Recorder::initialize(CUcontext current) {
                            mode_ != Mode::automatic);
     open_output();
     start_passes();
-    // Inside cuInit no context exists yet, and the driver must not be asked. Otherwise it is asked
-    // only now, since another thread may have started CUDA while CUPTI was loading.
+    // Inside cuInit no context exists yet, and the driver must not be called. In the other modes it
+    // is asked only now, since another thread may have started CUDA while CUPTI was loading.
     from_first_kernel_ = mode_ == Mode::automatic || !Driver::load().initialized();
     if (passes_.arms_contexts() && !from_first_kernel_) {
       for (CUcontext context : LiveContexts(current)) arm(context);
@@ -65,7 +65,7 @@ void Recorder::await_undo() {
   if (!stuck) closed_.wait_for(undo_limit);
 }
 
-// After a timeout the host has moved on, and must not be disturbed by what is left to do.
+// After a timeout the host has moved on, and the remaining steps must not disturb it.
 void Recorder::give_up_if_failed() const {
   if (const auto failure = readiness_.failure()) throw Failure(*failure);
 }
@@ -136,8 +136,9 @@ void Recorder::announce(const std::optional<Failure>& failure, double init_ms) {
   writer_->note("readiness", Json(outcome).flag("from_first_kernel", from_first_kernel_));
   if (failure) writer_->await_written(undo_limit);
 
-  // A host that waits on the handshake is told by its result. Any other is held here, short of its
-  // first kernel, until the launcher has decided whether it may go on, or listens for Xids.
+  // A host that waits for the handshake learns the outcome from its result. Any other host is held
+  // here, before its first kernel: after a failure until the launcher has decided whether it may go
+  // on, and with await_launcher until the launcher is listening for Xids.
   const bool automatic = mode_ == Mode::automatic;
   const bool held = failure ? automatic || recording_ : automatic && options_.await_launcher;
   if (output_open_) outcome.text("file", file_name_);

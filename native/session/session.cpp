@@ -82,8 +82,8 @@ void end_suddenly(Ending ending) {
   }
 }
 
-// Exit handlers run newest first, and ours must run before those of CUPTI and of PerfWorks, which
-// registers more of them when the first context is armed.
+// Exit handlers run newest first, and ours must run before CUPTI's and PerfWorks'. PerfWorks adds
+// more when the first context is armed, so ours is registered once at each of two stages.
 template <int stage>
 void register_exit_handler() {
   [[maybe_unused]] static const int registered = on_exit(end_at_exit, nullptr);
@@ -91,7 +91,7 @@ void register_exit_handler() {
 
 void initialize(const std::shared_ptr<Recorder>& recorder) {
   if (recorder->mode() == Mode::automatic) return recorder->initialize(nullptr);
-  // On a worker, so that the caller can leave at the deadline whatever CUPTI does.
+  // Another thread initializes, so that the caller can return at the deadline even if CUPTI hangs.
   const auto failure = attempt([&] {
     in_background([recorder, context = current_context()] { recorder->initialize(context); });
   });
@@ -101,7 +101,7 @@ void initialize(const std::shared_ptr<Recorder>& recorder) {
 bool await_ready(Recorder& recorder) {
   if (!recorder.readiness().wait()) return false;
   register_exit_handler<0>();
-  // Without it, a sudden end only loses the last moments.
+  // A failure here is ignored, since it only means that a sudden end loses the last moments.
   attempt([] { exit_watch::start(end_suddenly); });
   return true;
 }
@@ -166,7 +166,7 @@ void start(const char* const* settings) {
 
   initialize(recorder);
   if (await_ready(*recorder)) return;
-  // It was ready for a moment if another thread's first context has failed it since.
+  // The capture may have become ready, and then been failed by another thread's first context.
   if (recorder->recording()) end(recorder, {Ending::Cause::stop}, Millis(0));
   recorder->await_undo();
   release(recorder);

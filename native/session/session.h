@@ -1,4 +1,4 @@
-// The process's one capture at a time, across threads, fork and exit.
+// Keeps the process to one capture at a time, across threads, fork and exit.
 #pragma once
 
 #include <optional>
@@ -10,9 +10,9 @@
 
 namespace gpufl::session {
 
-// Starts the launcher's capture unless it has started, and waits for the outcome. True when ready.
+// Starts the launcher's capture unless it has started, and returns whether it became ready.
 bool inject(Mode mode);
-// These two throw the Failure that says why not.
+// These start and stop an in-process capture, and throw a Failure if they cannot.
 void start(const char* const* settings);
 void stop(Millis gpu_wait);
 

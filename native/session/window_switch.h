@@ -14,7 +14,7 @@ class WindowSwitch {
  public:
   explicit WindowSwitch(std::string path) : path_(std::move(path)) {}
 
-  // Says whether the position has changed. If the launcher has gone, it stays as it is.
+  // Returns whether the position has changed. If the launcher has gone, it stays as it is.
   bool refresh() {
     struct stat file{};
     if (stat(path_.c_str(), &file) != 0) return false;

@@ -24,7 +24,7 @@ namespace fake {
 constexpr int instances_per_card = 2;
 
 struct Gpu {
-  int card = 0, instance = 0;  // instance 0 is the whole card
+  int card = 0, instance = 0;  // Instance 0 is the whole card.
   bool operator==(const Gpu& other) const {
     return card == other.card && instance == other.instance;
   }
@@ -36,7 +36,7 @@ inline bool is_split(int card) { return setting("FAKE_MIG", -1) == card; }
 inline CUuuid uuid_of(Gpu gpu) {
   CUuuid uuid;
   memset(uuid.bytes, 0xA0 + gpu.card + 16 * gpu.instance, sizeof uuid.bytes);
-  // Tests that run at once have a folder, and so a GPU, each.
+  // Each test has its own temporary folder, so tests that run at once get different GPUs.
   const size_t test = std::hash<std::string>()(getenv("TMPDIR") ? getenv("TMPDIR") : "");
   memcpy(uuid.bytes + 4, &test, sizeof test);
   return uuid;

@@ -38,7 +38,7 @@ struct Activity {
   std::atomic<CUpti_TimestampCallbackFunc> clock{nullptr};
   std::list<Buffer> buffers;
   std::map<CUmodule, std::string> last_names;
-  std::string unloaded_name;  // the next new module's kernel gets it
+  std::string unloaded_name;  // The next new module's kernel is reported under this name.
   std::map<CUfunction, std::string> cached_names;
   std::atomic<size_t> dropped = setting("FAKE_DROPPED_RECORDS", 0);
   const bool hides_pending = setting("FAKE_HIDE_PENDING", 0);
@@ -113,8 +113,8 @@ void add_kernel(Buffer& buffer, const Work& work) {
   record.dynamicSharedMemory = work.shared;
 }
 
-// Fills in times in launch order, so one running kernel holds back all that came after it. Forcing
-// passes over it. A fault takes the times not yet fetched with it. True if the buffer is due.
+// Fills in times in launch order, so one running kernel holds back all later records, unless the
+// flush is forced. A fault erases the times not yet fetched. Returns whether the buffer is due.
 bool complete(Buffer& buffer, bool forced) {
   for (auto& left = buffer.unfinished; !left.empty(); left.pop_front()) {
     const Times& times = left.front();
@@ -127,7 +127,7 @@ bool complete(Buffer& buffer, bool forced) {
   return true;
 }
 
-// From another thread. `kept` is how many of the newest buffers stay in use.
+// Delivers the buffers that are due, from another thread. The newest `kept` buffers stay in use.
 void deliver(bool forced, size_t kept = 0) {
   const std::lock_guard one_at_a_time(activity().delivering);
   std::list<Buffer> due;
@@ -153,7 +153,8 @@ bool unloads(CUpti_CallbackId id) {
          id == CUPTI_DRIVER_TRACE_CBID_cuCtxDestroy_v2;
 }
 
-// Up to 13.0, work must not meet a switch. On 12.x, disabling also waits for the GPU.
+// Up to 13.0, no work may be submitted while a kind is switched. On 12.x, disabling also waits for
+// the GPU.
 void be_switching(CUpti_ActivityKind kind, bool on) {
   if (kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL || version() >= 130100) return;
   activity().switching = true;
@@ -181,7 +182,7 @@ uint64_t fake::time_of_call(CUpti_CallbackId id) {
 }
 
 void fake::trace(const Work& work) {
-  // It reads the clock here too, under the driver's lock.
+  // The real CUPTI reads the clock here too, under the driver's lock.
   const auto clock = activity().clock.load();
   if (clock && (work.kind == CUPTI_ACTIVITY_KIND_MEMSET || work.graph) && traces_kernels()) clock();
   if (work.graph && attached && !traces_kernels()) activity().replayed_untraced = true;
@@ -190,7 +191,7 @@ void fake::trace(const Work& work) {
     activity().last_context = work.context;
   }
   std::unique_lock lock(activity().mutex);
-  // Enabled alone, only some calls give a record.
+  // When calls are enabled one by one, only some of them give a record.
   const bool is_call = work.kind == CUPTI_ACTIVITY_KIND_DRIVER;
   const bool wanted = activity().kinds.count(work.kind)
                           ? !(is_call && activity().calls_off.count(work.value))
@@ -227,12 +228,12 @@ void fake::trace(const Work& work) {
     record.threadId = activity().system_thread_ids ? gettid() : pthread_self();
     buffer.used += size_of(work.kind);
   } else if (work.kind == CUPTI_ACTIVITY_KIND_DEVICE) {
-    add<CUpti_ActivityMemset4>(buffer, work);  // only its kind is read
+    add<CUpti_ActivityMemset4>(buffer, work);  // Only the record's kind is read.
   } else {
     add_kernel(buffer, work);
   }
   lock.unlock();
-  if (needs_buffer) deliver(false, 1);  // full buffers come back unasked
+  if (needs_buffer) deliver(false, 1);  // Full buffers come back without a flush.
 }
 
 void fake::forget_activity() {
@@ -346,7 +347,7 @@ CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t* dropp
   return CUPTI_SUCCESS;
 }
 
-// For tests: another tool registers its own buffer callbacks.
+// Tests call this to act as another tool that registers its own buffer callbacks.
 void fake_take_over() {
   cuptiActivityRegisterCallbacks(
       [](uint8_t** buffer, size_t* size, size_t* max_records) {
@@ -356,10 +357,10 @@ void fake_take_over() {
       [](CUcontext, uint32_t, uint8_t*, size_t, size_t) {});
 }
 
-// For tests: the clock that torch.profiler leaves behind.
+// Tests call this to leave the clock counting cycles, as torch.profiler does.
 void fake_count_cycles() { activity().counts_cycles = true; }
 
-// For tests: what a capture left switched on.
+// Tests call this to count the kinds that a capture has left enabled.
 int fake_enabled_kinds() { return activity().kinds.size(); }
 int fake_enabled_calls() { return activity().calls.size(); }
 int fake_traces_kernels() { return traces_kernels(); }

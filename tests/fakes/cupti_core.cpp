@@ -73,7 +73,7 @@ const Hooks hooks{
     [](CUcontext context) { return counts(context) && !seen_api_callback; },
 };
 
-// Like the real one, it finds the driver by dlopen.
+// Like the real CUPTI, the stand-in finds the driver by dlopen.
 const bool has_driver = [] {
   void* driver = dlopen("libcuda.so.1", RTLD_LAZY);
   void* set = driver ? dlsym(driver, "fake_set_hooks") : nullptr;
@@ -166,7 +166,7 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const
   return *name ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
 }
 
-// The real one reads only 26 bytes, so it too gives different cubins one checksum.
+// All cubins get one checksum. The real CUPTI reads only 26 bytes, so its checksums collide too.
 CUptiResult cuptiGetCubinCrc(CUpti_GetCubinCrcParams* params) {
   if (in_callback) misuse("a cubin's checksum was taken in a callback: a deadlock");
   ENTER();
@@ -207,14 +207,14 @@ CUptiResult cuptiGetDeviceId(CUcontext context, uint32_t* device) {
 
 CUptiResult cuptiProfilerInitialize(CUpti_Profiler_Initialize_Params*) {
   ENTER();
-  // By bare name and with no RUNPATH, as in NVIDIA's wheel.
+  // PerfWorks is opened by bare name and with no RUNPATH, as in NVIDIA's wheel.
   void* perfworks = dlopen("libnvperf_host.so", RTLD_LAZY);
   if (!perfworks || !dlsym(perfworks, "fake_perfworks")) return CUPTI_ERROR_UNKNOWN;
   core().counters_initialized = true;
   return CUPTI_SUCCESS;
 }
 
-// For tests.
+// Tests call these to see what a capture has left behind.
 int fake_attached() { return attached; }
 int fake_slows_launches() {
   return callback_enabled(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel) +

@@ -17,8 +17,8 @@ namespace fake {
 
 inline thread_local bool in_callback = false;
 inline thread_local bool seen_api_callback = false;
-inline std::atomic<bool> attached{false};  // by any call, until cuptiFinalize
-inline std::atomic<int> epoch{0};          // cuptiFinalize starts a new one
+inline std::atomic<bool> attached{false};  // Any call sets it, and cuptiFinalize clears it.
+inline std::atomic<int> epoch{0};          // cuptiFinalize starts a new epoch.
 constexpr uint32_t cubin_crc = 0xF468E1DC;
 
 inline long version() { return setting("FAKE_CUPTI_VERSION", FAKE_MAJOR == 13 ? 130001 : 28); }
@@ -27,7 +27,8 @@ bool callback_enabled(CUpti_CallbackDomain domain, CUpti_CallbackId id);
 // Switching off the records of a driver call, or of all, also ends its callbacks.
 void silence_callback(std::optional<CUpti_CallbackId> call);
 bool counters_initialized();
-// As cuCtxSynchronize does, it fails during a stream capture, and invalidates that.
+// Waits for the context. Like cuCtxSynchronize, it fails during a stream capture and invalidates
+// it.
 bool wait_for_whole(CUcontext context);
 
 bool traces_kernels();

@@ -60,7 +60,7 @@ void fill(Sampler& sampler, CUpti_PCSamplingData& data, uint64_t until, bool las
     if (out.size != sizeof out || out.stallReasonCount) misuse("a PC record was not reset");
     out.cubinCrc = cubin_crc;
     out.pcOffset = pc.offset;
-    out.functionName = pc.function->name.data();  // shared, so freeing it would crash
+    out.functionName = pc.function->name.data();  // The name is shared, so freeing it would crash.
     out.stallReason[0] = {15, 7 * pc.microseconds};
     out.stallReason[1] = {14, 9 * pc.microseconds};
     out.stallReason[2] = {28, pc.microseconds};

@@ -174,7 +174,7 @@ CUptiResult cuptiSassMetricsFlushData(CUpti_SassMetricsFlushData_Params* params)
       for (const auto& config : sass().configs[params->ctx->device]) {
         const uint64_t base = config.metricId == first_metric_id ? totals.warps : totals.threads;
         const bool exact = config.outputGranularity == CUPTI_SASS_METRICS_OUTPUT_GRANULARITY_GPU;
-        const bool of_memory = config.metricId > first_metric_id + 2;  // the kernels use none
+        const bool of_memory = config.metricId > first_metric_id + 2;  // The kernels use no memory.
         *value++ = {config.metricId, of_memory ? 0 : base * repeats[at] + !exact};
       }
     }

@@ -17,12 +17,12 @@ constexpr size_t queue_depth = 8192;
 // The real driver is several frames deep when it tells CUPTI of the work.
 __attribute__((noinline)) void from_deep_inside(int frames, const Hooks& hooks, const Work& work) {
   frames > 1 ? from_deep_inside(frames - 1, hooks, work) : hooks.work(work);
-  asm volatile("");  // no tail call
+  asm volatile("");  // This prevents a tail call.
 }
 
-// Tells the stand-in NVML. A kernel's name says which units it keeps busy.
+// Posts the work for the stand-in NVML. A kernel's name says which units it keeps busy.
 void post_on_board(const Work& work) {
-  // A peer copy has two ends, which its call posts.
+  // A peer copy involves two cards, so its own call posts it for both.
   if (!getenv("FAKE_BOARD") || work.kind == CUPTI_ACTIVITY_KIND_MEMCPY2) return;
   const auto named = [&](const char* word) {
     return work.function->name.find(word) != std::string::npos;
@@ -144,7 +144,7 @@ CUresult cuInit(unsigned) {
   FAULTS(CUresult);
   pid_t first = 0;
   if (!driver().initialized_in.compare_exchange_strong(first, getpid()) && first != getpid()) {
-    return CUDA_ERROR_NOT_INITIALIZED;  // CUDA does not survive a fork
+    return CUDA_ERROR_NOT_INITIALIZED;  // CUDA does not survive a fork.
   }
   if (!driver().gpus) return CUDA_ERROR_INVALID_DEVICE;
   if (driver().gpus->empty()) return CUDA_ERROR_NO_DEVICE;
@@ -153,7 +153,8 @@ CUresult cuInit(unsigned) {
     void* library = path ? dlopen(path, RTLD_NOW) : nullptr;
     if (!library) return;
     injecting = true;
-    reinterpret_cast<int (*)()>(dlsym(library, "InitializeInjection"))();  // a 0 is ignored
+    // Like the real driver, this ignores a result of 0.
+    reinterpret_cast<int (*)()>(dlsym(library, "InitializeInjection"))();
     injecting = false;
   });
   driver().initialized = true;
@@ -228,7 +229,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
     const std::lock_guard lock(driver().mutex);
     ++driver().retains[device];
   }
-  if (!(*context)->alive) create(*context, device);  // and not made current
+  if (!(*context)->alive) create(*context, device);  // It is not made current.
   return CUDA_SUCCESS;
 }
 CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
@@ -312,7 +313,7 @@ CUresult cuMemHostRegister(void*, size_t, unsigned) {
   ENTER_UNSAFE();
   return CUDA_SUCCESS;
 }
-// It waits for the GPU, and holds up every launch meanwhile.
+// Unpinning waits for the GPU, and holds up every launch meanwhile.
 CUresult cuMemHostUnregister(void*) {
   ENTER_UNSAFE();
   const std::lock_guard lock(driver().mutex);
@@ -357,7 +358,7 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   return give(function, new CUfunc_st{name, module->takes_duration, module->overlooked_by_sass,
                                       module, module->names.emplace_back(name).c_str()});
 }
-// Odd-length names play the CUkernel handles that the runtime launches.
+// Kernels with names of odd length stand for the CUkernel handles that the runtime launches.
 CUresult cuFuncGetName(const char** name, CUfunction function) {
   return function->name.size() % 2 ? CUDA_ERROR_INVALID_HANDLE : give(name, function->drivers_name);
 }

@@ -23,7 +23,7 @@ constexpr double dram_bytes_per_ns = 3000, cycles_per_ns = 1.98, multiply_adds_p
 struct Contents {
   std::recursive_mutex mutex;
   std::unordered_map<uint64_t, std::array<char, page_bytes>> pages;
-  std::vector<uint32_t> successors;  // of the table that was linked last
+  std::vector<uint32_t> successors;  // The entries of the table that was linked last.
 };
 Contents& contents() { return state<Contents>(); }
 

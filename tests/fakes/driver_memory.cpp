@@ -29,14 +29,14 @@ enum Link { unlinked, pcie, nvlink };
 
 struct Block {
   size_t bytes;
-  int place;  // a device, or the host
+  int place;  // A device's number, or the value for the host.
 };
 
 struct Memory {
   std::recursive_mutex mutex;
   std::map<uint64_t, Block> blocks;
   uint64_t next_address = first_device_address;
-  std::set<std::pair<uint32_t, uint32_t>> peers;  // by context id
+  std::set<std::pair<uint32_t, uint32_t>> peers;  // The pairs of context ids that have peer access.
 };
 Memory& memory() { return state<Memory>(); }
 
@@ -68,7 +68,7 @@ CUresult keep(uint64_t address, Block block) {
   return CUDA_SUCCESS;
 }
 
-// As the real calls do, it waits for the GPU.
+// Frees an allocation. Like the real calls, it waits for the GPU.
 CUresult release(uint64_t address, int place) {
   wait_for(current());
   const std::lock_guard lock(memory().mutex);
@@ -181,7 +181,7 @@ CUresult cuMemsetD8Async(CUdeviceptr, unsigned char value, size_t bytes, CUstrea
   const Work work = copy_of(CUPTI_ACTIVITY_KIND_MEMSET, value, bytes, nvlink_bytes_per_ns);
   return traced(CBID(cuMemsetD8Async), 0, [&](uint32_t id) { return submit(work, stream, id); });
 }
-// Uploads, which all get one record.
+// Every copy of a batch is an upload, and the whole batch gets one record.
 CUresult cuMemcpyBatchAsync(CUdeviceptr*, CUdeviceptr*, size_t* sizes, size_t count,
                             CUmemcpyAttributes*, size_t*, size_t, CUstream stream) {
   ENTER_WITH_CONTEXT();
@@ -226,7 +226,7 @@ CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
   const bool is_new = memory().peers.insert({current()->id, peer->id}).second;
   return is_new ? CUDA_SUCCESS : CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
 }
-// Without peer access it succeeds too, by way of the host.
+// Without peer access the copy succeeds too, by way of the host.
 CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext receiver, CUdeviceptr from, CUcontext sender,
                            size_t bytes, CUstream stream) {
   ENTER_WITH_CONTEXT();

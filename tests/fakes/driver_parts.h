@@ -20,7 +20,7 @@ struct CUgraph_st {
 struct CUgraphExec_st {
   std::vector<CUgraphNode> nodes;
   uint32_t id;
-  bool patchable;  // only if it was instantiated while SASS metrics were on
+  bool patchable;  // True only if it was instantiated while SASS metrics were on.
 };
 struct CUstream_st {
   uint32_t id;
@@ -35,11 +35,12 @@ struct Driver {
   std::atomic<bool> initialized{false};
   std::atomic<uint32_t> ids{10}, correlation{0};
   std::atomic<const Hooks*> hooks{nullptr};
-  std::atomic<uint64_t> managed{0};  // the newest such allocation
+  std::atomic<uint64_t> managed{0};  // The address of the newest managed allocation.
   CUctx_st primary[8];
   int retains[8] = {};
   std::set<CUgraph> captures;
-  std::map<std::pair<uint32_t, uint32_t>, std::deque<uint64_t>> ends;  // by context and stream
+  // The end times of the queued work, by context and stream.
+  std::map<std::pair<uint32_t, uint32_t>, std::deque<uint64_t>> ends;
   std::atomic<pid_t> initialized_in{0};
   const std::optional<std::vector<Gpu>> gpus = visible_gpus();
   const uint64_t kernel_ns = setting("FAKE_KERNEL_US", 1000) * 1000;
@@ -47,7 +48,7 @@ struct Driver {
 inline Driver& driver() { return state<Driver>(); }
 
 constexpr uint32_t default_stream = 7;
-constexpr uint64_t first_device_address = uint64_t{1} << 48;  // above the host's
+constexpr uint64_t first_device_address = uint64_t{1} << 48;  // It is above every host address.
 constexpr int l2_bytes = 50 << 20;
 
 inline thread_local bool injecting = false, relaxed = false;
@@ -117,9 +118,9 @@ CUresult give(Out* out, Value value) {
 // Gives the node its id in the graph, and tells CUPTI.
 CUgraphNode make_node(CUgraphNode_st node, uint32_t graph);
 CUresult submit(Work work, CUstream stream, uint32_t correlation);
-size_t size_of_block(uint64_t address);  // 0 unless an allocation starts there
+size_t size_of_block(uint64_t address);  // Returns 0 unless an allocation starts there.
 
-// From driver_compute.cpp. An address may be the host's or a device's.
+// These are in driver_compute.cpp. An address may be the host's or a device's.
 void compute(Work& work, void** arguments);
 void move_bytes(uint64_t to, uint64_t from, size_t bytes);
 void move_ends(uint64_t to, uint64_t from, size_t bytes);

@@ -34,9 +34,10 @@ struct CUctx_st {
 
 struct CUmod_st {
   uint32_t id;
-  std::string cubin;  // overwritten when it is unloaded
+  std::string cubin;  // It is overwritten when the module is unloaded.
   bool takes_duration, overlooked_by_sass;
-  std::deque<std::string> names;  // as the driver gives them, and overwritten likewise
+  // The strings that the driver hands out. An unload overwrites them too.
+  std::deque<std::string> names;
 };
 
 struct CUfunc_st {
@@ -45,7 +46,8 @@ struct CUfunc_st {
   CUmodule module;
   const char* drivers_name = nullptr;
   bool launched = false, sampled = false;
-  int unplaceable_in_epoch = -1;  // PC sampling takes it for non-user code until cuptiFinalize
+  // In this epoch, which lasts until cuptiFinalize, PC sampling takes the kernel for non-user code.
+  int unplaceable_in_epoch = -1;
 };
 
 namespace fake {
@@ -58,8 +60,8 @@ struct Work {
   CUfunction function;
   unsigned grid[3], block[3], cluster[3], shared;
   uint64_t bytes;
-  uint32_t value;   // of a fill, or the kind of a copy or a call
-  uint32_t copies;  // of a batch
+  uint32_t value;   // A fill's value, or the kind of a copy or a call.
+  uint32_t copies;  // The number of copies in a batch.
   bool managed;
 };
 
@@ -67,12 +69,13 @@ struct Work {
 
 struct CUgraphNode_st {
   fake::Work work;
-  uint64_t id = 0;  // as callbacks give it
+  uint64_t id = 0;  // The id that callbacks give for the node.
   bool nested = false;
 };
 
 namespace fake {
 
+// The stand-in CUPTI registers these, and the stand-in driver calls them as things happen.
 struct Hooks {
   void (*api)(CUpti_CallbackId, const CUpti_CallbackData&);
   void (*context)(CUpti_CallbackId, CUcontext);
@@ -86,7 +89,8 @@ struct Hooks {
 };
 extern "C" void fake_set_hooks(const Hooks* hooks);
 extern "C" void fake_restart_correlation();
-// What a wait for a whole context does to the stream captures. False if there are none.
+// Invalidates the open stream captures, as a wait for a context does. Returns whether there were
+// any.
 extern "C" bool fake_invalidate_captures();
 
 inline const char* call_name(CUpti_CallbackId id) {
@@ -141,13 +145,14 @@ inline long setting(const char* name, long fallback) {
   abort();
 }
 
-// Never destroyed: like the real libraries, the stand-ins are called during exit.
+// Returns the one T. It is never destroyed, since the stand-ins too are called during exit.
 template <class T>
 T& state() {
   static T& instance = *new T;
   return instance;
 }
 
+// Returns the value that FAKE_FAIL or FAKE_DELAY gives to this use of a call, or 0.
 inline long planted(const char* variable, const std::string& call, long use) {
   const char* list = getenv(variable);
   if (!list) return 0;

@@ -30,7 +30,7 @@ struct nvmlGpmSample_st {
 namespace {
 
 constexpr uint64_t millisecond = 1'000'000, mebibyte = 1 << 20;
-constexpr uint64_t gpm_lag = 60 * millisecond;  // on an H100, from 19 to 124
+constexpr uint64_t gpm_lag = 60 * millisecond;  // On an H100 the lag is 19 to 124 ms.
 
 struct Posted {
   int card;
@@ -63,7 +63,7 @@ struct Done {
   double percent = 0, bytes = 0;
 };
 
-// The part of the work of these kinds that fell between two times.
+// Returns the part of the work of these kinds that fell between two times.
 Done done(int card, const std::string& kinds, uint64_t from, uint64_t to) {
   const std::lock_guard lock(nvml().mutex);
   for (auto& line : nvml().work_file.new_lines()) {
@@ -224,7 +224,7 @@ nvmlReturn_t nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t device, unsigned l
   ENTER_CARD();
   return give(mj, now() / millisecond % 1'000'000'000 * 70);
 }
-// Only the older form, as on drivers before 565.
+// Only the older form of this call exists, as on drivers before 565.
 nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t,
                                       unsigned* degrees) {
   ENTER_CARD();
@@ -264,7 +264,7 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
     const bool is_pcie = downloads || field->fieldId == NVML_FI_DEV_PCIE_COUNT_RX_BYTES;
     if (is_pcie && !value(card, "no_pcie_counters")) {
       const Done moved = done(card, downloads ? "download" : "upload", 0, 1000 * field->timestamp);
-      field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;  // and so it wraps
+      field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;  // The counter has 32 bits, and so wraps.
       field->nvmlReturn = give(&field->value.uiVal, uint64_t(4e9 + moved.bytes));
     } else if (field->fieldId == NVML_FI_DEV_MEMORY_TEMP) {
       field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
@@ -288,7 +288,8 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned*
   if (const unsigned pid = value(card, "process")) {
     listed.push_back({pid, 512 * mebibyte, UINT32_MAX, UINT32_MAX});
   }
-  if (device->instance > 1) listed.clear();  // on a split card, all run in the first instance
+  // On a split card, all processes run in the first instance.
+  if (device->instance > 1) listed.clear();
   if (std::exchange(*count, listed.size()) < listed.size()) return NVML_ERROR_INSUFFICIENT_SIZE;
   std::copy(listed.begin(), listed.end(), processes);
   return NVML_SUCCESS;
@@ -302,7 +303,7 @@ nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses(nvmlDevice_t device, unsigned
 nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t* set) {
   ENTER();
   *set = new nvmlEventSet_st;
-  (*set)->board.new_lines();  // earlier events are not delivered
+  (*set)->board.new_lines();  // Earlier events are not delivered.
   return NVML_SUCCESS;
 }
 nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set) {

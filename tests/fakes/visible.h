@@ -44,7 +44,7 @@ inline std::optional<Gpu> by_name(std::string name) {
   return found[0];
 }
 
-// Nothing, if the list names a GPU twice.
+// Applies CUDA_VISIBLE_DEVICES. Returns nothing if that names a GPU twice.
 inline std::optional<std::vector<Gpu>> visible_gpus() {
   const std::vector<Gpu> cards = cards_in_cuda_order();
   const char* variable = getenv("CUDA_VISIBLE_DEVICES");

@@ -18,8 +18,8 @@ constexpr std::array copy_kinds{"unknown", "HtoD", "DtoH", "HtoA", "AtoH", "AtoA
 constexpr std::array memory_kinds{"unknown", "pageable", "pinned",        "device",
                                   "array",   "managed",  "device_static", "managed_static"};
 
-// The driver runs some of a graph's copies and fills with kernels of its own, and CUPTI then
-// reports the kernel and no size. A name that ends in * has many variants.
+// The driver runs some of a graph's copies and fills as kernels of its own, and CUPTI then reports
+// the kernel and no size. A * at the end of a name matches any suffix.
 constexpr std::array<std::string_view, 11> copy_kernels{
     "memcpy128",          "memcpy128_unaligned", "memcpy32_post",  "memcpy_post",
     "memcpy_post_faster", "memcpy_pre_post",     "memcpyDtoD2D_*", "memcpyDtoD3D*",
@@ -231,6 +231,7 @@ void ActivityDecoder::add_kernel(const CUpti_ActivityKernel9& record, Source sou
            "measure it."});
 }
 
+// Stores one of the driver's own kernels as the copy or fill that it is. Returns whether it did.
 bool ActivityDecoder::add_as_transfer(const CUpti_ActivityKernel9& record) {
   if (record.graphNodeId == 0 || !record.name || record.name[0] != 'm') return false;
   const std::string_view name = record.name;

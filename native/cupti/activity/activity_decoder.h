@@ -5,11 +5,9 @@
 #include <vector>
 
 #include "cupti/activity/buffer_pool.h"
-#include "cupti/callbacks/correlation_ids.h"
 #include "cupti/callbacks/host_calls.h"
 #include "cupti/code/code_watch.h"
 #include "cupti/library/api.h"
-#include "format/symbol_cache.h"
 #include "format/writer.h"
 
 namespace gpufl {
@@ -18,33 +16,33 @@ namespace gpufl {
 // we need, since later versions only add fields at the end. Not thread-safe.
 class ActivityDecoder {
  public:
-  // `calls` is null if none are wanted.
+  // `calls` is null if the host's calls are not wanted.
   ActivityDecoder(const Cupti& cupti, Writer& writer, const HostCalls* calls, CodeWatch& code,
                   CorrelationIds& ids, clockid_t clock);
   void decode(uint8_t* buffer, size_t valid_bytes) noexcept;
-  // Writes copies of buffers that CUPTI still holds. They stand until they are withdrawn, which
-  // the delivery of one of those buffers does.
+  // Writes the rows in copies of buffers that CUPTI still holds. They are valid until they are
+  // withdrawn, which happens at the latest when one of those buffers is delivered.
   void decode_held(std::vector<BufferPool::Copy>& copies, Millis still);
   void withdraw_held_rows(bool finished);
 
-  // The rest may be called from any thread.
+  // The methods below may be called from any thread.
   bool has_held_rows() const { return has_held_rows_; }
-  // From the first of these two on, a record of any call may be of our own making.
+  // Call this before tracing API calls. A record of an earlier call reveals another tool.
   void expect_calls();
-  // Only the calls that begin after this get rows.
+  // Implies expect_calls(), and gives rows to the calls that begin from now on.
   void start_taking_calls();
   uint64_t device_records() const { return device_records_; }
   uint64_t untimed_records() const { return untimed_records_; }
-  // Whether records came that only another tool can have asked for.
+  // Returns whether records arrived that only another tool can have asked for.
   bool met_another_tool() const { return met_another_tool_; }
 
   // Returns the activity kinds of GPU work: kernels, copies and fills.
   static std::vector<ActivityKind> work_kinds();
-  // The driver's calls after which a name may be stale, for when no callback tells of them.
+  // Returns the driver's calls that can make a name stale, to trace in case no callback comes.
   static std::vector<CUpti_CallbackId> unloading_calls();
 
  private:
-  // CUPTI delivers a held record again, so reading one must use nothing up.
+  // CUPTI delivers a held record again later, so reading one must not consume any state.
   enum class Source : uint8_t { delivered, held };
 
   void clear_rows();
@@ -75,10 +73,10 @@ class ActivityDecoder {
   std::atomic<uint64_t> device_records_{0}, untimed_records_{0};
   std::atomic<bool> met_another_tool_{false}, has_held_rows_{false};
   const clockid_t clock_;
-  // A call that is recorded between the first two was asked for by another tool.
+  // A call that is recorded between the next two times was traced for another tool.
   const uint64_t created_ns_;
   std::atomic<uint64_t> expecting_calls_since_ns_{UINT64_MAX}, taking_calls_since_ns_{UINT64_MAX};
-  // Correlation ids, which rise with each API call.
+  // These are correlation ids, which rise with each API call.
   uint32_t first_unwatched_unload_ = UINT32_MAX, last_launch_ = 0, highest_id_ = 0;
   bool has_doubtful_name_ = false, noted_stale_names_ = false;
 };

@@ -1,8 +1,10 @@
 #include "cupti/activity/activity_stream.h"
 
+#include <cstring>
+#include <map>
 #include <mutex>
+#include <vector>
 
-#include "cupti/activity/held_records.h"
 #include "host/per_process.h"
 
 namespace gpufl {
@@ -33,11 +35,62 @@ void CUPTIAPI on_buffer_completed(CUcontext, uint32_t, uint8_t* buffer, size_t,
   });
 }
 
+constexpr uint32_t pending_bit = 1U << 31;
+constexpr size_t max_record_bytes = 1024;
+
+// Returns the size of a kind of record, or 0 if CUPTI refuses. Records grow from version to
+// version, so CUPTI is asked to step through a made-up buffer in which every word names that kind.
+size_t size_of(const Cupti& cupti, uint32_t kind) {
+  std::vector<uint64_t> words(2 * max_record_bytes / sizeof(uint64_t), kind);
+  auto* first = reinterpret_cast<uint8_t*>(words.data());
+  CUpti_Activity* record = nullptr;
+  for (int step = 0; step < 2; ++step) {
+    if (cupti.cuptiActivityGetNextRecord(first, 2 * max_record_bytes, &record)) return 0;
+  }
+  return static_cast<size_t>(reinterpret_cast<uint8_t*>(record) - first);
+}
+
+bool is_work(uint32_t kind) {
+  return kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL || kind == CUPTI_ACTIVITY_KIND_MEMCPY ||
+         kind == CUPTI_ACTIVITY_KIND_MEMCPY2 || kind == CUPTI_ACTIVITY_KIND_MEMSET;
+}
+
+bool is_call(uint32_t kind) {
+  return kind == CUPTI_ACTIVITY_KIND_DRIVER || kind == CUPTI_ACTIVITY_KIND_RUNTIME;
+}
+
+// Turns a copy of a buffer that CUPTI still holds into one that reads like a delivered buffer, in
+// which pending work has times of 0. Returns whether it has any pending work.
+//
+// CUPTI writes each record in place at the launch, and sets the top bit of its kind until the times
+// are in. That is not documented, but 12.9, 13.0 and 13.5 all do it.
+bool reveal_pending_records(const Cupti& cupti, std::string& buffer) {
+  const size_t written = buffer.size();
+  buffer.resize(written + max_record_bytes);  // This restores the last record's trailing zeros.
+  std::map<uint32_t, size_t> sizes;
+  bool pending = false;
+  size_t at = 0;
+  while (at < written) {
+    uint32_t marked = 0;
+    std::memcpy(&marked, &buffer[at], sizeof marked);
+    const uint32_t kind = marked & ~pending_bit;
+    if (!is_work(kind) && !is_call(kind)) break;
+    size_t& size = sizes[kind];
+    if (size == 0) size = size_of(cupti, kind);
+    if (size == 0 || size > max_record_bytes) break;
+    pending = pending || (marked != kind && is_work(kind));
+    std::memcpy(&buffer[at], &kind, sizeof kind);
+    at += size;
+  }
+  buffer.resize(at);
+  return pending;
+}
+
 }  // namespace
 
 clockid_t select_clock(const Cupti& cupti) {
   constexpr uint64_t tolerance_ns = 1'000'000;
-  // The second is CUPTI's choice under WSL.
+  // CUPTI uses CLOCK_MONOTONIC_RAW under WSL.
   for (const clockid_t clock : {CLOCK_REALTIME, CLOCK_MONOTONIC_RAW}) {
     uint64_t theirs = 0;
     const uint64_t before = nanoseconds_on(clock);
@@ -127,7 +180,7 @@ uint64_t ActivityStream::flush_forced() const {
 }
 
 bool ActivityStream::write_held_records(Millis still) {
-  // No buffer comes back meanwhile.
+  // While this lock is held, no buffer can come back.
   const std::lock_guard lock(per_process<Receiver>().mutex);
   std::vector<BufferPool::Copy> held;
   for (auto& copy : buffers().copy_oldest(max_held_buffers)) {
@@ -156,7 +209,7 @@ bool ActivityStream::confirm_still_ours() const {
                 "capture, so the kernels after that are missing. Turn it off while capturing.");
 }
 
-// Older versions of CUPTI lack this call, and then give no warning.
+// Older versions of CUPTI lack this call. With them, an unwatched unload goes unnoticed.
 void ActivityStream::trace_unloads(bool enable) const {
   for (const auto call : ActivityDecoder::unloading_calls()) {
     cupti_.cuptiActivityEnableDriverApi(call, enable);

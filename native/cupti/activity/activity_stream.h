@@ -11,8 +11,8 @@
 
 namespace gpufl {
 
-// The clock that CUPTI's times will be on. Call it before tracing starts: torch.profiler leaves
-// CUPTI counting processor cycles, which would pass for nanoseconds.
+// Returns the clock that CUPTI's times will be on. Call it before tracing starts: torch.profiler
+// leaves CUPTI counting processor cycles, which would pass for nanoseconds, and this undoes that.
 clockid_t select_clock(const Cupti& cupti);
 
 // Lends CUPTI pooled buffers, and decodes the ones it returns, until detach() or destruction.
@@ -23,7 +23,7 @@ class ActivityStream {
   };
   using CallTracing = std::unique_ptr<ActivityStream, EndCallTracing>;
 
-  // `calls` is null if none are wanted.
+  // `calls` is null if the host's calls are not wanted.
   ActivityStream(const Cupti& cupti, Writer& writer, const HostCalls* calls, CodeWatch& code,
                  CorrelationIds& ids, clockid_t clock);
   ~ActivityStream() { detach(); }
@@ -31,29 +31,29 @@ class ActivityStream {
   ActivityStream& operator=(const ActivityStream&) = delete;
 
   clockid_t clock() const { return clock_; }
-  // One of the two ways to record calls; CallRecorder is the other. These two silence a
-  // subscription's callbacks, the first for the calls that we do not record and the second for all.
+  // These record the host's calls as activity records; CallRecorder is the other way. Starting
+  // silences a subscription's callbacks for the calls that we do not record, and stopping for all.
   void start_tracing_calls();
   void stop_tracing_calls();
-  // Has CUPTI trace calls while the result lives, even if none are wanted.
+  // Has CUPTI trace calls while the result lives, even if no rows are wanted for them.
   CallTracing trace_calls_briefly();
   // Delivers the buffers whose records are all complete.
   void flush() const;
-  // Delivers everything, unfinished work with times of 0. CUPTI never delivers that again.
-  // Returns how many such records there were.
+  // Delivers everything. Unfinished work comes with times of 0, and CUPTI never delivers it again.
+  // Returns the number of such records.
   uint64_t flush_forced() const;
-  // Writes out what unfinished work holds back, and leaves it with CUPTI, which still delivers it.
-  // False if no such work is to be seen.
+  // Writes copies of the records that unfinished work holds back. CUPTI keeps the originals, and
+  // still delivers them. Returns false if no unfinished work can be seen.
   bool write_held_records(Millis still);
   bool has_held_rows() const { return decoder_.has_held_rows(); }
-  // For when that work has moved on.
+  // Withdraws those copies, once the work has moved on.
   void withdraw_held_rows();
-  // Throws if another tool has replaced our buffer callbacks, which CUPTI lets it do unannounced.
-  // False if CUPTI gives no way to tell.
+  // Throws if another tool has replaced our buffer callbacks, which CUPTI allows without notice.
+  // Returns false if CUPTI gives no way to tell.
   bool confirm_still_ours() const;
   bool met_another_tool() const { return decoder_.met_another_tool(); }
   void detach();
-  // In between, it makes no call to CUPTI. All buffers must have come back.
+  // Between these two the stream makes no call to CUPTI. All buffers must have come back first.
   void suspend();
   void resume();
 

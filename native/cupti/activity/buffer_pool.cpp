@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t max_spare_buffers = 16;
 
-// CUPTI is writing to it, and a tool that took over may have freed it.
+// The kernel makes the copy, since CUPTI is writing there, and another tool may have freed it.
 std::string content_of(const uint8_t* buffer) {
   std::string copy = copy_of_memory(buffer, BufferPool::buffer_bytes);
   copy.resize(copy.find_last_not_of('\0') + 1);

@@ -11,13 +11,13 @@ namespace gpufl {
 // still lent are also our one view of outstanding work. Thread-safe.
 class BufferPool {
  public:
-  // About 1,200 kernels. One running kernel holds its whole buffer back, so larger is not better.
+  // A buffer takes about 1,200 kernels. It is small since one running kernel holds it all back.
   static constexpr size_t buffer_bytes = 256 << 10;
 
-  // What is outstanding. CUPTI adds a record at each launch and fills it in when the work ends, so
-  // while the oldest work stands still, its buffer changes only by growing.
+  // The buffers that are still lent. CUPTI adds a record at each launch and fills it in when the
+  // work ends, so while the oldest work stands still, its buffer changes only by growing.
   struct Backlog {
-    uint64_t oldest_loan = 0;  // 0 if there is none
+    uint64_t oldest_loan = 0;  // It is 0 if no buffer is lent.
     std::string oldest_content;
     size_t bytes = 0;
 
@@ -29,19 +29,19 @@ class BufferPool {
 
   struct Copy {
     const uint8_t* buffer;
-    std::string content;  // without its trailing zeros
+    std::string content;  // Trailing zeros are cut off.
   };
 
   uint8_t* lend();
-  // It leaves alone a buffer that the tool before us lent.
+  // Ignores a buffer that is not ours, as when the tool before us lent it.
   void take_back(uint8_t* buffer);
 
-  // Loans are numbered from 1.
+  // Returns how many loans have been made. They are numbered from 1.
   uint64_t loans() const;
   Backlog backlog() const;
-  // Of those still lent.
+  // Returns copies of the oldest buffers that are still lent.
   std::vector<Copy> copy_oldest(size_t most) const;
-  // Stops counting on the loans up to this one, which have gone to another tool.
+  // Leaves the loans up to this one out of the backlog, since they may have gone to another tool.
   void write_off(uint64_t loan);
 
  private:

@@ -16,7 +16,7 @@ namespace {
 // must not wait. The stack tells the two apart. With driver 580, it has one or two of the driver's
 // frames as a call begins or ends, and five or more in between.
 constexpr ptrdiff_t least_frames_inside_call = 4;
-// In case a thread waits under a lock that the switch needs after all.
+// The wait is bounded, in case a thread waits under a lock that the switch needs after all.
 constexpr Millis longest_wait{10'000};
 
 struct GatedClock {
@@ -37,7 +37,7 @@ ptrdiff_t frames_in(AddressRange library) {
 uint64_t CUPTIAPI read_gated_clock() {
   auto& gated = per_process<GatedClock>();
   if (gated.gate.is_shut() && !on_own_thread) {
-    const ptrdiff_t frames = frames_in(gated.driver);  // none on CUPTI's own threads
+    const ptrdiff_t frames = frames_in(gated.driver);  // CUPTI's own threads have none.
     if (frames >= least_frames_inside_call) {
       gated.call_under_way = true;
     } else if (frames > 0) {
@@ -63,8 +63,8 @@ LaunchGate& gate_in_clock(const Cupti& cupti, clockid_t clock) {
   return gated.gate;
 }
 
-// A call that began before the gate was set up is not seen there. It ends soon, unless it waits
-// for the GPU, and then it holds the context's lock, which these waits need too.
+// Waits out the calls that began before the gate was set up. Such a call ends soon, unless it is
+// waiting for the GPU. It then holds the context's lock, which these waits need too.
 void await_unseen_calls(CUcontext current) {
   constexpr int least_rounds = 2, most_rounds = 50;
   tolerate_stream_captures();

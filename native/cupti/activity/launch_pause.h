@@ -7,9 +7,10 @@
 
 namespace gpufl {
 
-// Holds the host's launches, copies and fills back while it lives. They wait in the callbacks of a
-// gated subscription: `held`, or else one of its own. If another tool has that, they wait in
-// CUPTI's clock, and then only a thread of our own may make the pause. Throws if they cannot.
+// Holds back the host's launches, copies and fills while it lives. They wait in the callbacks of a
+// gated subscription, which is `held` or else a temporary one. If another tool has the
+// subscription, they wait in CUPTI's clock, and then the pause must be made on one of our own
+// threads. The constructor throws if neither way is possible.
 class LaunchPause {
  public:
   LaunchPause(const Cupti& cupti, Subscription* held, ActivityStream& stream);
@@ -17,7 +18,8 @@ class LaunchPause {
  private:
   std::optional<Subscription> own_;
   LaunchGate::Hold hold_;
-  ActivityStream::CallTracing calls_;  // ends first, so that it meets no call
+  // It is destroyed before hold_, so that call tracing ends while no call is under way.
+  ActivityStream::CallTracing calls_;
 };
 
 }  // namespace gpufl

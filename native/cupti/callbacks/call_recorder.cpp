@@ -13,10 +13,11 @@ namespace {
 
 constexpr size_t rows_per_batch = 1024;
 
-// Plain data, since a host can launch after thread-local objects are destroyed. The id tells a
-// call's own entry from one whose return came after a subscription had ended.
+// The call that a thread is inside. It is plain data, since a host can launch after thread-local
+// objects are destroyed. The id guards against an entry that was left over because its call
+// returned after a subscription had ended.
 struct OpenCall {
-  uint64_t start_ns;  // 0 if it is not to be recorded
+  uint64_t start_ns;  // It is 0 if the call is not to be recorded.
   uint32_t correlation_id;
 };
 thread_local OpenCall runtime_call, driver_call;
@@ -33,6 +34,7 @@ CallRecorder::CallRecorder(std::shared_ptr<const HostCalls> calls, std::shared_p
 
 void CallRecorder::on_entry(CUpti_CallbackDomain domain, const CUpti_CallbackData& data) const {
   const bool in_driver = domain == CUPTI_CB_DOMAIN_DRIVER_API;
+  // A driver call that the runtime makes shares the runtime call's id, and gets no row of its own.
   const bool for_runtime =
       in_driver && runtime_call.start_ns != 0 && runtime_call.correlation_id == data.correlationId;
   const bool wanted = !for_runtime && !on_own_thread;
@@ -47,7 +49,7 @@ void CallRecorder::on_return(CUpti_CallbackDomain domain, CUpti_CallbackId id,
   if (open.start_ns == 0 || open.correlation_id != data.correlationId || !recording_) return;
   const auto* call = calls_->find(domain, id);
   if (!call || !call->gets_a_row()) return;
-  // The subscription tells only its listener of a failure, and it may have none.
+  // The subscription reports a failure only to its listener, and it may have none.
   const auto failure = attempt([&] {
     if (call->uses_managed_memory()) note_managed_memory(*writer_);
     const HostCallRow row{open.start_ns, nanoseconds_on(clock_), name_of(*call),

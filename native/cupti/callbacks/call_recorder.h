@@ -5,22 +5,22 @@
 #include <memory>
 #include <vector>
 
-#include "cupti/callbacks/correlation_ids.h"
 #include "cupti/callbacks/host_calls.h"
 #include "format/writer.h"
 #include "host/sharded.h"
 
 namespace gpufl {
 
-// Records the host's calls from a subscription's callbacks. CUPTI then hooks only the calls that
-// we want, where its activity records have it hook them all. Thread-safe.
+// Records the host's calls from a subscription's callbacks. CUPTI then hooks only the calls that we
+// want, whereas for activity records it hooks them all. Thread-safe.
 class CallRecorder {
  public:
   CallRecorder(std::shared_ptr<const HostCalls> calls, std::shared_ptr<Writer> writer,
                std::shared_ptr<CorrelationIds> ids, clockid_t clock);
 
   const HostCalls& calls() const { return *calls_; }
-  // It decides on a call when that returns, since a launch may wait at the gate for a window.
+  // A call is recorded if this is on when it returns, since a launch may wait at the gate while a
+  // window opens.
   void set_recording(bool on) { recording_ = on; }
   void on_entry(CUpti_CallbackDomain domain, const CUpti_CallbackData& data) const;
   void on_return(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_CallbackData& data);
@@ -36,7 +36,8 @@ class CallRecorder {
   const std::shared_ptr<CorrelationIds> ids_;
   const clockid_t clock_;
   std::atomic<bool> recording_{false};
-  std::vector<std::atomic<uint32_t>> names_;  // by Call::index: its StringId plus 1, once used
+  // Each call's StringId plus 1, or 0 until it is first used. The index is Call::index.
+  std::vector<std::atomic<uint32_t>> names_;
   Sharded<std::vector<HostCallRow>> rows_;
 };
 

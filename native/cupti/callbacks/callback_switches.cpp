@@ -43,12 +43,12 @@ void CallbackSwitches::enable_requested() {
   if (request_.code || request_.callbacks >= Callbacks::modules) {
     enable(CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING);
   }
-  // It comes at each launch, also for a module older than the capture. Without it, CUPTI 13.0
-  // patches only some kernels for SASS counts.
+  // This callback comes at each launch, also for a module that is older than the capture. Without
+  // it, CUPTI 13.0 patches only some kernels for SASS counts.
   if (request_.callbacks >= Callbacks::modules) enable(CUPTI_CBID_RESOURCE_MODULE_PROFILED);
   if (request_.callbacks == Callbacks::instrumentation) {
-    // More than we listen to: CUPTI 13.0 overlooks a module whose thread has yet to pass through an
-    // API callback. With lazy loading, nearly any call can load one.
+    // This enables more than we listen to, because CUPTI 13.0 overlooks a module whose thread has
+    // not yet passed through an API callback. With lazy loading, nearly any call can load a module.
     GPUFL_CUPTI_CALL(cupti_, cuptiEnableDomain, 1U, handle_, CUPTI_CB_DOMAIN_DRIVER_API);
     launches_ = true;
     return;

@@ -8,18 +8,18 @@
 
 namespace gpufl {
 
-// Each level includes the ones before it, and costs more per launch.
+// How many callbacks a run needs. Each level includes those before it, and costs more per launch.
 enum class Callbacks : uint8_t { none, modules, instrumentation };
 
-// Which callbacks a subscription gets. Each costs the host time, so some are on only for a while.
-// Thread-safe, also inside a callback.
+// Switches a subscription's callbacks on and off. Each costs the host time, so some are on only for
+// a while. Thread-safe, also inside a callback.
 class CallbackSwitches {
  public:
   struct Request {
     Callbacks callbacks = Callbacks::none;
-    bool launches = false;  // each launch, copy and fill
-    bool gated = false;     // whenever those are watched, they pass through a gate
-    bool code = false;      // loads, unloads and managed memory
+    bool launches = false;  // Call back at each launch, copy and fill.
+    bool gated = false;     // Pass those calls through a LaunchGate whenever they are watched.
+    bool code = false;      // Call back at loads, unloads and allocations of managed memory.
     bool profiler_api = false;
   };
 
@@ -27,20 +27,20 @@ class CallbackSwitches {
 
   const Request& request() const { return request_; }
   void open(CUpti_SubscriberHandle handle);
-  // Returns the handle, or null if it was closed already. The rest do nothing from then on.
+  // Returns the handle, or null if it was already closed. The methods below then do nothing.
   CUpti_SubscriberHandle close();
   bool is_closed() const;
 
   void enable_requested();
-  // False if it was watching them already. A call that is under way stays unseen.
+  // Returns false if launches were already watched. A call that is under way stays unseen.
   bool watch_launches();
   bool watches_launches() const;
   void watch_host_calls(const HostCalls& calls);
-  // Switches those two off. Not for use beside CUPTI's activity records of calls.
+  // Undoes watch_launches and watch_host_calls. It must not be used while CUPTI records API calls.
   void ignore_launches();
-  // Graphs' nodes; and kernels' launches and replays, unless all launches were wished for.
+  // Enables what true names need: the callbacks for graph nodes, kernel launches and graph replays.
   void watch_names();
-  // Has each launch tell its module, as the `modules` level does throughout.
+  // Has each launch report its module, as the `modules` level does all the time.
   void watch_module_use(bool on);
 
  private:

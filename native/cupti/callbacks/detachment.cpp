@@ -10,7 +10,7 @@
 namespace gpufl {
 namespace {
 
-constexpr int max_attempts = 3;  // each holds a thread of the host up
+constexpr int max_attempts = 3;  // Each attempt holds up a thread of the host.
 constexpr Millis quiet_time{2}, gpu_limit{2'000}, between_attempts{200};
 
 }  // namespace
@@ -23,7 +23,7 @@ class Detachment::Attempts final : public CallbackListener {
   void on_driver_call(const DriverCall& call) override {
     ++calls_;
     if (!at_launch || !launches(call.kind) || !call.returned || !is_due()) return;
-    // A stream capture that is older than the subscription shows only here.
+    // A stream capture that is older than the subscription can be seen only by asking here.
     if (!Driver::load().is_capturing(call.stream)) attempt_once(call.context);
   }
 
@@ -44,7 +44,7 @@ class Detachment::Attempts final : public CallbackListener {
     busy_ = false;
   }
 
-  // Returns whether CUPTI is detached.
+  // Allows no more attempts, and returns whether CUPTI has been detached.
   bool give_up() {
     const std::lock_guard lock(mutex_);
     left_ = 0;
@@ -68,7 +68,7 @@ class Detachment::Attempts final : public CallbackListener {
     return ends_within(idle, gpu_limit) && calls_ == calls_before;
   }
 
-  // CUPTI waits here for other threads' callbacks, so those take no lock.
+  // cuptiFinalize waits for other threads' callbacks, so those must not wait for this lock.
   void finalize() {
     const std::lock_guard lock(mutex_);
     if (left_.exchange(0) <= 0) return;

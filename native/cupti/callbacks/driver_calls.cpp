@@ -79,7 +79,7 @@ constexpr std::array watched_calls{
     CALL(cuProfilerStop, profiler_stop, nullptr),
 };
 
-// By name, since there are over a hundred forms.
+// Copies and fills are recognized by name, since they have over a hundred forms.
 bool is_transfer(const char* name) {
   return name && (std::strncmp(name, "cuMemcpy", 8) == 0 || std::strncmp(name, "cuMemset", 8) == 0);
 }

@@ -7,14 +7,14 @@
 
 namespace gpufl {
 
-// A driver call that bears on which kernels run, free of CUPTI's parameter structs.
+// A driver call that affects which kernels run, in a form that needs none of CUPTI's structs.
 struct DriverCall {
   enum class Kind : uint8_t {
     launch,
     graph_launch,
-    transfer,  // a copy or a fill, for which the driver may launch a kernel of its own
+    transfer,  // A copy or a fill, for which the driver may launch a kernel of its own.
     graph_instantiate,
-    graph_update,  // of an executable graph
+    graph_update,  // A change to an executable graph.
     begin_capture,
     end_capture,
     module_unload,
@@ -25,8 +25,8 @@ struct DriverCall {
   };
   Kind kind;
   CUcontext context = nullptr;
-  bool returned = false;   // false on entry
-  bool succeeded = false;  // on return
+  bool returned = false;   // It is false on entry to the call.
+  bool succeeded = false;  // It is set only on return.
   uint32_t correlation_id = 0;
   CUstream stream = nullptr;
   CUfunction function = nullptr;
@@ -54,10 +54,10 @@ inline bool is_about_graph(DriverCall::Kind kind) {
          kind == Kind::begin_capture || kind == Kind::end_capture;
 }
 
-// Nothing for a call of no Kind.
+// Returns nothing for a call that is of none of these kinds.
 std::optional<DriverCall> read_call(CUpti_CallbackId id, const CUpti_CallbackData& data);
 
-// Every form of a kind of call.
+// Returns the callback ids of every form of a kind of call.
 std::vector<CUpti_CallbackId> callback_ids(const Cupti& cupti, DriverCall::Kind kind);
 
 }  // namespace gpufl

@@ -8,9 +8,9 @@
 namespace gpufl {
 namespace {
 
-constexpr CUpti_CallbackId last_id = 2048;  // about twice as many as CUPTI 13 has
+constexpr CUpti_CallbackId last_id = 2048;  // CUPTI 13 has about half as many calls.
 
-// What follows "cu" or "cuda".
+// The beginnings of the names of calls that launch work, after "cu" or "cuda".
 constexpr std::array<std::string_view, 5> launching{"LaunchKernel", "LaunchCooperative",
                                                     "GraphLaunch", "Memcpy", "Memset"};
 
@@ -74,7 +74,8 @@ std::vector<std::pair<CUpti_CallbackDomain, CUpti_CallbackId>> HostCalls::with_r
   return found;
 }
 
-// Enabling single calls succeeds too, but on CUPTI 13.0 most of them then give no record.
+// All calls are enabled and the unwanted ones then disabled. Enabling single calls succeeds too,
+// but on CUPTI 13.0 most of them then give no record.
 void HostCalls::start_tracing() const {
   trace_all(cupti_);
   for (const auto id : runtime_.others) cupti_.cuptiActivityEnableRuntimeApi(id, uint8_t{0});
@@ -82,7 +83,7 @@ void HostCalls::start_tracing() const {
 }
 
 void HostCalls::trace_all(const Cupti& cupti) {
-  // The default is a part of pthread_self(), which no other tool shows.
+  // By default CUPTI names a thread by a part of pthread_self(), which no other tool shows.
   GPUFL_CUPTI_CALL(cupti, cuptiSetThreadIdType, CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM);
   GPUFL_CUPTI_CALL(cupti, cuptiActivityEnable, CUPTI_ACTIVITY_KIND_RUNTIME);
   GPUFL_CUPTI_CALL(cupti, cuptiActivityEnable, CUPTI_ACTIVITY_KIND_DRIVER);

@@ -33,7 +33,7 @@ class LaunchGate {
     }
   }
 
-  // These two are for a caller that cannot say when it leaves.
+  // These two are for a caller that cannot report when it leaves, and so never calls enter().
   bool is_shut() const { return holds_ > 0; }
   bool opens_within(Millis limit) {
     std::unique_lock lock(mutex_);
@@ -46,14 +46,14 @@ class LaunchGate {
     });
   }
 
-  // For when launches were not watched for a while, so that some may have left unseen.
+  // Call this when launches were not watched for a while, since some threads may have left unseen.
   void forget_open_launches() {
     inside_.for_each([](Threads& threads) { threads.clear(); });
   }
 
-  // Returns with the gate shut, once `await_gpu` has run behind it. A running kernel may be waiting
-  // for a launch, so the gate opens again if that takes long; and stays shut for longer next time,
-  // since a deep queue would otherwise never drain.
+  // Shuts the gate, runs `await_gpu` behind it, and returns with the gate still shut. A running
+  // kernel may be waiting for a launch, so the gate reopens if the wait takes long. The next
+  // attempt then waits twice as long, since a deep queue would otherwise never drain.
   template <class Wait>
   Hold hold(const Wait& await_gpu) {
     for (Millis patience{1'000};; patience *= 2) {
@@ -77,7 +77,7 @@ class LaunchGate {
     return Hold(this);
   }
 
-  // A thread that finds the gate open is listed before its shard can next be looked at.
+  // The gate is checked under the shard's lock, so await_nobody_inside() cannot miss a thread.
   bool try_to_enter() {
     return inside_.with_own([&](Threads& threads) {
       const uint32_t thread = thread_id();

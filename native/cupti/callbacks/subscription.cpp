@@ -1,9 +1,11 @@
 #include "cupti/callbacks/subscription.h"
 
 #include <atomic>
+#include <mutex>
 #include <utility>
 #include <vector>
 
+#include "host/imports.h"
 #include "host/per_process.h"
 #include "host/sharded.h"
 
@@ -12,17 +14,17 @@ namespace {
 
 using Receivers = Subscription::Receivers;
 
-// A callback can outlast cuptiUnsubscribe, so it holds its own reference.
+// The current receivers. A callback can outlast cuptiUnsubscribe, so it takes its own reference.
 class Listening {
  public:
-  // Null with no subscription.
+  // Returns null if there is no subscription.
   std::shared_ptr<const Receivers> get() {
     return copies_.with_own([](const Copy& copy) { return copy; });
   }
 
   // Each shard has a copy, so that threads share no reference count either.
   void set(const Receivers* receivers) {
-    std::vector<Copy> former;  // let go outside the locks
+    std::vector<Copy> former;  // The former copies are destroyed outside the locks.
     copies_.for_each([&](Copy& copy) {
       former.push_back(copy);
       copy = receivers ? std::make_shared<Receivers>(*receivers) : nullptr;
@@ -94,7 +96,7 @@ void dispatch(const Receivers& to, CUpti_CallbackDomain domain, CUpti_CallbackId
 
 void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id,
                           const void* data) {
-  // What a listener does can call back again, while it holds its locks.
+  // A listener's own CUDA calls can call back again while it holds its locks, so those are ignored.
   static thread_local bool inside = false;
   if (inside) return;
   inside = true;
@@ -105,6 +107,38 @@ void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId i
     if (failure && to->listener) to->listener->on_callback_failed(*failure);
   });
   inside = false;
+}
+
+struct Holder {
+  std::mutex mutex;
+  std::function<void()> give_way;
+};
+
+// Stands in for cuptiSubscribe: it frees our subscription, and then calls CUPTI's own function.
+template <class Pointer>
+struct Intercepted;
+
+template <class... Arguments>
+struct Intercepted<CUptiResult (*)(Arguments...)> {
+  static inline CUptiResult (*original)(Arguments...) = nullptr;
+
+  static CUptiResult call(Arguments... arguments) {
+    attempt([] {
+      auto& holder = per_process<Holder>();
+      const std::lock_guard lock(holder.mutex);
+      if (const auto give_way = std::exchange(holder.give_way, nullptr)) give_way();
+    });
+    return original(arguments...);
+  }
+};
+
+template <class Pointer>
+void intercept(std::string_view symbol, Pointer function, std::vector<Redirect>& redirects) {
+  if (!function) return;
+  Intercepted<Pointer>::original = function;
+  redirects.push_back({symbol, reinterpret_cast<void*>(&Intercepted<Pointer>::call),
+                       reinterpret_cast<void*>(function)});
+  redirect_export(redirects.back().only_from, redirects.back().replacement);
 }
 
 }  // namespace
@@ -147,6 +181,27 @@ bool Subscription::has_seen_graph() { return per_process<Listening>().seen_graph
 void Subscription::release() const {
   if (CUpti_SubscriberHandle handle = switches_->close()) cupti_.cuptiUnsubscribe(handle);
   attempt([] { per_process<Listening>().set(nullptr); });
+}
+
+void before_others_subscribe(const Cupti& cupti, std::function<void()> give_way) {
+  // Once is enough, also for a forked child: later objects find the redirected exports.
+  static std::once_flag once;
+  std::call_once(once, [&] {
+    std::vector<Redirect> redirects;
+    intercept("cuptiSubscribe", cupti.cuptiSubscribe.address, redirects);
+    intercept("cuptiSubscribe_v2", cupti.cuptiSubscribe_v2.address, redirects);
+    unsigned long long none_seen = 0;
+    redirect_imports(redirects, none_seen);
+  });
+  auto& holder = per_process<Holder>();
+  const std::lock_guard lock(holder.mutex);
+  holder.give_way = std::move(give_way);
+}
+
+void stop_giving_way() {
+  auto& holder = per_process<Holder>();
+  const std::lock_guard lock(holder.mutex);
+  holder.give_way = nullptr;
 }
 
 }  // namespace gpufl

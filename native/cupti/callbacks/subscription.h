@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string_view>
 
@@ -13,7 +14,7 @@ namespace gpufl {
 
 struct Module {
   uint32_t id;
-  std::string_view cubin;  // valid until the module is unloaded
+  std::string_view cubin;  // It is valid until the module is unloaded.
 };
 
 class CallbackListener {
@@ -37,8 +38,8 @@ class Subscription {
   using Request = CallbackSwitches::Request;
   struct Receivers {
     std::shared_ptr<CallbackListener> listener;
-    std::shared_ptr<CallbackListener> code;  // a second one, for the kernel pass's own use
-    std::shared_ptr<LaunchGate> gate;        // watched launches pass it, after the listeners
+    std::shared_ptr<CallbackListener> code;  // A second listener, which is called first.
+    std::shared_ptr<LaunchGate> gate;  // Watched launches enter it after the listeners have run.
     std::shared_ptr<CallRecorder> calls;
   };
 
@@ -47,18 +48,18 @@ class Subscription {
   Subscription(const Subscription&) = delete;
   Subscription& operator=(const Subscription&) = delete;
 
-  // Callbacks are ignored until then.
+  // Each of these sets one receiver. The callbacks that came before it are not delivered to it.
   void deliver_to(std::shared_ptr<CallbackListener> listener);
   void deliver_code_events_to(std::shared_ptr<CallbackListener> listener);
   void record_calls_to(const std::shared_ptr<CallRecorder>& recorder);
-  // They do nothing once the subscription has ended.
+  // The switches may outlive the subscription, and then do nothing.
   const std::shared_ptr<CallbackSwitches>& switches() const { return switches_; }
   LaunchGate& gate() const { return *receivers_.gate; }
-  // After cuptiFinalize, when ending it would attach CUPTI again.
+  // Drops the handle without unsubscribing, which after cuptiFinalize would attach CUPTI again.
   void forget() { switches_->close(); }
   bool is_forgotten() const { return switches_->is_closed(); }
 
-  // Whether any subscription in this process has met a graph being built or launched.
+  // Returns whether any subscription in this process has seen a graph being built or launched.
   static bool has_seen_graph();
 
  private:
@@ -68,5 +69,12 @@ class Subscription {
   const std::shared_ptr<CallbackSwitches> switches_;
   Receivers receivers_;
 };
+
+// Has `give_way` called whenever another tool in the process is about to subscribe, on that tool's
+// thread. CUPTI would refuse it while we hold the subscription, and some tools then fail their job.
+void before_others_subscribe(const Cupti& cupti, std::function<void()> give_way);
+
+// Cancels that, and waits for a call of `give_way` that is under way.
+void stop_giving_way();
 
 }  // namespace gpufl

@@ -9,7 +9,7 @@ namespace {
 
 using Kind = DriverCall::Kind;
 
-// A kernel's first launch has this many ticks in which to tell its module.
+// The callback that reports a launch's module stays on for this many ticks after a new kernel.
 constexpr int ticks_of_module_use = 3;
 
 // The launch that this thread is inside, if its name was noted.
@@ -43,7 +43,8 @@ std::shared_ptr<CallbackSwitches> CodeWatch::switches() const {
 }
 
 void CodeWatch::before_detaching() {
-  after_unload();  // as if there had been one, since graphs are still built if CUPTI stays
+  // An unload is assumed, since the host goes on building graphs unwatched if CUPTI stays attached.
+  after_unload();
   follow(nullptr);
 }
 
@@ -87,8 +88,8 @@ std::optional<StringId> CodeWatch::name_of(CUfunction function) {
   const char* text = function ? driver_.function_name(function) : nullptr;
   if (!text) return std::nullopt;
   if (naming_) remember_cached_name(text);
-  // Only a launch tells of a module that is older than the capture. That slows every launch, so
-  // it is asked for just while new kernels turn up.
+  // A module that is older than the capture is reported only at its launches. That callback slows
+  // every launch, so it is on only while new kernels turn up.
   if (const auto source = missed_loads_ ? switches() : nullptr) {
     const std::lock_guard lock(module_use_mutex_);
     module_use_ticks_ = ticks_of_module_use;
@@ -133,7 +134,7 @@ void CodeWatch::on_module_unloading(const Module& module) {
 }
 
 void CodeWatch::after_unload() {
-  functions_.for_each([](auto& names) { names.clear(); });  // their handles will be used again
+  functions_.for_each([](auto& names) { names.clear(); });  // The driver will reuse these handles.
   if (!cupti_.keeps_stale_names() || naming_.exchange(true)) return;
   if (const auto source = switches()) source->watch_names();
 }

@@ -21,25 +21,25 @@ namespace gpufl {
 // Launches cost nothing more until a module is unloaded. Thread-safe.
 class CodeWatch final : public CallbackListener {
  public:
-  // `late` says that modules may have been loaded and unloaded before.
+  // `late` means that modules may have been loaded and unloaded before the capture began.
   CodeWatch(const Cupti& cupti, std::shared_ptr<Writer> writer, bool late);
 
-  // Says where the callbacks come from, or with null that none come any more.
+  // Sets the subscription that the callbacks come from, or null once there is none.
   void follow(std::shared_ptr<CallbackSwitches> switches);
   bool is_following() const { return following_; }
-  // Whether launches get activity records.
+  // Sets whether launches currently get activity records.
   void set_tracing(bool on) { tracing_ = on; }
-  // It then makes no call to CUPTI until it follows a subscription again.
+  // After this, the watch makes no call to CUPTI until it follows a subscription again.
   void before_detaching();
-  // Modules come and go unseen while CUPTI is detached.
+  // Forgets the known modules, since they come and go unseen while CUPTI is detached.
   void on_cupti_detached();
-  // Call it on a timer.
+  // Call it on a timer. It switches the module callback off once no new kernels turn up.
   void tick();
 
   TrueNames& names() { return names_; }
-  // True only the first time that it is asked about such a kernel.
+  // Returns whether the kernel launches work from the device, but true only once for each kernel.
   bool take_device_launcher(StringId kernel);
-  // Whether the program has a kernel of this name, which must start with "mem".
+  // Returns whether the program has a kernel of this name, which must start with "mem".
   bool defines(std::string_view name) const;
 
   void on_driver_call(const DriverCall& call) override;

@@ -13,22 +13,22 @@
 
 namespace gpufl {
 
-// Stores the cubin of each module whose kernels ran. A step of PyTorch runs tens of megabytes of
-// them within milliseconds, so each stays in CUPTI's memory until its turn, on a thread of ours.
-// Thread-safe.
+// Stores the cubin of each module whose kernels ran. One step of PyTorch uses tens of megabytes of
+// cubins within milliseconds, so a launch copies nothing: each cubin stays in CUPTI's memory until
+// a thread of ours stores it. Thread-safe.
 class CubinKeeper : public std::enable_shared_from_this<CubinKeeper> {
  public:
   CubinKeeper(const Cupti& cupti, std::shared_ptr<Writer> writer, const std::string& output,
               uint64_t memory_limit, uint64_t disk_limit);
 
-  // Called at every launch.
+  // Queues the module's cubin, unless it has been seen. This is called at every launch.
   void keep(const Module& module);
-  // CUPTI is about to free this module's cubin, or any of a context that ends.
+  // These copy the queued cubins that CUPTI is about to free.
   void on_unload(uint32_t module_id);
   void on_context_ending();
 
-  // After up to `limit`, stops relying on CUPTI's memory, which is safe only while we hear of
-  // unloads.
+  // Waits up to `limit` for the queue to empty, and then copies what is left. CUPTI's memory is
+  // safe to rely on only while we are told of unloads.
   void close(Millis limit);
   // Waits for the disk, and notes what has not reached it.
   void await_stored(Millis limit);
@@ -36,7 +36,8 @@ class CubinKeeper : public std::enable_shared_from_this<CubinKeeper> {
  private:
   struct Waiting {
     uint32_t module_id;
-    std::string_view borrowed;  // empty once it is copied
+    // It points into CUPTI's memory, and is empty once it has been copied.
+    std::string_view borrowed;
     std::string copy;
   };
 

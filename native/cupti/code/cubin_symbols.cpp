@@ -10,14 +10,14 @@
 namespace gpufl {
 namespace {
 
-constexpr std::string_view code_prefix = ".text.";  // each function has a section of its own
-constexpr unsigned managed_flag = 4;                // in st_other
+constexpr std::string_view code_prefix = ".text.";  // Each function has a section of its own.
+constexpr unsigned managed_flag = 4;                // A symbol has this bit in st_other.
 
 std::string_view slice(std::string_view bytes, uint64_t offset, uint64_t size = UINT64_MAX) {
   return offset < bytes.size() ? bytes.substr(offset, size) : std::string_view();
 }
 
-// All zeros past the end. A cubin need not be aligned in memory.
+// Returns zeros for an offset past the end. It copies, since a cubin need not be aligned in memory.
 template <class T>
 T read_at(std::string_view bytes, uint64_t offset) {
   T value{};
@@ -50,7 +50,7 @@ class Cubin {
   std::string_view content(size_t index) const {
     return slice(bytes_, section(index).sh_offset, section(index).sh_size);
   }
-  // Empty unless the section holds a function.
+  // Returns the name of the function in a section, or nothing if the section holds none.
   std::string_view function_in(size_t index) const {
     if (slice(names_, section(index).sh_name, code_prefix.size()) != code_prefix) return {};
     return string_at(names_, section(index).sh_name + code_prefix.size());
@@ -65,10 +65,11 @@ bool is_device_launch(std::string_view imported) {
   return imported == "cudaGraphLaunch" || imported.find("LaunchDevice") != imported.npos;
 }
 
-// Follows the code's relocations back from the `launches`, which are indices into `symbols`.
+// Returns the functions that reach one of the `launches`, which are indices into `symbols`. The
+// calls are read from the code's relocations.
 std::vector<std::string_view> callers_of(const std::set<size_t>& launches, const Cubin& cubin,
                                          std::string_view symbols) {
-  std::multimap<size_t, size_t> callers;  // from a function's section to its callers'
+  std::multimap<size_t, size_t> callers;  // It maps a function's section to its callers' sections.
   std::vector<size_t> pending;
   for (size_t index = 0; index < cubin.sections(); ++index) {
     const Elf64_Shdr table = cubin.section(index);

@@ -3,16 +3,17 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cupti/callbacks/correlation_ids.h"
+#include "cupti/callbacks/host_calls.h"
 #include "host/own_memory.h"
 
 namespace gpufl {
 namespace {
 
-// These bound the memory. A name that they cost us is reported as doubtful, and never guessed.
+// These bound the memory. A name that is lost to them is reported as doubtful, and never guessed.
 constexpr size_t max_launches_per_shard = 16'384;
 constexpr size_t max_versions = 1'024;
-constexpr size_t max_ended_nodes = 65'536;  // their last records may still be on the way
+// Ended nodes are kept, since their last records may still be on the way.
+constexpr size_t max_ended_nodes = 65'536;
 
 struct CachedNames {
   struct Name {
@@ -119,7 +120,8 @@ std::optional<StringId> TrueNames::name_of_node(const Reported& kernel) {
     return unloaded_earlier_.count(hash_of(kernel.text)) ? std::nullopt
                                                          : std::optional(kernel.name);
   }
-  // The nodes of child graphs and of conditional bodies run under ids that no callback gives.
+  // The nodes of child graphs and of conditional bodies run under ids that no callback gives, so
+  // they are matched by their launch shape.
   const auto alike = only_name_with_.find(kernel.shape);
   return alike == only_name_with_.end() ? std::nullopt : alike->second;
 }

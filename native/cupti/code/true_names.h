@@ -26,9 +26,9 @@ std::vector<size_t> overwritten_cached_names();
 // new kernel the name of an unloaded one (Cupti::keeps_stale_names). Thread-safe.
 class TrueNames {
  public:
-  using Shape = std::array<uint32_t, 6>;  // the grid, then the block
+  using Shape = std::array<uint32_t, 6>;  // The grid's three sizes, and then the block's.
 
-  // What an activity record says of a kernel. Ids are CUPTI's own, and 0 outside a graph.
+  // What an activity record says of a kernel, with CUPTI's ids. Graph ids are 0 outside a graph.
   struct Reported {
     StringId name;
     const char* text;
@@ -38,24 +38,24 @@ class TrueNames {
   };
 
   void add_launch(uint32_t correlation_id, StringId name);
-  // For one whose record has come, or never will.
+  // Forgets a launch whose record has arrived, or never will.
   void forget_launch(uint32_t correlation_id);
   void add_replay(uint32_t correlation_id);
   void set_node(uint64_t node_id, StringId name, const Shape& shape, bool is_new);
   void end_node(uint64_t node_id);
-  // A graph was updated, and CUPTI does not say which nodes changed.
+  // Call this when a graph was updated and CUPTI does not say which nodes changed.
   void distrust_nodes() { nodes_trusted_ = false; }
   void add_unloaded(const std::vector<std::string_view>& functions);
-  // Before the capture, so that even its oldest graphs may carry these names.
+  // Adds names that were unloaded before the capture, which even its oldest graphs may carry.
   void add_unloaded_earlier(const std::vector<size_t>& hashes);
 
-  // Nothing if the reported name may be stale and the true one is not known.
+  // Returns the true name, or nothing if the reported one may be stale and the true one is unknown.
   std::optional<StringId> name_of(const Reported& kernel);
 
  private:
   struct Node {
     struct Version {
-      uint32_t after_replay;  // it holds for replays with a higher correlation id
+      uint32_t after_replay;  // The version applies to replays with a higher correlation id.
       StringId name;
       Shape shape;
     };
@@ -74,8 +74,10 @@ class TrueNames {
   std::unordered_map<uint64_t, Node> nodes_;
   std::deque<uint64_t> ended_nodes_;
   uint32_t first_graph_ = UINT32_MAX;
-  std::map<Shape, std::optional<StringId>> only_name_with_;  // nothing if there are several
-  std::unordered_map<size_t, uint32_t> unloaded_;  // from a name's hash to the last replay before
+  // The name of the one kernel with each shape, or nothing if several kernels have that shape.
+  std::map<Shape, std::optional<StringId>> only_name_with_;
+  // For the hash of each unloaded name, the last replay before that unload.
+  std::unordered_map<size_t, uint32_t> unloaded_;
   std::unordered_set<size_t> unloaded_earlier_;
 };
 

@@ -9,14 +9,14 @@ namespace gpufl {
 namespace {
 
 constexpr size_t periodic_pcs = 1 << 12;
-// The last 100 ms or so, which is all of a short run, arrive only during Disable, in the buffer
-// given at configuration. What does not fit there is discarded.
+// The samples of the last 100 ms or so, which are all of a short run's, arrive only during Disable.
+// They go to the buffer given at configuration, and what does not fit there is discarded.
 constexpr size_t last_pcs = 1 << 17;
 
 constexpr std::string_view stall_prefix = "smsp__pcsamp_warps_issue_stalled_";
 constexpr std::string_view not_issued_suffix = "_not_issued";
 
-// Enabling succeeds in a second process on the same GPU. It is collecting that fails.
+// In a second process that samples the same GPU, enabling succeeds and collecting fails.
 void check_collected(const Cupti& cupti, CUptiResult result, const char* call) {
   if (result != CUPTI_ERROR_UNKNOWN) return cupti.check(result, call);
   throw Failure(reason::counters_busy,

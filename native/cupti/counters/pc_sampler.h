@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "cupti/library/api.h"
-#include "format/symbol_cache.h"
 #include "format/writer.h"
 
 namespace gpufl {
@@ -14,20 +13,20 @@ namespace gpufl {
 // Continuous PC sampling of one context. Thread-safe.
 class PcSampler {
  public:
-  // One that is `switched` samples only once set_running() has started it.
+  // A sampler that is `switched` takes samples only after set_running(true).
   PcSampler(const Cupti& cupti, Writer& writer, const Context& context, uint32_t period,
             bool switched);
   ~PcSampler();
   PcSampler(const PcSampler&) = delete;
   PcSampler& operator=(const PcSampler&) = delete;
 
-  // Writes the samples that CUPTI has decoded so far. Skips its turn while another call waits.
+  // Writes the samples that CUPTI has decoded so far. It does nothing while another call is busy.
   void drain();
-  // Stopping waits for the running kernels. A kernel that first runs while it is stopped can still
-  // be placed later, which one that first runs with no sampler cannot.
+  // Stopping waits for the running kernels. CUPTI can later attribute samples to a kernel that
+  // first ran under a stopped sampler, but not to one that first ran with no sampler.
   void set_running(bool running);
   const Context& context() const { return context_; }
-  // Waits for the context's running kernels, and writes the rest.
+  // Disables sampling, which waits for the context's running kernels, and writes the last samples.
   void stop();
 
  private:
@@ -45,7 +44,7 @@ class PcSampler {
     CUpti_PCSamplingData data{};
 
    private:
-    // Mapped, so that pages which CUPTI never fills cost nothing, and none stays with malloc.
+    // The buffer is mapped, so that unused pages cost nothing and malloc retains none afterwards.
     size_t bytes_;
   };
 

@@ -13,7 +13,7 @@
 namespace gpufl {
 namespace {
 
-// What shows uncoalesced access and bank conflicts. They are counted where the GPU has them.
+// These show uncoalesced access and bank conflicts. They are counted where the GPU has them.
 constexpr std::array memory_metrics{"smsp__sass_sectors_mem_global",
                                     "smsp__sass_sectors_mem_global_ideal",
                                     "smsp__sass_l1tex_pipe_lsu_wavefronts_mem_shared",

@@ -11,10 +11,11 @@ namespace gpufl {
 
 struct SassMetrics {
   std::vector<std::string> required;
-  bool memory;  // whether to add those memory metrics that the GPU has
+  bool memory;  // Whether to add those of the memory metrics that the GPU has.
 };
 
-// SASS patching of one context, which can be switched on and off cheaply. Not thread-safe.
+// Counts instructions in one context by patching its kernels, which can be switched on and off
+// cheaply. Not thread-safe.
 class SassCounter {
  public:
   SassCounter(const Cupti& cupti, Writer& writer, const Context& context,
@@ -22,12 +23,12 @@ class SassCounter {
 
   bool enabled() const { return enabled_; }
   void enable();
-  // These two wait for the context's work, so they are illegal during a stream capture.
+  // These two wait for the context's work, so they must not be called during a stream capture.
   void collect();
   void disable();
-  // Also illegal there, but it waits no longer than `limit`. False if the GPU stayed busy.
+  // Nor must this one, which waits no longer than `limit`. It returns false if the GPU stayed busy.
   bool collect_if_idle(Millis limit);
-  // Writes what was collected, summed, since a switch at every launch would repeat each row.
+  // Writes the counts. They are summed first, or a switch at every launch would repeat each row.
   void write();
 
  private:

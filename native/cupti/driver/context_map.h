@@ -14,7 +14,7 @@ namespace gpufl {
 template <class T>
 class ContextMap {
  public:
-  // Adds `value` unless the context has one. Returns the one that it has now.
+  // Adds `value` unless the context already has one, and returns the one that is stored.
   std::shared_ptr<T> add(CUcontext context, const std::shared_ptr<T>& value) {
     const std::lock_guard lock(mutex_);
     return values_.try_emplace(context, value).first->second;

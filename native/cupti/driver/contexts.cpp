@@ -95,7 +95,7 @@ CUresult ContextScope::fence() const {
 template <class Call>
 CUresult ContextScope::on_default_stream(const Call& call) const {
   if (!pushed_) return CUDA_SUCCESS;
-  // It fails, harmlessly, while a stream that depends on the default one is being captured.
+  // This fails, without harm, while a stream that depends on the default one is being captured.
   CUstreamCaptureStatus status{};
   const CUresult usable = driver_.cuStreamIsCapturing(nullptr, &status);
   return usable == CUDA_SUCCESS ? call(nullptr) : usable;

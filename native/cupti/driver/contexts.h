@@ -8,10 +8,10 @@
 
 namespace gpufl {
 
-// The calling thread's context, or null.
+// Returns the calling thread's context, or null.
 CUcontext current_context();
 
-// Exempts the calling thread from the rule that one thread's calls invalidate another's capture.
+// Keeps the calling thread's CUDA calls from invalidating another thread's stream capture.
 void tolerate_stream_captures();
 
 // Makes a context current for a scope.
@@ -22,14 +22,17 @@ class ContextScope {
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
 
-  // These do nothing if the context could not be made current. After a device fault they return it.
+  // The methods below do nothing if the context could not be made current. After a device fault
+  // they return that fault.
 
-  // Waits for the context's work. It invalidates any stream capture there.
+  // Waits for the context's work. This invalidates any stream capture in the context.
   CUresult synchronize() const;
-  // So does this one, which says whether the work ended in time. It needs a CUDA 12.5 driver.
+  // Returns whether the work ended in time. It invalidates stream captures too, and needs CUDA
+  // 12.5.
   bool goes_idle_within(Millis limit) const;
-  // The rest leave stream captures intact, on a thread that has called tolerate_stream_captures().
-  // This one also waits for all work, but other threads' launches wait with it.
+  // The last three leave stream captures intact, if the thread has called
+  // tolerate_stream_captures(). fence() waits for all the context's work, and holds up other
+  // threads' launches meanwhile.
   CUresult fence() const;
   CUresult synchronize_default_stream() const;
   CUresult query_default_stream() const;
@@ -42,7 +45,7 @@ class ContextScope {
   bool pushed_;
 };
 
-// `current` and the active primary contexts, which stay retained meanwhile. It creates none.
+// Lists `current` and the active primary contexts, which it retains. It creates no context.
 class LiveContexts {
  public:
   explicit LiveContexts(CUcontext current);

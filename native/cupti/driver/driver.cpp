@@ -13,7 +13,7 @@ namespace {
 
 constexpr auto soname = "libcuda.so.1";
 
-// Callbacks ask for the driver too, and must not take the dynamic loader's lock to get it.
+// The driver is cached here, since callbacks need it and must not take the dynamic loader's lock.
 std::atomic<const Driver*> bound{nullptr};
 
 const Driver* open_driver(int flags) {
@@ -32,12 +32,10 @@ const Driver* open_driver(int flags) {
 }
 
 std::string uuid_text(const CUuuid& uuid) {
-  constexpr std::string_view hex = "0123456789abcdef";
   std::string text;
   for (size_t at = 0; at < sizeof uuid.bytes; ++at) {
     if (at == 4 || at == 6 || at == 8 || at == 10) text += '-';
-    const auto byte = static_cast<unsigned char>(uuid.bytes[at]);
-    text.append(1, hex[byte >> 4]).append(1, hex[byte & 15]);
+    text += hex(static_cast<unsigned char>(uuid.bytes[at]), 2);
   }
   return text;
 }
@@ -85,7 +83,7 @@ std::string Driver::device_uuid(int ordinal) const {
 }
 
 std::vector<Json> Driver::describe_devices() const {
-  // For occupancy, and for the rated ceilings.
+  // The report computes occupancy and the rated peaks from these attributes.
   static constexpr std::array limits{
       std::pair{"max_threads_per_sm", CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR},
       std::pair{"max_blocks_per_sm", CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR},

@@ -7,7 +7,7 @@
 
 #include "host/json.h"
 
-// cuda.h renames some of these to their _v2 forms; the extra step lets that happen before quoting.
+// cuda.h renames some functions to their _v2 forms. With two macros, that happens before quoting.
 #define GPUFL_QUOTE(name) #name
 #define GPUFL_SYMBOL(name) GPUFL_QUOTE(name)
 
@@ -59,6 +59,7 @@ struct Import {
   }
 };
 
+// The CUDA driver's functions, bound by dlsym, so that the library loads on a machine without one.
 struct Driver {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define X(name) Import<decltype(&::name), CUDA_ERROR_NOT_SUPPORTED> name;
@@ -67,9 +68,9 @@ struct Driver {
   std::string path;
   int version = 0;  // 13000 for CUDA 13.0
 
-  // Throws driver_not_found. Neither function initializes CUDA.
+  // Loads the driver without initializing CUDA. Throws driver_not_found.
   static const Driver& load();
-  // Null unless the process has loaded the driver.
+  // Returns null unless the process has already loaded the driver.
   static const Driver* if_loaded();
 
   bool initialized() const;
@@ -77,9 +78,9 @@ struct Driver {
   std::string version_text() const;
   std::string error_name(CUresult result) const;
   std::vector<Json> describe_devices() const;
-  // Empty if the driver cannot give it.
+  // Returns "" if the driver cannot give the UUID.
   std::string device_uuid(int ordinal) const;
-  // Null for a function whose name the driver cannot give.
+  // Returns null if the driver cannot give the name.
   const char* function_name(CUfunction function) const;
 };
 
@@ -88,7 +89,7 @@ inline CUfunction function_of(const CUDA_KERNEL_NODE_PARAMS& node) {
   return node.func ? node.func : reinterpret_cast<CUfunction>(node.kern);
 }
 
-// The file that a loaded function came from.
+// Returns the path of the library that a loaded function came from.
 std::string library_path(const void* function);
 
 }  // namespace gpufl

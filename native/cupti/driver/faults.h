@@ -1,4 +1,4 @@
-// What can go wrong on the GPU's side, and how it shows in the driver's results.
+// Recognizes device faults and a full GPU from the driver's results.
 #pragma once
 
 #include "cupti/driver/driver.h"
@@ -6,15 +6,15 @@
 
 namespace gpufl {
 
-// After one of these a context is dead, and every call on it returns the same error.
+// After a device fault the context is dead, and every call on it returns the same error.
 bool is_device_fault(CUresult result);
-// The fault of an active primary context, or CUDA_SUCCESS. It can block while the host is inside
-// the driver, so call it on a thread that can be left behind.
+// Returns the fault of an active primary context, or CUDA_SUCCESS. It can block while the host is
+// inside the driver, so call it on a thread that can be abandoned.
 CUresult find_device_fault();
 Json describe_fault(CUresult fault);
 
-// CUPTI that cannot allocate on the GPU only says that it is not initialized. This gives the true
-// cause if a live context's device is nearly full, and otherwise `failure` itself.
+// When CUPTI cannot allocate on the GPU, it only says that it is not initialized. This returns the
+// true cause if a live context's device is nearly full, and otherwise `failure` itself.
 Failure blame_full_device(const Failure& failure, CUcontext current);
 
 }  // namespace gpufl

@@ -9,8 +9,8 @@
 
 namespace gpufl {
 
-// The graphs that the host is capturing from streams. Waiting for a context invalidates them, so
-// such waits and stream captures take turns. Thread-safe.
+// Counts the stream captures that the host has open. Waiting for a context would invalidate them,
+// so a wait first takes a turn: a period in which none is open and none may begin. Thread-safe.
 class StreamCaptures {
  public:
   struct EndTurn {
@@ -27,20 +27,20 @@ class StreamCaptures {
     ++open_;
   }
 
-  // Holds the caller until a turn that was waiting for this is over, so that the host does not
-  // replay its new graph into a capture that has ended.
+  // Also holds the caller until a turn that was waiting for this moment is over, so that the host
+  // does not replay its new graph into a recording that should have ended.
   void end() {
     update([&] { open_ = std::max(open_ - 1, 0); });
     std::unique_lock lock(mutex_);
     changed_.wait_for(lock, longest_hold, [&] { return open_ > 0 || turns_ == 0; });
   }
 
-  // For one that began before we were attached.
+  // Counts a stream capture that began before we were attached.
   void notice() {
     update([&] { open_ = std::max(open_, 1); });
   }
 
-  // The process is ending, and its graphs with it.
+  // Forgets the open stream captures, since the process is ending and they no longer matter.
   void abandon() {
     update([&] { open_ = 0; });
   }
@@ -50,7 +50,7 @@ class StreamCaptures {
     return open_ > 0;
   }
 
-  // An empty turn if a stream capture is open.
+  // Returns a turn, or null if a stream capture is open.
   Turn try_turn() {
     const std::lock_guard lock(mutex_);
     if (open_ == 0) ++turns_;

@@ -79,7 +79,7 @@ const Cupti& Cupti::load(const CuptiSearch& search) {
 
   auto cupti = bind(open_cupti(search, driver));
   GPUFL_CUPTI_CALL(*cupti, cuptiGetVersion, &cupti->api_version);
-  cupti->require_version(18, "gpufl");  // 12.0, the first with CUpti_ActivityKernel9
+  cupti->require_version(18, "gpufl");  // 12.0 is the first to have CUpti_ActivityKernel9.
   if (static_cast<int>(cupti->api_version / 10000) > driver.version / 1000) {
     throw Failure(reason::cupti_incompatible,
                   "The driver is too old for this CUPTI: " + cupti->versions() + ". " +
@@ -114,8 +114,8 @@ void Cupti::require_version(uint32_t least_api_version, const char* feature) con
 }
 
 void Cupti::load_perfworks() const {
-  // CUPTI opens these by bare name and its wheel has no RUNPATH, so it would find another
-  // toolkit's copies or none. Once they are loaded, the bare names resolve to them.
+  // CUPTI opens these libraries by bare name, and its wheel has no RUNPATH, so it would find
+  // another toolkit's copies or none. Once they are loaded, the bare names resolve to them.
   const std::string folder = path.substr(0, path.rfind('/') + 1);
   for (const char* name : {"libnvperf_target.so", "libnvperf_host.so"}) {
     dlopen((folder + name).c_str(), RTLD_LAZY);

@@ -64,12 +64,13 @@ namespace gpufl {
 
 using ActivityKind = CUpti_ActivityKind;
 
-// A context with CUPTI's numbers for it, as activity records carry them.
+// A context, with the ids that CUPTI's records give to it and to its device.
 struct Context {
   CUcontext handle;
   uint32_t id, device;
 };
 
+// The loaded CUPTI: its functions, bound by dlsym, and what differs between its versions.
 struct Cupti {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define X(name) Import<decltype(&::name), CUPTI_ERROR_API_NOT_IMPLEMENTED> name;
@@ -79,7 +80,7 @@ struct Cupti {
   const char* found_by = "";
   uint32_t api_version = 0;
 
-  // Loads the driver, and CUPTI once for the life of the process.
+  // Loads the driver and then CUPTI, which stays loaded for the life of the process.
   static const Cupti& load(const CuptiSearch& search);
 
   void check(CUptiResult result, const char* call) const;
@@ -92,16 +93,17 @@ struct Cupti {
   // That matters to PC sampling: a kernel that is first launched while CUPTI is attached but idle
   // counts as "non-user" code until CUPTI is detached.
   bool attach() const;
-  // Any later call attaches it again.
+  // Detaches CUPTI with cuptiFinalize. Any later call to CUPTI attaches it again.
   void finalize() const;
-  // Up to 13.0, enabling or disabling a kind can crash on a copy or a fill that is under way, and
-  // on 12.x deadlock with a graph launch. 13.5 needs no pause, and there the end of its
-  // subscription may also end the tracing.
+  // Up to 13.0, enabling or disabling an activity kind can crash on a copy or a fill that is under
+  // way, and on 12.x it can deadlock with a graph launch. 13.5 needs no pause, but there the end of
+  // the subscription may also end the tracing.
   bool needs_launch_pause() const { return api_version < 130100; }
-  // A pause in the clock begins with that, and 12.9 crashed in such a pause.
+  // Whether records of API calls can be switched on while the host is launching. A pause without
+  // the subscription begins by doing that, and 12.9 crashed in such a pause.
   bool can_trace_calls_unpaused() const { return api_version >= 130000; }
-  // Later versions give an error to a second process that samples a GPU. This one records nothing
-  // there, not even kernels, and can corrupt its heap.
+  // From 13.0 on, a second process that samples a GPU gets an error. On 12.x it records nothing,
+  // not even kernels, and can corrupt its heap.
   bool second_sampler_is_unsafe() const { return api_version < 130000; }
   // CUPTI remembers a kernel's name by the address of the driver's string, which an unload frees
   // for another name. NVIDIA fixed that in 13.4 update 1, and 13.5 is the first that we have tried.
@@ -117,7 +119,7 @@ struct Cupti {
   uint32_t cubin_crc(std::string_view image) const;
 
   std::string version_text() const;
-  // "CUPTI 13.0 (path) on a CUDA 13.0 driver"
+  // Returns text such as "CUPTI 13.0 (path) on a CUDA 13.0 driver".
   std::string versions() const;
   Json describe() const;
 };

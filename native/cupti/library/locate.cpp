@@ -14,7 +14,7 @@ constexpr int oldest_major = 12;
 constexpr int newest_major = 13;
 
 struct Folder {
-  std::string prefix;  // empty for the loader's own search path
+  std::string prefix;  // It is empty for the loader's own search path.
   const char* found_by;
 };
 

@@ -19,10 +19,10 @@ struct CuptiLibrary {
 // there is never a second copy. Throws cupti_not_found or cupti_incompatible.
 CuptiLibrary open_cupti(const CuptiSearch& search, const Driver& driver);
 
-// The copies that the process has loaded, oldest first.
+// Returns the paths of the copies of CUPTI that the process has loaded, oldest first.
 std::vector<std::string> mapped_cuptis();
 
-// The remedy for a CUPTI that is missing or does not fit the driver.
+// Returns the remedy for a CUPTI that is missing or does not fit the driver.
 std::string cupti_install_hint(const Driver& driver);
 
 }  // namespace gpufl

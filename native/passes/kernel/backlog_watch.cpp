@@ -15,7 +15,7 @@ constexpr int max_hang_alerts = 16;
 
 void BacklogWatch::poll() {
   auto backlog = ActivityStream::buffers().backlog();
-  // While buffers keep coming back, the rest are only the host's own queue, and worth their times.
+  // While buffers keep coming back, the backlog is only the host's queue, and is left to finish.
   const bool held_back = backlog.oldest_loan == seen_.oldest_loan;
   if (held_back && backlog.bytes > options_.memory.cupti_buffers()) return flush_early();
   const auto now = Clock::now();
@@ -42,7 +42,7 @@ void BacklogWatch::flush_early() {
                         "early, and the work then under way has no times. Raise --max-memory."});
 }
 
-// Gives the answer to an earlier call's question, since the driver may be slow to give it.
+// Returns the result of an earlier call's query, which runs in the background since it can block.
 CUresult BacklogWatch::poll_for_fault() {
   if (fault_.valid()) return ends_within(fault_, Millis(0)) ? fault_.get() : CUDA_SUCCESS;
   if (Clock::now() - polled_at_ < fault_poll_interval) return CUDA_SUCCESS;

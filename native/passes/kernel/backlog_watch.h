@@ -7,9 +7,9 @@
 
 namespace gpufl {
 
-// Names the work that stands still for the hang limit. It forces a flush, which costs that work its
-// times, only after a device fault or when the records held back would pass the memory cap. Not
-// thread-safe.
+// Watches the records that CUPTI holds back, and reports work that stands still for the hang limit.
+// A forced flush costs unfinished work its times, so the watch forces one only after a device
+// fault, or when those records would pass the memory cap. Not thread-safe.
 class BacklogWatch {
  public:
   BacklogWatch(ActivityStream& stream, Writer& writer, const RunOptions& options)

@@ -13,7 +13,7 @@
 namespace gpufl::kernel {
 namespace {
 
-// For the launches that other threads made between the last wait and the end of tracing.
+// This allows for what other threads launched between the wait for the GPU and the end of tracing.
 constexpr Millis last_work_limit{200};
 constexpr Millis window_work_limit{2'000};
 
@@ -40,8 +40,8 @@ std::shared_ptr<const HostCalls> list_host_calls(const PassInputs& inputs) {
   return nullptr;
 }
 
-// Activity tracing covers every context by itself. Without a subscription it lacks only what
-// CodeWatch learns.
+// Records kernels, copies, fills, host calls and ranges. Activity tracing covers every context by
+// itself, so without the subscription the pass lacks only what CodeWatch learns.
 class KernelPass final : public Pass {
  public:
   KernelPass(const PassInputs& inputs, const KernelOptions& options)
@@ -58,7 +58,8 @@ class KernelPass final : public Pass {
         stream_(cupti_, writer_, calls_.get(), *code_, *ids_, clock_),
         backlog_(stream_, writer_, inputs.options) {
     if (!inputs.late) return;
-    Driver::load().initialized();  // any call will do: it gets a record if another tool is tracing
+    // Any driver call will do: if it gets a record, another tool is tracing.
+    Driver::load().initialized();
     note_missed_nvtx();
   }
 
@@ -106,7 +107,7 @@ class KernelPass final : public Pass {
     flush_calls();
     stream_.flush();
     if (ActivityStream::buffers().backlog().oldest_loan != 0) return false;
-    // Until now the end of the capture would have found this out.
+    // The end of the capture cannot check this once CUPTI has been detached.
     check_for_other_tools();
     code_->before_detaching();
     stream_.suspend();
@@ -123,8 +124,8 @@ class KernelPass final : public Pass {
     return ActivityDecoder::work_kinds();
   }
 
-  // Work that takes longer still reaches the file when it ends. A capture that starts paused gets
-  // here inside cuInit, where it must not flush.
+  // Work that outlasts the wait still reaches the file when it ends. A capture that starts paused
+  // gets here inside cuInit, with no buffer lent, and must not flush there.
   void close_window() override {
     if (ActivityStream::buffers().loans() > 0) await_work(window_work_limit);
   }

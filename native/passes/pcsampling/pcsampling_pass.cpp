@@ -21,6 +21,7 @@ struct SamplingOptions : OptionGroup {
                                 31, /*fallback=*/14));
 };
 
+// Samples the program counters of one context on each device.
 class PcSamplingPass final : public Pass {
  public:
   PcSamplingPass(const PassInputs& inputs, const SamplingOptions& options)
@@ -30,7 +31,7 @@ class PcSamplingPass final : public Pass {
         period_(static_cast<uint32_t>(options.period)),
         windowed_(inputs.options.has_windows()),
         beside_tracing_(inputs.options.has(need::tracing)) {
-    cupti_.require_version(22, "PC sampling");  // 12.4, which made the PC record 64 bytes
+    cupti_.require_version(22, "PC sampling");  // CUPTI 12.4 made the PC record 64 bytes.
     cupti_.load_perfworks();
   }
 
@@ -103,7 +104,8 @@ class PcSamplingPass final : public Pass {
     const auto await_gpu = [&] {
       for (CUcontext context : contexts) ContextScope(context).synchronize();
     };
-    // Watching launches costs each of them, so it may begin only now.
+    // Watching launches slows each of them, so it may begin only now. A launch that is already
+    // under way is then unseen, and is given time to arrive.
     const bool some_unseen = watch_launches_();
     return gate_.hold([&] {
       await_gpu();

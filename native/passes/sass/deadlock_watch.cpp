@@ -9,7 +9,7 @@
 namespace gpufl {
 namespace {
 
-// A kernel that waits with a timeout ends by itself, and its program may then go wrong.
+// A long wait that ended still gets a caution: a kernel may have timed out, and misled its program.
 constexpr Millis notable_wait{2'000};
 
 }  // namespace

@@ -17,7 +17,7 @@ class DeadlockWatch {
  public:
   DeadlockWatch(Writer& writer, Millis limit) : writer_(writer), limit_(limit) {}
 
-  // Around each launch. A graph's has no kernel.
+  // Call enter() and leave() around each launch, and poll() on a timer. A graph has no `kernel`.
   void enter(const DriverCall& call, std::optional<StringId> kernel);
   void leave();
   void poll();

@@ -10,8 +10,7 @@ namespace gpufl {
 namespace {
 
 // POSIX reads \d as the letter d, \< as a word's start, and a backslash in brackets as itself.
-// People who write them mean what Python and Perl mean, and would otherwise match the wrong
-// kernels.
+// Users mean what Python and Perl mean by them, and would otherwise match the wrong kernels.
 std::string escape_outside_brackets(char letter) {
   if (letter == 'd') return "[0-9]";
   if (letter == 'D') return "[^0-9]";
@@ -28,7 +27,7 @@ std::string escape_in_brackets(char letter) {
 
 std::string to_posix(const std::string& pattern) {
   std::string posix;
-  int brackets = 0;  // 2 inside a class such as [[:digit:]]
+  int brackets = 0;  // The depth is 2 inside a class such as [[:digit:]].
   for (size_t at = 0; at < pattern.size(); ++at) {
     const char letter = pattern[at];
     if (letter == '\\' && at + 1 < pattern.size()) {

@@ -8,8 +8,8 @@
 
 namespace gpufl {
 
-// A POSIX extended regular expression, plus \d and \D. std::regex overflows the stack on long
-// names.
+// A POSIX extended regular expression, plus \d and \D. It does not use std::regex, which overflows
+// the stack on long names.
 class KernelPattern {
  public:
   // Throws invalid_option. The empty pattern matches every name.

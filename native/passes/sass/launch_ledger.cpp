@@ -16,8 +16,8 @@ LaunchLedger::LaunchLedger(Writer& writer, const SassOptions& options)
 }
 
 StringId LaunchLedger::identify(CUfunction function) {
-  // Asked every time: handles are reused after an unload, and the callback's own symbolName is
-  // unreliable on CUPTI 13.1.
+  // The driver is asked at every launch, since handles are reused after an unload, and the
+  // callback's own symbolName is unreliable on CUPTI 13.1.
   const char* symbol = function ? driver_.function_name(function) : nullptr;
   if (!symbol) symbol = "(unknown)";
   const StringId kernel = writer_.intern(symbol);

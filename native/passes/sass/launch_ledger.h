@@ -11,14 +11,14 @@
 
 namespace gpufl {
 
-// Knows which kernels were launched, and picks the launches that the SASS pass instruments. CUPTI
-// skips some kernels without a word; this is what the counts are checked against. Thread-safe.
+// Tallies each kernel's launches, and selects those to instrument. CUPTI skips some kernels without
+// an error, so the report checks the counts against this tally. Thread-safe.
 class LaunchLedger {
  public:
   LaunchLedger(Writer& writer, const SassOptions& options);
 
   StringId identify(CUfunction function);
-  // Takes the kernel's next launch number, and says whether it is within the bounds.
+  // Takes the kernel's next launch number, and returns whether the options select that launch.
   bool select(StringId kernel);
   // Gives the number back, for a launch that the driver refused.
   void unselect(StringId kernel);

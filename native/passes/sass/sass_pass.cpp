@@ -21,8 +21,9 @@ struct OpenLaunch {
 };
 thread_local OpenLaunch open_launch;
 
-// Without bounds, patching stays on, and only an unload waits for the GPU. With bounds it is
-// switched at each change between wanted and unwanted launches, and switching off waits too.
+// Counts how often each instruction runs. If all launches are counted, patching stays on, and only
+// an unload waits for the GPU. If the options select some, patching is switched at each change
+// between wanted and unwanted launches, and switching it off waits too.
 class SassPass final : public Pass {
  public:
   SassPass(const PassInputs& inputs, const SassOptions& options)
@@ -42,9 +43,10 @@ class SassPass final : public Pass {
   void arm(const Context& context) override {
     cupti_.initialize_counters();
     SassCounter counter(cupti_, writer_, context, metrics_);
-    // Also with bounds, so that a refusal fails readiness and not some later launch.
+    // It is enabled whatever the selection, so that a refusal fails readiness and not a launch.
     counter.enable();
-    counters_.take(context.handle);  // a closed one, whose handle has come back
+    // This drops the closed counter of an earlier context with the same handle.
+    counters_.take(context.handle);
     counters_.add(context.handle, std::make_shared<SharedCounter>(std::move(counter)));
   }
 
@@ -52,7 +54,7 @@ class SassPass final : public Pass {
     if (const auto counter = counters_.find(context)) counter->close();
   }
 
-  // It takes effect at the next launch.
+  // Patching is switched on at the next launch.
   void open_window(const std::function<void()>&) override { window_open_ = true; }
 
   void close_window() override {
@@ -76,7 +78,7 @@ class SassPass final : public Pass {
         if (call.succeeded) ledger_.record_graph(call.executable, call.graph);
         return;
       case Kind::begin_capture:
-        // Waiting for the GPU would invalidate it, so this is the last chance to switch.
+        // This is the last chance to switch, since that wait would invalidate the stream capture.
         if (!call.returned && (selective_ || !window_open_)) switch_all_off();
         return;
       case Kind::module_unload:
@@ -107,13 +109,14 @@ class SassPass final : public Pass {
     }
     open_launch = launch;
     const auto counter = counters_.find(call.context);
-    if (counter) counter->await_checkpoint();  // which is no deadlock
+    // This wait comes before deadlocks_.enter(), so that it is not taken for a deadlock.
+    if (counter) counter->await_checkpoint();
     deadlocks_.enter(call, is_kernel ? std::optional(launch.kernel) : std::nullopt);
     if (!counter) return;
     const auto instrumented = counter->enter(wanted);
     open_launch.in_window &= instrumented.has_value();
     open_launch.instrumented = instrumented.value_or(false);
-    // close() waits for leave(), so it stays valid.
+    // The pointer stays valid, since the counter's close() waits for leave().
     if (instrumented) open_launch.counter = counter.get();
   }
 
@@ -134,7 +137,7 @@ class SassPass final : public Pass {
     if (failure) throw Failure(*failure);
   }
 
-  // A module's counts go with it. A library has one in every context.
+  // A module's counts are lost when it is unloaded. A library has a module in every context.
   void before_unload(const DriverCall& call) {
     const auto turn = stream_captures_.try_turn();
     if (!turn) return;

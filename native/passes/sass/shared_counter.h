@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <future>
@@ -9,9 +10,57 @@
 
 #include "cupti/counters/sass_counter.h"
 #include "cupti/driver/stream_captures.h"
-#include "passes/sass/checkpoints.h"
+#include "host/background.h"
 
 namespace gpufl {
+
+// Decides when to save a context's SASS counts while the program runs, so that SIGKILL does not
+// lose them. Reading them needs an idle GPU, and so holds launches back. Not thread-safe.
+class Checkpoints {
+ public:
+  void note_launch() {
+    unsaved_ = true;
+    launched_since_poll_ = true;
+  }
+
+  // Call it on a timer. It returns true while launches are to be held, so that the GPU can go idle.
+  bool poll() {
+    const auto now = Clock::now();
+    const bool busy = std::exchange(launched_since_poll_, false);
+    if (holding_ && now >= held_until_) {
+      // The GPU did not go idle: the queue is deep, or a kernel waits for a launch that we hold.
+      patience_ = std::min(2 * patience_, most_patience);
+      rest_from(now, 4 * patience_);
+    } else if (!holding_ && unsaved_ && now >= due_ + (busy ? extra_rest_if_busy : Millis(0))) {
+      holding_ = true;
+      held_until_ = now + patience_;
+    }
+    return holding_;
+  }
+
+  Clock::time_point held_until() const { return holding_ ? held_until_ : Clock::time_point(); }
+
+  // Checkpoints take a tenth of the time at most. Each adds a row for every instruction that ran,
+  // so they also grow rarer as the run grows longer.
+  void note_saved(Clock::duration cost) {
+    const auto now = Clock::now();
+    unsaved_ = false;
+    rest_from(now, std::max(10 * cost, (now - began_) / 20));
+  }
+
+ private:
+  static constexpr Millis most_patience{8'000}, extra_rest_if_busy{1'000};
+
+  void rest_from(Clock::time_point now, Clock::duration rest) {
+    holding_ = false;
+    due_ = now + rest;
+  }
+
+  const Clock::time_point began_ = Clock::now();
+  Clock::time_point due_ = began_, held_until_;
+  Millis patience_{250};
+  bool unsaved_ = false, launched_since_poll_ = false, holding_ = false;
+};
 
 // A context's counter, shared by the threads that launch on it. It switches only while none of them
 // is inside a launch, so each launch knows whether it was instrumented.
@@ -19,7 +68,7 @@ class SharedCounter {
  public:
   explicit SharedCounter(SassCounter counter) : counter_(std::move(counter)) {}
 
-  // Comes before enter(), and waits a bounded time.
+  // Call this before enter(). It holds the launch, for a bounded time, while a checkpoint is due.
   void await_checkpoint() {
     if (closed_ || !at_checkpoint_) return;
     std::unique_lock lock(mutex_);
@@ -27,16 +76,15 @@ class SharedCounter {
                                 [&] { return closed_ || !at_checkpoint_; });
   }
 
-  // Switches if asked to, and returns the state that now holds until leave(). Once closed it
-  // returns nothing, and leave() must not follow.
+  // Switches patching if asked to, and returns whether it is on, which then holds until leave(). A
+  // closed counter returns nothing, and leave() must not follow.
   std::optional<bool> enter(std::optional<bool> wanted) {
     std::unique_lock lock(mutex_, std::defer_lock);
     if (!closed_) lock.lock();
     if (!closed_ && wanted) switch_to(lock, *wanted);
     if (closed_) {
       if (lock) lock.unlock();
-      // Until it is off, a launch would still be counted. A hung GPU must not hold that up for
-      // long.
+      // A launch is still counted until patching is off. The wait is bounded, as the GPU may hang.
       off_.wait_until(hold_until_.load());
       return std::nullopt;
     }
@@ -62,7 +110,7 @@ class SharedCounter {
     if (counter_.enabled()) counter_.collect();
   }
 
-  // Call it on a timer. It skips its turn while a switch is waiting for the GPU.
+  // Call it on a timer. It does nothing while a switch is waiting for the GPU.
   void save(StreamCaptures& stream_captures) {
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock) return;

@@ -7,24 +7,24 @@
 
 namespace gpufl {
 
-// Why a capture is ending. Small enough to pass from a signal handler in one atomic.
+// Why a capture is ending. It is small enough to pass from a signal handler in one atomic.
 struct alignas(8) Ending {
   enum class Cause : uint32_t {
     none,
-    stop,         // gpufl_stop
-    exit,         // with the exit handlers
-    forked_exit,  // _exit(0) in a forked child, which is how those are meant to leave
-    sudden_exit,  // any other _exit
+    stop,         // The host called gpufl_stop.
+    exit,         // A normal exit, which runs the exit handlers.
+    forked_exit,  // _exit(0) in a forked child, which is how such a child is meant to leave.
+    sudden_exit,  // Any other _exit.
     signal,
     exec,
     failed_exec,
   };
   Cause cause = Cause::none;
-  int32_t number = 0;  // the exit status, or the signal
+  int32_t number = 0;  // The exit status, or the signal's number.
 
   bool host_goes_on() const { return cause == Cause::stop; }
 
-  // Whether the process chose or was asked to end. Otherwise its file is marked unfinished.
+  // Returns whether the process chose or was asked to end. Otherwise its file is marked unfinished.
   bool orderly() const {
     if (cause == Cause::signal) return number != SIGABRT && number != SIGQUIT;
     return cause != Cause::sudden_exit && cause != Cause::exec;

@@ -18,8 +18,8 @@
 #include "session/exits/flusher.h"
 #include "session/exits/signals.h"
 
-// What the host's calls are redirected to must stay async-signal-safe, and must do nothing in a
-// child after fork or vfork.
+// The host_* functions replace the host's calls. They must be async-signal-safe, and in a child
+// after fork or vfork they must do nothing but call the original.
 namespace gpufl::exit_watch {
 namespace {
 
@@ -29,7 +29,8 @@ struct Turn {
   std::mutex mutex;
 };
 
-// By the kernel's PF_FORKNOEXEC, in the ninth field of stat. The second, the name, may hold spaces.
+// Reads Linux's PF_FORKNOEXEC flag from the ninth field of /proc/self/stat. The fields are counted
+// from the end of the second, the program's name, which may hold spaces.
 bool forked_without_exec() {
   std::array<char, 256> stat{};
   const int file = open("/proc/self/stat", O_RDONLY | O_CLOEXEC);
@@ -44,8 +45,9 @@ bool forked_without_exec() {
   return (flags & 0x40) != 0;
 }
 
-// A thread that was let go on may since have set the signal to be ignored, as system() does. The
-// handler gets a head start, so that a core dump shows its thread.
+// Makes sure that the process dies of its signal. A thread that the handler let run on may since
+// have set the signal to be ignored, as system() does. The handler gets a head start, so that a
+// core dump shows its thread.
 void finish_dying(Ending ending) {
   if (ending.cause != Cause::signal) return;
   std::this_thread::sleep_for(std::chrono::milliseconds(100));
@@ -78,7 +80,7 @@ int around_exec(Exec exec) {
 using Words = char* const*;
 
 int host_execve(const char* path, Words arguments, Words variables) {
-  // A search of PATH tries many that do not exist.
+  // A search of PATH tries many paths that do not exist, and those need no flush.
   if (flusher::running() && access(path, X_OK) != 0) return execve(path, arguments, variables);
   return around_exec([&] { return execve(path, arguments, variables); });
 }
@@ -93,7 +95,7 @@ int host_fexecve(int file, Words arguments, Words variables) {
   return around_exec([&] { return fexecve(file, arguments, variables); });
 }
 
-// execl, execlp and execle, whose variables follow the arguments.
+// Replaces execl, execlp and execle. For execle, the environment follows the arguments.
 template <int (*exec)(const char*, Words, Words), bool with_variables>
 int host_execl(const char* program, char* first, ...) {
   va_list rest, counted;

@@ -16,7 +16,7 @@ static_assert(std::atomic<Ending>::is_always_lock_free);
 sem_t wake;
 std::atomic<pid_t> owner{0};
 std::atomic<Ending> request{Ending{}};
-// They are equal while the thread is free.
+// The two counts are equal while the thread is free.
 std::atomic<uint64_t> tickets_taken{0}, tickets_served{0};
 
 void serve(void (*save)(Ending), void (*after_save)(Ending)) {
@@ -36,7 +36,8 @@ void serve(void (*save)(Ending), void (*after_save)(Ending)) {
 
 void start(void (*save)(Ending), void (*after_save)(Ending)) {
   sem_init(&wake, 0, 0);
-  tickets_served = tickets_taken.load();  // the last thread left on a request, or a fork cut it off
+  // The last thread may have left a request unserved, by stopping or by being lost in a fork.
+  tickets_served = tickets_taken.load();
   in_background([=] { serve(save, after_save); });
   owner = getpid();
 }

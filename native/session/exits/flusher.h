@@ -10,19 +10,19 @@ namespace gpufl::flusher {
 
 inline constexpr int64_t limit_ms = 5'000;
 
-// The caller keeps these two apart, and starts none that is running.
-// `after_save` runs once the requester has been let go.
+// These two must not run at the same time, and start() not while the thread is running.
+// `after_save` runs on that thread once the requester has been released.
 void start(void (*save)(Ending), void (*after_save)(Ending));
 void stop();
 
-// All the rest is async-signal-safe.
+// The functions below are async-signal-safe.
 
-// False in a forked child, and in one that shares our memory after vfork.
+// Returns false in a forked child, and in one that shares our memory after vfork.
 bool running();
 // Returns a ticket, or 0 if another request is being served.
 uint64_t try_request(Ending ending);
 bool served(uint64_t ticket);
-// Gives up after limit_ms.
+// Requests a save and waits for it, for at most limit_ms.
 void request_and_wait(Ending ending);
 
 int64_t now_ms();

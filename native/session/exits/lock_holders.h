@@ -14,19 +14,19 @@
 
 namespace gpufl {
 
-// The code in which a thread may hold a lock that a flush needs.
+// Knows the address ranges of the code in which a thread may hold a lock that a flush needs.
 class LockHolders {
  public:
   enum class Kind : uint8_t {
     none,
-    runtime,  // of C and C++, the allocator, and ourselves
-    cuda,     // the driver, CUPTI and PerfWorks
+    runtime,  // The C and C++ runtimes, the allocator, and gpufl itself.
+    cuda,     // The driver, CUPTI and PerfWorks.
   };
 
-  // Not thread-safe.
+  // Finds those ranges among the loaded objects. Not thread-safe.
   void find() {
     count_ = 0;
-    // Jobs often preload another, such as jemalloc.
+    // The allocator is found by address, since jobs often preload another one, such as jemalloc.
     Dl_info allocator{};
     dladdr(reinterpret_cast<void*>(&std::malloc), &allocator);
     std::pair search{this, std::string_view(allocator.dli_fname ? allocator.dli_fname : "")};
@@ -37,10 +37,10 @@ class LockHolders {
           return 0;
         },
         &search);
-    called_from_cuda();  // the unwinder sets itself up on its first use
+    called_from_cuda();  // The unwinder sets itself up on its first use.
   }
 
-  // Async-signal-safe.
+  // Returns the kind of code at an address. It is async-signal-safe.
   Kind at(uintptr_t address) const {
     for (size_t index = 0; index < count_; ++index) {
       if (address - ranges_[index].start < ranges_[index].bytes) return ranges_[index].kind;
@@ -48,7 +48,8 @@ class LockHolders {
     return Kind::none;
   }
 
-  // It unwinds the stack. In a handler that is safe only if the signal ended a system call.
+  // Returns whether the stack has a frame of CUDA's. Unwinding in a signal handler is safe only if
+  // the signal interrupted a system call.
   bool called_from_cuda() const {
     std::pair search{this, false};
     _Unwind_Backtrace(

@@ -18,8 +18,8 @@ namespace gpufl::signals {
 namespace {
 
 constexpr std::array watched{SIGHUP, SIGINT, SIGQUIT, SIGABRT, SIGTERM};
-// How long an interrupted thread waits before it is let go on for an instant. Outside the known
-// lock holders that is only for one that was loaded later.
+// How long an interrupted thread waits for the flush before it may run on for `step_ns`. Outside
+// the known lock holders it steps rarely, and only in case it is in one that was loaded later.
 constexpr int64_t step_in_lock_holder_ms = 1, step_elsewhere_ms = 200;
 constexpr long step_ns = 50'000;
 constexpr size_t unwinder_stack_bytes = 12 << 10;
@@ -61,7 +61,7 @@ void die_by(int number) {
   raise(number);
 }
 
-// Returns false at `until_ms` if there is still something to wait for.
+// Requests the flush and waits for it. Returns false if it is still pending at `until_ms`.
 bool await_flush(int64_t until_ms) {
   for (; !flusher::served(ticket) && flusher::now_ms() < deadline_ms; flusher::pause_briefly()) {
     if (flusher::now_ms() >= until_ms) return false;
@@ -76,7 +76,7 @@ bool await_flush(int64_t until_ms) {
 struct Interruption {
   uintptr_t address;
   bool after_a_system_call;
-  int64_t result;  // of that call
+  int64_t result;  // The result of that system call.
   bool room_to_unwind;
 };
 
@@ -85,7 +85,7 @@ Interruption interruption(const void* context) {
   const auto& registers = state.uc_mcontext;
   const bool room = state.uc_stack.ss_size == 0 || state.uc_stack.ss_size >= unwinder_stack_bytes;
 #if defined(__x86_64__)
-  // The instruction leaves its return address in RCX.
+  // The syscall instruction leaves its return address in RCX.
   return {static_cast<uintptr_t>(registers.gregs[REG_RIP]),
           registers.gregs[REG_RCX] == registers.gregs[REG_RIP], registers.gregs[REG_RAX], room};
 #else
@@ -96,8 +96,8 @@ Interruption interruption(const void* context) {
 #endif
 }
 
-// Going on is as if the signal had come a little later. That does not hold for the thread that sent
-// it, nor for one whose own sleep it ended.
+// Returns whether the interrupted thread may run on, as if the signal had come a little later. It
+// may not if it sent the signal itself, or if the signal ended a sleep of the host's own.
 bool may_resume(const Interruption& at, const siginfo_t& info) {
   const bool from_itself = info.si_code != SI_TIMER && info.si_pid == getpid();
   if (from_itself && info.si_code == SI_TKILL) return false;
@@ -106,7 +106,8 @@ bool may_resume(const Interruption& at, const siginfo_t& info) {
   return !would_notice || (at.room_to_unwind && lock_holders.called_from_cuda());
 }
 
-// By system call, since timer_create is not async-signal-safe. The process dies with its timers.
+// Has a timer send the signal again. This uses system calls, since timer_create is not
+// async-signal-safe. The timer is never deleted, since the process is about to die.
 bool signal_again_soon(int number) {
   sigevent event{};
   event.sigev_notify = SIGEV_SIGNAL;
@@ -118,7 +119,7 @@ bool signal_again_soon(int number) {
 }
 
 void on_signal(int number, siginfo_t* info, void* context) {
-  // Called by a handler that the host put in our place: whether to die is its decision.
+  // If the host's own handler is only chaining to ours, the host decides whether to die.
   if (!is_ours(current_action(number))) return;
   if (!flusher::running()) return die_by(number);
 
@@ -141,7 +142,8 @@ void on_signal(int number, siginfo_t* info, void* context) {
   die_if_signalled();
 }
 
-// In the place of a request for the default.
+// Returns whether our handler takes the place of this one, which it does only for the default. The
+// first process of a container ignores signals that it has no handler for, so it gets none.
 bool replaces_default(int number, sighandler_t handler) {
   return handler == SIG_DFL && is_watched(number) && flusher::running() && getpid() != 1;
 }
@@ -166,9 +168,8 @@ sighandler_t host_signal(int number, sighandler_t handler) {
 
 }  // namespace
 
-// The first process of a container ignores what it has no handler for, so it gets none.
 void watch() {
-  // Inherited from a parent that forked while it was dying.
+  // Clear the state that was inherited from a parent which forked while it was dying.
   if (dying_process != getpid()) {
     ticket = 0;
     fatal_signal = 0;

@@ -9,8 +9,8 @@ namespace gpufl::signals {
 
 void watch();
 void unwatch();
-// With these the host still sees the default disposition, and is still watched when it restores
-// the default, as Python does before it dies of Ctrl-C.
+// Returns replacements for sigaction and signal. With them the host still sees the default
+// disposition, and is still watched when it restores the default, as Python does on Ctrl-C.
 std::vector<Redirect> redirects();
 // Does not return if such a signal has arrived, so that no other way out can overtake it.
 void die_if_signalled();
