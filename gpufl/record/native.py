@@ -120,11 +120,6 @@ def probe(variables: Mapping[str, str]) -> str:
     raise UsageError(_failure().message)
 
 
-def demangle(symbol: bytes) -> bytes:
-    library().gpufl_demangle.restype = c_char_p
-    return library().gpufl_demangle(symbol) or symbol
-
-
 def missed_nvtx() -> str:
     """Return the libraries that used NVTX before gpufl could be its tool, as a comma list."""
     return _text(library().gpufl_missed_nvtx())

@@ -1,8 +1,6 @@
 import re
 import subprocess
 
-import pytest
-
 from gpufl.record import native
 
 
@@ -25,12 +23,17 @@ def test_it_links_neither_cuda_nor_libstdcxx():
     assert set(needed) <= {"c", "m", "dl", "pthread", "gcc_s", "ld"}
 
 
-@pytest.mark.parametrize(
-    ("symbol", "name"),
-    [(b"_Z1kIiEvPT_", b"void k<int>(int*)"), (b"f", b"f"), (b"_Zbad", b"_Zbad"), (b"", b"")],
-)
-def test_only_mangled_names_are_demangled(symbol, name):
-    assert native.demangle(symbol) == name
+def test_the_kernel_filter_demangles_only_mangled_names(machine):
+    # As a mangled type, "f" would read "float".
+    program = "start(); [launch(name) for name in ('_Z1kIiEvPT_', 'f', '_Zbad', 'other')]"
+    pattern = r"^(void k<int>\(int\*\)|f|_Zbad)$"
+    result = machine.launch(program, "--pass", "sass", "--kernel", pattern).whole()
+    assert result.column("sass_launches") == {
+        "void k<int>(int*)": 1,
+        "f": 1,
+        "_Zbad": 1,
+        "other": 0,
+    }
 
 
 def test_a_c_host_can_capture_through_the_header_alone(machine):

@@ -27,8 +27,7 @@ class ContextScope {
 
   // Waits for the context's work. This invalidates any stream capture in the context.
   CUresult synchronize() const;
-  // Returns whether the work ended in time. It invalidates stream captures too, and needs CUDA
-  // 12.5.
+  // Returns whether the work ended in time. It too invalidates them, and needs a 12.5 driver.
   bool goes_idle_within(Millis limit) const;
   // The last three leave stream captures intact, if the thread has called
   // tolerate_stream_captures(). fence() waits for all the context's work, and holds up other
