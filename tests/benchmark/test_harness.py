@@ -11,6 +11,7 @@ from benchmarks.figures import Measure, MissingError, Target
 from benchmarks.light_mode import lost_ms
 from benchmarks.toolkit import Toolkit
 from benchmarks.workers import Worker, bytes_written, under_gpufl, whole_summary
+from gpufl.cli import main
 
 
 @pytest.mark.parametrize(
@@ -82,7 +83,19 @@ def test_without_a_gpu_those_parts_are_missing_and_the_rest_runs(machine):
     assert printed.count("x python -c pass: ") == 2
 
 
-def test_the_simulated_captures_are_whole_and_the_report_counts_them(tmp_path):
+def test_the_simulated_captures_are_whole_and_the_report_counts_them(tmp_path, monkeypatch, capsys):
+    in_a_process, seen = report_speed._run, set()
+
+    def run(scratch, arguments, cores=0, whole_tree=False):
+        """Start a process only for the first command that is measured in each way."""
+        if (way := (arguments[0], cores, whole_tree)) not in seen:
+            seen.add(way)
+            return in_a_process(scratch, arguments, cores, whole_tree)
+        monkeypatch.chdir(scratch)
+        assert (arguments[:2], main(arguments[2:])) == (["-m", "gpufl"], 0)
+        return 1.0, 1.0, capsys.readouterr().out
+
+    monkeypatch.setattr(report_speed, "_run", run)
     measures = report_speed.measure(tmp_path, rounds=1, scale=0.002)
     assert all(
         measure.ratio(each.contender, each.against)

@@ -62,7 +62,7 @@ def kernel(start_ns=10, **values):
 
 
 def process(*body, **keys):
-    """The chunks of a whole file that has one string."""
+    """Return the chunks of a whole file that has one string."""
     return [header(**keys), (NOTE, READY), (STRING, b"k"), *body, CLOSE]
 
 
@@ -71,7 +71,7 @@ def column(values, least_width=0):
 
 
 def pieces(layout, rows):
-    """Packs rows that are given at their full width, into named pieces that a test can spoil."""
+    """Pack rows that are given at their full width, into named pieces that a test can spoil."""
     layout = msgspec.convert(layout, Table)
     rows = np.frombuffer(bytearray(rows), row_dtype(layout.fields, layout.row_bytes))
     values = {each.name: rows[each.name].astype(np.uint64) for each in layout.packed}
@@ -81,7 +81,7 @@ def pieces(layout, rows):
 
 
 def in_format_2(chunks, packed=PACKED):
-    """The same rows, each chunk of them packed. Write them with `version=2`."""
+    """Return the chunks with their rows packed. Write them with `version=2`."""
     tables = {name: {**table, "packed": packed.get(name, [])} for name, table in TABLES.items()}
     layouts = {table["id"]: table for table in tables.values() if table["packed"]}
 
@@ -94,7 +94,7 @@ def in_format_2(chunks, packed=PACKED):
 
 
 def manifest(*files, **keys):
-    """With a run for each file's name."""
+    """Return a manifest that has a run for each of these files."""
     events = ([{"event": "ready", "pid": 7, "file": name}] for name in files)
     runs = [{"passes": ["kernel"], "started": True, "exit_status": 0, "events": e} for e in events]
     return {"gpufl_format": 1, "command": ["app"], "runs": runs, **keys}
@@ -116,8 +116,11 @@ def _refuse(constant):
 
 
 def report(folder):
-    """The summary, once every table has been built and both forms of the report are sound."""
-    capture = gpufl.open(folder)
+    return checked_summary(gpufl.open(folder))
+
+
+def checked_summary(capture):
+    """Return the summary, once every table has been built and the JSON and the text are sound."""
     for table in ("kernels", "memcpys", "memsets", "pc_samples", "sass"):
         getattr(capture, table).validate(full=True)
     summary, as_json, as_text = capture.summary(), io.StringIO(), io.StringIO()
@@ -130,7 +133,7 @@ def report(folder):
 
 
 def gaps(folder):
-    """The warnings of a capture that must be incomplete."""
+    """Return the warnings of a capture that must be incomplete."""
     summary = report(folder)
     assert summary["complete"] is False
     return "\n".join(summary["warnings"])

@@ -10,13 +10,13 @@ import pytest
 from format.handmade import (
     PACKED,
     TABLES,
+    checked_summary,
     encode,
     in_format_2,
     kernel,
     manifest,
     part,
     process,
-    report,
     row,
 )
 from hypothesis import HealthCheck, given, settings
@@ -117,10 +117,10 @@ def outcome(files):
         for name, data in files.items():
             Path(folder, name).write_bytes(data)
         try:
-            gpufl.open(folder)
+            capture = gpufl.open(folder)
         except gpufl.CaptureFormatError:
             return None
-        return report(folder)
+        return checked_summary(capture)
 
 
 def looks_complete(files):
@@ -129,7 +129,7 @@ def looks_complete(files):
 
 
 def assert_sound(files):
-    """For changes that may leave a valid capture. `report` makes the other checks."""
+    """For changes that may leave a valid capture. checked_summary() makes the other checks."""
     summary = outcome(serialize(files))
     for each in summary["kernels"] if summary else ():
         assert isinstance(each["name"], str)

@@ -9,6 +9,8 @@ from support.machine import RECORDED
 
 import gpufl
 from gpufl.format.chunks import HEADER, NOTE, PREAMBLE
+from gpufl.format.directory import read_directories
+from gpufl.sections.summary import summarize
 
 
 def test_the_capture_recorded_in_format_1_opens_whole():
@@ -38,7 +40,9 @@ def test_a_torn_or_damaged_file_never_looks_complete(folder, name, damage):
     for at in [*range(0, len(whole), 211), len(whole) - 12, len(whole) - 1]:
         rest = b"" if damage == "cut" else bytes([whole[at] ^ 0x40]) + whole[at + 1 :]
         file.write_bytes(whole[:at] + rest)
-        assert gpufl.open(folder).summary()["complete"] is False, at
+        # A flip loses the same chunks as a cut, so the detailed sections need to see only the cuts.
+        summary = summarize(read_directories([folder]), details=damage == "cut")
+        assert summary["complete"] is False, at
 
 
 def test_a_torn_file_keeps_its_whole_chunks(folder):

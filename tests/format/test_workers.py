@@ -41,7 +41,7 @@ def outcome(stored, selection):
 @pytest.mark.parametrize("seed", range(6))
 def test_workers_give_the_same_summary(tmp_path, in_workers, seed):
     folder = write_job(tmp_path, *random_job(seed), *random_job(seed + 100))
-    held, left = read_directories([folder]), in_workers(folder)
+    held, left = read_directories([folder]), in_workers(folder, workers=2 if seed else 3)
     assert not any(file.tables for file in left.files)
     for selection in SELECTIONS:
         assert outcome(left, selection) == outcome(held, selection)
