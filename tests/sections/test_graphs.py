@@ -48,7 +48,7 @@ def test_the_totals_count_the_nodes_that_are_not_listed(tmp_path, monkeypatch):
     ("form", "row"),
     [
         ("text", "scramble 100 1,000 4.20 ms 100.0%"),
-        ("markdown", "`scramble` | 100.0% | 4.20 ms | 100 | 1,000"),
+        ("markdown", "`scramble` | 100 | 1,000 | 4.20 ms | 100.0%"),
     ],
 )
 def test_reports_give_a_recorded_graph_s_total_for_its_kernel(capsys, form, row):

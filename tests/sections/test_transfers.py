@@ -73,7 +73,9 @@ def test_the_tables_give_no_size_or_rate_from_a_partial_sum(job, capsys):
     assert main(["report", str(job)]) == main(["report", str(job), "--format", "markdown"]) == 0
     out = capsys.readouterr().out
     lines = [" ".join(line.split()) for line in out.splitlines()]
-    assert {"memcpy HtoD 5 5.00 MiB 2.00 us", "memcpy DtoD 2 - 2.00 us"} <= set(lines)
+    assert {"memcpy HtoD 5 5.00 MiB 2.00 us 2,621.4 GB/s", "memcpy DtoD 2 - 2.00 us -"} <= set(
+        lines
+    )
     assert "| `memcpy HtoD` | 5 | 5.00 MiB | 2.00 us | 2,621.4 GB/s |" in lines
     assert "| `memcpy DtoD` | 2 | - | 2.00 us | - |" in lines
     assert out.count("did not give every size: memcpy DtoD; memcpy unknown; memset.") == 2

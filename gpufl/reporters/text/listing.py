@@ -69,6 +69,8 @@ def _excesses(measured: Measures) -> Iterator[Row]:
 
 
 class _ListingText:
+    """One listing: its hottest lines, then its source files, then its SASS."""
+
     def __init__(self, listing: Listing, width: int, top: int) -> None:
         self._listing, self._top = listing, top
         self._instructions = {each["offset"]: each for each in listing["instructions"]}
@@ -158,6 +160,7 @@ class _ListingText:
         return Row(None, "...", f"{what}, {part}", "dim")
 
     def _source(self, lines: list[ListedLine], warm: set[int]) -> Iterator[Row]:
+        """Yield one file's lines around those in `warm`, without their common indentation."""
         texts = {each["line"]: (each["text"] or "").expandtabs(4).rstrip() for each in lines}
         margin = min((len(t) - len(t.lstrip(" ")) for t in texts.values() if t), default=0)
         hot = (index for index, each in enumerate(lines) if each["line"] in warm)
@@ -173,6 +176,7 @@ class _ListingText:
                 yield Row(each, str(previous := each["line"]), texts[each["line"]][margin:])
 
     def _code(self, hot: list[ListedInstruction]) -> Iterator[Row]:
+        """Yield the SASS around the hot instructions, and around those that they wait for."""
         notable = [each for each in hot if self._weight(each) >= self._whole / 100]
         awaited = (load for each in notable for load in self._awaited(each)[:WAITS_NAMED])
         offsets = {each["offset"] for each in itertools.chain(hot, awaited)}

@@ -2,7 +2,7 @@
 
 const byId = (id) => document.getElementById(id);
 
-/** Strings become text nodes, never markup. Children that are null, false or "" are skipped. */
+/** Makes an element. Strings become text nodes, never markup. Children that are null, false or "" are skipped. */
 function element(tag, className, ...children) {
   const node = document.createElement(tag);
   if (className) node.className = className;
@@ -20,19 +20,19 @@ function button(className, action, ...children) {
 /** Returns the URL fragment for a place in a section. The values are percent-encoded. */
 const fragmentOf = (section, place) => `#${section}?${new URLSearchParams(place)}`;
 
-/** A link that navigation.js follows to a kernel, a line or a time. */
+/** Returns a link that navigation.js follows to a kernel, a line or a time. */
 function link(section, place, text, className) {
   const node = element("a", className, text);
   node.href = fragmentOf(section, place);
   return node;
 }
 
-/** A label and its value, or nothing where there is no value. */
+/** Returns a label with its value, or null where there is no value. */
 function fact(label, value) {
   return value == null ? null : element("span", "", element("span", "quiet", `${label} `), value);
 }
 
-/** Calls the action named after the key. Shortcuts of the browser are left alone. */
+/** Binds each action to the key that it is named after. Shortcuts of the browser are left alone. */
 function onKeys(node, actions) {
   node.addEventListener("keydown", (event) => {
     const action = actions[event.key.length === 1 ? event.key.toLowerCase() : event.key];
@@ -44,7 +44,7 @@ function onKeys(node, actions) {
 
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 
-/** The first index from `low` on at which `reached` holds, or `high`. */
+/** Returns the first index from `low` on at which `reached` holds, or `high`. */
 function bisect(low, high, reached) {
   while (low < high) {
     const middle = (low + high) >>> 1;

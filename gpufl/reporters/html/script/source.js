@@ -31,7 +31,7 @@ class Pane {
     new ResizeObserver(() => this.scrollToLead()).observe(this.list);
   }
 
-  /** `margin` gives a row's number, and `breaks` what comes between it and the row before. */
+  /** Shows the rows. `margin` returns a row's number, and `breaks` the nodes that go before a row. */
   fill(listing, rows, headings, margin, breaks) {
     const heat = listing.samples ? (row) => row.samples ?? 0 : (row) => row.executed ?? 0;
     const whole = listing.samples || listing.executed;
@@ -44,7 +44,7 @@ class Pane {
         row.text,
         heat(row) ? percent(heat(row) / whole).replace(/^0\.0%/, "<0.1%") : "",
         row.stalls[0]?.[0],
-        row.executed ? COMPACT.format(row.executed) : "",
+        row.executed ? compact(row.executed) : "",
         threadsPerWarp(row),
       ].map((text, column) => element("span", column === 2 ? "heat" : "", text));
       if (row.text?.startsWith(" ")) cells[1].style.setProperty("--indent", row.text.search(/\S|$/));
@@ -64,7 +64,7 @@ class Pane {
     this.root.classList.toggle("uncounted", !listing.executed);
   }
 
-  /** Marks the chosen row, or -1, and the rows that belong with the other side's choice. */
+  /** Marks the chosen row, if `chosen` is not -1, and the rows linked to the other pane's choice. */
   mark(chosen, isLinked) {
     this.nodes.forEach((node, at) => {
       node.classList.toggle("linked", isLinked(this.rows[at]));
@@ -150,7 +150,7 @@ class Source {
     else this.lines.mark(-1, (line) => belongs(row, line));
   }
 
-  /** Also scrolls the page, so that both panes and the details are on the screen. */
+  /** Chooses a row and scrolls the page, so that both panes and the details are on the screen. */
   chooseInSight(pane, at) {
     this.choose(pane, at);
     this.frame.scrollIntoView({ block: "nearest" });
@@ -185,7 +185,7 @@ class Source {
     ];
   }
 
-  /** The indices of the kernel's listings: one for each of its cubins. */
+  /** Returns the indices of the kernel's listings. It has one for each of its cubins. */
   listingsOf(kernel) {
     return [...this.menu.options].filter((option) => Number(option.dataset.kernel) === kernel).map((option) => option.index);
   }

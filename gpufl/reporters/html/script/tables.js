@@ -98,7 +98,7 @@ class Table {
     this.fewer.hidden = shown.size <= this.first;
     this.status.textContent = this.matches ? `${number(this.matches.size)} of ${number(this.rows.length)} match` : "";
     this.fit();
-    // A button that goes away hands the keyboard to its twin.
+    // When one of the two buttons is hidden, the other takes the keyboard's focus.
     if (focused === this.more && this.more.hidden) this.fewer.focus({ preventScroll: true });
     if (focused === this.fewer && this.fewer.hidden) this.more.focus();
   }

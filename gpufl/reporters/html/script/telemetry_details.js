@@ -17,7 +17,7 @@ function describeXid({ gpu, code, meaning, side, action, heard }) {
   ];
 }
 
-/** What the tooltip says of that place in a band of telemetry, or null. */
+/** Returns the tooltip for that place in a band of telemetry, or null. */
 function describeTelemetry(timeline, band, x) {
   if (!band?.gpu) return null;
   if (band.kind === "xids") {

@@ -2,14 +2,14 @@ const BAND_HEIGHTS = { xids: 20, throttle: 20, lane: 30, fold: 20 };
 
 /** One series of one GPU. Step `at` holds from the GPU's `times[at]` until the next. */
 class Lane {
-  /** `take` gives the next so many steps of the packed columns. */
+  /** `take(count)` returns the next `count` steps of the packed columns. */
   constructor(gpu, series, { scale, flat }, take) {
     Object.assign(this, series, { gpu, scale, isFlat: flat !== null });
     const filled = (value) => new Float64Array(gpu.times.length).fill(value);
     [this.highs, this.spreads, this.unread] = this.isFlat ? [flat, 0, 0].map(filled) : take(gpu.times.length);
   }
 
-  /** Negative where there is no reading. */
+  /** Returns the step's highest value, which is negative where there is no reading. */
   high(at) {
     return this.highs[at] / this.parts;
   }
@@ -34,14 +34,14 @@ class Telemetry {
       for (let at = 1; at < steps; at++) times[at] += times[at - 1];
       const gpu = { device, period, stride, times };
       gpu.lanes = lanes.map((lane) => new Lane(gpu, series[lane.series], lane, take));
-      // One from before the first event is drawn at the start, and says when it came.
+      // An Xid from before the first event is drawn at the start, and keeps its real time in `heard`.
       gpu.xids = xids.map(([heard, code]) => ({ gpu, heard, time: Math.max(heard, 0), code, ...codes[code] }));
       return gpu;
     });
     this.xids = this.gpus.flatMap((gpu) => gpu.xids).sort((a, b) => a.time - b.time);
   }
 
-  /** The period, widened to hold the samples and the Xids. */
+  /** Returns the period, widened to hold the samples and the Xids. */
   around(first, last) {
     for (const { times, period } of this.gpus.filter((gpu) => gpu.times.length)) {
       first = Math.min(first, clamp(times[0], ...period));
@@ -53,7 +53,7 @@ class Telemetry {
     return [first, Math.max(last, latest + (latest - first) / 50)];
   }
 
-  /** The bands under a GPU's streams. Xids and throttling are never folded away. */
+  /** Returns the bands under a GPU's streams. Xids and throttling are never folded away. */
   bandsOf(index) {
     const gpu = this.gpus[index];
     const mask = gpu.lanes.find((lane) => lane.unit === "mask");
@@ -80,7 +80,7 @@ class Telemetry {
     return Object.keys(this.reasons).filter((name) => bits & this.reasons[name]).join(", ") || "none";
   }
 
-  /** A step's value, or its extremes, in words. */
+  /** Returns a step's value, or its extremes, in words. */
   spell(lane, at) {
     if (lane.high(at) < 0) return "no reading";
     const say = (value) => (lane.unit === "mask" ? this.reasonsIn(value) : reading(value, lane.unit));
@@ -89,7 +89,7 @@ class Telemetry {
   }
 }
 
-/** The step that holds at that time: -1 before the first, and the last from its time on. */
+/** Returns the step that holds at that time: -1 before the first, and the last from its time on. */
 function stepAt({ times }, time) {
   return bisect(0, times.length, (at) => times[at] > time) - 1;
 }

@@ -17,13 +17,13 @@ class TelemetryPainter {
     else this.paintFlat(band);
   }
 
-  /** Under the lane's name. */
+  /** Writes the lane's scale under its name. */
   paintScale({ lane: { scale, unit }, top }) {
     const [from, to] = scale.map((value) => (unit === "%" ? `${value}%` : reading(value, unit)));
     this.painter.text("quiet", `${scale[0] ? from : 0} to ${to}`, 10, top + 22, this.timeline.left - 16);
   }
 
-  /** The steps in view, as [x, width, first, stop]. Those within one pixel come together. */
+  /** Yields the steps in view as [x, width, first, stop]. Steps within one pixel are joined. */
   *columns(gpu) {
     const { timeline } = this;
     const { times } = gpu;
@@ -38,7 +38,7 @@ class TelemetryPainter {
     }
   }
 
-  /** Filled up to the lowest value, and faint from there to the highest. */
+  /** Fills each step up to its lowest value, and faintly from there to its highest. */
   paintLane(band, lane) {
     const { painter } = this;
     const colour = LANE_COLOURS[lane.unit];
@@ -58,7 +58,7 @@ class TelemetryPainter {
     this.paintGaps(band, lane);
   }
 
-  /** Neighbouring columns that have the same key other than 0, as [x, width, key]. */
+  /** Returns each run of neighbouring columns with the same nonzero key, as [x, width, key]. */
   runs(gpu, keyOf) {
     const runs = [];
     for (const [x, width, first, stop] of this.columns(gpu)) {
@@ -71,7 +71,7 @@ class TelemetryPainter {
     return runs.filter(([, , key]) => key);
   }
 
-  /** Hatched, since an empty lane would pass for 0. */
+  /** Hatches the periods without a reading, since an empty lane would pass for 0. */
   paintGaps({ gpu, top, height }, lane) {
     const { painter } = this;
     for (const [x, width] of this.runs(gpu, (at) => lane.unread[at])) {
@@ -91,7 +91,7 @@ class TelemetryPainter {
     this.paintGaps(band, lane);
   }
 
-  /** A line rises from each marker through the GPU's streams. */
+  /** Draws a marker for each Xid, and a line that rises from it through the GPU's streams. */
   paintXids(band) {
     const { painter, timeline } = this;
     const { pen } = painter;
@@ -111,7 +111,7 @@ class TelemetryPainter {
     }
   }
 
-  /** An empty band would say that there was none. */
+  /** Points to an Xid that is out of view, since an empty band would suggest that there is none. */
   pointToXid({ gpu: { xids }, top, height }) {
     const { painter, timeline } = this;
     const later = xids.find(({ time }) => time > timeline.to);

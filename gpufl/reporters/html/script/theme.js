@@ -1,4 +1,4 @@
-/** The button goes from the system's theme to the other one, and back. */
+/** Makes the button switch between the system's theme and the other one. */
 function startTheme(repaint) {
   const system = matchMedia("(prefers-color-scheme: dark)");
   const { dataset } = document.documentElement;
@@ -19,7 +19,7 @@ function startTheme(repaint) {
   show();
 }
 
-/** The present value of each of theme.css's colours, for a canvas, and a stronger one for thin marks. */
+/** Resolves theme.css's colours for a canvas, each with a stronger twin for thin marks. */
 function themeColours(names) {
   const probe = document.body.appendChild(element("span"));
   const colours = {};

@@ -20,7 +20,7 @@ class Timeline {
     new ResizeObserver(() => this.measure() && this.repaint()).observe(this.scroller);
   }
 
-  /** Says whether the size has changed. */
+  /** Measures the timeline's box, and returns whether its size has changed. */
   measure() {
     const before = [this.width, this.height].join();
     this.height = this.scroller.clientHeight;
@@ -85,7 +85,7 @@ class Timeline {
     this.selectXid(xids[(xids.indexOf(this.xid) + 1) % xids.length]);
   }
 
-  /** The span that can be shown: within the capture, and not below what a double tells apart. */
+  /** Returns the span, limited to the capture's length and to what a double can tell apart. */
   allowed(span) {
     const { first, last } = this.slices;
     return Math.min(Math.max(span, NARROWEST_VIEW_NS, last * 1e-13), last - first);
@@ -107,7 +107,7 @@ class Timeline {
     this.centre((this.from + this.to) / 2 + views * (this.to - this.from));
   }
 
-  /** `anchor` keeps its place. By default that is the selection, or else the middle. */
+  /** Zooms about the time `anchor`, which by default is the selection's, or else the middle. */
   zoom(factor, anchor = this.focusTime()) {
     const span = this.allowed((this.to - this.from) * factor);
     const from = anchor - ((anchor - this.from) * span) / (this.to - this.from);
@@ -139,7 +139,7 @@ class Timeline {
     this.mark();
   }
 
-  /** Selects it, and moves the view no more than it takes to see it. */
+  /** Selects the slice, and moves the view no more than it takes to see it. */
   go(at) {
     const { slices, scroller } = this;
     this.select(at);
@@ -148,7 +148,7 @@ class Timeline {
     scroller.scrollTop = clamp(scroller.scrollTop, top + 2 * height - scroller.clientHeight, top - HEADER_HEIGHT - TRACK_PADDING);
   }
 
-  /** To the neighbour in time, or to the nearest slice some rows down. */
+  /** Moves the selection `along` its row, or to the nearest slice `down` rows below. */
   step(along, down) {
     const { slices, selected } = this;
     if (selected < 0) {
@@ -166,7 +166,7 @@ class Timeline {
     if (selected >= 0) this.centre(slices.start[selected] + slices.duration[selected] / 2, slices.duration[selected] * room);
   }
 
-  /** Matches as the kernel table does. A name that is only found inside blocks lights one of them. */
+  /** Highlights the search's matches. A name that occurs only in merged blocks lights one of them. */
   highlight() {
     const { slices } = this;
     const test = searchFor(this.search.value);

@@ -1,4 +1,4 @@
-/** What the tooltip and the strip under the timeline say of a slice. */
+/** Returns what the tooltip and the strip under the timeline say of a slice. */
 function describeSlice(slices, at, withLink) {
   const { text, kernel } = slices.nameOf(at);
   const { band } = slices.rowOf(at);
@@ -29,7 +29,7 @@ function hideTooltip() {
   byId("tooltip").hidden = true;
 }
 
-/** The flags that select the period, rounded outwards. */
+/** Returns the --from and --to flags that select the period, rounded outwards. */
 function periodFlags(from, to) {
   const step = 10 ** Math.max(Math.floor(Math.log10(to - from)) - 2, 0);
   const word = (time) => instant(time, step, to).replace(" ", "");

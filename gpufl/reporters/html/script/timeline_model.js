@@ -97,7 +97,7 @@ class Slices {
     return rows.slice(first, bisect(first, rows.length, (at) => rows[at].top > bottom));
   }
 
-  /** The row's first slice that has not ended before `time`. */
+  /** Returns the row's first slice that has not ended before `time`. */
   from(row, time) {
     return bisect(row.first, row.stop, (at) => this.end(at) >= time);
   }
@@ -112,7 +112,7 @@ class Slices {
     return this.distance(before, time) < this.distance(after, time) ? before : after;
   }
 
-  /** The next slice in time after `current` that is wanted, round and round; or -1. */
+  /** Returns the next wanted slice in time after `current`, wrapping round at the end, or -1. */
   next(isWanted, current) {
     const precedes = (a, b) => (this.start[a] - this.start[b] || a - b) < 0;
     let [earliest, next] = [-1, -1];
@@ -124,7 +124,7 @@ class Slices {
     return next < 0 ? earliest : next;
   }
 
-  /** A launch that stands alone is preferred to a block. */
+  /** Returns the kernel's longest slice. A single launch is preferred to a merged block. */
   longestOf(kernel) {
     const length = (at) => (this.count[at] === 1 ? this.duration[at] : -1);
     let best = -1;
@@ -134,7 +134,7 @@ class Slices {
     return best;
   }
 
-  /** For each of `count` equal periods, the share of it that the busiest stream worked. */
+  /** Returns, for each of `count` equal periods, the share in which the busiest stream worked. */
   activity(count) {
     const period = (this.last - this.first) / count;
     const shares = new Float32Array(count);
@@ -153,7 +153,7 @@ class Slices {
     return shares;
   }
 
-  /** Where the work begins: after gpufl's own set-up, if that would take up much of the view. */
+  /** Returns where the work begins, which is after gpufl's own set-up, if that would take up much of the view. */
   afterSetup() {
     const [first, last] = this.ofSlices;
     const [from, to] = (this.setup ?? [0, 0]).map((time) => clamp(time, first, last));
@@ -161,7 +161,7 @@ class Slices {
     return Math.max(to - (last - to) / 50, first);
   }
 
-  /** The period with nearly all the kernel time, if start-up or an end dwarfs it; else all the work. */
+  /** Returns the period of all the work, or of nearly all kernel time if the rest dwarfs that. */
   mainPeriod() {
     const [first, last] = [this.afterSetup(), this.ofSlices[1]];
     const cells = new Float64Array(1000);

@@ -124,7 +124,7 @@ class Painter {
     if (kind === "lane") this.telemetryPainter.paintScale(band);
   }
 
-  /** Slices narrower than a pixel share one bar, as high as that pixel was busy. */
+  /** Draws a row. Slices narrower than a pixel share one bar, as high as that pixel was busy. */
   paintRow(row) {
     const { timeline, slices } = this;
     const { highlighted } = timeline;
@@ -177,7 +177,7 @@ class Painter {
     this.text(isLit ? "ink" : "quiet", cut, x + 4, row.top + row.height / 2, width - 6);
   }
 
-  /** An outline, and a line from each launch call to its work. */
+  /** Draws the selection's outline, and a line from each launch call to its work. */
   paintSelection(selected) {
     const { timeline, slices, pen } = this;
     const x = (time) => clamp(timeline.xOf(time), -1e5, 1e5);
