@@ -1,7 +1,9 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
-from gpufl.model.arrays import group, search_sorted
+from gpufl.model.arrays import group, rows_in, search_sorted, sum_by
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
@@ -34,3 +36,15 @@ def test_groups_are_numbered_in_order_of_first_appearance(choices, rows):
     numbers, first = group(*keys)
     assert numbers.tolist() == [distinct.index(each) for each in combinations]
     assert first.tolist() == [combinations.index(each) for each in distinct]
+
+
+@pytest.mark.parametrize("run_length", [0, 1, 7])
+def test_sums_by_key_are_exact_whether_or_not_the_rows_come_in_runs(run_length):
+    draw = np.random.default_rng(0)
+    keys = {name: np.repeat(draw.choice([3, 2**60], 50), run_length) for name in "ab"}
+    columns = {**keys, "amount": draw.integers(2**52, 2**53, 50 * run_length)}
+    expected = Counter()
+    for a, b, amount in rows_in(columns):
+        expected[a, b] += amount
+    summed = rows_in(sum_by(columns, ["a", "b"], ["amount"]))
+    assert list(summed) == [(*key, amount) for key, amount in expected.items()]

@@ -2,7 +2,7 @@
 
 import pytest
 from scenarios.identities import TRUE_COUNTS, tuning
-from source.compiled import compile_cubin
+from support.compiled import compile_cubin
 from support.machine import ONE_KERNEL
 
 from gpufl.format.chunks import HELD

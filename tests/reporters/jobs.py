@@ -1,6 +1,6 @@
 """Small made-up captures with something for every section of the report."""
 
-from source.compiled import SOURCE, compile_cubin, executions, offset_of, sample
+from support.compiled import SOURCE, compile_cubin, executions, offset_of, sample
 from support.made_up import Process, write_job
 
 from gpufl.source.kept_sources import SourceKeeper

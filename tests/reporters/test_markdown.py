@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from reporters.html.browser import page_of
 from reporters.jobs import HOSTILE, hostile_finding, hostile_listing
 from reporters.reading import Parsed
-from source.compiled import listings
+from support.compiled import listings
 
 import gpufl
 from gpufl.model.wording import printable

@@ -7,7 +7,15 @@ import signal
 import time
 
 import pytest
-from source.compiled import SCALE_LINE, SOURCE, capture_of, compile_cubin, offset_of, sample
+from support.compiled import (
+    SCALE_LINE,
+    SOURCE,
+    capture_of,
+    compile_cubin,
+    listings,
+    offset_of,
+    sample,
+)
 from support.machine import ROOT, eventually
 
 import gpufl
@@ -19,7 +27,7 @@ from gpufl.source.line_header import compiled_files
 from gpufl.source.line_table import LineTable
 
 HOT = "  v = v * 2.5f;"
-EDITED = SOURCE.replace("2.5", "9.5")  # of the same size
+EDITED = SOURCE.replace("2.5", "9.5")  # It has the same size.
 
 
 @pytest.fixture
@@ -46,8 +54,9 @@ def record(tmp_path, cubin):
 
 
 def shown(*captures, source_dirs=()):
-    """The hot line's text, and the listing's note."""
-    (listing,) = gpufl.open(*captures, source_dirs=source_dirs).listings("gather")
+    """Return the hot line's text and the listing's note. Neither needs the slow nvdisasm."""
+    stored = gpufl.open(*captures, source_dirs=source_dirs)._stored
+    (listing,) = listings(stored, ["gather"], disassemble=False)
     (line,) = (each for each in listing["files"][0]["lines"] if each["samples"])
     assert line["line"] == SCALE_LINE
     return line["text"], listing["note"] or ""
@@ -154,8 +163,9 @@ def test_a_damaged_copy_is_not_shown(source, record):
 
 @pytest.mark.parametrize("link", ["file", "folder", "loop"])
 def test_a_capture_that_knows_a_local_file_exactly_cannot_get_it_shown(
-    source, record, capsys, link
+    source, record, capsys, link, monkeypatch
 ):
+    monkeypatch.setenv("GPUFL_NVDISASM", "/nonexistent")  # The source is listed without SASS.
     capture = record(compile_cubin(SOURCE, source))
     (file,) = compiled_files(*capture.glob("cubins/*"))
     copy = capture / "sources" / copy_name(file, SOURCE.encode())

@@ -2,7 +2,7 @@ import html
 import shutil
 
 import pytest
-from source.compiled import capture_of, compile_cubin, sample
+from support.compiled import capture_of, compile_cubin, sample
 from support.machine import ROOT
 from support.made_up import checksum
 

@@ -1,4 +1,4 @@
-"""Source files of captures that hold none, as those of earlier versions."""
+"""Which local files a report reads, when the capture has no copy of them."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import subprocess
 import time
 
 import pytest
-from source.compiled import (
+from support.compiled import (
     SCALE_LINE,
     SOURCE,
     capture_of,
@@ -19,12 +19,13 @@ from source.compiled import (
 
 from gpufl.source.source_text import MAX_SOURCE_BYTES
 
+pytestmark = pytest.mark.usefixtures("beside_sources")
 HOT = "  v = v * 2.5f;"
 
 
 @pytest.fixture
 def profile(tmp_path, cubin):
-    """Compiles and samples a file. Gives a function that reads its hot line and the note."""
+    """Compile and sample a file, and return a function that reads its hot line and the note."""
     offset = offset_of(cubin, "gather", r"FMUL.*2\.5")
 
     def run(path, source=SOURCE):

@@ -1,7 +1,7 @@
 """PC samples of a kernel that waits for the one before it, in a real cubin."""
 
 import pytest
-from source.compiled import compile_cubin, offset_of, sample
+from support.compiled import compile_cubin, offset_of, sample
 from support.made_up import Process, write_job
 
 import gpufl

@@ -3,7 +3,7 @@ import re
 
 import pytest
 from rich.cells import cell_len
-from source.compiled import (
+from support.compiled import (
     SOURCE,
     capture_of,
     compile_cubin,
@@ -16,6 +16,8 @@ from support.made_up import Process, write_job
 
 import gpufl
 from gpufl.reporters.text.listing import write_listings
+
+pytestmark = pytest.mark.usefixtures("beside_sources")
 
 
 class Terminal(io.StringIO):
@@ -42,7 +44,7 @@ def test_the_hottest_line_and_the_load_it_waits_for_come_first(stored):
     assert any(re.match(r"20.0% 200 mio_throttle 123,456 8.0 \w{4} MUFU.SIN", e) for e in lines)
 
 
-def test_cold_stretches_are_summed_up_unless_top_is_0(stored):
+def test_cold_instructions_are_summed_up_unless_top_is_0(stored):
     (listing,) = listings(stored, ["gather"])
     short, whole = text_of(stored, top=1), text_of(stored, top=0)
     assert re.search(r"\.\.\.  \d+ instructions, 20.0%", short)

@@ -3,7 +3,7 @@
 import io
 
 import pytest
-from source.compiled import lines_by_kernel, listings
+from support.compiled import lines_by_kernel, listings
 from support.machine import ROOT
 
 import gpufl

@@ -1,4 +1,7 @@
-"""Real cubins, and captures whose counts are placed on chosen instructions of them."""
+"""Real cubins, and captures whose counts are placed on chosen instructions of them.
+
+A folder of tests that wants the fixtures imports them in its conftest.py.
+"""
 
 import functools
 import re
@@ -6,6 +9,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import pytest
 from cuda.bindings import nvrtc
 from support.made_up import Process, checksum, write_job
 
@@ -56,7 +60,7 @@ def compile_cubin(source, name, *options, arch=90, headers=None, lines=True):
 
 @functools.cache
 def printed(cubin):
-    """nvdisasm's own account: for each function, its instructions' offsets, SASS and frames."""
+    """Return what nvdisasm prints: each function's instructions, with offsets, SASS and frames."""
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(cubin)
         text = subprocess.check_output([NVDISASM, "-c", "-gi", file.name], text=True)
@@ -91,7 +95,7 @@ def executions(cubin, symbol, offset, warps, threads):
 
 
 def capture_of(folder, cubins, samples=(), counts=(), source_dirs=()):
-    """The stored capture."""
+    """Write a capture with a run for the samples and one for the counts, and read it back."""
     sums = [{"total_samples": sum(row["samples"] for row in samples)}]
     processes = [Process(pc_samples=samples, pc_totals=sums, passes=("pcsampling",))]
     processes = processes if samples else []
@@ -107,3 +111,42 @@ def listings(stored, names, disassemble=True):
 
 def lines_by_kernel(stored, cautions=None):
     return totals.lines_by_kernel(view_of(stored), [] if cautions is None else cautions)
+
+
+@pytest.fixture
+def beside_sources(monkeypatch, tmp_path_factory):
+    """Work in the folder above the tests' source files, since a report reads no others."""
+    monkeypatch.chdir(tmp_path_factory.getbasetemp())
+    monkeypatch.delenv("GPUFL_NVDISASM", raising=False)
+
+
+@pytest.fixture(scope="session")
+def source_path(tmp_path_factory):
+    """Every folder of tests gets the same file, and so a cubin whose SASS is cached already."""
+    if not (path := tmp_path_factory.getbasetemp() / "gather.cu").exists():
+        path.write_text(SOURCE)
+    return path
+
+
+@pytest.fixture(scope="session")
+def cubin(source_path):
+    return compile_cubin(SOURCE, source_path)
+
+
+@pytest.fixture
+def stored(tmp_path, cubin):
+    """A capture of `gather`, whose multiplication spends most of the time waiting for the load."""
+    load, scale, sine = (offset_of(cubin, "gather", op) for op in ("LDG", r"FMUL.*2\.5", "MUFU"))
+    samples = [
+        sample(cubin, "gather", scale, 600, "long_scoreboard"),
+        sample(cubin, "gather", scale, 100, "long_scoreboard"),
+        sample(cubin, "gather", scale, 50, "selected"),
+        sample(cubin, "gather", sine, 200, "mio_throttle"),
+        sample(cubin, "gather", load, 50, "lg_throttle"),
+    ]
+    counts = [
+        *executions(cubin, "gather", 0, 40, 1280),
+        *executions(cubin, "gather", scale, 40, 1280),
+        *executions(cubin, "gather", sine, 123_456, 123_456 * 8),
+    ]
+    return capture_of(tmp_path / "capture", [cubin], samples, counts)
