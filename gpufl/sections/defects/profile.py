@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -15,9 +15,10 @@ from gpufl.model.process import Device
 from gpufl.model.summary import Kernel, Location, Measure
 from gpufl.sections.defects.grids import SmallGrid
 from gpufl.sections.kernels.stalls import FEW_SAMPLES, TOLERABLE_WAIT, sampled_waiting
+from gpufl.sections.lines.counts import read_counts
 from gpufl.sections.lines.cubins import open_cubin
 from gpufl.sections.lines.listing import listings
-from gpufl.sections.lines.types import ListedInstruction, Listing, Measures
+from gpufl.sections.lines.types import ListedInstruction, Measures
 from gpufl.source.cubin import Cubin, DamagedCubinError
 
 # This gives an instruction's part in a defect, in any unit.
@@ -52,10 +53,6 @@ def metric(measured: Measures | Kernel, name: str) -> int:
     return (measured["metrics"] or {}).get(name, 0)
 
 
-def _instructions(found: Iterable[Listing]) -> list[ListedInstruction]:
-    return [each for listing in found for each in listing["instructions"]]
-
-
 @dataclass
 class KernelProfile:
     view: SelectedCapture
@@ -88,11 +85,11 @@ class KernelProfile:
     @cached_property
     def instructions(self) -> list[ListedInstruction]:
         """Its disassembly. nvdisasm takes most of a second, so rules try other tests first."""
-        return _instructions(listings(self.view, [self.entry["name"]]))
+        return self._listed(disassemble=True)
 
-    @cached_property
-    def _listings_without_sass(self) -> list[Listing]:
-        return listings(self.view, [self.entry["name"]], disassemble=False)
+    def _listed(self, disassemble: bool) -> list[ListedInstruction]:
+        found = listings(self.view, [self.entry["name"]], disassemble=disassemble)
+        return [each for listing in found for each in listing["instructions"]]
 
     @property
     def may_have_stack(self) -> bool:
@@ -100,10 +97,10 @@ class KernelProfile:
 
         CUPTI reports no local memory even for a kernel that spills, so only the cubin can tell.
         """
-        for listing in self._listings_without_sass:
-            cubin = open_cubin(self.view.whole, listing["cubin_crc"], listing["symbol"])
+        for function in read_counts(self.view, names=[self.entry["name"]]):
+            cubin = open_cubin(self.view.whole, function.crc, function.symbol)
             with contextlib.suppress(DamagedCubinError):
-                if isinstance(cubin, Cubin) and cubin.may_have_stack(listing["symbol"]):
+                if isinstance(cubin, Cubin) and cubin.may_have_stack(function.symbol):
                     return True
         return False
 
@@ -141,7 +138,7 @@ class KernelProfile:
             return None
         lines: Counter[tuple[str, int]] = Counter()
         # A rule whose blame needs opcodes has disassembled the kernel already.
-        for each in vars(self).get("instructions") or _instructions(self._listings_without_sass):
+        for each in vars(self).get("instructions") or self._listed(disassemble=False):
             if each["file"] is not None and each["line"] is not None:
                 lines[each["file"], each["line"]] += blame(each)
         worst = (+lines).most_common(1)

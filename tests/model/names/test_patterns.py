@@ -25,9 +25,14 @@ RECORDED = ROOT / "tests" / "recorded"
 
 @cache
 def recorded_names():
-    """Returns each recorded capture's kernels. Twins and reruns that have the same count once."""
+    """Return each recorded capture's kernels. Twins and reruns that have the same count once."""
     captures = (gpufl.open(path.parent) for path in RECORDED.glob("*/manifest.json"))
     return {tuple(sorted(set(each.kernels["name"].to_pylist()))) for each in captures}
+
+
+@cache
+def transformer_summary():
+    return gpufl.open(RECORDED / "transformer").summary()
 
 
 def selected(pattern, names):
@@ -79,7 +84,7 @@ def first_cells(lines, title):
 
 @pytest.mark.parametrize("width", [64, 80, 120])
 def test_the_cells_of_a_text_report_select_their_kernels(width):
-    summary = gpufl.open(RECORDED / "transformer").summary()
+    summary = transformer_summary()
     lines = "\n".join(each.plain for each in TextReport(summary, 0, width).lines()).split("\n")
     names = sorted(each["name"] for each in summary["kernels"])
     sampled = sorted(summary["kernels"], key=lambda each: -each["samples"])
@@ -89,8 +94,8 @@ def test_the_cells_of_a_text_report_select_their_kernels(width):
 
 
 def test_a_filter_changes_the_name_of_no_kernel_whether_or_not_it_is_left_out():
-    capture = gpufl.open(RECORDED / "transformer")
-    whole, part = capture.summary(), capture.summary(range="forward")
+    whole = transformer_summary()
+    part = gpufl.open(RECORDED / "transformer").summary(range="forward")
     names = [each["name"] for each in whole["kernels"]]
     assert any("[" in each["short_name"] for each in part["filtered_out_kernels"])
     assert list(map(Report(part, 0).short, names)) == list(map(Report(whole, 0).short, names))
