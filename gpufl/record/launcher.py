@@ -119,7 +119,7 @@ class _Run:
         self._recorder = TelemetryRecorder(plan, self._output, self._index, fork=True)
         try:
             # A listener for Xids alone starts beside the target, whose cuInit waits for it. With
-            # --manual, nothing holds cuInit.
+            # --manual, the library does not hold the program for it.
             if plan.series or self._launch.manual:
                 failure = self._recorder.await_start()
                 if failure and plan.series:
