@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpufl.format.decoding.layout import TableLayout
+from gpufl.format.layout import TableLayout
 from gpufl.model.arrays import Array
 from gpufl.model.process import ProcessMetadata
 from gpufl.model.rows import Rows

@@ -11,7 +11,7 @@ import gpufl
 from gpufl.format.chunks import END, HEADER, NOTE, PREAMBLE, PROCESS_MAGIC, STRING, framed
 from gpufl.format.decoding.bundles import distinct
 from gpufl.format.decoding.chunk_reader import whole_chunks
-from gpufl.format.decoding.layout import FIELD_BYTES, Table, row_dtype
+from gpufl.format.layout import FIELD_BYTES, Table, row_dtype
 from gpufl.format.writing.packing import pack_chunk, pack_column, table_layout
 from gpufl.model.columns import OWN_FIELDS
 from gpufl.reporters.json_report import write_json

@@ -24,8 +24,8 @@ from hypothesis import strategies as st
 
 import gpufl
 from gpufl.format.chunks import HEADER, NOTE, STRING
-from gpufl.format.decoding.layout import FIELD_BYTES, Table
 from gpufl.format.decoding.parts import PartNote, PartTotals
+from gpufl.format.layout import FIELD_BYTES, Table
 from gpufl.model.process import Header, ProcessMetadata
 from gpufl.model.runs import Launcher, RunRecord
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpufl.format.decoding.layout import TableLayout
 from gpufl.format.decoding.packing import Chunk, Column
+from gpufl.format.layout import TableLayout
 from gpufl.model import blocks
 from gpufl.model.arrays import Array
 

@@ -8,7 +8,7 @@ from itertools import accumulate
 import numpy as np
 
 from gpufl.format.decoding.bundles import Bundle, distinct
-from gpufl.format.decoding.layout import TableLayout
+from gpufl.format.layout import TableLayout
 from gpufl.model.arrays import Array
 from gpufl.model.blocks import in_threads
 from gpufl.model.columns import FIELDS, OWN_FIELDS, TABLES, TEXT, TIMES

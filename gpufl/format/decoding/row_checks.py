@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpufl.format.decoding.layout import TableLayout
+from gpufl.format.layout import TableLayout
 from gpufl.model.arrays import Array
 from gpufl.model.rows import Rows
 

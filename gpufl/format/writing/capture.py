@@ -17,9 +17,9 @@ import numpy as np
 from gpufl.format.chunks import HEADER, NOTE, PROCESS_MAGIC, STRING, ChunkWriter
 from gpufl.format.cubins import cubin_name
 from gpufl.format.decoding.bundles import distinct
-from gpufl.format.decoding.layout import FIELD_BYTES, Field, Table, row_dtype
 from gpufl.format.decoding.packing import MAX_CHUNK_ROWS
 from gpufl.format.file_names import CUBINS, MANIFEST
+from gpufl.format.layout import FIELD_BYTES, Field, Table, row_dtype
 from gpufl.format.metadata import to_header, to_notes
 from gpufl.format.writing.manifest import new_manifest, new_run, write_json
 from gpufl.format.writing.packing import pack_chunk, table_layout

@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from gpufl.format.chunks import FIRST_ROW_TABLE
-from gpufl.format.decoding.layout import FIELD_BYTES, Field, PackedField, Table
 from gpufl.format.decoding.packing import COLUMN_HEAD, COUNTS
+from gpufl.format.layout import FIELD_BYTES, Field, PackedField, Table
 from gpufl.model.arrays import Array
 from gpufl.model.columns import TABLES
 
