@@ -16,9 +16,9 @@ from gpufl.engine.timeline.merging import IntervalRows
 from gpufl.model.arrays import Array, group, has_times
 
 TABLES_OF_LAYER = {"ranges": ("ranges",), "calls": ("host_calls",), "work": WORK_TABLES}
-MOST_TRACKS = 4096  # in each layer
+MOST_TRACKS = 4096  # This limit and _MOST_ROWS hold for each layer.
 FARTHEST_NS = 2**60  # Times are cut to this, so that a damaged one cannot overflow a difference.
-_MOST_ROWS = 16384  # in each layer
+_MOST_ROWS = 16384
 _MOST_TRACKS_OF_OWNER = 32  # A device owns its streams' tracks, and a process its threads'.
 _MOST_ROWS_OF_TRACK = 24
 
@@ -48,7 +48,7 @@ class _Source(NamedTuple):
     """A stream or a thread that has events."""
 
     process: int
-    device: int  # 0 for a thread
+    device: int  # It is 0 for a thread.
     id: int
     number: int  # Sources are numbered in order of their first events.
 
@@ -74,7 +74,7 @@ def _layer(name: str, tables: Sequence[Events], origin_ns: int) -> Layer:
         np.clip(times[events] - origin_ns, -FARTHEST_NS, FARTHEST_NS) for times in (start, end)
     )
 
-    # An outer range comes before those that begin with it, and so gets the higher row.
+    # Of ranges that begin together, the outer comes first, and so is drawn above the others.
     order = np.lexsort((-end, start)) if name == "ranges" else np.argsort(start, kind="stable")
     # Two stable sorts, of nearly ordered times and of small keys, are quicker than one lexsort.
     order = order[np.argsort(track_of[order], kind="stable")]

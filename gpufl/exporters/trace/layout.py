@@ -105,12 +105,14 @@ class Trace:
         )
 
     def _times(self, origin: int, untimed: Array) -> tuple[Array, Array]:
+        """Set `origin_ns` so that no time is negative, and return the times counted from it."""
         start = np.concatenate([each.start for each in self._tables]).clip(0, _LATEST_NS)
         end = np.concatenate([each.end for each in self._tables]).clip(0, _LATEST_NS)
         self.origin_ns = int(start.min(where=~untimed, initial=min(max(origin, 0), _LATEST_NS)))
         return start - self.origin_ns, np.maximum(start, end) - self.origin_ns
 
     def _label(self) -> tuple[list[Label], Array]:
+        """Return the distinct labels, and each slice's index among them."""
         labels: list[Label] = []
         parts = []
         for own, codes in map(labels_of, self._tables):
@@ -122,6 +124,7 @@ class Trace:
         return labels + [Label(UNFINISHED, labels[at].name) for at in unfinished], label
 
     def _lay_out(self) -> tuple[list[Track], Array]:
+        """Return the tracks from top to bottom, and each slice's index among them."""
         device = self._column("device", HOST)[self._events]
         on_host = self._events < self._firsts[2]
         kind = np.where(on_host, np.int8(_THREAD), np.int8(_STREAM))
