@@ -34,10 +34,13 @@ def _planes(column: Array) -> Array:
     return zigzag.view(np.uint8).reshape(-1, 8)[:, :width].T
 
 
-def fitted(most_bytes: int, make: Callable[[float], str]) -> str:
-    """Call `make` with a shrinking scale for its limits, until the text is small enough."""
+def fitted(most_bytes: int, make: Callable[[float], str], besides: int = 0) -> str:
+    """Call `make` with a shrinking scale for its limits, until the text is small enough.
+
+    `besides` is the length of a part of the text that does not shrink, and does not count.
+    """
     scale = 1.0
-    while (size := len(text := make(scale))) > most_bytes and scale > _LEAST_SCALE:
+    while (size := len(text := make(scale)) - besides) > most_bytes and scale > _LEAST_SCALE:
         scale *= 0.8 * most_bytes / size
     return text
 

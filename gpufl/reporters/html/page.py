@@ -16,6 +16,7 @@ from gpufl.model.wording import clip
 from gpufl.reporters import overview
 from gpufl.reporters.contents import Contents
 from gpufl.reporters.html import roofline_plot, stalls
+from gpufl.reporters.html.cells import Cells
 from gpufl.reporters.html.packing import fitted, pack, scaled
 from gpufl.reporters.html.source_data import (
     LONGEST_PATH,
@@ -46,7 +47,7 @@ _MOST_STALL_BARS = 200
 _MOST_DEVICE_BARS = 4  # More devices share one bar, of their mean.
 _MOST_LISTINGS = 12  # This holds when the user chose none. Each may take nvdisasm a second or more.
 _LONGEST_FULL_NAME = 500_000  # This is far past any real name, and keeps one row within the budget.
-_NARROW_TABLE = 5  # Tables of at most this many columns stand side by side.
+_NARROW_TABLE = 65  # Tables of at most this many characters across stand side by side.
 _SCRIPTS = (
     "dom.js", "wording.js", "packing.js", "theme.js", "search.js",
     "tables.js", "tree_table.js", "kernels.js", "source.js",
@@ -87,8 +88,11 @@ def write_html(
         "style": asset("style", *_STYLES),
     }
     listed = {each["name"] for each in listings}
-    budget = _TABLES_BYTES + sum(map(len, parts.values()))
-    page = fitted(budget, lambda scale: _page(summary, listed, parts, scale))
+    page = fitted(
+        _TABLES_BYTES,
+        lambda scale: _page(summary, listed, parts, scale),
+        besides=sum(map(len, parts.values())),
+    )
     # The browser keeps views under this id, so a new report at the same path gets none of them.
     report_id = f"{zlib.crc32(page.encode()):08x}"
     stream.write(page.replace("<body>", f'<body data-report="{report_id}">', 1))
@@ -99,16 +103,14 @@ def _page(summary: Summary, listed: Collection[str], parts: dict[str, str], scal
     report, by_section = contents.report, contents.by_section
     # These three sections have interactive panels, which hold their tables. The panel of kernels
     # makes its own, since it needs a row for every kernel that something links to.
-    del by_section[Kernels]
-    line_tables, sample_tables = by_section.pop(lines.Lines), by_section.pop(Samples)
+    in_panels = (Kernels, lines.Lines, Samples)
     topics = [
         _Topic(section.title or tables[0].title, section.about, tables)
         for section, every in by_section.items()
-        if (tables := [table for table in every if table.place is Place.BODY])
+        if section not in in_panels
+        and (tables := [table for table in every if table.place is Place.BODY])
     ]
-    details = itertools.groupby(
-        contents.tables(Place.DETAILS), lambda table: len(table.columns) <= _NARROW_TABLE
-    )
+    details = itertools.groupby(contents.tables(Place.DETAILS), _is_narrow)
     kernels = _kernels_shown(report, listed)
     sampled = sorted((k for k in kernels if k["samples"]), key=lambda k: -(k["samples"] or 0))
     devices = summary["time"] or []
@@ -120,7 +122,9 @@ def _page(summary: Summary, listed: Collection[str], parts: dict[str, str], scal
         contents=contents,
         facts=[*overview.facts(report), *_totals(summary)],
         alerts=contents.tables(Place.ALERT),
-        first_tables=contents.tables(Place.FIRST_SCREEN),
+        first_tables=[
+            t for t in contents.tables(Place.FIRST_SCREEN) if t not in by_section[Kernels]
+        ],
         time_bars=[overview.TimeSpent(report, each) for each in bars],
         gaps=longest_gaps(summary, 3),
         kernels=kernels,
@@ -130,10 +134,11 @@ def _page(summary: Summary, listed: Collection[str], parts: dict[str, str], scal
         ),
         kernel_data=pack({report.kernel_index[k["name"]]: _details(k) for k in kernels}),
         listed=listed,
+        cells=Cells(report, listed),
         longest_path=LONGEST_PATH,
-        line_tables=line_tables,
+        line_tables=by_section[lines.Lines],
         sampled=sampled[: scaled(_MOST_STALL_BARS, scale)],
-        sample_tables=sample_tables,
+        sample_tables=by_section[Samples],
         few_samples=FEW_SAMPLES,
         stalls=stalls,
         roofline_plot=roofline_plot,
@@ -143,6 +148,11 @@ def _page(summary: Summary, listed: Collection[str], parts: dict[str, str], scal
         script_digest=base64.b64encode(hashlib.sha256(parts["script"].encode()).digest()).decode(),
         **parts,
     )
+
+
+def _is_narrow(table: Table) -> bool:
+    widths = (max(len(each.heading), *(len(c.text) for c in each.cells)) for each in table.columns)
+    return sum(width + 2 for width in widths) <= _NARROW_TABLE
 
 
 def _totals(summary: Summary) -> list[tuple[str, str]]:

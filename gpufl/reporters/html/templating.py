@@ -7,7 +7,6 @@ from importlib.resources import files
 
 import jinja2
 
-from gpufl.model.table import UNMEASURED
 from gpufl.model.verdict import counted
 from gpufl.model.wording import clip, duration, file_and_line, number, percent
 from gpufl.reporters import overview
@@ -27,13 +26,7 @@ def _environment() -> jinja2.Environment:
     )
     for function in (clip, counted, duration, file_and_line, number, percent):
         environment.filters[function.__name__] = function
-    environment.globals.update(
-        breakdowns=breakdowns,
-        marks=_VERDICT_MARKS,
-        overview=overview,
-        unmeasured=UNMEASURED,
-        zip=zip,
-    )
+    environment.globals.update(breakdowns=breakdowns, marks=_VERDICT_MARKS, overview=overview)
     return environment
 
 
