@@ -12,7 +12,7 @@ from gpufl.format.arrow_tables import ArrowTables
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array, sum_by
 from gpufl.model.rows import Rows
-from gpufl.sections.sass.metrics import INSTRUCTION_KEYS, metric_totals
+from gpufl.sections.sass import INSTRUCTION_KEYS, metric_totals
 
 # A row's process determines its pid.
 _KEYS = [key for key in INSTRUCTION_KEYS if key != "pid"]

@@ -35,7 +35,7 @@ from gpufl.sections.lines.types import Listing
 from gpufl.sections.report import Report
 from gpufl.sections.samples import Samples
 from gpufl.sections.summary import Summary
-from gpufl.sections.time.tables import longest_gaps
+from gpufl.sections.time import longest_gaps
 
 # With the script and the style, these stay under 10 MB.
 _TIMELINE_BYTES = 4_000_000

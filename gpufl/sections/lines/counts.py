@@ -15,7 +15,7 @@ from gpufl.model.arrays import Array, group, rows_in, split, sum_by
 from gpufl.sections.lines.types import Measures
 from gpufl.sections.processes.accounts import measured_passes
 from gpufl.sections.samples import commonest_first
-from gpufl.sections.sass.metrics import PREFIX, metric_names
+from gpufl.sections.sass import PREFIX, metric_names
 from gpufl.source.cubin import INSTRUCTION_BYTES
 
 _CRC_MASK = 0xFFFFFFFF  # SASS records keep only the checksum's low 32 bits.

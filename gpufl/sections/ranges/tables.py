@@ -12,7 +12,7 @@ from gpufl.model.verdict import counted
 from gpufl.model.wording import duration, per_second, ratio
 from gpufl.sections.ranges.types import Keys, OutsideRanges, Range
 from gpufl.sections.report import Report
-from gpufl.sections.transfers.tables import copies_and_fills
+from gpufl.sections.transfers import copies_and_fills
 
 _WORTH_A_NOTE = 0.01  # as a share of all work
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TypedDict
 
-from gpufl.sections.transfers import types as transfers
+from gpufl.sections import transfers
 
 
 class Range(TypedDict):

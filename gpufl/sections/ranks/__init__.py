@@ -9,8 +9,12 @@ from gpufl.engine.process_view import ProcessView
 from gpufl.model.finding import Finding
 from gpufl.model.summary import Process
 from gpufl.sections.ranks import tables
-from gpufl.sections.ranks.collectives import Member, find_collectives, match_collectives
-from gpufl.sections.ranks.straggler import straggler_finding
+from gpufl.sections.ranks.collectives import (
+    Member,
+    find_collectives,
+    match_collectives,
+    straggler_finding,
+)
 from gpufl.sections.ranks.types import Keys as Keys
 from gpufl.sections.ranks.types import Rank
 from gpufl.sections.section import Context, Section

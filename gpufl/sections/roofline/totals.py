@@ -16,8 +16,7 @@ from gpufl.model.mergeable import Mergeable
 from gpufl.sections.ranges.paths import Paths, find_paths
 from gpufl.sections.ranges.tree import MOST_PATHS
 from gpufl.sections.roofline.ceilings import Card, ceilings_for
-from gpufl.sections.roofline.clocks import sampled_clock
-from gpufl.sections.roofline.owned import declares_work, owned_by_declaration
+from gpufl.sections.roofline.owned import declares_work, owned_by_declaration, sampled_clock
 from gpufl.sections.roofline.types import Ceilings
 
 # The first of these wins a tie.

@@ -2,25 +2,120 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import heapq
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from typing import NamedTuple
 
+from gpufl.engine.activity import Activity
+from gpufl.engine.gaps import Gaps, join_gaps
 from gpufl.engine.host_activity import HostActivity
+from gpufl.engine.sweep import WorkBlock
 from gpufl.engine.work import DeviceWork
 from gpufl.model.finding import Finding
-from gpufl.model.summary import DeviceTime
+from gpufl.model.summary import Core, DeviceTime, Gap
+from gpufl.model.table import DURATION, INSTANT, NAME, TEXT, Column, PeriodLink, Place, Table
+from gpufl.model.wording import instant
 from gpufl.sections import ranks
-from gpufl.sections.ranks.straggler import straggler_finding
+from gpufl.sections.ranks.collectives import straggler_finding
+from gpufl.sections.report import Report
 from gpufl.sections.section import Context, DeviceReader, Section
-from gpufl.sections.time import tables
-from gpufl.sections.time.breakdown import Breakdown
 from gpufl.sections.time.gap_causes import GapCauses
 from gpufl.sections.time.idle import IdleTime
+
+_GAPS_PER_DEVICE = 10
+_GAPS_IN_ALL = 1000  # The processes share these, but each gets at least one.
+
+
+class Breakdown:
+    """Finds one device's longest gaps, and gives its entry to `deliver`."""
+
+    def __init__(
+        self,
+        device: DeviceWork,
+        host: HostActivity,
+        rank: int | None,
+        processes: int,
+        deliver: Callable[[DeviceTime], None],
+    ) -> None:
+        self._device, self._host, self._rank, self._deliver = device, host, rank, deliver
+        self._listed = min(max(_GAPS_IN_ALL // processes, 1), _GAPS_PER_DEVICE)
+        self._longest: list[Gaps] = []
+
+    def read(self, block: WorkBlock) -> None:
+        longest = block.gaps.only(block.gaps.longest(self._listed))
+        self._longest.append(longest.with_positions(block.work))
+
+    def finish(self, activity: Activity) -> None:
+        if activity.start_ns is None:
+            return
+        times, process = activity.times, self._device.process
+        self._deliver(
+            {
+                "process": process.index,
+                "rank": self._rank,
+                "device": self._device.number,
+                "start_ns": activity.start_ns,
+                "span_ns": times.busy + times.idle,
+                "compute_ns": times.compute,
+                "communication_ns": times.kernels - times.compute,
+                "copies_ns": times.busy - times.kernels,
+                "idle_ns": times.idle,
+                "communication_total_ns": times.communication,
+                "copies_total_ns": times.copies,
+                "launch_wait_ns": times.launch_wait if process.recorded_calls else None,
+                "setup_ns": times.setup or None,
+                "gaps": self._gaps(),
+            }
+        )
+
+    def _gaps(self) -> list[Gap]:
+        (work, gaps), names = join_gaps(self._device, self._longest), self._device.tables.names
+        entries: list[Gap] = []
+        for at in gaps.longest(self._listed).tolist():
+            start, end = int(gaps.start[at]), int(gaps.end[at])
+            threads = self._host.threads(work, gaps, at)
+            entries.append(
+                {
+                    "start_ns": start,
+                    "duration_ns": end - start,
+                    "before": names[int(work.name_code(gaps.before[at]))],
+                    "after": names[int(work.name_code(gaps.after[at]))],
+                    "host": self._host.main_call(start, end, threads),
+                    "range": self._host.main_range(start, end, threads),
+                }
+            )
+        return entries
+
+
+_GAPS_SHOWN = 5
+_DOMINANT_GAP = 0.25  # A gap that is this much of its device's span is probably start-up.
+
+
+class LocatedGap(NamedTuple):
+    gap: Gap
+    device: DeviceTime
+    period: PeriodLink
+
+
+def longest_gaps(summary: Core, count: int) -> list[LocatedGap]:
+    """Return the longest gaps of all devices together. A `count` of 0 means all."""
+    gaps = [(gap, device) for device in summary["time"] or () for gap in device["gaps"]]
+    longest = heapq.nlargest(count or len(gaps), gaps, key=lambda pair: pair[0]["duration_ns"])
+    origin = summary["origin_ns"] or 0
+    return [
+        LocatedGap(gap, on, PeriodLink(on["process"], gap["start_ns"] - origin, gap["duration_ns"]))
+        for gap, on in longest
+    ]
+
+
+def _host_call(found: LocatedGap) -> str | None:
+    calls_recorded = found.device["launch_wait_ns"] is not None
+    return found.gap["host"] or ("other code" if calls_recorded else None)
 
 
 class Time(Section[ranks.Keys]):
     position = 60
-    tables = staticmethod(tables.tables)
 
     def __init__(self) -> None:
         self._devices: list[DeviceTime] = []
@@ -44,3 +139,26 @@ class Time(Section[ranks.Keys]):
         if collectives and straggler_finding(collectives, context.working_ns):
             stragglers.append(collectives["straggler"])
         return self._idle.findings(context.working_ns, stragglers)
+
+    @staticmethod
+    def tables(report: Report[Core]) -> Iterator[Table]:
+        if not (found := longest_gaps(report.summary, min(report.top, _GAPS_SHOWN))):
+            return
+        several = len(report.summary["time"] or ()) > 1
+        gaps, periods = [each.gap for each in found], [each.period for each in found]
+        devices = (report.device(each.device["process"], each.device["device"]) for each in found)
+        columns = [
+            Column("Idle", DURATION, (period.duration_ns for period in periods), links=periods),
+            Column("At", INSTANT, (period.start_ns for period in periods)),
+            Column("Device", TEXT, (label if several else None for label in devices)),
+            Column("Host was in", NAME, map(_host_call, found)),
+            Column("Range", NAME, (gap["range"] for gap in gaps)),
+            report.name_column(
+                "Next work", [g["after"] for g in gaps], elastic=True, optional=several
+            ),
+        ]
+        notes, (_, device, longest) = [], found[0]
+        if longest.duration_ns > _DOMINANT_GAP * device["span_ns"]:
+            end = instant(longest.start_ns + longest.duration_ns)
+            notes.append(f"If the longest is start-up, --from {end} leaves it out.")
+        yield Table("Longest gaps", columns, notes=notes, place=Place.DETAILS)

@@ -3,23 +3,49 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
+from typing import TypedDict
 
 import numpy as np
 
 from gpufl.engine.launches import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
 from gpufl.model.arrays import group
-from gpufl.model.summary import Process
+from gpufl.model.summary import Core, Process
+from gpufl.model.table import ID, NUMBER, TEXT, Column, Place, Table
 from gpufl.model.verdict import Verdict, counted, some_names
+from gpufl.sections.report import Report
 from gpufl.sections.section import Context, Section
-from gpufl.sections.unfinished import tables
-from gpufl.sections.unfinished.types import Keys as Keys
-from gpufl.sections.unfinished.types import UnfinishedKernel
+
+
+class UnfinishedKernel(TypedDict):
+    process: int
+    device: int | None
+    context: int | None
+    stream: int | None
+    pid: int
+    name: str
+    graph_id: int | None
+    rank: int | None
+    queued_behind: int | None
+    may_have_finished: bool
+
+
+class Keys(Core):
+    unfinished: list[UnfinishedKernel] | None
+
+
+def _doubt(kernel: UnfinishedKernel) -> str | None:
+    """Return why this may not be the kernel that hangs."""
+    if kernel["queued_behind"] is None:
+        return "a suspect for the fault"
+    if kernel["may_have_finished"]:
+        return "may have finished"
+    return None if kernel["graph_id"] is None else "or later in its graph"
 
 
 class Unfinished(Section[Keys]):
     detailed, light = False, True
-    tables = staticmethod(tables.tables)
 
     def __init__(self) -> None:
         # These three count rows by table.
@@ -67,6 +93,22 @@ class Unfinished(Section[Keys]):
                     f"{counted(untimed, noun)} had not finished when last seen, and the times are "
                     f"missing{names}."
                 )
+
+    @staticmethod
+    def tables(report: Report[Keys]) -> Iterator[Table]:
+        shown, left_out = report.first(report.summary["unfinished"])
+        columns = [
+            report.name_column("Kernel", [each["name"] for each in shown], elastic=True),
+            Column("Rank", ID, (each["rank"] for each in shown)),
+            Column("Process", ID, (each["pid"] for each in shown), short="PID"),
+            Column("Device", ID, (each["device"] for each in shown), short="GPU"),
+            Column("Stream", ID, (each["stream"] for each in shown)),
+            Column(
+                "Queued behind", NUMBER, (each["queued_behind"] for each in shown), short="Queued"
+            ),
+            Column("Note", TEXT, map(_doubt, shown)),
+        ]
+        yield Table("Launched and not finished", columns, left_out, place=Place.ALERT, brief=True)
 
 
 def _first_of_each_stream(process: ProcessView, entry: Process) -> list[UnfinishedKernel]:

@@ -1,10 +1,11 @@
-"""Finds the Xids of each process's GPUs, and the kernels that ran just before each."""
+"""Xids, the driver's reports of faults, on the GPUs that each process used."""
 
 from __future__ import annotations
 
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import TypedDict
 
 import numpy as np
 
@@ -14,11 +15,40 @@ from gpufl.engine.selection import SelectedCapture
 from gpufl.format.directory import StoredCapture
 from gpufl.format.manifest import Run
 from gpufl.format.telemetry import Track, unused_tracks
-from gpufl.model.summary import Process
-from gpufl.model.verdict import Verdict
+from gpufl.model.summary import Core, Ending, Process
+from gpufl.model.table import Notice
+from gpufl.model.verdict import Verdict, counted
+from gpufl.model.wording import duration
+from gpufl.sections.processes import endings
+from gpufl.sections.report import Report
+from gpufl.sections.section import Context, Section
 from gpufl.sections.telemetry.checks import began_late, went_wrong
 from gpufl.sections.telemetry.statistics import process_gpu
-from gpufl.sections.xids.types import LastKernel, Xid
+from gpufl.sections.telemetry.tables import gpu_label
+from gpufl.sections.telemetry.types import ProcessGpu
+
+
+class LastKernel(TypedDict):
+    name: str
+    launches: int
+    timed: bool
+
+
+class Xid(ProcessGpu):
+    code: int
+    meaning: str
+    side: str
+    action: str
+    time_ns: int
+    count: int
+    ended_by: Ending
+    exit_status: int | None
+    last_kernels: list[LastKernel] | None
+
+
+class Keys(Core):
+    xids: list[Xid] | None
+
 
 _LAST_KERNELS = 5
 _LAUNCHES_SEARCHED = 10_000
@@ -122,3 +152,60 @@ def _last_kernels(process: ProcessView, device: int, time_ns: int) -> list[LastK
         {"name": names[code], "launches": len(list(same)), "timed": has_times}
         for (code, has_times), same in itertools.islice(itertools.groupby(launches), _LAST_KERNELS)
     ]
+
+
+_SIDES = {
+    "application": "likely the application",
+    "hardware": "likely the hardware",
+    "driver": "likely the driver or the firmware",
+    "consequence": "a consequence of something else",
+}
+
+
+def _notice(report: Report[Keys], xid: Xid) -> Notice:
+    end = endings.in_words(xid["ended_by"])
+    if xid["exit_status"] is not None and xid["exit_status"] != xid["ended_by"]["status"]:
+        end += f"; the command exited with status {xid['exit_status']}"
+    last = ", after ".join(_launches(report, each) for each in xid["last_kernels"] or ())
+    side = _SIDES.get(xid["side"], "unknown")
+    facts = {
+        "Where": _where(report, xid),
+        "Side": f"{side}. An Xid names no process, so any on this GPU may be involved",
+        "Target": f"process {xid['pid']} {end}",
+        "Last kernels": "not traced at that time" if xid["last_kernels"] is None else last,
+        "Try": xid["action"],
+    }
+    title = in_words(xid["code"], xid["device"] is not None)
+    return Notice("Xid", title, [(label, text) for label, text in facts.items() if text])
+
+
+def _where(report: Report[Keys], xid: Xid) -> str:
+    where, origin = f"GPU {xid['gpu']} of nvidia-smi", report.summary["origin_ns"]
+    if xid["device"] is not None:
+        where = f"{gpu_label(xid, len(report.summary['processes']) > 1)} ({where})"
+    if origin is not None and xid["time_ns"] >= origin:
+        where += f", at about {duration(xid['time_ns'] - origin)}"
+    if xid["count"] > 1:
+        where += f", and {counted(xid['count'] - 1, 'time')} more"
+    return where
+
+
+def _launches(report: Report[Keys], kernel: LastKernel) -> str:
+    remarks = [f"{kernel['launches']:,} launches"] * (kernel["launches"] > 1)
+    remarks += ["no times"] * (not kernel["timed"])
+    return report.short(kernel["name"]) + (f" ({', '.join(remarks)})" if remarks else "")
+
+
+class Xids(Section[Keys]):
+    needs_pass = None
+
+    def summarize(self, context: Context, summary: Keys) -> None:
+        summary["xids"] = describe_xids(context.view, summary["processes"])
+
+    def check(self, context: Context, summary: Keys, verdict: Verdict) -> None:
+        warn_of_xids(context.view.whole, verdict)
+
+    @staticmethod
+    def notices(report: Report[Keys]) -> tuple[list[Notice], int]:
+        shown, left_out = report.first(report.summary["xids"])
+        return [_notice(report, xid) for xid in shown], left_out

@@ -1,6 +1,6 @@
 import pytest
 
-from gpufl.sections.sass.coverage import KernelCoverage, Launches
+from gpufl.sections.sass import KernelCoverage, Launches
 
 
 @pytest.mark.parametrize(
