@@ -5,9 +5,8 @@ A chunk can be as small as one row, and numpy is only fast on many rows at a tim
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, count, groupby
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ import numpy as np
 from gpufl.format.decoding.packing import Chunk, Column
 from gpufl.format.layout import TableLayout
 from gpufl.model import blocks
-from gpufl.model.arrays import Array
+from gpufl.model.arrays import Array, group
 
 _TEMPLATE_BYTES_AS_SLOW_AS_A_ROW = 32
 
@@ -96,8 +95,6 @@ def bundle(layout: TableLayout, own: Sequence[str], chunks: Sequence[Chunk]) -> 
 
 def distinct(rows: Array) -> tuple[Array, Array]:
     """Return the distinct rows in order of first appearance, and which of them each row is."""
-    as_bytes = rows.view(f"V{rows.itemsize}").tolist()
-    # A row that is looked up for the first time is given the next number.
-    numbers: dict[bytes, int] = defaultdict(count().__next__)
-    codes = np.fromiter(map(numbers.__getitem__, as_bytes), np.int32, len(rows))
-    return np.frombuffer(b"".join(numbers), rows.dtype), codes
+    codes, first = group(*(np.ascontiguousarray(rows[name]) for name in rows.dtype.names or ()))
+    # numpy copies whole rows much faster than it copies them field by field.
+    return rows.view(f"V{rows.itemsize}")[first].view(rows.dtype), codes
