@@ -24,7 +24,7 @@ def at(start_us, end_us):
 
 
 def launched(correlation_id, symbol, start_us, end_us, **fields):
-    """A kernel, and its call 10 us before."""
+    """Return a kernel's row, and that of its launch call 10 us earlier."""
     shape = {"grid_x": 1320, "block_x": 256, "registers": 32, "stream": 7}
     link = {"correlation_id": correlation_id}
     kernel = {"symbol": symbol, **at(start_us, end_us), **link, **shape, **fields}

@@ -26,7 +26,7 @@ class Parsed(HTMLParser):
 
 
 def unpacked(html, part):
-    """The value and the columns that the script gets."""
+    """Return the value and the columns that the page's script gets for that part."""
     packed = re.search(f'id="{part}-data">([^<]*)<', html)[1]
     head, _, planes = zlib.decompress(base64.b64decode(packed)).partition(b"\n")
     value, shapes = json.loads(head)

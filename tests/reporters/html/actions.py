@@ -9,13 +9,13 @@ MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1, "s": 1e3}
 
 
 def view(page):
-    """In milliseconds."""
+    """Return the period that the timeline shows, in milliseconds."""
     times = re.findall(r"([\d.]+)([a-z]+)", page.text_content("#view"))
     return pytest.approx([float(value) * MILLISECONDS[unit] for value, unit in times], abs=0.11)
 
 
 def point(page, milliseconds, y):
-    """Where that time is while all 10 ms are in view."""
+    """Return where that time is on the screen while all 10 ms are in view."""
     page.locator("#tracks").scroll_into_view_if_needed()
     box = page.locator("#tracks canvas").bounding_box()
     return box["x"] + LABELS_WIDTH + (box["width"] - LABELS_WIDTH) * milliseconds / 10, box["y"] + y

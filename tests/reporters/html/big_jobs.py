@@ -53,7 +53,7 @@ def _steps(count, names, seed=0, **fields):
 
 
 def _noise(count, length):
-    """Texts that do not deflate, with characters that grow when escaped."""
+    """Return texts that do not deflate, with characters that grow when escaped."""
     letters = np.frombuffer(b"<>&'\"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ", "u1")
     texts = np.random.default_rng(0).choice(letters, (count, length))
     return [f"k{at}_{text.tobytes().decode()}" for at, text in enumerate(texts)]
@@ -118,7 +118,7 @@ def sampled_ranks(folder):
 
 
 def huge_listings(names, rows):
-    """The hottest row of each is the one in the middle."""
+    """Return a listing for each name, with its hottest row in the middle."""
     texts = _noise(rows, 200)
     counts = [
         {

@@ -15,7 +15,18 @@ from gpufl.sections.summary import summarize
 _NAMES = [os.environ.get("GPUFL_TEST_BROWSER"), "chromium", "chromium-browser", "google-chrome"]
 CHROMIUM = next(filter(None, (shutil.which(name) for name in _NAMES if name)), None)
 NO_CHROMIUM = "no Chromium: run scripts/browser as root, or set GPUFL_TEST_BROWSER"
+# Chromium heeds only the last --disable-features, so this repeats what matters of Playwright's.
+_FEATURES_OFF = [
+    # These would use the network.
+    *("AimEnabled", "LensOverlay", "MediaRouter", "NetworkTimeServiceQuerying"),
+    *("OptimizationHints", "PreconnectToSearch", "Translate"),
+    # These get in the way of driving the browser.
+    *("AvoidUnnecessaryBeforeUnloadCheckSync", "DestroyProfileOnBrowserClose", "PaintHolding"),
+    # These start renderers that no test uses, which take 40% of the CPU time of opening a page.
+    *("SpareRendererForSitePerProcess", "WebUIOmniboxAimPopup", "WebUIOmniboxPopup"),
+]
 _QUIET = [
+    f"--disable-features={','.join(_FEATURES_OFF)}",
     "--disable-gpu",
     "--disable-quic",
     "--no-first-run",
@@ -26,7 +37,7 @@ _QUIET = [
 
 
 def page_of(folder, listings=None, **changes):
-    """The HTML of a capture, with `changes` made to its summary."""
+    """Return the HTML of a capture, with `changes` made to its summary."""
     stored, stream = gpufl.open(folder)._stored, io.StringIO()
     write_html(view_of(stored), summarize(stored) | changes, listings, stream)
     return stream.getvalue()
@@ -42,7 +53,7 @@ def chromium():
 
 @contextmanager
 def opened(browser, file, width=1400, height=900, fragment="", **options):
-    """The page, once its script has run. Its `faults` are errors, dialogs and requests."""
+    """Yield the page once its script has run. Any error, dialog or request fails the test."""
     context = browser.new_context(
         viewport={"width": width, "height": height}, offline=True, **options
     )

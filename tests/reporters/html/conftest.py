@@ -12,7 +12,7 @@ TESTS = Path(__file__).parents[2]
 
 @pytest.fixture(scope="session")
 def built(step, tmp_path_factory):
-    """Gives the page of "step", or of a capture under tests/. Each is written once."""
+    """Return a function that gives the page of "step", or of a capture under tests/."""
     folder = tmp_path_factory.mktemp("pages")
 
     @cache
@@ -40,7 +40,7 @@ def browser():
 
 @pytest.fixture
 def show(browser, tmp_path):
-    """Opens HTML. The test fails on a console message, a dialog or a request: see opened()."""
+    """Return a function that opens HTML. A console message, dialog or request fails the test."""
     with ExitStack() as pages:
 
         def show(html, **options):

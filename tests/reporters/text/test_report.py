@@ -167,3 +167,15 @@ def test_the_brief_form_stops_after_the_kernels(tmp_path):
     write_text(summary(tmp_path, training()), stream, 5, brief=True)
     assert "Kernel time" in stream.getvalue()
     assert len(stream.getvalue().splitlines()) <= 30
+
+
+def test_the_brief_form_lists_the_processes_only_if_one_did_not_simply_exit(tmp_path):
+    report = summary(tmp_path, training(rank=0), training(rank=1))
+
+    def brief():
+        return "\n".join(line.plain for line in TextReport(report, 1, 80).lines(brief=True))
+
+    assert "Processes" not in brief()
+    last = report["processes"][-1]
+    last["ended_by"] = {"cause": "signal", "status": None, "signal": "SIGTERM"}
+    assert f"Process {last['pid']} died by SIGTERM." in brief()
