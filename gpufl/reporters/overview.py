@@ -35,13 +35,13 @@ def command_line(summary: Summary) -> str:
 
 
 def cards(summary: Summary) -> list[str]:
-    """Return each model of GPU with its driver and CUPTI, the commonest first."""
-    found = Counter(
-        f"{device['name']}, CUDA {process['driver_version']} driver, "
-        f"CUPTI {process['cupti_version']}"
-        for process in summary["processes"]
-        for device in process["devices"]
-    )
+    """Return each model of GPU with its driver and CUPTI if known, the commonest first."""
+    found: Counter[str] = Counter()
+    for process in summary["processes"]:
+        driver, cupti = process["driver_version"], process["cupti_version"]
+        versions = (driver and f"CUDA {driver} driver", cupti and f"CUPTI {cupti}")
+        for device in process["devices"]:
+            found[", ".join(filter(None, (device["name"], *versions)))] += 1
     return [printable(card) for card, _ in found.most_common()]
 
 
@@ -99,10 +99,11 @@ class TimeSpent:
         waits = [each["launch_wait_ns"] for each in devices]
         wait_ns = None if None in waits else sum(filter(None, waits))
         self._awaiting = (
-            wait_ns and f"The GPU awaited launches for {share(wait_ns, span_ns)} of it."
+            wait_ns and f"The GPU awaited launches for {share(wait_ns, span_ns)} of the span."
         )
 
-        # Each activity's time on each device: what it was charged, and with what other work hid.
+        # Each pair is a device's time in the activity: first without, then with, the part that ran
+        # behind other work.
         times = {
             "compute": [(e["compute_ns"], e["compute_ns"]) for e in devices],
             "communication": [

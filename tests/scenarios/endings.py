@@ -1,5 +1,6 @@
 """Every way out of a process."""
 
+import re
 import signal
 import time
 
@@ -205,4 +206,4 @@ class DeviceFault:
             suspects = {each["name"]: each["queued_behind"] for each in summary["unfinished"]}
             assert suspects in ({"fault": None}, {"before": None, "fault": None})
         assert result.column("launches") == {"early": 50, "before": 100, "fault": 1}
-        assert "fault (a suspect for the fault)" in result.err
+        assert re.search("(?m)^fault  .*  a suspect for the fault$", result.err)

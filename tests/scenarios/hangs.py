@@ -1,5 +1,7 @@
 """Kernels that do not end, or not soon. Each ends by itself in a few seconds."""
 
+import re
+
 import pytest
 from support.machine import eventually
 
@@ -66,7 +68,7 @@ class Hangs:
         assert stuck_kernels(result.summary)[0] == ("stuck", None, 3)
         doubts = {each["name"]: each["may_have_finished"] for each in result.summary["unfinished"]}
         assert doubts == {"stuck": False, "done": True}
-        assert "done (may have finished)" in result.err
+        assert re.search("(?m)^done  .*  may have finished$", result.err)
 
     @pytest.mark.parametrize("options", [[], ["--max-size", "1M", "--keep-last"]], ids=str)
     def test_a_healthy_kernel_that_outlasts_the_limit_keeps_its_time(self, machine, options):

@@ -1,4 +1,4 @@
-"""A capture's summary for a notebook. It has no script or style sheet, and takes the theme's."""
+"""A capture's summary for a notebook. It has no script or style sheet, so it takes its theme."""
 
 from __future__ import annotations
 

@@ -116,7 +116,7 @@ class TextReport:
         return most if self._top else 0
 
     def _warnings_fit(self) -> bool:
-        """Any number fit in a report without times, which has nothing more urgent to show."""
+        """Return whether the heading has room for the warnings. Without times, it always has."""
         lengths = (cell_len(printable(warning)) + 4 for warning in self._summary["warnings"])
         lines = sum(-(-length // self._width) for length in lengths)
         return lines <= _WARNING_LINES or not self._summary["time"]

@@ -179,3 +179,9 @@ def test_the_brief_form_lists_the_processes_only_if_one_did_not_simply_exit(tmp_
     last = report["processes"][-1]
     last["ended_by"] = {"cause": "signal", "status": None, "signal": "SIGTERM"}
     assert f"Process {last['pid']} died by SIGTERM." in brief()
+
+
+def test_a_version_that_the_capture_lacks_is_left_out_of_the_gpu_s_line(tmp_path):
+    report = summary(tmp_path, training())
+    report["processes"][0] |= {"driver_version": "13.0", "cupti_version": None}
+    assert f"GPU      {H100['name']}, CUDA 13.0 driver" in lines(report)
