@@ -49,9 +49,9 @@ _MOST_LISTINGS = 12  # This holds when the user chose none. Each may take nvdisa
 _LONGEST_FULL_NAME = 500_000  # This is far past any real name, and keeps one row within the budget.
 _NARROW_TABLE = 65  # Tables of at most this many characters across stand side by side.
 _SCRIPTS = (
-    "dom.js", "wording.js", "packing.js", "theme.js", "search.js",
+    "dom.js", "wording.js", "packing.js", "theme.js",
     "tables.js", "tree_table.js", "kernels.js", "source.js",
-    "telemetry_model.js", "telemetry_paint.js", "telemetry_details.js",
+    "telemetry_model.js", "telemetry_paint.js",
     "timeline_model.js", "timeline_paint.js", "timeline_details.js", "timeline_input.js",
     "timeline.js", "navigation.js", "main.js",
 )  # fmt: skip

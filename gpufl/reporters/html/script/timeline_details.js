@@ -1,3 +1,5 @@
+// What the tooltip and the strip under the timeline say of a slice, a telemetry lane or an Xid.
+
 /** Returns what the tooltip and the strip under the timeline say of a slice. */
 function describeSlice(slices, at, withLink) {
   const { text, kernel } = slices.nameOf(at);
@@ -34,4 +36,46 @@ function periodFlags(from, to) {
   const step = 10 ** Math.max(Math.floor(Math.log10(to - from)) - 2, 0);
   const word = (time) => instant(time, step, to).replace(" ", "");
   return `--from ${word(Math.floor(from / step) * step)} --to ${word(Math.ceil(to / step) * step)}`;
+}
+
+const XID_REACH_PIXELS = 8;
+
+function xidAt(timeline, band, x) {
+  if (band?.kind !== "xids") return null;
+  const distance = (xid) => Math.abs(timeline.xOf(xid.time) - x);
+  const nearest = band.gpu.xids.reduce((best, xid) => (distance(xid) < distance(best) ? xid : best));
+  return distance(nearest) <= XID_REACH_PIXELS ? nearest : null;
+}
+
+function describeXid({ gpu, code, meaning, side, action, heard }) {
+  return [
+    element("b", "", `Xid ${code}: ${meaning}`),
+    fact("Likely side", side),
+    fact("Heard", heard < 0 ? `${duration(-heard)} before the first event` : instant(heard, 1e6)),
+    element("span", "", action),
+    element("span", "quiet", `${gpu.owner}, GPU ${gpu.device}. On this GPU during the run: an Xid names no process.`),
+  ];
+}
+
+/** Returns the tooltip for that place in a band of telemetry, or null. */
+function describeTelemetry(timeline, band, x) {
+  if (!band?.gpu) return null;
+  if (band.kind === "xids") {
+    const xid = xidAt(timeline, band, x);
+    return xid && describeXid(xid);
+  }
+  const { gpu, lane } = band;
+  const { telemetry } = timeline.slices;
+  const at = stepAt(gpu, timeline.timeAt(x));
+  if (x < timeline.left || at < 0 || x > timeline.xOf(gpu.times.at(-1)) + 3) return null;
+  const where = element("span", "quiet", `${gpu.owner}, GPU ${gpu.device}`);
+  if (!lane) return [...band.folded.map((each) => fact(each.title, telemetry.spell(each, at))), where];
+  return [element("b", "", `${lane.title}: ${telemetry.spell(lane, at)}`), whenRead(lane, at), where];
+}
+
+function whenRead({ gpu: { times, stride }, isMean }, at) {
+  const first = Math.min(at, times.length - 2);
+  const say = (step) => instant(times[step], (times[first + 1] - times[first]) / 100 || 1, times[first + 1] ?? times[0]);
+  if (first < 0 || (!isMean && (stride === 1 || at > first))) return fact("Sampled at", say(at));
+  return fact(stride > 1 ? `Up to ${number(stride)} samples from` : "Mean from", `${say(first)} to ${say(first + 1)}`);
 }
