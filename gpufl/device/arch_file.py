@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gpufl.errors import UsageError
-from gpufl.format.folder import shown
+from gpufl.model.wording import shown
 
 MAX_BYTES = 1 << 20
 _RATES = "max_achievable_tflops"
@@ -45,7 +45,7 @@ def read_arch(source: str | os.PathLike[str] | Mapping[str, object]) -> Arch:
     """Read a file or its parsed content. Raise UsageError, naming the key that is at fault."""
     if not isinstance(source, str | os.PathLike | Mapping):
         raise UsageError("arch= takes the path of a file from `gpufl bench`, or its dict.")
-    label = "the arch dict" if isinstance(source, Mapping) else shown(os.fspath(source))
+    label = "the arch dict" if isinstance(source, Mapping) else shown(source)
     try:
         return _to_arch(source if isinstance(source, Mapping) else _parse_file(source), label)
     except ValueError as error:

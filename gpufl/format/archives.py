@@ -20,7 +20,7 @@ from typing import IO, Any, NamedTuple
 
 from gpufl.errors import CaptureFormatError
 from gpufl.format.file_names import SUBFOLDERS, belongs_to_capture, is_capture_file
-from gpufl.format.folder import shown
+from gpufl.model.wording import shown
 
 MAX_FILES = 1_000_000
 # Captures shrink a few times, and logs beside them some tens of times. An archive that grows far

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from gpufl.errors import CaptureFormatError
 from gpufl.format.file_names import CUBINS
-from gpufl.format.folder import USE_ORIGINAL, list_names, open_regular, shown
+from gpufl.format.folder import USE_ORIGINAL, list_names, open_regular
+from gpufl.model.wording import shown
 
 MAX_CUBIN_BYTES = 512 << 20
 NAME = re.compile(r"([0-9a-f]{8})-([0-9a-f]{8})\.cubin")

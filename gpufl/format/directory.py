@@ -26,13 +26,13 @@ from gpufl.format.folder import (
     NoCaptureError,
     holds_capture,
     list_names,
-    shown,
 )
 from gpufl.format.locating import Located, locate
 from gpufl.format.manifest import Run, add_telemetry, read_manifest
 from gpufl.format.merge import Contents, merge
 from gpufl.format.telemetry import Track, find_tracks
 from gpufl.model.names.demangling import decode, demangle_all
+from gpufl.model.wording import shown
 
 
 @dataclass

@@ -24,12 +24,13 @@ from gpufl.format.chunks import (
 from gpufl.format.decoding.chunk_reader import ChunkReader
 from gpufl.format.decoding.parts import Part, PartNote, PartTotals, missing_rows
 from gpufl.format.decoding.row_collector import RowCollector
-from gpufl.format.folder import USE_ORIGINAL, NewerFormatError, VanishedError, open_regular, shown
+from gpufl.format.folder import USE_ORIGINAL, NewerFormatError, VanishedError, open_regular
 from gpufl.format.layout import parse_layouts
 from gpufl.format.metadata import add_note, from_header, to_header
 from gpufl.format.validation import InvalidError, parse_note, parse_object, typed_note
 from gpufl.model.columns import OWN_FIELDS
 from gpufl.model.rows import Rows
+from gpufl.model.wording import shown
 
 
 def read_file(

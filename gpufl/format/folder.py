@@ -14,16 +14,9 @@ from typing import BinaryIO
 from gpufl.errors import CaptureFormatError
 from gpufl.format.chunks import FORMAT_VERSION
 from gpufl.format.file_names import is_capture_file
+from gpufl.model.wording import shown
 
 USE_ORIGINAL = "If it is a copy or is still being written, use the finished original."
-
-
-def shown(path: Path | str) -> str:
-    """Return a path for a message, with escapes for the bytes that are not UTF-8."""
-    try:
-        return os.fsencode(path).decode("utf-8", "backslashreplace")
-    except UnicodeError:
-        return ascii(str(path))[1:-1]
 
 
 class NewerFormatError(CaptureFormatError):

@@ -11,13 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpufl.format.file_names import FILE_PATTERN, SUBFOLDERS, is_process_file
-from gpufl.format.folder import (
-    NoCaptureError,
-    cannot_read,
-    holds_capture,
-    list_names,
-    shown,
-)
+from gpufl.format.folder import NoCaptureError, cannot_read, holds_capture, list_names
+from gpufl.model.wording import shown
 
 _HEAD_BYTES = 512
 

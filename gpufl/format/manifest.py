@@ -14,11 +14,12 @@ from gpufl.errors import CaptureFormatError
 from gpufl.format.capture_file import CaptureFile
 from gpufl.format.chunks import FORMAT_VERSION
 from gpufl.format.file_names import telemetry_name
-from gpufl.format.folder import USE_ORIGINAL, NewerFormatError, open_regular, shown
+from gpufl.format.folder import USE_ORIGINAL, NewerFormatError, open_regular
 from gpufl.format.telemetry_file import TelemetryFile, read_telemetry
 from gpufl.format.validation import InvalidError, parse_object, typed
 from gpufl.model.masking import mask_command
 from gpufl.model.runs import Launcher, RunRecord
+from gpufl.model.wording import shown
 
 MAX_MANIFEST_BYTES = 64 << 20
 

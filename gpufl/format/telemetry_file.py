@@ -21,7 +21,7 @@ from gpufl.format.chunks import (
     TELEMETRY_MAGIC,
 )
 from gpufl.format.decoding.chunk_reader import ChunkReader
-from gpufl.format.folder import USE_ORIGINAL, NewerFormatError, open_regular, shown
+from gpufl.format.folder import USE_ORIGINAL, NewerFormatError, open_regular
 from gpufl.format.validation import (
     InvalidError,
     JsonObject,
@@ -32,6 +32,7 @@ from gpufl.format.validation import (
 )
 from gpufl.model.arrays import Array
 from gpufl.model.process import Count, Index, Names
+from gpufl.model.wording import shown
 
 # Samples stay below this, so that their sums are finite and a mask fits an integer.
 _LARGEST = 2.0**62

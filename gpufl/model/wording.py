@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from gpufl.model.names import short_names as shortening
 from gpufl.model.series import reasons_in
 
@@ -11,6 +13,14 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def shown(path: os.PathLike[str] | str) -> str:
+    """Return a path for a message, with escapes for the bytes that are not UTF-8."""
+    try:
+        return os.fsencode(path).decode("utf-8", "backslashreplace")
+    except UnicodeError:
+        return ascii(str(path))[1:-1]
 
 
 def clip(text: str, limit: int = 160) -> str:

@@ -12,8 +12,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpufl.format.folder import shown
 from gpufl.model.names.demangling import decode
+from gpufl.model.wording import shown
 from gpufl.source.cubin import INSTRUCTION_BYTES, Cubin, Function
 
 VARIABLE = "GPUFL_NVDISASM"

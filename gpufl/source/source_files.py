@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 
 from gpufl.errors import CaptureFormatError
 from gpufl.format.directory import StoredCapture
-from gpufl.format.folder import shown
+from gpufl.model.wording import shown
 from gpufl.source.kept_sources import KeptSources
 from gpufl.source.line_header import CompiledFile
 from gpufl.source.line_table import Frame

@@ -10,7 +10,8 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from gpufl.errors import CaptureFormatError
-from gpufl.format.folder import open_regular, shown
+from gpufl.format.folder import open_regular
+from gpufl.model.wording import shown
 from gpufl.source.line_header import CompiledFile
 
 MAX_SOURCE_BYTES = 4 << 20
