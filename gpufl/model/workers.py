@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import threading
+import traceback
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from gpufl.errors import GpuflError
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
-_TASKS_PER_WORKER = 16  # More tasks even out the load, but each costs a round trip.
-
-# These are set in a worker. It inherits its function, since pickling would copy the whole capture.
-_function: Callable[[Any], Any]
 _processes_sharing_cores = 1
 
 
@@ -31,54 +32,66 @@ def in_processes(
     """Do what map() does, in up to `workers` forked processes.
 
     Forking is not safe in a process that uses CUDA. With one worker, nothing is forked.
+
+    Each worker has its own pipe, and waits while that is full, so results never pile up. The pools
+    of the standard library share one pipe, and hang if a worker is killed while it writes to it.
     """
-    if (workers := min(workers, len(items))) <= 1:
-        yield from map(function, items)
-        return
-    # Only a large job needs these, and importing them would slow every report.
-    import multiprocessing
-    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+    pipes: list[Connection] = []
+    workers = min(workers, len(items))
+    with contextlib.ExitStack() as stack:
+        # If there are no more processes or descriptors, the missing workers' share is done here.
+        with contextlib.suppress(OSError):
+            while workers > 1 and len(pipes) < workers:
+                share = map(function, items[len(pipes) :: workers])
+                pipes.append(stack.enter_context(_worker(share, workers)))
+        for at, item in enumerate(items):
+            if at % workers >= len(pipes):
+                yield function(item)
+                continue
+            try:
+                result, its_traceback = pipes[at % workers].recv()
+            except (EOFError, OSError):
+                raise GpuflError(
+                    "A worker was killed, perhaps for lack of memory. Run on fewer cores, with "
+                    "taskset."
+                ) from None
+            if its_traceback:
+                raise result from RuntimeError(its_traceback)
+            yield result
 
-    try:
+
+@contextlib.contextmanager
+def _worker(results: Iterator[object], workers: int) -> Iterator[Connection]:
+    """Fork a process that computes `results`, and give the pipe through which it sends them."""
+    import multiprocessing  # Only a large job needs it, and importing it would slow every report.
+
+    def exit_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    def work() -> None:
+        global _processes_sharing_cores
+        _processes_sharing_cores = workers
+        # The parent alone reports an interruption, and cleans up after it.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if callable(signal.getsignal(number)):
+                signal.signal(number, signal.SIG_DFL)
+        with contextlib.suppress(RuntimeError):  # No more threads can be started.
+            threading.Thread(target=exit_with_parent, daemon=True).start()
         try:
-            context = multiprocessing.get_context("fork")
-            pool = ProcessPoolExecutor(workers, context, _start_worker, (function, workers))
-            per_task = max(len(items) // (workers * _TASKS_PER_WORKER), 1)
-            results = pool.map(_call_function, items, chunksize=per_task)
-        except OSError:
-            # There are no more processes or no semaphores. Any worker would wait for ever.
-            for worker in multiprocessing.active_children():
-                worker.kill()
-            yield from map(function, items)
-            return
+            for result in results:
+                sender.send((result, None))
+        except Exception as error:
+            sender.send((error, traceback.format_exc()))
+
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    with receiver:
+        with sender:
+            process = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+            process.start()
         try:
-            yield from results
+            yield receiver
         finally:
-            pool.shutdown(cancel_futures=True)
-    except BrokenProcessPool:
-        raise GpuflError(
-            "A worker was killed, perhaps for lack of memory. Run on fewer cores, with taskset."
-        ) from None
-
-
-def _start_worker(function: Callable[[Any], Any], workers: int) -> None:
-    global _function, _processes_sharing_cores
-    _function, _processes_sharing_cores = function, workers
-    # The parent alone reports an interruption, and cleans up after it.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        if callable(signal.getsignal(number)):
-            signal.signal(number, signal.SIG_DFL)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-
-
-def _exit_with_parent() -> None:
-    """The pool's workers would otherwise wait for ever once their parent has been killed."""
-    from multiprocessing import parent_process
-
-    if parent := parent_process():
-        parent.join()
-        os._exit(1)
-
-
-def _call_function(item: object) -> Any:
-    return _function(item)
+            process.kill()
+            process.join()

@@ -3,6 +3,8 @@ import os
 import signal
 import subprocess
 import sys
+import threading
+import time
 
 import pytest
 
@@ -28,6 +30,34 @@ def test_results_come_in_order_from_other_processes():
 def test_a_killed_worker_is_an_error():
     with pytest.raises(gpufl.GpuflError, match="A worker was killed"):
         list(in_processes(lambda _: os.kill(os.getpid(), signal.SIGKILL), range(2), 2))
+
+
+def test_a_worker_that_is_killed_halfway_through_a_result_is_an_error():
+    def work(item):
+        if item:
+            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGKILL)).start()
+        return bytes(item << 24)
+
+    results = in_processes(work, range(2), 2)
+    assert next(results) == b""
+    for worker in multiprocessing.active_children():
+        worker.join(60)
+    with pytest.raises(gpufl.GpuflError, match="A worker was killed"):
+        next(results)
+
+
+def test_workers_do_not_run_ahead_of_their_results_being_taken():
+    begun = multiprocessing.get_context("fork").RawArray("b", 20)
+
+    def work(item):
+        begun[item] = 1
+        time.sleep(0 if item else 0.2)
+        return bytes(1 << 21)
+
+    results = in_processes(work, range(20), 2)
+    next(results)
+    results.close()
+    assert sum(begun) <= 3
 
 
 def test_a_fault_in_a_worker_comes_with_its_traceback():
@@ -59,8 +89,12 @@ def test_the_work_is_done_where_sigchld_is_ignored():
         signal.signal(signal.SIGCHLD, before)
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
-def test_workers_end_quietly_with_their_parent(number):
+# A terminal's Ctrl-C goes to the whole group. `kill` and the out-of-memory killer reach one.
+@pytest.mark.parametrize(
+    ("send", "number"),
+    [(os.killpg, signal.SIGINT), (os.kill, signal.SIGINT), (os.kill, signal.SIGKILL)],
+)
+def test_workers_end_quietly_with_their_parent(send, number):
     program = """if True:
         import os, time
         from gpufl.model.workers import in_processes
@@ -72,7 +106,6 @@ def test_workers_end_quietly_with_their_parent(number):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", program], start_new_session=True, **pipes) as job:
         assert job.stdout.read(2) == b".."
-        # A terminal's Ctrl-C goes to the whole group, and the out-of-memory killer's to one.
-        (os.killpg if number == signal.SIGINT else os.kill)(job.pid, number)
+        send(job.pid, number)
         # The pipes stay open for as long as any worker lives.
         assert job.communicate(timeout=60) == (b"", b"")
