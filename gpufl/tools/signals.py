@@ -15,7 +15,8 @@ def handling(numbers: Iterable[int], handler: Callable[[int], object]) -> Iterat
     with contextlib.ExitStack() as restoring:
         for number in numbers:
             previous = signal.signal(number, lambda number, frame: handler(number))
-            restoring.callback(signal.signal, number, previous)
+            # None stands for a preloaded library's handler, which Python cannot put back.
+            restoring.callback(signal.signal, number, previous or signal.SIG_DFL)
         yield
 
 
