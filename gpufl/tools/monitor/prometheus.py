@@ -155,8 +155,10 @@ class _Server(socketserver.ThreadingTCPServer):
         try:
             found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
             # For a name such as localhost, the IPv4 address is preferred.
-            self.address_family = min(family for family, *_ in found)
-            super().__init__((host, port), _Scrape)
+            self.address_family, *_, address = min(found, key=lambda each: each[0])
+            assert isinstance(address[0], str)  # Only a family other than IP's has a number here.
+            # Unlike (host, port), this address keeps the interface of a host such as fe80::1%eth0.
+            super().__init__(address, _Scrape)
         except (OSError, UnicodeError) as error:
             remedy = _REMEDIES.get(getattr(error, "errno", 0), "Give an address of this machine.")
             why = getattr(error, "strerror", None) or "not a host name"

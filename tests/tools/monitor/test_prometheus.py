@@ -78,11 +78,22 @@ def test_alone_it_listens_on_loopback_and_prints_nothing(machine, board):
     assert (result.out, result.err.count("\n"), board.calls("nvmlGpm")) == ("", 1, [])
 
 
-def test_it_serves_ipv6_beside_a_format(machine):
+@pytest.fixture
+def ipv6():
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
     except OSError:
         pytest.skip("this machine has no IPv6 loopback")
+
+
+def test_a_link_local_address_keeps_its_interface(machine, ipv6):
+    # Loopback lacks this address. Without the interface, the error would be "Invalid argument".
+    result = machine.gpufl("monitor", "--prometheus", "[fe80::1%lo]:0", "--duration", 0.1)
+    assert result.status == 2
+    assert "Cannot assign requested address" in result.err
+
+
+def test_it_serves_ipv6_beside_a_format(machine, ipv6):
     with watch(machine, "--prometheus", "[::1]:0", "--format", "jsonl") as job:
         assert json.loads(job.line())["power"] == 70
         assert values(served_url(job), "DCGM_FI_DEV_POWER_USAGE") == {"0": 70}
