@@ -43,10 +43,13 @@ class Progress:
 
 
 def _share(share: Share) -> str:
+    status = share["status"]
+    if status == "no clock":
+        return "no share of the peak, since no clock was sampled"
     clock = f"at {share['clock_mhz']:,} MHz" if "clock_mhz" in share else "(no clock was sampled)"
     if "percent" not in share:
-        return f"peak {'unsupported' if share['status'] == 'unsupported' else 'unknown'} {clock}"
-    flag = ": FAULTY" if share["status"] == "faulty" else ""
+        return f"peak {status} {clock}"
+    flag = ": FAULTY" if status == "faulty" else ""
     return f"{share['percent']:.1f}% of {share['peak_tflops']:,.1f} {clock}{flag}"
 
 

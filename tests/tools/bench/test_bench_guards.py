@@ -1,6 +1,7 @@
 """What is checked before any work: the options, the output, and the GPU."""
 
 import json
+import re
 
 import pytest
 from support.machine import eventually
@@ -80,7 +81,9 @@ def test_without_nvml_the_rates_are_measured_and_say_that_they_have_no_clock(ben
     result = bench("--skip-latency", FAKE_FAIL="nvmlInitWithFlags=999", FAKE_TORCH="missing").ok()
     assert "may have been busy. NVML cannot start" in result.err
     assert result.ours["shares"]["vector_fp32"]["status"] == "no clock"
-    assert "no clock was sampled" in result.err
+    rows = dict(re.findall(r"(vector_\w+) .*TFLOP/s +(.*)", result.err))
+    assert rows["vector_fp32"] == "no share of the peak, since no clock was sampled"
+    assert rows["vector_fp16"] == "peak unknown (no clock was sampled)"
 
 
 @pytest.mark.parametrize(
