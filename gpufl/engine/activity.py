@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpufl.engine import intervals
-from gpufl.engine.gaps import Gaps, join_gaps
-from gpufl.engine.host_activity import HostActivity
+from gpufl.engine.gaps import Gaps, HostActivity, join_gaps
 from gpufl.engine.sweep import WorkBlock
 from gpufl.engine.work import COMMUNICATION, COMPUTE, COPY, DeviceWork, Work
 from gpufl.model import blocks

@@ -1,17 +1,23 @@
-"""The gaps in which a device was idle."""
+"""The gaps in which a device was idle, and what its process's host was doing in them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from gpufl.engine import intervals
+from gpufl.engine.intervals import NEVER
+from gpufl.engine.joins import call_kind
+from gpufl.engine.process_view import ProcessView
+from gpufl.engine.row_index import TimeIndex
 from gpufl.engine.work import DeviceWork, Work
 from gpufl.format.capture_file import CaptureFile
-from gpufl.model.arrays import Array
+from gpufl.model.arrays import Array, sums
+from gpufl.model.blocks import in_blocks
 
 _ZONE_GAPS = 64
 
@@ -81,3 +87,134 @@ def between_windows(file: CaptureFile) -> tuple[Array, Array]:
         if opening.open and not closing.open
     ]
     return intervals.union(*np.array(found, np.int64).reshape(-1, 2).T)
+
+
+# A first launch call that is quicker than this set nothing up. It only began a recording window.
+_SHORTEST_SETUP_NS = 1_000_000
+
+
+class HostActivity:
+    """Says which of a device's idle gaps count, and which call or range each belongs to."""
+
+    def __init__(self, process: ProcessView) -> None:
+        self._process, self._calls, self._ranges = process, process.calls, process.ranges
+        self._texts = process.whole.texts
+        self._unrecorded = between_windows(process.file)
+        self._setup = sampling_setup_period(process)
+        self._host_periods = process.host_periods() if process.by_range else None
+
+    def selected_gaps(self, work: Work, gaps: Gaps) -> tuple[Gaps, int]:
+        """Return the selected parts of the gaps, and the time left out as gpufl's own set-up."""
+        # A gap that reaches outside the recording windows may have held work that was not recorded.
+        closed, opened = self._unrecorded
+        if len(closed):
+            over = np.searchsorted(opened, gaps.start, side="right")
+            gaps = gaps.only(over == np.searchsorted(closed, gaps.end))
+        if self._host_periods:
+            gaps = self._within_host_periods(work, gaps, *self._host_periods)
+        if self._process.period:
+            start, end = map(self._process.clipped, (gaps.start, gaps.end))
+            gaps = Gaps(start, end, gaps.before, gaps.after).only(start < end)
+        if not self._setup:
+            return gaps, 0
+        own = gaps.without(*self._setup)
+        return own, int(gaps.lengths.sum() - own.lengths.sum())
+
+    def _within_host_periods(self, work: Work, gaps: Gaps, begun: Array, ended: Array) -> Gaps:
+        """Return the parts of the gaps that belong to the periods in which a range was selected.
+
+        A gap before work that such a period launched counts from the period's start on. A gap
+        after that work counts up to the period's end.
+        """
+        period = np.full(len(work.call), -1)
+        owned = np.flatnonzero(self._process.owned_calls.take(work.call))
+        period[owned] = intervals.containing(self._calls.start.take(work.call[owned]), begun, ended)
+        before, after = period.take(gaps.before), period.take(gaps.after)
+        near = np.flatnonzero((before >= 0) | (after >= 0))
+        # The -1 of other work picks the appended entries, which leave its side of the gap out.
+        left, entered = np.append(ended, 0)[before[near]], np.append(begun, NEVER)[after[near]]
+        return gaps.only(near).without(left, entered)
+
+    def launch_wait(self, work: Work, gaps: Gaps) -> int:
+        """Return the idle time that passed before the next work's launch call had returned."""
+        if not len(self._calls):
+            return 0
+        calls = work.call.take(gaps.after)
+        waits = np.minimum(self._calls.times(calls)[1], gaps.end)
+        waits -= gaps.start
+        waits[calls < 0] = 0
+        return int(np.maximum(waits, 0, out=waits).sum())
+
+    def threads(self, work: Work, gaps: Gaps, at: int) -> list[int]:
+        """Return the threads that launched the work around a gap. No other can have caused it."""
+        calls = work.call[[gaps.before[at], gaps.after[at]]]
+        return list(self._calls.values("thread", calls[calls >= 0]))
+
+    @cached_property
+    def _call_index(self) -> TimeIndex:
+        return TimeIndex(self._calls)
+
+    @cached_property
+    def _range_index(self) -> TimeIndex:
+        return TimeIndex(self._ranges)
+
+    def main_call(self, start: int, end: int, threads: list[int]) -> str | None:
+        """Return the function in which the threads spent at least half of the period, if any.
+
+        With no threads, the calls of all threads count.
+        """
+        rows, overlap = self._call_index.during(start, end)
+        if threads:
+            overlap = overlap * _among(self._calls.values("thread", rows), threads)
+        codes = self._process.codes("host_calls", "name")[self._calls.template[rows]]
+        totals = sums(codes, overlap, codes.max(initial=0) + 1)
+        return self._texts[totals.argmax()] if 2 * int(totals.max()) >= end - start else None
+
+    def main_range(
+        self, start: int, end: int, threads: list[int], grouped: bool = False
+    ) -> str | None:
+        """Return the threads' innermost range that was open for at least half of the period.
+
+        With `grouped`, a numbered range goes by the name of its group.
+        """
+        ranges = self._ranges
+        rows, overlap = self._range_index.during(start, end)
+        rows = rows[overlap >= (end - start + 1) // 2]
+        if threads:
+            shared = ranges.values("all_threads", rows) != 0
+            rows = rows[_among(ranges.values("thread", rows), threads) | shared]
+        if not len(rows):
+            return None
+        shortest = rows[ranges.duration[rows].argmin()]
+        code = int(self._process.codes("ranges", "name")[ranges.template[shortest]])
+        return self._process.range_names.label(code) if grouped else self._texts[code]
+
+
+def _among(numbers: Array, threads: list[int]) -> Array:
+    """Do what np.isin does, but faster for the one or two threads around a gap."""
+    mask: Array = (numbers == threads[0]) | (numbers == threads[-1])
+    return mask
+
+
+def sampling_setup_period(process: ProcessView) -> tuple[int, int] | None:
+    """Return the start and end of the call in which PC sampling was set up, if there is one.
+
+    CUPTI does that in a process's first launch call, so gpufl itself causes that wait. The call
+    need not have a kernel of its own, since it may have been captured into a graph.
+    """
+    if "pcsampling" not in process.file.metadata.passes:
+        return None
+    calls = process.calls
+    launching = process.templates_where(
+        "host_calls", "name", lambda name: call_kind(name) == "launch"
+    )
+
+    def earliest(block: slice) -> list[int]:
+        start = calls.start[block]
+        rows = np.flatnonzero(launching.take(calls.template[block]) & (start > 0))
+        return [block.start + int(rows[start[rows].argmin()])] if len(rows) else []
+
+    rows = [row for found in in_blocks(earliest, len(calls)) for row in found]
+    if not rows or calls.duration[first := min(rows, key=calls.start.item)] < _SHORTEST_SETUP_NS:
+        return None
+    return int(calls.start[first]), int(calls.start[first] + calls.duration[first])

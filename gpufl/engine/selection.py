@@ -9,7 +9,7 @@ from itertools import compress
 import numpy as np
 
 from gpufl.engine.intervals import NEVER
-from gpufl.engine.launches import WORK_TABLES
+from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.range_names import RangeNames
 from gpufl.engine.totals import template_totals

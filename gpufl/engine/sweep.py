@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from gpufl.engine.gaps import Gaps
-from gpufl.engine.host_activity import HostActivity
+from gpufl.engine.gaps import Gaps, HostActivity
 from gpufl.engine.intervals import overlap
 from gpufl.engine.work import COPY, DeviceWork, Work
 from gpufl.model.arrays import Array

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpufl.engine.launches import WORK_TABLES
+from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array, split

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypedDict
 
-from gpufl.engine.launches import WORK_TABLES
+from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.selection import SelectedCapture, describe, origin_ns, view_of
 from gpufl.model.process import Device
 from gpufl.model.selection import Selection, spell_ranks

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TypedDict
 
-from gpufl.engine.launches import call_kind
+from gpufl.engine.joins import call_kind
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.totals import template_totals
 from gpufl.model.summary import Core

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from gpufl.engine.activity import ActivityReader
-from gpufl.engine.host_activity import HostActivity
+from gpufl.engine.gaps import HostActivity
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.selection import SelectedCapture
 from gpufl.engine.sweep import sweep

@@ -8,7 +8,7 @@ from typing import ClassVar, Generic, Protocol, TypeVar
 
 from gpufl.device.arch_file import Arch
 from gpufl.engine.activity import Activity
-from gpufl.engine.host_activity import HostActivity
+from gpufl.engine.gaps import HostActivity
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.selection import SelectedCapture
 from gpufl.engine.sweep import WorkBlock

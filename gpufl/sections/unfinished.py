@@ -8,7 +8,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from gpufl.engine.launches import WORK_TABLES
+from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
 from gpufl.model.arrays import group
 from gpufl.model.summary import Core, Process

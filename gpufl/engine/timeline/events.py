@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpufl.engine.launches import WORK_TABLES
-from gpufl.engine.process_rows import strings_of
-from gpufl.engine.process_view import ProcessView
+from gpufl.engine.joins import WORK_TABLES
+from gpufl.engine.process_view import ProcessView, strings_of
 from gpufl.engine.selection import SelectedCapture
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array

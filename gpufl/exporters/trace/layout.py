@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gpufl.engine.launches import WORK_TABLES
+from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.selection import SelectedCapture, origin_ns
 from gpufl.engine.timeline.events import EVENT_TABLES, read_events
 from gpufl.engine.timeline.lanes import assign_lanes, assign_nested_lanes

@@ -9,12 +9,11 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from gpufl.engine.host_activity import sampling_setup_period
-from gpufl.engine.launches import WORK_TABLES
+from gpufl.engine.gaps import sampling_setup_period
+from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.selection import SelectedCapture, origin_ns
 from gpufl.engine.timeline.events import EVENT_TABLES, read_events
-from gpufl.engine.timeline.layout import MOST_TRACKS, Track, lay_out
-from gpufl.engine.timeline.merging import Blocks
+from gpufl.engine.timeline.layout import MOST_TRACKS, Blocks, Track, lay_out
 from gpufl.model.arrays import Array, group
 from gpufl.model.verdict import counted
 from gpufl.model.wording import duration

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpufl.engine.launches import WORK_TABLES, call_kind
+from gpufl.engine.joins import WORK_TABLES, call_kind
 from gpufl.engine.timeline.events import EVENT_TABLES, Events
 from gpufl.engine.timeline.layout import TABLES_OF_LAYER
 from gpufl.format.directory import StoredCapture

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
-from gpufl.engine.host_activity import HostActivity
+from gpufl.engine.gaps import HostActivity
 from gpufl.engine.work import DeviceWork
 from gpufl.model.arrays import sums
 from gpufl.model.finding import LEAST_NS, Finding

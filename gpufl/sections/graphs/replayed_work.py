@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpufl.engine.launches import WORK_TABLES
+from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.work import WorkNames
 from gpufl.model.arrays import Array, group, sums

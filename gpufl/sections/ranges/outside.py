@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from gpufl.engine import intervals
-from gpufl.engine.launches import WORK_TABLES
+from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.range_names import RangeNames
 from gpufl.engine.totals import GroupTotals

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from gpufl.engine import intervals
-from gpufl.engine.launches import WORK_TABLES
+from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.totals import GroupTotals
 from gpufl.model.arrays import Array, group, sums

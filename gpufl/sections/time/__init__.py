@@ -8,8 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from gpufl.engine.activity import Activity
-from gpufl.engine.gaps import Gaps, join_gaps
-from gpufl.engine.host_activity import HostActivity
+from gpufl.engine.gaps import Gaps, HostActivity, join_gaps
 from gpufl.engine.sweep import WorkBlock
 from gpufl.engine.work import DeviceWork
 from gpufl.model.finding import Finding

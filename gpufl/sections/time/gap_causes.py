@@ -14,7 +14,7 @@ import numpy as np
 
 from gpufl.engine.activity import LONG_GAP_NS, REPEATS, Activity
 from gpufl.engine.gaps import Gaps
-from gpufl.engine.launches import call_kind
+from gpufl.engine.joins import call_kind
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.sweep import WorkBlock
 from gpufl.engine.work import COPY, DeviceWork, Work

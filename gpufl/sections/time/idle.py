@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpufl.engine.activity import REPEATS, Activity, loop_places
-from gpufl.engine.host_activity import HostActivity
+from gpufl.engine.gaps import HostActivity
 from gpufl.model.arrays import Array
 from gpufl.model.finding import LEAST_NS, Finding, duration
 from gpufl.model.mergeable import Mergeable

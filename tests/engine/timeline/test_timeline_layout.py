@@ -8,7 +8,7 @@ from support.timeline_rows import span, stored
 from gpufl.engine.selection import origin_ns, view_of
 from gpufl.engine.timeline import layout as timeline
 from gpufl.engine.timeline.events import read_events
-from gpufl.engine.timeline.merging import IntervalRows
+from gpufl.engine.timeline.layout import IntervalRows
 
 
 def layers_of(folder, *processes):

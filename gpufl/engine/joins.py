@@ -1,13 +1,8 @@
-"""Which of a process's ranges own which host calls, and so the work that those launched.
-
-A range owns the calls that began inside it on its thread, or on any thread if it has `all_threads`.
-Listing every pair would be too slow. But once a block's calls are in order of thread and time, a
-range owns one unbroken run of them on each thread. Cutting the calls wherever such a run starts or
-stops gives segments, whose calls all have the same owners. Sums are then made by segment.
-"""
+"""Joins one process's work to its launch calls, calls to ranges, and ranges to their parents."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,9 +13,48 @@ from gpufl.model.arrays import Array, split
 from gpufl.model.blocks import blocks, in_blocks
 from gpufl.model.rows import Rows
 
+WORK_TABLES = ("kernels", "memcpys", "memsets")
+
+
+def call_kind(name: str) -> str:
+    """Return "launch", "sync" or "copy", which also covers fills and prefetches."""
+    if "Synchronize" in name:
+        return "sync"
+    return "copy" if any(verb in name for verb in ("Memcpy", "Memset", "Prefetch")) else "launch"
+
+
+def makes_work(name: str) -> bool:
+    return call_kind(name) != "sync"
+
+
+def launch_calls(tables: Mapping[str, Rows], making_work: Array) -> dict[str, Array]:
+    """Return, for each row of one process's work tables, the row of its launch call or -1.
+
+    `making_work` is a mask of the templates of `host_calls` that can launch work. A runtime call
+    and the driver call inside it share a correlation id, and the outer one counts.
+    """
+    calls = tables["host_calls"]
+    by_id = IdIndex(
+        calls.values("correlation_id", null=NULL_ID),
+        usable=lambda block: making_work.take(calls.template[block]) & (calls.start[block] > 0),
+        ties=calls.start,
+    )
+    return {
+        name: by_id.find(tables[name].values("correlation_id", null=NULL_WANTED_ID))
+        for name in WORK_TABLES
+    }
+
 
 @dataclass
 class Ownership:
+    """Which ranges own which host calls, and so the work that those launched.
+
+    A range owns the calls that began inside it on its thread, or with `all_threads` on any thread.
+    Listing every pair would be too slow. But once a block's calls are in order of thread and time,
+    a range owns one unbroken run of them on each thread. Cutting the calls wherever such a run
+    starts or stops gives segments, whose calls all have the same owners. Sums are made by segment.
+    """
+
     segments: int  # How many segments there are.
     segment: Array  # Each call's segment, and a last entry of `segments` for the call row -1.
     # These three have an entry for each run: that range owns the segments from first up to stop.
