@@ -33,5 +33,11 @@ target_link_options(gpufl PRIVATE
   -static-libstdc++ "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map"
   LINKER:-z,nodelete LINKER:-z,now LINKER:-z,defs LINKER:--gc-sections)
 
+add_custom_command(OUTPUT bindings.py DEPENDS gpufl.h write_bindings.py
+  COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/write_bindings.py
+    ${CMAKE_CURRENT_SOURCE_DIR}/gpufl.h bindings.py)
+add_custom_target(bindings ALL DEPENDS bindings.py)
+
 install(TARGETS gpufl LIBRARY DESTINATION gpufl/lib)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/bindings.py DESTINATION gpufl/lib)
 install(FILES gpufl.h DESTINATION gpufl/include)

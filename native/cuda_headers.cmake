@@ -1,6 +1,6 @@
 # Sets GPUFL_CUDA_INCLUDE_DIR to the headers in NVIDIA's wheels, which are build requirements.
+find_package(Python REQUIRED COMPONENTS Interpreter)
 if(NOT GPUFL_CUDA_INCLUDE_DIR)
-  find_package(Python REQUIRED COMPONENTS Interpreter)
   execute_process(
     COMMAND ${Python_EXECUTABLE} -c "import sys; print(*sys.path, sep=';', end='')"
     OUTPUT_VARIABLE python_path)

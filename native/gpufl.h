@@ -12,6 +12,8 @@
 extern "C" {
 #endif
 
+/* BEGIN DECLARATIONS: the Python bindings parse this part, so it stays plain C. */
+
 #define GPUFL_DEFAULT_INIT_TIMEOUT_MS 60000
 #define GPUFL_MAX_INIT_TIMEOUT_MS 600000
 
@@ -69,7 +71,12 @@ int gpufl_init_timeout_ms(const char* const* settings);
 /* JSON that describes the driver, the devices and CUPTI. It initializes CUDA. */
 const char* gpufl_probe(const char* const* settings);
 
+/* The readable form of a symbol, or the symbol itself if it has none. */
+const char* gpufl_demangle(const char* symbol);
+
 const char* gpufl_version(void);
+
+/* END DECLARATIONS */
 
 #ifdef __cplusplus
 }

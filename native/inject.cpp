@@ -3,6 +3,7 @@
 
 #include "callsites/nvtx.h"
 #include "callsites/open_ranges.h"
+#include "cupti/code/demangle.h"
 #include "gpufl.h"
 #include "session/probe.h"
 #include "session/session.h"
@@ -15,7 +16,7 @@ struct ThreadState {
   std::optional<Failure> last_failure;
   std::optional<GpuWait> wait;
   pid_t wait_pid = 0;
-  std::string message, probe;
+  std::string message, probe, name;
 };
 
 // The state is held by a pthread key and not as a thread_local, since a host may call us from an
@@ -150,6 +151,10 @@ const char* gpufl_probe(const char* const* settings) {
         .probe.assign(probe(Options(Settings{settings}).run.cupti.search).str())
         .c_str();
   });
+}
+
+const char* gpufl_demangle(const char* symbol) {
+  return guarded([&] { return this_thread().name.assign(demangle(symbol ? symbol : "")).c_str(); });
 }
 
 const char* gpufl_version() { return GPUFL_VERSION; }

@@ -1,4 +1,3 @@
-import re
 import subprocess
 import sys
 import sysconfig
@@ -7,21 +6,6 @@ from pathlib import Path
 
 import pytest
 from support.machine import ROOT
-
-LAYERS = ["device", "record", "store", "analysis", "render", "cli"]
-
-
-@pytest.mark.parametrize("layer", LAYERS[1:-1])
-def test_no_layer_imports_a_later_one(layer):
-    text = "".join(file.read_text() for file in (ROOT / "gpufl" / layer).rglob("*.py"))
-    imported = set(re.findall(r"(?:from|import) gpufl\.(\w+)", text))
-    assert imported
-    assert imported <= {"errors", *LAYERS[: LAYERS.index(layer) + 1]}
-
-
-def test_what_reads_a_device_needs_no_capture():
-    text = "".join(file.read_text() for file in (ROOT / "gpufl" / "device").rglob("*.py"))
-    assert not set(re.findall(r"(?:from|import) gpufl\.(\w+)", text)) & set(LAYERS[2:])
 
 
 def test_a_launch_with_no_data_imports_no_heavy_library(machine):

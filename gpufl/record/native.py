@@ -1,77 +1,57 @@
-"""The bindings to libgpufl.so, whose header native/gpufl.h documents each function."""
+"""The cffi bindings to libgpufl.so, whose header native/gpufl.h documents each function."""
 
 from __future__ import annotations
 
-import ctypes
 import os
 from collections.abc import Mapping
-from ctypes import c_char_p, c_int, c_uint64
 from functools import cache
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
-import gpufl
 from gpufl.errors import GpuflError, NotReadyError, UsageError
-
-# These repeat the header. tests/record/test_native.py holds them to it.
-MAX_INIT_TIMEOUT_MS = 600_000
-STATE_READY = 2
-_SETTINGS = ctypes.POINTER(c_char_p)
-SIGNATURES = {
-    "gpufl_start": (c_int, [_SETTINGS]),
-    "gpufl_wait_for_gpu": (c_int, [c_int]),
-    "gpufl_stop": (c_int, [c_int]),
-    "gpufl_range_begin": (c_uint64, [c_char_p, c_uint64, c_uint64, c_char_p, c_int]),
-    "gpufl_range_end": (None, [c_uint64]),
-    "gpufl_missed_nvtx": (c_char_p, []),
-    "gpufl_state": (c_int, []),
-    "gpufl_failure_reason": (c_char_p, []),
-    "gpufl_failure_message": (c_char_p, []),
-    "gpufl_init_timeout_ms": (c_int, [_SETTINGS]),
-    "gpufl_probe": (c_char_p, [_SETTINGS]),
-    "gpufl_version": (c_char_p, []),
-}
-
-
-def _installed(name: str) -> Path:
-    # An editable install keeps built files apart from the source, on a second package path.
-    for folder in gpufl.__path__:
-        if (path := Path(folder, name)).is_file():
-            return path.absolute()
-    raise GpuflError(
-        f"gpufl was imported from {gpufl.__path__[0]}, which has no {name}. "
-        "Install it with `pip install .` and run from outside the checkout."
-    )
-
-
-def library_path() -> Path:
-    return _installed("lib/libgpufl.so")
-
-
-def header_path() -> Path:
-    return _installed("include/gpufl.h")
-
-
-def load(path: str) -> ctypes.CDLL:
-    """Load a copy of the library. Raise OSError, or AttributeError if it lacks a function."""
-    loaded = ctypes.CDLL(path)
-    for name, (result, arguments) in SIGNATURES.items():
-        function = getattr(loaded, name)
-        function.restype, function.argtypes = result, arguments
-    return loaded
 
 
 @cache
-def library() -> ctypes.CDLL:
+def _bindings() -> ModuleType:
+    """Return the module that the build makes from the header, and installs beside the library."""
+    try:
+        return import_module("gpufl.lib.bindings")
+    except ModuleNotFoundError as error:
+        raise GpuflError(
+            f"gpufl was imported from {Path(__file__).parents[1]}, which has no built library "
+            f"({error}). Install it with `pip install .` and run from outside the checkout."
+        ) from None
+
+
+def library_path() -> Path:
+    return Path(str(_bindings().__file__)).absolute().with_name("libgpufl.so")
+
+
+def header_path() -> Path:
+    return library_path().parents[1] / "include" / "gpufl.h"
+
+
+def load(path: str) -> Any:
+    """Load a copy of the library, or raise OSError. Its functions are looked up on first use."""
+    return _bindings().ffi.dlopen(path)
+
+
+@cache
+def library() -> Any:
     return load(str(library_path()))
 
 
-def _settings(variables: Mapping[str, str]) -> ctypes.Array[c_char_p]:
-    entries = [os.fsencode(f"{name}={text}") for name, text in variables.items()]
-    return (c_char_p * (len(entries) + 1))(*entries, None)
+def _call(function: str, variables: Mapping[str, str]) -> Any:
+    """Call a function whose one argument is a list of settings."""
+    ffi = _bindings().ffi
+    entries = [ffi.new("char[]", os.fsencode(f"{key}={text}")) for key, text in variables.items()]
+    return getattr(library(), function)(ffi.new("const char*[]", [*entries, ffi.NULL]))
 
 
-def _text(returned: bytes | None) -> str:
-    return (returned or b"").decode(errors="replace")
+def _text(pointer: object) -> str:
+    return str(_bindings().ffi.string(pointer), "utf-8", "replace") if pointer else ""
 
 
 def _failure() -> NotReadyError:
@@ -81,13 +61,13 @@ def _failure() -> NotReadyError:
 
 def init_timeout_ms(variables: Mapping[str, str]) -> int:
     """Return the deadline that these settings give. Raise UsageError if any of them is invalid."""
-    if timeout := int(library().gpufl_init_timeout_ms(_settings(variables))):
+    if timeout := int(_call("gpufl_init_timeout_ms", variables)):
         return timeout
     raise UsageError(_failure().message)
 
 
 def start(variables: Mapping[str, str]) -> None:
-    if not library().gpufl_start(_settings(variables)):
+    if not _call("gpufl_start", variables):
         raise _failure()
 
 
@@ -105,7 +85,7 @@ def abandon_wait() -> None:
 
 
 def is_ready() -> bool:
-    return bool(library().gpufl_state() == STATE_READY)
+    return bool(library().gpufl_state() == library().GPUFL_STATE_READY)
 
 
 def stop(gpu_wait_ms: int) -> NotReadyError | None:
@@ -115,7 +95,7 @@ def stop(gpu_wait_ms: int) -> NotReadyError | None:
 
 def probe(variables: Mapping[str, str]) -> str:
     """Initialize CUDA, and return JSON that describes the driver, the devices and CUPTI."""
-    if found := _text(library().gpufl_probe(_settings(variables))):
+    if found := _text(_call("gpufl_probe", variables)):
         return found
     raise UsageError(_failure().message)
 

@@ -12,7 +12,7 @@ from typing import Annotated, NamedTuple, TypedDict, get_type_hints
 
 from gpufl.errors import UsageError
 from gpufl.model.passes import PASSES
-from gpufl.record.native import MAX_INIT_TIMEOUT_MS
+from gpufl.record import native
 
 # These are the sections of `gpufl launch --help`, besides one for each pass.
 READINESS, TELEMETRY = "readiness", "telemetry"
@@ -69,12 +69,12 @@ def _kernel_pattern(name: str, pattern: object) -> str | None:
 
 
 def _deadline_ms(name: str, seconds: object) -> int:
+    most_ms = native.library().GPUFL_MAX_INIT_TIMEOUT_MS
     with contextlib.suppress(ValueError, OverflowError):
-        if 1 <= (milliseconds := round(float(str(seconds)) * 1000)) <= MAX_INIT_TIMEOUT_MS:
+        if 1 <= (milliseconds := round(float(str(seconds)) * 1000)) <= most_ms:
             return milliseconds
     raise UsageError(
-        f"{spellings(name)} must be from 0.001 to {MAX_INIT_TIMEOUT_MS // 1000} seconds, "
-        f"not {seconds!r}."
+        f"{spellings(name)} must be from 0.001 to {most_ms // 1000} seconds, not {seconds!r}."
     )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
 import os
 import threading
@@ -52,11 +51,13 @@ def _encoded(text: str) -> bytes:
 
 
 @functools.cache
-def _recording_library() -> ctypes.CDLL:
+def _recording_library() -> Any:
     """Under `gpufl launch`, return the launcher's library, which may be another installation's."""
     if os.environ.get("GPUFL_SOCKET"):
         with contextlib.suppress(KeyError, OSError, AttributeError):
-            return native.load(os.environ["CUDA_INJECTION64_PATH"])
+            launchers = native.load(os.environ["CUDA_INJECTION64_PATH"])
+            if launchers.gpufl_range_begin:  # The lookup fails if this is another tool's library.
+                return launchers
     return native.library()
 
 

@@ -1,6 +1,9 @@
 import re
 import subprocess
 
+import cffi
+import pytest
+
 from gpufl.record import native
 
 
@@ -21,6 +24,14 @@ def test_it_links_neither_cuda_nor_libstdcxx():
     needed = re.findall(r"NEEDED.*\[(?:lib)?([\w+]+)", inspect("readelf", "-d"))
     assert "c" in needed
     assert set(needed) <= {"c", "m", "dl", "pthread", "gcc_s", "ld"}
+
+
+@pytest.mark.parametrize(
+    ("symbol", "name"),
+    [(b"_Z1kIiEvPT_", b"void k<int>(int*)"), (b"f", b"f"), (b"_Zbad", b"_Zbad"), (b"", b"")],
+)
+def test_the_c_api_demangles_only_mangled_names(symbol, name):
+    assert cffi.FFI().string(native.library().gpufl_demangle(symbol)) == name
 
 
 def test_the_kernel_filter_demangles_only_mangled_names(machine):

@@ -1,8 +1,8 @@
 """Turns the symbols of a capture into readable names, within limits of time and memory.
 
 A symbol can refer to its own earlier parts, and each reference can double the length of its name:
-300 bytes can stand for terabytes. A demangler cannot be interrupted, so such symbols are demangled
-in a child process that has limits.
+300 bytes can stand for terabytes. A demangler cannot be interrupted, so it runs in a child process
+that has limits.
 """
 
 from __future__ import annotations
@@ -12,16 +12,24 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from gpufl.model.names import cxa_demangle
-
 _ONE_LINE = re.compile(rb"_Z[^\0\n]+")
 _ONE_WORD = re.compile(rb"_Z[\w.$]+")
 # This ends a substitution or a template parameter. An identifier may match too, which is harmless.
 _REFERENCE = re.compile(rb"[0-9A-Z]_")
-_PACK_EXPANSION = re.compile(rb"Dp|sp")
-_SAFE_REFERENCES = 4
 _CHILD_MEMORY_KIB = 256 << 10
 
+# The library matches --kernel against libstdc++'s spelling of a name, and other demanglers spell
+# templates and lambdas differently. numpy needs libstdc++ too, so it is always installed.
+_WITH_LIBSTDCXX = r"""
+import ctypes, sys
+demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+demangle.restype, free = ctypes.POINTER(ctypes.c_char), ctypes.CDLL(None).free
+for line in sys.stdin.buffer:
+    name = demangle(line[:-1], None, None, None)
+    sys.stdout.buffer.write(ctypes.string_at(name) + b"\n" if name else line)
+    sys.stdout.buffer.flush()
+    free(name)
+"""
 # libstdc++ refuses longer symbols, which CUTLASS makes. c++filt has the same demangler, and is the
 # only way to switch that limit off.
 _LIBSTDCXX_MAX_BYTES = 1024
@@ -34,22 +42,12 @@ def decode(text: bytes) -> str:
 
 def demangle_all(symbols: Sequence[bytes]) -> list[str]:
     """Return each symbol's name. One that cannot be demangled within the limits stays as it is."""
-    names, risky, long = {}, [], []
-    for symbol in filter(_ONE_LINE.fullmatch, symbols):
-        if len(symbol) > _LIBSTDCXX_MAX_BYTES:
-            long += [symbol] if _ONE_WORD.fullmatch(symbol) else []
-        elif _may_explode(symbol):
-            risky.append(symbol)
-        else:
-            names[symbol] = cxa_demangle.demangle(symbol)
-    names |= _filter_with_limits([sys.executable, "-I", "-S", cxa_demangle.__file__], risky)
-    names |= _filter_with_limits(_WITHOUT_LENGTH_LIMIT, long)
+    mangled = list(filter(_ONE_LINE.fullmatch, symbols))
+    short = [each for each in mangled if len(each) <= _LIBSTDCXX_MAX_BYTES]
+    long = [each for each in mangled if len(each) > _LIBSTDCXX_MAX_BYTES]
+    names = _filter_with_limits([sys.executable, "-I", "-S", "-c", _WITH_LIBSTDCXX], short)
+    names |= _filter_with_limits(_WITHOUT_LENGTH_LIMIT, list(filter(_ONE_WORD.fullmatch, long)))
     return [decode(names.get(symbol, symbol)) for symbol in symbols]
-
-
-def _may_explode(symbol: bytes) -> bool:
-    references = len(_REFERENCE.findall(symbol))
-    return references > (0 if _PACK_EXPANSION.search(symbol) else _SAFE_REFERENCES)
 
 
 def _filter_with_limits(command: list[str], symbols: list[bytes]) -> dict[bytes, bytes]:

@@ -3,11 +3,14 @@ import sys
 
 import pytest
 
-from gpufl.model.names.cxa_demangle import demangle
 from gpufl.model.names.demangling import demangle_all
 
 needs_binutils = pytest.mark.skipif(not shutil.which("c++filt"), reason="needs binutils")
 TEMPLATED = b"_ZN2at6native6kernelILi4ESt5arrayIPcLm3EEJiiEEEviT0_S3_S4_DpT1_"
+TEMPLATED_NAME = (
+    "void at::native::kernel<4, std::array<char*, 3ul>, int, int>"
+    "(int, std::array<char*, 3ul>, char*, std::array<char*, 3ul>, int, int)"
+)
 
 
 def doubling(times, function=b"1f"):
@@ -23,23 +26,21 @@ def test_symbols_too_long_for_libstdcxx_are_still_demangled():
     assert demangle_all([f"_Z2000{name}i".encode(), b"plain"]) == [f"{name}(int)", "plain"]
 
 
-def test_a_symbol_with_many_references_gets_the_same_name_as_in_process():
-    symbols = [TEMPLATED, doubling(8)]
-    names = demangle_all(symbols)
-    assert names == [demangle(symbol).decode() for symbol in symbols]
-    assert not any(name.startswith("_Z") for name in names)
+def test_a_symbol_with_many_references_is_demangled():
+    names = demangle_all([TEMPLATED, doubling(2)])
+    assert names == [TEMPLATED_NAME, "f(A, B<A, A>, B<B<A, A>, B<A, A> >)"]
 
 
 @pytest.mark.parametrize("function", [b"1f", b"1100" + b"f" * 1100], ids=["short", "long"])
 def test_a_symbol_that_expands_without_end_stays_mangled_and_spares_the_rest(function):
     endless = doubling(60, function)
     names = demangle_all([endless, TEMPLATED])
-    assert names == [endless.decode(), demangle(TEMPLATED).decode()]
+    assert names == [endless.decode(), TEMPLATED_NAME]
 
 
 def test_symbols_stay_mangled_where_no_child_can_start(monkeypatch):
     monkeypatch.setattr(sys, "executable", "/no/such/python")
-    assert demangle_all([TEMPLATED, b"_Z1fi"]) == [TEMPLATED.decode(), "f(int)"]
+    assert demangle_all([TEMPLATED, b"_Z1fi"]) == [TEMPLATED.decode(), "_Z1fi"]
 
 
 @pytest.mark.parametrize(
