@@ -23,11 +23,10 @@ from benchmarks import (
     report_speed,
     sampling,
     start_up,
-    table,
     telemetry_cost,
 )
-from benchmarks.figures import Measure, MissingError
-from benchmarks.toolkit import Toolkit
+from benchmarks.figures import Measure, MissingError, lines
+from benchmarks.workers import Toolkit
 
 PARTS = (
     "overhead",
@@ -107,7 +106,7 @@ def main() -> None:
             began = time.monotonic()
             try:
                 for measure in run.measure(part):
-                    print("", *table.lines(measure), sep="\n")
+                    print("", *lines(measure), sep="\n")
                     measures.append(dataclasses.asdict(measure))
             except MissingError as error:
                 print(f"\n{part}: missing: {error}")

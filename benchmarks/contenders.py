@@ -9,8 +9,15 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from benchmarks.toolkit import GPUFL_COMMAND, Toolkit, checked
-from benchmarks.workers import Worker, under_gpufl, under_ncu, under_nsys
+from benchmarks.workers import (
+    GPUFL_COMMAND,
+    Toolkit,
+    Worker,
+    checked,
+    under_gpufl,
+    under_ncu,
+    under_nsys,
+)
 
 BARE = "no profiler"
 FLOOR, FLOOR_NO_CALLS = "floor", "floor, no calls"

@@ -6,8 +6,14 @@ from pathlib import Path
 
 from benchmarks import contenders as c
 from benchmarks.figures import Measure, MissingError, Target
-from benchmarks.toolkit import Toolkit
-from benchmarks.workers import Worker, bytes_written, count_launches, under_gpufl, under_nsys
+from benchmarks.workers import (
+    Toolkit,
+    Worker,
+    bytes_written,
+    count_launches,
+    under_gpufl,
+    under_nsys,
+)
 
 _MILLION = 1_000_000
 _STEPS = 80

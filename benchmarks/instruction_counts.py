@@ -11,8 +11,7 @@ import time
 
 from benchmarks import contenders as c
 from benchmarks.figures import Measure, MissingError, Target
-from benchmarks.toolkit import Toolkit
-from benchmarks.workers import Worker, whole_summary
+from benchmarks.workers import Toolkit, Worker, whole_summary
 
 _TOOLS = (c.BARE, c.SASS, c.NCU)
 

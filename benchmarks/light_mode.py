@@ -9,8 +9,7 @@ import numpy as np
 import gpufl
 from benchmarks import contenders as c
 from benchmarks.figures import Measure, MissingError, Target
-from benchmarks.toolkit import Toolkit
-from benchmarks.workers import Worker, under_gpufl
+from benchmarks.workers import Toolkit, Worker, under_gpufl
 from gpufl.model.summary import Window
 from gpufl.record.windows import LIGHT_EVERY_S
 

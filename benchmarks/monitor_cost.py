@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from benchmarks.figures import Measure, MissingError, Target
-from benchmarks.toolkit import GPUFL_COMMAND, last_line, program
+from benchmarks.workers import GPUFL_COMMAND, last_line, program
 
 _WARM_UP_S, _ROUND_S = 5, 5
 _OURS = {

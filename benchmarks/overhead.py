@@ -15,8 +15,7 @@ from typing import NamedTuple
 
 from benchmarks import contenders as c
 from benchmarks.figures import Measure, MissingError, Target
-from benchmarks.toolkit import Toolkit
-from benchmarks.workers import Worker, count_launches
+from benchmarks.workers import Toolkit, Worker, count_launches
 
 
 class Workload(NamedTuple):

@@ -17,8 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.figures import Measure, Target
-from benchmarks.simulated import KERNELS_PER_STEP, storm, training
-from benchmarks.simulated_capture import Batch, write_capture
+from benchmarks.simulated import KERNELS_PER_STEP, Batch, storm, training, write_capture
 
 _KERNELS = 10_000_000
 _RANKS = 1024

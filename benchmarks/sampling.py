@@ -12,8 +12,7 @@ import itertools
 from benchmarks import contenders as c
 from benchmarks.figures import Measure, Target
 from benchmarks.overhead import STEPS, WORKLOADS, next_slice, time_slice, warm_up
-from benchmarks.toolkit import Toolkit
-from benchmarks.workers import Worker, whole_summary
+from benchmarks.workers import Toolkit, Worker, whole_summary
 
 _SAMPLERS = [c.SAMPLING_FLOOR, c.SAMPLING]
 

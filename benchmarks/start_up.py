@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from benchmarks.figures import Measure, Target
-from benchmarks.toolkit import checked
+from benchmarks.workers import checked
 
 _EMPTY, _IMPORT, _LAUNCH = "python -c pass", "import gpufl", "gpufl launch true"
 

@@ -15,8 +15,7 @@ from benchmarks import contenders as c
 from benchmarks import overhead
 from benchmarks.figures import Measure, MissingError, Target
 from benchmarks.monitor_cost import cpu_seconds
-from benchmarks.toolkit import Toolkit
-from benchmarks.workers import Worker
+from benchmarks.workers import Toolkit, Worker
 from gpufl.model.series import DEFAULT, GPM
 from gpufl.record.output import Output
 from gpufl.record.settings import TelemetryPlan

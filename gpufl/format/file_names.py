@@ -1,4 +1,7 @@
-"""The names of the files in a capture's directory. See docs/format.md."""
+"""The names of the files in a capture's directory. See docs/format.md.
+
+Every launch imports this module, so it imports next to nothing.
+"""
 
 from __future__ import annotations
 

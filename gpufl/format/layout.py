@@ -13,7 +13,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from gpufl.format.chunks import FIRST_ROW_TABLE
-from gpufl.format.validation import InvalidError, typed
+from gpufl.format.metadata import InvalidError, typed
 from gpufl.model.columns import TABLES, TEXT, required_columns
 from gpufl.model.process import Index
 

@@ -22,7 +22,7 @@ from gpufl.format.chunks import (
 )
 from gpufl.format.decoding.chunk_reader import ChunkReader
 from gpufl.format.folder import USE_ORIGINAL, NewerFormatError, open_regular
-from gpufl.format.validation import (
+from gpufl.format.metadata import (
     InvalidError,
     JsonObject,
     parse_note,

@@ -1,4 +1,4 @@
-"""Shares work on many files among forked processes."""
+"""Shares work on many files among forked processes, and merges the totals that they return."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
+import numpy as np
+
 from gpufl.errors import GpuflError
 
 if TYPE_CHECKING:
@@ -19,6 +21,8 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _processes_sharing_cores = 1
+
+_Self = TypeVar("_Self", bound="Mergeable")
 
 
 def cores() -> int:
@@ -95,3 +99,23 @@ def _worker(results: Iterator[object], workers: int) -> Iterator[Connection]:
         finally:
             process.kill()
             process.join()
+
+
+class Mergeable:
+    """Totals that add up attribute by attribute. A subclass with other totals overrides merge."""
+
+    def merge(self: _Self, later: _Self) -> None:
+        """Add the totals of processes that come after this object's in the capture."""
+        for name, own in vars(self).items():
+            more = getattr(later, name)
+            match own:
+                case bool():
+                    setattr(self, name, own or more)
+                case int() | np.ndarray():
+                    setattr(self, name, own + more)
+                case list():
+                    own.extend(more)
+                case dict():  # A Counter adds up. In any other dict, the later value wins.
+                    own.update(more)
+                case _:
+                    own.merge(more)

@@ -15,10 +15,10 @@ from gpufl.engine.sweep import WorkBlock
 from gpufl.engine.work import DeviceWork
 from gpufl.format.telemetry import Track
 from gpufl.model.finding import Finding
-from gpufl.model.mergeable import Mergeable
 from gpufl.model.summary import Core, Process
 from gpufl.model.table import Notice, Table
 from gpufl.model.verdict import Verdict
+from gpufl.model.workers import Mergeable
 from gpufl.sections.report import Report
 
 _Keys = TypeVar("_Keys", bound=Core, contravariant=True)

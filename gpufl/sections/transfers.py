@@ -13,11 +13,11 @@ from gpufl.engine.process_view import ProcessView
 from gpufl.engine.totals import template_totals
 from gpufl.model.arrays import Array, group, sums
 from gpufl.model.finding import LEAST_NS, Finding, duration, size
-from gpufl.model.mergeable import Mergeable
 from gpufl.model.summary import Core
 from gpufl.model.table import BANDWIDTH, DURATION, NAME, NUMBER, SIZE, Column, Place, Table
 from gpufl.model.verdict import some_names
 from gpufl.model.wording import per_second
+from gpufl.model.workers import Mergeable
 from gpufl.sections.report import Report
 from gpufl.sections.section import Context, Section
 

@@ -16,16 +16,16 @@ from pathlib import Path, PurePosixPath
 from gpufl.errors import CaptureFormatError
 from gpufl.format.directory import StoredCapture
 from gpufl.model.wording import shown
-from gpufl.source.kept_sources import KeptSources
-from gpufl.source.line_header import CompiledFile
-from gpufl.source.line_table import Frame
-from gpufl.source.source_text import (
+from gpufl.source.kept_sources import (
     NAME_THE_FOLDER,
+    KeptSources,
     RefusedError,
     SourceText,
     read_source,
     saved_as,
 )
+from gpufl.source.line_header import CompiledFile
+from gpufl.source.line_table import Frame
 
 _MAX_LINE_CHARACTERS = 1000
 _BOM = b"\xef\xbb\xbf"

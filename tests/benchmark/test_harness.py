@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 from support.machine import RECORDED, ROOT
 
-from benchmarks import report_speed, table
-from benchmarks.figures import Measure, MissingError, Target
+from benchmarks import report_speed
+from benchmarks.figures import Measure, MissingError, Target, lines
 from benchmarks.light_mode import lost_ms
-from benchmarks.toolkit import Toolkit
-from benchmarks.workers import Worker, bytes_written, under_gpufl, whole_summary
+from benchmarks.workers import Toolkit, Worker, bytes_written, under_gpufl, whole_summary
 from gpufl.cli import main
 
 
@@ -22,7 +21,7 @@ def test_a_target_is_met_or_missed_only_beyond_the_noise(ours, word):
     measure = Measure("step", "ms", [Target("ours", 1.03, "floor")], {"floor": list(10 + scatter)})
     if ours:
         measure.values["ours"] = list(ours + scatter)
-    assert table.lines(measure)[-1].strip().startswith(f"{word} ")
+    assert lines(measure)[-1].strip().startswith(f"{word} ")
 
 
 def test_processes_that_differ_widen_the_interval_however_steady_each_is():
@@ -37,7 +36,7 @@ def test_a_contender_that_failed_its_check_shows_no_figure():
     measure = Measure("step", "ms", [Target("ours", 1, "peer")], {"peer": [2.0], "ours": [1.0]})
     with measure.noting_absence("ours"):
         raise MissingError("it lost records")
-    *_, row, verdict = table.lines(measure)
+    *_, row, verdict = lines(measure)
     assert row.split(maxsplit=1) == ["ours", "missing: it lost records"]
     assert verdict.split()[0] == "unmeasured"
 

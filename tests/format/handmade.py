@@ -9,10 +9,10 @@ from support.machine import ROOT
 
 import gpufl
 from gpufl.format.chunks import END, HEADER, NOTE, PREAMBLE, PROCESS_MAGIC, STRING, framed
-from gpufl.format.decoding.bundles import distinct
 from gpufl.format.decoding.chunk_reader import whole_chunks
+from gpufl.format.decoding.packing import distinct
 from gpufl.format.layout import FIELD_BYTES, Table, row_dtype
-from gpufl.format.writing.packing import pack_chunk, pack_column, table_layout
+from gpufl.format.writing.capture import pack_chunk, pack_column, table_layout
 from gpufl.model.columns import OWN_FIELDS
 from gpufl.reporters.json_report import write_json
 from gpufl.reporters.text.report import write_text

@@ -24,10 +24,10 @@ from hypothesis import strategies as st
 
 import gpufl
 from gpufl.format.chunks import HEADER, NOTE, STRING
-from gpufl.format.decoding.parts import PartNote, PartTotals
+from gpufl.format.file_reader import PartNote, PartTotals
 from gpufl.format.layout import FIELD_BYTES, Table
+from gpufl.format.manifest import Launcher, RunRecord
 from gpufl.model.process import Header, ProcessMetadata
-from gpufl.model.runs import Launcher, RunRecord
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 0))
 fuzz = settings(

@@ -23,7 +23,7 @@ from support.random_jobs import random_job
 
 import gpufl
 from gpufl.format.chunks import STRING
-from gpufl.format.decoding import row_collector
+from gpufl.format.decoding import decoder
 from gpufl.model import blocks
 
 KERNELS = {**TABLES["kernels"], "packed": PACKED["kernels"]}
@@ -51,7 +51,7 @@ def test_a_job_reads_alike_in_both_formats(tmp_path, monkeypatch, seed):
     expected = tables(plain), report(plain)
     monkeypatch.setattr("gpufl.format.writing.capture.MAX_CHUNK_ROWS", 7)
     monkeypatch.setattr(blocks, "BLOCK_ROWS", 30)
-    monkeypatch.setattr(row_collector, "_MOST_PENDING_BYTES", 20_000)
+    monkeypatch.setattr(decoder, "_MOST_PENDING_BYTES", 20_000)
     packed = write_job(tmp_path / "packed", *random_job(seed))
     assert (tables(packed), report(packed)) == expected
 
@@ -196,7 +196,7 @@ def test_a_small_file_cannot_stand_for_huge_memory(tmp_path):
 
 
 def test_later_chunks_may_need_wider_columns_than_the_first(tmp_path, monkeypatch):
-    monkeypatch.setattr(row_collector, "_MOST_PENDING_BYTES", 0)
+    monkeypatch.setattr(decoder, "_MOST_PENDING_BYTES", 0)
     rows = [{"end_ns": 15, "graph_node_id": None}] * 40 + [{"end_ns": 2**40, "graph_node_id": 3}]
     chunks = process(
         *(kernel(10, **{key: value or 0 for key, value in each.items()}) for each in rows)

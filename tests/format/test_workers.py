@@ -12,7 +12,7 @@ from support.random_jobs import SELECTIONS, random_job
 from support.timeline_rows import T0, filtered
 
 import gpufl
-from gpufl.format import file_batch
+from gpufl.format import directory
 from gpufl.format.arrow_tables import ArrowTables
 from gpufl.format.chunks import NOTE, PREAMBLE
 from gpufl.format.directory import read_directories
@@ -24,8 +24,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWa
 @pytest.fixture
 def in_workers(monkeypatch):
     def read(folder, workers=3):
-        monkeypatch.setattr(file_batch, "_WORTH_WORKERS_BYTES", 0)
-        monkeypatch.setattr(file_batch, "cores", lambda: workers)
+        monkeypatch.setattr(directory, "_WORTH_WORKERS_BYTES", 0)
+        monkeypatch.setattr(directory, "cores", lambda: workers)
         return read_directories([folder], in_workers=True)
 
     return read
@@ -104,7 +104,7 @@ def test_a_worker_reports_a_damaged_file_and_refuses_a_newer_one(folder, in_work
 
 
 def test_an_opened_capture_forks_nothing_and_outlives_its_directory(tmp_path, monkeypatch):
-    monkeypatch.setattr(file_batch, "_WORTH_WORKERS_BYTES", 0)
+    monkeypatch.setattr(directory, "_WORTH_WORKERS_BYTES", 0)
     monkeypatch.delattr(os, "fork")
     capture = gpufl.open(write_job(tmp_path / "job", *random_job(0), *random_job(1)))
     shutil.rmtree(tmp_path / "job")

@@ -7,10 +7,9 @@ import pytest
 import gpufl
 from gpufl.format.arrow_tables import ArrowTables
 from gpufl.format.directory import read_directories
+from gpufl.format.manifest import Event, Launcher, RunRecord, TelemetryStatus
 from gpufl.format.writing import manifest
-from gpufl.format.writing.capture import CaptureWriter
-from gpufl.format.writing.packing import table_layout
-from gpufl.model import runs
+from gpufl.format.writing.capture import CaptureWriter, table_layout
 from gpufl.model.columns import TABLES, TEXT
 from gpufl.model.process import Caution, Hang, HangEnded, ProcessMetadata, Readiness
 
@@ -94,10 +93,10 @@ def test_ranks_on_different_hosts_may_have_one_pid(tmp_path):
 @pytest.mark.parametrize(
     ("written_as", "read_as"),
     [
-        (manifest.EventJson, runs.Event),
-        (manifest.TelemetryJson, runs.TelemetryStatus),
-        (manifest.RunJson, runs.RunRecord),
-        (manifest.ManifestJson, runs.Launcher),
+        (manifest.EventJson, Event),
+        (manifest.TelemetryJson, TelemetryStatus),
+        (manifest.RunJson, RunRecord),
+        (manifest.ManifestJson, Launcher),
     ],
 )
 def test_each_key_that_is_read_from_a_manifest_can_be_written(written_as, read_as):

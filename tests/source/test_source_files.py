@@ -17,7 +17,7 @@ from support.compiled import (
     sample,
 )
 
-from gpufl.source.source_text import MAX_SOURCE_BYTES
+from gpufl.source.kept_sources import MAX_SOURCE_BYTES
 
 pytestmark = pytest.mark.usefixtures("beside_sources")
 HOT = "  v = v * 2.5f;"

@@ -15,8 +15,7 @@ import numpy as np
 from gpufl.format.chunks import HEADER, NOTE, SAMPLES, TELEMETRY_MAGIC, ChunkWriter
 from gpufl.format.file_names import CUBINS, telemetry_name
 from gpufl.format.metadata import add_note
-from gpufl.format.writing.capture import CaptureWriter
-from gpufl.format.writing.packing import table_layout
+from gpufl.format.writing.capture import CaptureWriter, table_layout
 from gpufl.model.columns import FIELDS, TEXT
 from gpufl.model.process import ProcessMetadata, Readiness
 

@@ -1,18 +1,101 @@
-"""Turns the bundles of one table into Rows, without ever expanding a row to its full width."""
+"""Turns a file's chunks into checked Rows, without ever expanding a row to its full width."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
 
-from gpufl.format.decoding.bundles import Bundle, distinct
+from gpufl.format.capture_file import CaptureFile
+from gpufl.format.decoding.packing import (
+    Bundle,
+    Chunk,
+    bundle,
+    distinct,
+    neighbours,
+    parse_chunk,
+    plain_chunk,
+)
 from gpufl.format.layout import TableLayout
+from gpufl.format.metadata import InvalidError
 from gpufl.model.arrays import Array
 from gpufl.model.blocks import in_threads
 from gpufl.model.columns import FIELDS, OWN_FIELDS, TABLES, TEXT, TIMES
 from gpufl.model.rows import Rows
+
+# Chunks are decoded once they hold this much memory, in their buffers and their columns' objects.
+_MOST_PENDING_BYTES = 32 << 20
+_BYTES_OF_A_COLUMN = 300
+# A file's size says how much room its rows need, unless it is damaged or they are in parts.
+_LEAST_GROWTH, _MOST_GROWTH = 1.5, 32
+
+_MAX_LABEL_BYTES = 256
+_MAX_TIME_NS = 2**63 - 1
+_MAX_SUM = 2**62  # numpy's integer sums wrap without an error.
+
+
+class RowCollector:
+    """Gathers the chunks of rows of one file and its parts, and decodes them in batches."""
+
+    def __init__(self, file: CaptureFile, file_bytes: int) -> None:
+        self._file, self._file_bytes, self._seen_bytes = file, file_bytes, 0
+        self._names = {layout.id: name for name, layout in file.layouts.items()}
+        self._pending: dict[str, list[Chunk]] = defaultdict(list)
+        self._pending_bytes = 0
+        self._decoders: dict[str, RowDecoder] = {}
+
+    def add(self, table: int, payload: memoryview) -> bool:
+        """Take a chunk, and return False if it is malformed."""
+        self._pending_bytes += len(payload)
+        self._seen_bytes += len(payload)
+        if (name := self._names.get(table)) is not None:
+            layout, counts = self._file.layouts[name], self._file.row_counts
+            row_bytes, fields = layout.dtype.itemsize, len(layout.packed)
+            try:
+                chunk = (
+                    parse_chunk(payload, row_bytes, fields)
+                    if fields
+                    else plain_chunk(payload, row_bytes)
+                )
+            except InvalidError:
+                return False
+            counts[name] = counts.get(name, 0) + chunk.rows
+            if chunk.rows and name in FIELDS:
+                self._pending[name].append(chunk)
+                self._pending_bytes += _BYTES_OF_A_COLUMN * (2 + fields)
+        if self._pending_bytes > _MOST_PENDING_BYTES:
+            growth = 1.1 * self._file_bytes / self._seen_bytes
+            self._decode_pending(min(max(growth, _LEAST_GROWTH), _MOST_GROWTH))
+        return True
+
+    def _decode_pending(self, growth: float) -> None:
+        for name, chunks in self._pending.items():
+            layout, groups = self._file.layouts[name], list(neighbours(chunks))
+            bundled = partial(bundle, layout, OWN_FIELDS.get(name, ()))
+            if name not in self._decoders:
+                self._decoders[name] = RowDecoder(name, layout)
+            self._decoders[name].add(in_threads(bundled, groups, len(groups)), growth)
+        self._pending.clear()
+        self._pending_bytes = 0
+
+    def finish(self) -> int:
+        """Give the file its rows, once it has all its strings. Return how many were left out."""
+        self._decode_pending(growth=1)
+        file, dropped, firsts = self._file, 0, {}
+        for name, decoder in self._decoders.items():
+            rows = possible_rows(decoder.rows(), file.layouts[name], file.strings)
+            dropped += file.row_counts[name] - len(rows)
+            file.tables[name], file.row_counts[name] = rows, len(rows)
+            if len(rows.start) > len(rows.untimed):
+                starts = rows.start[rows.timed()] if len(rows.untimed) else rows.start
+                firsts[name] = int(starts.min())
+        file.first_ns = min(firsts.values(), default=None)
+        of_work = (first for name, first in firsts.items() if "device" in FIELDS[name])
+        file.first_work_ns = min(of_work, default=None)
+        return dropped
 
 
 class RowDecoder:
@@ -135,3 +218,47 @@ def _with_field(
     _, first, numbers = np.unique(keys, return_index=True, return_inverse=True)
     split = {each: old[template[first]] for each, old in templates.items()}
     return numbers, {**split, name: values[first]}
+
+
+def possible_rows(rows: Rows, layout: TableLayout, strings: Sequence[bytes]) -> Rows:
+    """Return the freshly decoded rows that can be real, and set which of them have no times."""
+    by_template = _impossible_templates(rows, layout, strings)
+    by_time = _check_times(rows) if len(rows.start) else None
+    if by_time is None and not by_template.any():
+        return rows
+    marks = by_template[rows.template]
+    return rows.only(~marks if by_time is None else ~(marks | by_time))
+
+
+def _impossible_templates(rows: Rows, layout: TableLayout, strings: Sequence[bytes]) -> Array:
+    marks = np.zeros(rows.template_count, np.bool_)
+    for name in layout.string_fields:
+        numbers = rows.templates[name]
+        marks |= numbers >= len(strings)
+        if name in layout.label_fields:
+            named = (number for number in set(numbers.tolist()) if number < len(strings))
+            if too_long := [each for each in named if len(strings[each]) > _MAX_LABEL_BYTES]:
+                marks |= np.isin(numbers, too_long)
+    for name in layout.counts:
+        counts = rows.templates[name].view(np.uint64)
+        too_large = counts > np.uint64(_MAX_SUM // len(rows))
+        if too_large.any() and counts[rows.template].sum(dtype=np.float64) > _MAX_SUM:
+            marks |= too_large
+    return marks
+
+
+def _check_times(rows: Rows) -> Array | None:
+    """Set `rows.untimed`, and return a mask of the rows with an impossible time, if any have."""
+    start, duration = rows.start, rows.duration
+    forwards = start.min() > 0 and duration.min() >= 0
+    if forwards and int(start.max()) + int(duration.max()) <= _MAX_TIME_NS:
+        return None
+    end = start + duration
+    impossible: Array = (start < 0) | (end < 0)
+    untimed = np.zeros(len(rows), np.bool_)
+    for name, times in (("start_ns", start), ("end_ns", end)):
+        if name in rows.zero_is_null:
+            untimed |= times == 0
+    rows.untimed = np.flatnonzero(untimed)
+    start[rows.untimed] = duration[rows.untimed] = 0
+    return impossible if impossible.any() else None

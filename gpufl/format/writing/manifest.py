@@ -1,7 +1,7 @@
 """Writes a manifest, for the launcher and for the capture writer.
 
 The launcher's start must not pay for importing msgspec, so a manifest that is being written is
-plain dicts. gpufl/model/runs.py explains the keys, and checks them when a manifest is read.
+plain dicts. gpufl/format/manifest.py explains the keys, and checks them when a manifest is read.
 """
 
 from __future__ import annotations

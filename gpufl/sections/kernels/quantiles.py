@@ -10,7 +10,7 @@ import numpy as np
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.value_counts import Source, ValueCounts, count_values
 from gpufl.model.arrays import Array
-from gpufl.model.mergeable import Mergeable
+from gpufl.model.workers import Mergeable
 from gpufl.sections.kernels.entries import KernelEntries
 
 _QUANTILES = (0.5, 0.95)

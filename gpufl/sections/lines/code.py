@@ -16,11 +16,9 @@ from gpufl.model.arrays import Array
 from gpufl.sections.lines.counts import FunctionId
 from gpufl.sections.lines.cubins import by_checksum, damaged, open_cubins
 from gpufl.source import scoreboards
-from gpufl.source.attribution import SectionLines
 from gpufl.source.cubin import INSTRUCTION_BYTES, Cubin, DamagedCubinError, Function
-from gpufl.source.line_table import LineTable
-from gpufl.source.nvdisasm import Disassembler, DisassemblyError, Instruction
-from gpufl.source.sass_cache import SassCache, digest
+from gpufl.source.line_table import LineTable, SectionLines
+from gpufl.source.nvdisasm import Disassembler, DisassemblyError, Instruction, SassCache, digest
 
 _NO_LINE_TABLE = (
     "This code has no line table. To get one, compile with -lineinfo (nvcc, NVRTC), pass "

@@ -11,9 +11,8 @@ from gpufl.model.summary import Line
 from gpufl.model.verdict import some_names
 from gpufl.sections.lines.counts import Counts, Measured, functions_with_data, read_counts
 from gpufl.sections.lines.cubins import Found, by_checksum, damaged, open_cubin, open_cubins
-from gpufl.source.attribution import SectionLines
 from gpufl.source.cubin import Cubin, DamagedCubinError
-from gpufl.source.line_table import Frame, LineTable
+from gpufl.source.line_table import Frame, LineTable, SectionLines
 from gpufl.source.source_files import SourceFiles
 
 _MOST_WARNINGS = 3

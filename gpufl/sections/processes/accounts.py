@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from gpufl.format.capture_file import CaptureFile
 from gpufl.format.directory import StoredCapture
-from gpufl.format.manifest import Run
+from gpufl.format.manifest import Event, Run
 from gpufl.model.passes import PASSES
 from gpufl.model.process import Libraries, ProcessMetadata
-from gpufl.model.runs import Event
 from gpufl.model.summary import Process, Readiness, Window
 from gpufl.model.verdict import Verdict, counted
 from gpufl.sections.processes import endings

@@ -14,7 +14,7 @@ from gpufl.engine.range_names import RangeNames
 from gpufl.engine.totals import GroupTotals
 from gpufl.model.arrays import Array, search_sorted, split
 from gpufl.model.blocks import in_blocks
-from gpufl.model.mergeable import Mergeable
+from gpufl.model.workers import Mergeable
 from gpufl.sections.ranges.paths import AMOUNTS, Amounts
 from gpufl.sections.ranges.tree import LONGEST_NAME
 from gpufl.sections.ranges.types import OutsideRanges

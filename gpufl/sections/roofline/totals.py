@@ -12,7 +12,7 @@ from gpufl.device.arch_file import Arch
 from gpufl.engine.process_view import ProcessView
 from gpufl.format.telemetry import Track
 from gpufl.model.arrays import Array, group
-from gpufl.model.mergeable import Mergeable
+from gpufl.model.workers import Mergeable
 from gpufl.sections.ranges.paths import Paths, find_paths
 from gpufl.sections.ranges.tree import MOST_PATHS
 from gpufl.sections.roofline.ceilings import Card, ceilings_for

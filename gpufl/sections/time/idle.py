@@ -12,8 +12,8 @@ from gpufl.engine.activity import REPEATS, Activity, loop_places
 from gpufl.engine.gaps import HostActivity
 from gpufl.model.arrays import Array
 from gpufl.model.finding import LEAST_NS, Finding, duration
-from gpufl.model.mergeable import Mergeable
 from gpufl.model.names.short_names import cut
+from gpufl.model.workers import Mergeable
 from gpufl.sections.time.gap_causes import Causes
 
 _LEAST_SHARE = 0.10
