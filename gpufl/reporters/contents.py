@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from gpufl.model.table import Notice, Place, Table
-from gpufl.sections.report import Report
-from gpufl.sections.section import Section
+from gpufl.sections.section import Report, Section
 from gpufl.sections.summary import SECTIONS, Summary
 
 

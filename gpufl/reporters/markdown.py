@@ -23,7 +23,7 @@ from gpufl.reporters import listings as code_rows
 from gpufl.reporters import overview
 from gpufl.reporters.contents import Contents, breakdowns
 from gpufl.sections.lines.types import ListedInstruction, Listing, Measures
-from gpufl.sections.report import Report
+from gpufl.sections.section import Report
 from gpufl.sections.summary import Summary
 
 _Row = TypeVar("_Row", bound=Measures)

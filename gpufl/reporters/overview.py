@@ -12,7 +12,7 @@ from gpufl.model.summary import DeviceTime, Filter
 from gpufl.model.table import DURATION, SHARE, TEXT, Column, Table
 from gpufl.model.wording import clip, duration, printable, share
 from gpufl.sections.processes.missing_ranks import named_ranks
-from gpufl.sections.report import Report
+from gpufl.sections.section import Report
 from gpufl.sections.summary import Summary
 
 NO_FINDINGS = "Nothing stands out in what was measured."

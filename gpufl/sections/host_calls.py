@@ -11,8 +11,7 @@ from gpufl.engine.process_view import ProcessView
 from gpufl.engine.totals import template_totals
 from gpufl.model.summary import Core
 from gpufl.model.table import DURATION, NAME, NUMBER, TEXT, Column, Place, Table
-from gpufl.sections.report import Report
-from gpufl.sections.section import Context, Section
+from gpufl.sections.section import Context, Report, Section
 
 
 class HostCall(TypedDict):

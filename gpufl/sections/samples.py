@@ -16,10 +16,8 @@ from gpufl.model.selection import Selection
 from gpufl.model.summary import Core, Kernel
 from gpufl.model.table import LIST, NUMBER, Column, Table
 from gpufl.model.verdict import Verdict, counted, some_names
-from gpufl.sections.kernels.entries import KernelEntries, cubin_variant
-from gpufl.sections.kernels.stalls import FEW_SAMPLES, leading_stalls
-from gpufl.sections.report import Report
-from gpufl.sections.section import Context, Section
+from gpufl.sections.kernels.entries import FEW_SAMPLES, KernelEntries, cubin_variant, leading_stalls
+from gpufl.sections.section import Context, Report, Section
 
 
 class Sampling(TypedDict):

@@ -23,8 +23,7 @@ from gpufl.model.table import DECIMAL, NUMBER, TEXT, Cell, Column, Kind, Place, 
 from gpufl.model.verdict import Verdict, counted, some_names
 from gpufl.model.wording import number, printable, ratio
 from gpufl.sections.kernels.entries import KernelEntries, cubin_variant
-from gpufl.sections.report import Report
-from gpufl.sections.section import Context, Section
+from gpufl.sections.section import Context, Report, Section
 
 
 class Uncounted(TypedDict):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Generic, Protocol, TypeVar
+from typing import ClassVar, Final, Generic, Protocol, TypeVar
 
 from gpufl.device.arch_file import Arch
 from gpufl.engine.activity import Activity
@@ -15,11 +15,64 @@ from gpufl.engine.sweep import WorkBlock
 from gpufl.engine.work import DeviceWork
 from gpufl.format.telemetry import Track
 from gpufl.model.finding import Finding
+from gpufl.model.names.short_names import short_names
 from gpufl.model.summary import Core, Process
-from gpufl.model.table import Notice, Table
+from gpufl.model.table import NAME, Column, KernelLink, Notice, Table, first_rows
 from gpufl.model.verdict import Verdict
+from gpufl.model.wording import clip
 from gpufl.model.workers import Mergeable
-from gpufl.sections.report import Report
+
+_Shown = TypeVar("_Shown", bound=Core, covariant=True)
+_Item = TypeVar("_Item")
+
+
+class Report(Generic[_Shown]):
+    """A summary that is being shown, with `top` rows in each table, or all of them if it is 0."""
+
+    def __init__(self, summary: _Shown, top: int) -> None:
+        self.summary: Final = summary
+        self.top = top
+        self._several_processes = len({each["process"] for each in summary["time"] or ()}) > 1
+        # A gap can end at a kernel that a filter leaves out, so those have names too.
+        named = (*summary["kernels"], *summary["filtered_out_kernels"])
+        self.short_names = {each["name"]: each["short_name"] for each in named}
+        self.kernel_index = {each["name"]: at for at, each in enumerate(summary["kernels"])}
+        self.passes = {name for each in summary["processes"] for name in each["passes"]}
+
+    def first(self, items: Sequence[_Item] | None) -> tuple[Sequence[_Item], int]:
+        """Return the items that a table has room for, and the number that it leaves out."""
+        return first_rows(items, self.top)
+
+    def short(self, name: str) -> str:
+        """Return the short name of a kernel, a copy or a fill."""
+        return clip(self.short_names.get(name) or short_names([name])[name])
+
+    def name_column(
+        self,
+        heading: str,
+        names: Sequence[str],
+        *,
+        elastic: bool = False,
+        optional: bool = False,
+    ) -> Column:
+        """Return a column of kernels, copies or fills, given their full names.
+
+        Unless it is `elastic`, a terminal drops optional columns rather than cut these names.
+        """
+        labels, links = map(self.short, names), map(KernelLink, names)
+        return Column(heading, NAME, labels, links=links, elastic=elastic, optional=optional)
+
+    def process(self, index: int) -> str:
+        process = self.summary["processes"][index]
+        return f"Process {process['pid']}" if process["rank"] is None else f"Rank {process['rank']}"
+
+    def of_process(self, index: int, label: str) -> str:
+        """Return the label of a device or a graph, with the process if there are several."""
+        return f"{self.process(index)}, {label}" if self._several_processes else label
+
+    def device(self, process: int, device: int) -> str:
+        return self.of_process(process, f"GPU {device}")
+
 
 _Keys = TypeVar("_Keys", bound=Core, contravariant=True)
 

@@ -18,8 +18,7 @@ from gpufl.model.table import BANDWIDTH, DURATION, NAME, NUMBER, SIZE, Column, P
 from gpufl.model.verdict import some_names
 from gpufl.model.wording import per_second
 from gpufl.model.workers import Mergeable
-from gpufl.sections.report import Report
-from gpufl.sections.section import Context, Section
+from gpufl.sections.section import Context, Report, Section
 
 
 class Transfer(TypedDict):

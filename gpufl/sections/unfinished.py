@@ -14,8 +14,7 @@ from gpufl.model.arrays import group
 from gpufl.model.summary import Core, Process
 from gpufl.model.table import ID, NUMBER, TEXT, Column, Place, Table
 from gpufl.model.verdict import Verdict, counted, some_names
-from gpufl.sections.report import Report
-from gpufl.sections.section import Context, Section
+from gpufl.sections.section import Context, Report, Section
 
 
 class UnfinishedKernel(TypedDict):

@@ -19,13 +19,10 @@ from gpufl.model.summary import Core, Ending, Process
 from gpufl.model.table import Notice
 from gpufl.model.verdict import Verdict, counted
 from gpufl.model.wording import duration
-from gpufl.sections.processes import endings
-from gpufl.sections.report import Report
-from gpufl.sections.section import Context, Section
-from gpufl.sections.telemetry.checks import began_late, went_wrong
-from gpufl.sections.telemetry.statistics import process_gpu
-from gpufl.sections.telemetry.tables import gpu_label
-from gpufl.sections.telemetry.types import ProcessGpu
+from gpufl.sections.processes import accounts
+from gpufl.sections.section import Context, Report, Section
+from gpufl.sections.telemetry import began_late, gpu_label, went_wrong
+from gpufl.sections.telemetry.statistics import ProcessGpu, process_gpu
 
 
 class LastKernel(TypedDict):
@@ -163,7 +160,7 @@ _SIDES = {
 
 
 def _notice(report: Report[Keys], xid: Xid) -> Notice:
-    end = endings.in_words(xid["ended_by"])
+    end = accounts.in_words(xid["ended_by"])
     if xid["exit_status"] is not None and xid["exit_status"] != xid["ended_by"]["status"]:
         end += f"; the command exited with status {xid['exit_status']}"
     last = ", after ".join(_launches(report, each) for each in xid["last_kernels"] or ())

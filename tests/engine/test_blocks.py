@@ -9,7 +9,7 @@ from support.timeline_rows import filtered, kernel, stored, summary
 import gpufl
 from gpufl.engine.value_counts import ValueCounts, count_values
 from gpufl.model import blocks
-from gpufl.sections.graphs import totals as graphs
+from gpufl.sections import graphs
 
 
 def outcomes(capture):

@@ -6,7 +6,7 @@ import pytest
 from support.timeline_rows import T0, filtered, kernel, span, stored, summary
 
 from gpufl.cli import main
-from gpufl.sections.graphs import totals as graphs
+from gpufl.sections import graphs
 
 
 def replay(start, launch, slow=0, graph_id=7):

@@ -8,7 +8,7 @@ from support.machine import RECORDED
 from support.made_up import H100, H100_IN_NVML, Process, Telemetry, write_job
 
 import gpufl
-from gpufl.sections.telemetry import sample_weights
+from gpufl.sections.telemetry import statistics
 from gpufl.tools.monitor.formatting import format_value, throttle_reasons
 
 TICK = 10**8
@@ -114,7 +114,7 @@ spans = st.lists(st.tuples(st.integers(1, 200), st.integers(0, 60)), max_size=20
 @given(spans, st.lists(st.integers(0, 270), min_size=1, max_size=12).map(sorted), st.integers(1, 7))
 @settings(deadline=None, derandomize=True)
 def test_the_time_covered_between_samples_equals_a_count_of_instants(spans, edges, step):
-    cover = sample_weights._Cover(np.array(edges))
+    cover = statistics._Cover(np.array(edges))
     for at in range(0, len(spans), step):
         start, length = np.array(spans[at : at + step]).T
         cover.add(start, start + length)

@@ -15,7 +15,8 @@ from support.made_up import Process, checksum, write_job
 
 import gpufl
 from gpufl.engine.selection import view_of
-from gpufl.sections.lines import listing, totals
+from gpufl.sections import lines
+from gpufl.sections.lines import listing
 from gpufl.source.nvdisasm import find_programs
 
 (NVDISASM, *_) = find_programs([])
@@ -110,7 +111,7 @@ def listings(stored, names, disassemble=True):
 
 
 def lines_by_kernel(stored, cautions=None):
-    return totals.lines_by_kernel(view_of(stored), [] if cautions is None else cautions)
+    return lines.lines_by_kernel(view_of(stored), [] if cautions is None else cautions)
 
 
 @pytest.fixture

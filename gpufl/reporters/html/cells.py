@@ -12,7 +12,7 @@ from html import escape
 from gpufl.model.table import UNMEASURED, Cell, Column, KernelLink, LineLink, Link
 from gpufl.model.wording import clip
 from gpufl.reporters.html.source_data import LONGEST_PATH
-from gpufl.sections.report import Report
+from gpufl.sections.section import Report
 from gpufl.sections.summary import Summary
 
 _DEEPEST_INDENT = 24

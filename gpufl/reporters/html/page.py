@@ -27,13 +27,12 @@ from gpufl.reporters.html.source_data import (
 from gpufl.reporters.html.templating import asset, render
 from gpufl.reporters.html.timeline_data import TimelineSection
 from gpufl.sections import lines
-from gpufl.sections.kernels import Kernels
-from gpufl.sections.kernels import tables as kernel_tables
-from gpufl.sections.kernels.stalls import FEW_SAMPLES
+from gpufl.sections.kernels import Kernels, by_family, kernel_ns, kernel_table, time_in_words
+from gpufl.sections.kernels.entries import FEW_SAMPLES
 from gpufl.sections.lines import listing
 from gpufl.sections.lines.types import Listing
-from gpufl.sections.report import Report
 from gpufl.sections.samples import Samples
+from gpufl.sections.section import Report
 from gpufl.sections.summary import Summary
 from gpufl.sections.time import longest_gaps
 
@@ -128,10 +127,8 @@ def _page(summary: Summary, listed: Collection[str], parts: dict[str, str], scal
         time_bars=[overview.TimeSpent(report, each) for each in bars],
         gaps=longest_gaps(summary, 3),
         kernels=kernels,
-        kernel_ns=kernel_tables.kernel_ns(summary["kernels"]),
-        kernel_table=kernel_tables.kernel_table(
-            report, kernels, len(summary["kernels"]) - len(kernels)
-        ),
+        kernel_ns=kernel_ns(summary["kernels"]),
+        kernel_table=kernel_table(report, kernels, len(summary["kernels"]) - len(kernels)),
         kernel_data=pack({report.kernel_index[k["name"]]: _details(k) for k in kernels}),
         listed=listed,
         cells=Cells(report, listed),
@@ -158,8 +155,8 @@ def _is_narrow(table: Table) -> bool:
 def _totals(summary: Summary) -> list[tuple[str, str]]:
     """Return the facts that other formats give in tables' titles, which are far down the page."""
     totals = {
-        "Kernel time": kernel_tables.time_in_words(summary["kernels"]),
-        "By name": kernel_tables.by_family(summary["kernels"]),
+        "Kernel time": time_in_words(summary["kernels"]),
+        "By name": by_family(summary["kernels"]),
         "PC samples": f"{summary['sampling']['total']:,}" if summary["sampling"] else None,
     }
     return [(label, text) for label, text in totals.items() if text]

@@ -6,8 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gpufl.sections.roofline.tables import label
-from gpufl.sections.roofline.types import Keys, RooflineRange
+from gpufl.sections.roofline import Keys, RooflineRange, label
 
 # A y is in pixels. An x is a percentage of the plot's width, so that the plot fits any screen.
 HEIGHT = 400

@@ -13,8 +13,8 @@ from gpufl.reporters.html.stalls import STATES
 from gpufl.reporters.html.templating import render
 from gpufl.reporters.listings import SourceLine, heat, source_lines
 from gpufl.sections.lines.types import ListedInstruction, Listing, Measures
-from gpufl.sections.report import Report
 from gpufl.sections.sass import MEMORY_METRICS
+from gpufl.sections.section import Report
 from gpufl.sections.summary import Summary
 
 LONGEST_PATH = 400

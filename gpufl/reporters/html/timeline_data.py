@@ -21,7 +21,7 @@ from gpufl.reporters.html.packing import pack, scaled
 from gpufl.reporters.html.templating import render
 from gpufl.reporters.html.timeline_names import EventNames, most_used, shapes
 from gpufl.reporters.html.timeline_telemetry import TimelineTelemetry
-from gpufl.sections.report import Report
+from gpufl.sections.section import Report
 from gpufl.sections.summary import Summary
 
 MOST_SLICES = 300_000

@@ -14,7 +14,7 @@ from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array, group
 from gpufl.model.names.families import is_communication
 from gpufl.model.wording import clip, size
-from gpufl.sections.report import Report
+from gpufl.sections.section import Report
 from gpufl.sections.summary import Summary
 
 _NAMED_BY = {"ranges": "name", "host_calls": "name", "kernels": "symbol", "memcpys": "kind"}

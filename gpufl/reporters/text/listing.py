@@ -16,7 +16,7 @@ from gpufl.reporters.listings import WAITS_NAMED, SourceLine, location, source_l
 from gpufl.reporters.text.code_table import CodeTable, Row
 from gpufl.reporters.text.layout import make_console
 from gpufl.reporters.text.report import TextReport
-from gpufl.sections.kernels.stalls import FEW_SAMPLES
+from gpufl.sections.kernels.entries import FEW_SAMPLES
 from gpufl.sections.lines.types import ListedInstruction, ListedLine, Listing, Measures
 from gpufl.sections.summary import Summary
 

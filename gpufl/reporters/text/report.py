@@ -24,7 +24,7 @@ from gpufl.reporters.text.layout import (
     table_lines,
     wrapped,
 )
-from gpufl.sections.report import Report
+from gpufl.sections.section import Report
 from gpufl.sections.summary import Summary
 
 # With these, three kernels still fit on a screen of 24 lines.

@@ -17,7 +17,7 @@ from gpufl.model.summary import Core
 from gpufl.sections.defects.grids import GridReader, SmallGrids
 from gpufl.sections.defects.profile import Defect, KernelProfile
 from gpufl.sections.defects.rules import LEAST_SHARE, find_defects
-from gpufl.sections.kernels.stalls import FEW_SAMPLES
+from gpufl.sections.kernels.entries import FEW_SAMPLES
 from gpufl.sections.section import Context, DeviceReader, Section
 
 # Kernels are weighed by the first of these that was measured well enough.

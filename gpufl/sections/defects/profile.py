@@ -14,7 +14,7 @@ from gpufl.engine.selection import SelectedCapture
 from gpufl.model.process import Device
 from gpufl.model.summary import Kernel, Location, Measure
 from gpufl.sections.defects.grids import SmallGrid
-from gpufl.sections.kernels.stalls import FEW_SAMPLES, TOLERABLE_WAIT, sampled_waiting
+from gpufl.sections.kernels.entries import FEW_SAMPLES, TOLERABLE_WAIT, sampled_waiting
 from gpufl.sections.lines.counts import read_counts
 from gpufl.sections.lines.cubins import open_cubin
 from gpufl.sections.lines.listing import listings

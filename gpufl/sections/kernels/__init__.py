@@ -2,19 +2,287 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
 from gpufl.engine.process_view import ProcessView
-from gpufl.engine.totals import template_totals
-from gpufl.model.summary import Core
-from gpufl.sections.kernels import tables
-from gpufl.sections.kernels.entries import KernelEntries
-from gpufl.sections.kernels.quantiles import DurationCounts
-from gpufl.sections.kernels.shapes import ShapeTotals
-from gpufl.sections.section import Context, Section
+from gpufl.engine.totals import TemplateTotals, template_totals
+from gpufl.engine.value_counts import Source, ValueCounts, count_values
+from gpufl.model.arrays import Array
+from gpufl.model.names.short_names import cut
+from gpufl.model.summary import Core, Kernel, Occupancy, Shape, Variant
+from gpufl.model.table import (
+    COMPACT,
+    DECIMAL,
+    DURATION,
+    NUMBER,
+    SHARE,
+    TEXT,
+    Cell,
+    Column,
+    Kind,
+    Place,
+    Table,
+)
+from gpufl.model.verdict import counted
+from gpufl.model.wording import duration, ratio
+from gpufl.model.workers import Mergeable
+from gpufl.sections.kernels.entries import KernelEntries, add_variant, leading_stalls
+from gpufl.sections.kernels.occupancy import DeviceLimits, occupancy
+from gpufl.sections.section import Context, Report, Section
+
+_SHAPE_COLUMNS = [
+    *(f"{part}_{axis}" for part in ("grid", "block") for axis in "xyz"),
+    *("registers", "static_shared_bytes", "dynamic_shared_bytes"),
+]
+
+_ShapeValues = tuple[int | None, ...]  # A value for each of _SHAPE_COLUMNS.
+# The index of the kernel's name, its launch shape, and the limits of the device that ran it.
+_Key = tuple[int, _ShapeValues, DeviceLimits | None]
+
+
+class _Launches(NamedTuple):
+    launches: int
+    total_ns: int | None  # None if none of the launches finished.
+    own_ns: int | None
+    local_bytes: int | None
+
+
+class ShapeTotals:
+    def __init__(self) -> None:
+        self._totals: dict[_Key, _Launches] = {}
+
+    def add(self, process: ProcessView, totals: TemplateTotals) -> None:
+        rows, used = process.rows["kernels"], np.flatnonzero(totals.counts)
+        limits = {each["device"]: DeviceLimits.of(each) for each in process.file.metadata.devices}
+        keys = zip(
+            process.codes("kernels", "symbol")[used].tolist(),
+            zip(*(rows.listed(name, used) for name in _SHAPE_COLUMNS), strict=True),
+            map(limits.get, rows.shared("device")[used].tolist()),
+            strict=True,
+        )
+        sums = np.array([totals.sums[used], totals.own_sums[used]], object)
+        times, own = np.where(totals.timed[used] > 0, sums, np.array(None)).tolist()
+        counts, local = totals.counts[used].tolist(), rows.listed("local_bytes_per_thread", used)
+        self._include(zip(keys, map(_Launches, counts, times, own, local), strict=True))
+
+    def merge(self, later: ShapeTotals) -> None:
+        self._include(later._totals.items())
+
+    def _include(self, more: Iterable[tuple[_Key, _Launches]]) -> None:
+        for key, new in more:
+            old = self._totals.get(key)
+            self._totals[key] = _sum([old, new]) if old else new
+
+    def add_to(self, kernels: KernelEntries, names: Sequence[str]) -> None:
+        """Give each kernel its totals, its heaviest shape, and a variant for every shape."""
+
+        def heaviest_first(key: _Key) -> tuple[float, ...]:
+            own_ns = self._totals[key].own_ns
+            values = (None if own_ns is None else -own_ns, *key[1])
+            return tuple(np.inf if value is None else value for value in values)
+
+        keys: dict[str, dict[_ShapeValues, list[_Key]]] = defaultdict(lambda: defaultdict(list))
+        for key in sorted(self._totals, key=heaviest_first):
+            keys[names[key[0]]][key[1]].append(key)
+
+        for name, by_shape in keys.items():
+            kernel = kernels[name]
+            totals = {
+                values: _sum([self._totals[key] for key in same])
+                for values, same in by_shape.items()
+            }
+            ranked = sorted(totals, key=lambda values: -(totals[values].own_ns or 0))
+            for values in ranked:
+                _set_variant(add_variant(kernel), _shape(values, None), totals[values])
+            _set_times(kernel, _sum(list(totals.values())))
+            _, values, limits = main = by_shape[ranked[0]][0]
+            shape = kernel["shape"] = _shape(values, self._totals[main].local_bytes)
+            kernel["occupancy"] = occupancy(shape, limits) if limits else None
+
+
+def _sum(parts: Sequence[_Launches]) -> _Launches:
+    launches, total_ns, own_ns, local = parts[0]
+    for more, more_ns, more_own_ns, more_local in parts[1:]:
+        launches += more
+        if more_ns is not None and more_own_ns is not None:
+            total_ns, own_ns = more_ns + (total_ns or 0), more_own_ns + (own_ns or 0)
+        if local is None or (more_local is not None and more_local > local):
+            local = more_local
+    return _Launches(launches, total_ns, own_ns, local)
+
+
+def _shape(values: _ShapeValues, local_bytes: int | None) -> Shape:
+    return {
+        "grid": list(values[:3]),
+        "block": list(values[3:6]),
+        "registers": values[6],
+        "static_shared_bytes": values[7],
+        "dynamic_shared_bytes": values[8],
+        "local_bytes_per_thread": local_bytes,
+    }
+
+
+def _set_times(entry: Kernel | Variant, totals: _Launches) -> None:
+    entry["launches"], entry["total_ns"], entry["own_ns"], _ = totals
+
+
+def _set_variant(variant: Variant, shape: Shape, totals: _Launches) -> None:
+    variant["grid"], variant["block"] = shape["grid"], shape["block"]
+    for key in ("registers", "static_shared_bytes", "dynamic_shared_bytes"):
+        variant[key] = shape[key]
+    _set_times(variant, totals)
+
+
+_QUANTILES = (0.5, 0.95)
+
+
+class DurationCounts(Mergeable):
+    """Counts the durations and the own times of whole launches, even where a filter cuts them."""
+
+    def __init__(self) -> None:
+        # Most launches wait for no earlier kernel, so that their own time is their duration.
+        # Those are counted once, for both.
+        self._of_both, self._durations, self._own = ValueCounts(), ValueCounts(), ValueCounts()
+
+    def add(self, process: ProcessView) -> None:
+        rows, kept, waits = (
+            process.rows["kernels"],
+            process.selected_mask("kernels"),
+            process.stream_waits,
+        )
+
+        def count(source: Source) -> ValueCounts:
+            by_template = count_values(source, len(rows), rows.template_count)
+            return by_template.regrouped(process.codes("kernels", "symbol"))
+
+        def without_wait(block: slice) -> tuple[Array, Array]:
+            template, duration = rows.template[block], rows.duration[block]
+            usable = (rows.start[block] > 0) & (duration >= 0)
+            if process.is_filtered:
+                usable &= kept[block]
+            if waits is not None:
+                usable &= waits[block] == 0
+            return (template, duration) if usable.all() else (template[usable], duration[usable])
+
+        def with_wait(block: slice, own: bool) -> tuple[Array, Array]:
+            at = process.selected_rows("kernels", block)
+            late, waited = process.nonzero_waits("kernels", at, whole=True)
+            return rows.template[at][late], rows.duration[at][late] - own * waited
+
+        self._of_both.merge(count(without_wait))
+        if waits is not None:
+            self._durations.merge(count(partial(with_wait, own=False)))
+            self._own.merge(count(partial(with_wait, own=True)))
+
+    def add_to(self, kernels: KernelEntries, names: Sequence[str]) -> None:
+        count = len(names)
+        sizes, columns = self._of_both.sizes(count), self._of_both.quantiles(count, _QUANTILES) * 2
+        if (waiting := self._own.sizes(count)).any():
+            sizes, columns = sizes + waiting, []
+            for counts in (self._durations, self._own):
+                counts.merge(self._of_both)
+                columns += counts.quantiles(count, _QUANTILES)
+        for code in np.flatnonzero(sizes).tolist():
+            kernel, values = kernels[names[code]], [int(column[code]) for column in columns]
+            kernel["median_ns"], kernel["p95_ns"] = values[:2]
+            kernel["own_median_ns"], kernel["own_p95_ns"] = values[2:]
+
+
+# Waits below this share of the kernels' own time go unmentioned, because neighbours in any stream
+# can overlap by a tick of the timer.
+NOTICEABLE_WAIT = 0.01
+WAITING = "waiting for an earlier kernel of the same stream (dependent launch)"
+
+_FAMILIES_SHOWN = 5
+_SHORT_LIMITERS = {"registers": "regs", "shared_memory": "smem"}
+
+
+def _tables(report: Report[Core]) -> Iterator[Table]:
+    launched = [kernel for kernel in report.summary["kernels"] if kernel["launches"]]
+    yield kernel_table(report, *report.first(launched))
+
+
+def kernel_table(report: Report[Core], shown: Sequence[Kernel], left_out: int) -> Table:
+    kernels = report.summary["kernels"]
+    whole, families = kernel_ns(kernels), by_family(kernels)
+    threads = (ratio(k["thread_inst_executed"], k["inst_executed"]) for k in shown)
+    columns = [
+        report.name_column("Kernel", [k["name"] for k in shown]),
+        Column("Launches", NUMBER, (k["launches"] for k in shown)),
+        Column("Time", DURATION, (k["own_ns"] for k in shown)),
+        Column("Share", SHARE, (ratio(k["own_ns"], whole) for k in shown)),
+        Column("Median", DURATION, (k["own_median_ns"] for k in shown), optional=True),
+        Column("p95", DURATION, (k["own_p95_ns"] for k in shown), optional=True),
+        Column("Occupancy", _OCCUPANCY, (k["occupancy"] for k in shown), optional=True),
+        Column("Samples", NUMBER, (k["samples"] for k in shown), repeated=True),
+        Column("Leading stall", TEXT, (leading_stalls(k, most=1) for k in shown), repeated=True),
+        Column("Instructions", COMPACT, (k["inst_executed"] for k in shown), repeated=True),
+        Column("Threads/warp", DECIMAL, threads, repeated=True),
+    ]
+    total = time_in_words(kernels)
+    return Table(
+        f"Kernel time: {total}" if total else "Kernels",
+        columns,
+        left_out,
+        lead=families and f"By name: {families}",
+        notes=list(_waits(kernels)),
+        place=Place.FIRST_SCREEN,
+        brief=True,
+    )
+
+
+def kernel_ns(kernels: Sequence[Kernel]) -> int:
+    return sum(kernel["own_ns"] or 0 for kernel in kernels)
+
+
+def time_in_words(kernels: Sequence[Kernel]) -> str | None:
+    launches = sum(kernel["launches"] or 0 for kernel in kernels)
+    return f"{duration(kernel_ns(kernels))} in {counted(launches, 'launch')}" if launches else None
+
+
+def by_family(kernels: Sequence[Kernel]) -> str | None:
+    """Return the largest families' shares of the time, if the names place most of it.
+
+    A model spreads one cost, such as its matrix products, over many kernels.
+    """
+    times: Counter[str] = Counter()
+    for kernel in kernels:
+        if kernel["family"] and kernel["own_ns"]:
+            times[kernel["family"]] += kernel["own_ns"]
+    whole, launched = kernel_ns(kernels), sum(bool(kernel["launches"]) for kernel in kernels)
+    if launched <= _FAMILIES_SHOWN or not 0 < whole < 2 * times.total():
+        return None
+    return ", ".join(f"{name} {ns / whole:.0%}" for name, ns in times.most_common(_FAMILIES_SHOWN))
+
+
+def _occupancy_cell(occupancy: Occupancy) -> Cell:
+    share = f"{occupancy['theoretical']:4.0%}"  # padded, so that the column's figures line up
+    if occupancy["theoretical"] == 1:
+        return Cell(share)
+    limiter = occupancy["limiter"]
+    short = _SHORT_LIMITERS.get(limiter, limiter)
+    return Cell(f"{share} {limiter.replace('_', ' ')}", short=f"{share} {short}")
+
+
+_OCCUPANCY = Kind("text", _occupancy_cell)
+
+
+def _waits(kernels: Sequence[Kernel]) -> Iterator[str]:
+    """Say why the kernels' times are less than their durations, if the difference shows."""
+    waits = {k["short_name"]: k["total_ns"] - (k["own_ns"] or 0) for k in kernels if k["total_ns"]}
+    if (waited_ns := sum(waits.values())) > max(NOTICEABLE_WAIT * kernel_ns(kernels), 0):
+        most = cut(max(waits, key=waits.__getitem__), 60)
+        yield f"Times leave out {duration(waited_ns)} of {WAITING}, most in {most}."
 
 
 class Kernels(Section[Core]):
     detailed, light = False, True
-    tables = staticmethod(tables.tables)
+    tables = staticmethod(_tables)
 
     def __init__(self) -> None:
         self._shapes, self._durations = ShapeTotals(), DurationCounts()

@@ -2,18 +2,145 @@
 
 from __future__ import annotations
 
-from gpufl.model.summary import Core
-from gpufl.model.verdict import Verdict
-from gpufl.sections.lines import tables
-from gpufl.sections.lines.cubins import check_cubins
-from gpufl.sections.lines.totals import lines_by_kernel
-from gpufl.sections.section import Context, Section
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpufl.engine.selection import SelectedCapture
+from gpufl.model.summary import Core, Kernel, Line
+from gpufl.model.table import NAME, NUMBER, SHARE, TEXT, Column, LineLink, Table
+from gpufl.model.verdict import Verdict, some_names
+from gpufl.model.wording import file_and_line, ratio
+from gpufl.sections.kernels.entries import FEW_SAMPLES, own_share
+from gpufl.sections.lines.counts import Counts, Measured, functions_with_data, read_counts
+from gpufl.sections.lines.cubins import (
+    Found,
+    by_checksum,
+    check_cubins,
+    damaged,
+    open_cubin,
+    open_cubins,
+)
+from gpufl.sections.section import Context, Report, Section
+from gpufl.source.cubin import Cubin, DamagedCubinError
+from gpufl.source.line_table import Frame, LineTable, SectionLines
+from gpufl.source.source_files import SourceFiles
+
+_MOST_WARNINGS = 3
+
+
+def lines_by_kernel(view: SelectedCapture, cautions: list[str]) -> dict[str, list[Line]]:
+    """Return the lines that have data, most samples first, of each kernel with a line table.
+
+    A sentence is added to `cautions` for each cubin that cannot be read.
+    """
+    stored, crcs = view.whole, {function.crc for function in functions_with_data(view)}
+    # Most samples are usually in libraries, whose cubins have no line table.
+    if not (crcs := {crc for crc in crcs if _may_have_lines(open_cubin(stored, crc))}):
+        return {}
+    counts = read_counts(view, crcs=crcs)
+    totals: dict[str, dict[Frame, Measured]] = defaultdict(lambda: defaultdict(Measured))
+    problems: dict[str, list[str]] = defaultdict(list)
+    cubins = (each for same in by_checksum(counts) for each in open_cubins(stored, same))
+    for cubin, functions in cubins:
+        if isinstance(cubin, str):
+            problems[cubin] += (each.name for each in functions)
+        elif cubin and cubin.line_section is not None:
+            try:
+                table = LineTable(cubin)
+                for each in functions:
+                    by_line = _by_line(cubin, table, each.symbol, counts[each])
+                    for frame, measured in by_line.items():
+                        totals[each.name][frame].add(measured)
+            except DamagedCubinError as error:
+                problems[damaged(functions[0].crc, error)] += (each.name for each in functions)
+    for problem, names in list(problems.items())[:_MOST_WARNINGS]:
+        cautions.append(f"Source lines may be missing for {some_names(names)}. {problem}")
+    files = SourceFiles(stored)
+    return {name: _ranked(by_frame, files) for name, by_frame in totals.items()}
+
+
+def _may_have_lines(found: Found) -> bool:
+    return found.line_section is not None if isinstance(found, Cubin) else found is not None
+
+
+def _by_line(cubin: Cubin, table: LineTable, symbol: str, counts: Counts) -> dict[Frame, Measured]:
+    if not (function := cubin.functions.get(symbol)):
+        return {}
+    lines = SectionLines(cubin, table, function.section)
+    frames = list(dict.fromkeys([None, *lines.owners]))  # Group 0 is for what has no line.
+    numbers = {frame: number for number, frame in enumerate(frames)}
+    counts = counts.with_drains_at(cubin.exits(function))
+    offsets = counts.offsets
+    groups = np.array([numbers[owner] for owner in lines.owners])
+    groups = groups[lines.rows_at(offsets + function.start)]
+    groups[(offsets < 0) | (offsets >= function.end - function.start)] = 0
+    totals = counts.summed(groups).items()
+    return {frame: measured for group, measured in totals if (frame := frames[group])}
+
+
+def _ranked(totals: dict[Frame, Measured], files: SourceFiles) -> list[Line]:
+    sources = files.of_frames(totals)
+    # Two cubins may come from different versions of a file. A line whose texts differ shows none.
+    merged: dict[tuple[str, int], Measured] = defaultdict(Measured)
+    texts: dict[tuple[str, int], str | None] = {}
+    for (file, line), measured in totals.items():
+        text = sources[file].text(line)
+        texts[file.path, line] = text if texts.get((file.path, line), text) == text else None
+        merged[file.path, line].add(measured)
+    lines: list[Line] = []
+    for (path, line), measured in sorted(merged.items()):
+        measures = measured.as_json()
+        lines.append(
+            {
+                "file": path,
+                "line": line,
+                "samples": measures["samples"],
+                "stall": next(iter(measures["stalls"] or ()), None),
+                "inst_executed": measures["inst_executed"],
+                "thread_inst_executed": measures["thread_inst_executed"],
+                "text": texts[path, line],
+            }
+        )
+    return sorted(lines, key=lambda each: (-(each["samples"] or 0), -(each["inst_executed"] or 0)))
+
+
+def _tables(report: Report[Core]) -> Iterator[Table]:
+    kernels = report.summary["kernels"]
+    samples = sum(kernel["samples"] or 0 for kernel in kernels)
+
+    def count(measured: Kernel | Line) -> int:
+        return (measured["samples"] if samples else measured["inst_executed"]) or 0
+
+    def weight(kernel: Kernel, measured: Kernel | Line) -> float:
+        # A kernel is also sampled while it waits for the one before it, but executes nothing then.
+        return count(measured) * (own_share(kernel) if samples else 1)
+
+    whole = sum(weight(kernel, kernel) for kernel in kernels)
+    every = [(kernel, line) for kernel in kernels for line in kernel["lines"] or () if count(line)]
+    shown, left_out = report.first(sorted(every, key=lambda pair: -weight(*pair)))
+    lines = [line for _, line in shown]
+    links = (LineLink(kernel["name"], line["file"], line["line"]) for kernel, line in shown)
+    columns = [
+        Column("Line", NAME, (file_and_line(e["file"], e["line"]) for e in lines), links=links),
+        Column("Share", SHARE, (ratio(weight(*pair), whole) for pair in shown)),
+        Column("Samples", NUMBER, (line["samples"] for line in lines), repeated=True),
+        Column("Leading stall", TEXT, (line["stall"] for line in lines), elastic=True),
+        Column("Source", NAME, (" ".join((line["text"] or "").split()) or None for line in lines)),
+        report.name_column("Kernel", [k["name"] for k, _ in shown], elastic=True, optional=True),
+    ]
+    notes = ["`gpufl report --kernel REGEX` shows a kernel's source and SASS."]
+    if 0 < samples < FEW_SAMPLES:
+        notes.insert(0, "There are too few samples to trust this order.")
+    title = f"Hot lines, by {'PC samples' if samples else 'instructions executed'}"
+    yield Table(title, columns, left_out, notes=notes)
 
 
 class Lines(Section[Core]):
     needs_pass = None
     position = 70
-    tables = staticmethod(tables.tables)
+    tables = staticmethod(_tables)
 
     def summarize(self, context: Context, summary: Core) -> None:
         lines = lines_by_kernel(context.view, context.cautions)

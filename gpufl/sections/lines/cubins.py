@@ -1,10 +1,15 @@
-"""Finds the stored cubin of each function that has data, and warns of those that are missing."""
+"""Finds the stored cubin of each function, and reads its SASS, source lines and waits."""
 
 from __future__ import annotations
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from gpufl.engine.selection import SelectedCapture
 from gpufl.errors import CaptureFormatError
@@ -12,9 +17,13 @@ from gpufl.format.cubins import StoredCubins
 from gpufl.format.directory import StoredCapture
 from gpufl.format.file_names import CUBINS
 from gpufl.format.folder import USE_ORIGINAL
+from gpufl.model.arrays import Array
 from gpufl.model.verdict import Verdict, counted
 from gpufl.sections.lines.counts import FunctionId, functions_with_data
-from gpufl.source.cubin import Cubin, DamagedCubinError
+from gpufl.source import scoreboards
+from gpufl.source.cubin import INSTRUCTION_BYTES, Cubin, DamagedCubinError, Function
+from gpufl.source.line_table import LineTable, SectionLines
+from gpufl.source.nvdisasm import Disassembler, DisassemblyError, Instruction, SassCache, digest
 
 # This is a cubin, or a sentence that says why it cannot be read, or None if it was not stored.
 Found = Cubin | str | None
@@ -85,3 +94,144 @@ def _cause(stored: StoredCapture) -> str:
         return f"{CUBINS}/ cannot be read. Have its owner run `chmod -R +rX` on it."
     state = "lacks their files" if folders else "is missing"
     return f"{CUBINS}/ {state}. Copy it from the original, or capture again."
+
+
+_NO_LINE_TABLE = (
+    "This code has no line table. To get one, compile with -lineinfo (nvcc, NVRTC), pass "
+    'options=("-lineinfo",) (CuPy), or set TRITON_DISABLE_LINE_INFO=0 (Triton, torch.compile).'
+)
+_BY_OFFSET = "Counts are shown by offset alone."
+_NOT_STORED = (
+    f"The capture has no cubin with this function. Copy its {CUBINS} folder along with it, or "
+    "capture again with this version of gpufl."
+)
+_MAX_WORKERS = 8
+_CALLED = re.compile(r"\bCALL\S* `\(([^.$][^()\s]*)\)")
+
+
+@dataclass
+class FunctionCode:
+    """One function. What could not be read is left empty, and a note says why.
+
+    Offsets count from the function's start, but those of `lines` count from its section's.
+    """
+
+    start: int = 0  # This is its offset in its section.
+    size: int | None = None
+    padding: int = 0  # From this offset on, its instructions only fill the section.
+    exits: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    lines: SectionLines | None = None
+    instructions: dict[int, Instruction] = field(default_factory=dict)
+    waits: dict[int, list[int]] = field(default_factory=dict)  # What each offset can wait for.
+    callees: list[str] = field(default_factory=list)  # It calls these symbols in other sections.
+    notes: list[str] = field(default_factory=list)
+
+
+def read_code(
+    stored: StoredCapture, wanted: Collection[FunctionId], disassemble: bool
+) -> dict[FunctionId, FunctionCode]:
+    """Read the functions, with a thread for each cubin, since nvdisasm takes about a second."""
+    reader = _Reader(stored, disassemble)
+    pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MAX_WORKERS))
+    try:
+        results = list(pool.map(reader.read, by_checksum(wanted)))
+    finally:
+        reader.close()  # This comes first, so that after Ctrl-C no thread tries the next nvdisasm.
+        pool.shutdown(cancel_futures=True)
+    return {each: own for result in results for each, own in result.items()}
+
+
+class _Reader:
+    def __init__(self, stored: StoredCapture, disassemble: bool) -> None:
+        self._stored = stored
+        self._disassembler = Disassembler(stored.directories) if disassemble else None
+        self._cache = SassCache(stored.directories)
+
+    def close(self) -> None:
+        if self._disassembler:
+            self._disassembler.cancel()
+        self._cache.trim()
+
+    def read(self, wanted: Sequence[FunctionId]) -> dict[FunctionId, FunctionCode]:
+        """Read functions that have one checksum."""
+        found: dict[FunctionId, FunctionCode] = {}
+        for cubin, held in open_cubins(self._stored, wanted):
+            problem = cubin if isinstance(cubin, str) else _NOT_STORED
+            if isinstance(cubin, Cubin):
+                try:
+                    found |= self._read(cubin, held)
+                    continue
+                except DamagedCubinError as error:
+                    problem = damaged(held[0].crc, error)
+            found |= {each: FunctionCode(notes=[_BY_OFFSET, problem]) for each in held}
+        return found
+
+    def _read(self, cubin: Cubin, wanted: Sequence[FunctionId]) -> dict[FunctionId, FunctionCode]:
+        known = cubin.functions
+        functions = {each: known[each.symbol] for each in wanted if each.symbol in known}
+        sections, failure = self._disassemble(cubin, list(functions.values()))
+        found = {each: FunctionCode(notes=[_BY_OFFSET, _NOT_STORED]) for each in wanted}
+        table = LineTable(cubin)
+        for each, function in functions.items():
+            own = found[each] = FunctionCode(function.start, function.end - function.start)
+            own.exits = cubin.exits(function)
+            if function.section in sections:
+                _add_sass(own, cubin, function, sections[function.section])
+            elif failure:
+                own.notes.append(failure)
+            try:
+                own.lines = SectionLines(cubin, table, function.section) or None
+                own.notes += [] if own.lines else [_NO_LINE_TABLE]
+            except DamagedCubinError as error:
+                own.notes.append(damaged(each.crc, error))
+        return found
+
+    def _disassemble(
+        self, cubin: Cubin, functions: Sequence[Function]
+    ) -> tuple[dict[int, list[Instruction]], str | None]:
+        """Return the instructions of the functions' sections, and why any are missing."""
+        if not self._disassembler:
+            return {}, None
+        key, sections = digest(cubin.image), {}
+        for section in {function.section for function in functions}:
+            code = self._cache.get(key, section)
+            if code is not None and len(code) == len(cubin.words(section)):
+                sections[section] = code
+        if missing := [function for function in functions if function.section not in sections]:
+            try:
+                fresh = self._disassembler.run(cubin, missing)
+            except DisassemblyError as error:
+                return sections, str(error)
+            for section, code in fresh.items():
+                self._cache.put(key, section, code)
+            sections |= fresh
+        return sections, None
+
+
+def _add_sass(own: FunctionCode, cubin: Cubin, function: Function, code: list[Instruction]) -> None:
+    """Take the function's part of `code`, which holds all the instructions of its section."""
+    first, end = function.start // INSTRUCTION_BYTES, function.end // INSTRUCTION_BYTES
+    # A section is padded with a branch to itself, and then NOPs.
+    used = end
+    while used > first and code[used - 1].sass in ("NOP", f"BRA `({code[used - 1].label})"):
+        used -= 1
+    own.padding = (used - first) * INSTRUCTION_BYTES
+    inner = {each.start: each.symbol for each in cubin.functions_by_section[function.section]}
+    for index in range(first, end):
+        sass, label = code[index]
+        offset = index * INSTRUCTION_BYTES
+        name = inner.get(offset) if index > first else None
+        own.instructions[offset - function.start] = Instruction(sass, label or name)
+    waits = scoreboards.producers(code, cubin.words(function.section))
+    own.waits = {
+        (index - first) * INSTRUCTION_BYTES: [
+            (each - first) * INSTRUCTION_BYTES for each in sorted(producers) if first <= each < used
+        ]
+        for index, producers in waits.items()
+    }
+    called = _CALLED.findall("\n".join(each.sass for each in own.instructions.values()))
+    own.callees = [
+        symbol
+        for symbol in dict.fromkeys(called)
+        if symbol in cubin.functions and symbol != function.symbol
+    ]

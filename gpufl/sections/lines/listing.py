@@ -14,8 +14,8 @@ from gpufl.model.names.demangling import demangle_all
 from gpufl.model.names.patterns import kernels_named
 from gpufl.model.summary import Core
 from gpufl.model.verdict import counted, some_names
-from gpufl.sections.lines.code import FunctionCode, read_code
 from gpufl.sections.lines.counts import Counts, FunctionId, Measured, read_counts
+from gpufl.sections.lines.cubins import FunctionCode, read_code
 from gpufl.sections.lines.types import ListedFile, ListedInstruction, ListedLine, Listing
 from gpufl.sections.processes.accounts import measured_passes
 from gpufl.source.line_header import CompiledFile

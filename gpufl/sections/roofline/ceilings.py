@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from gpufl.device import peaks
 from gpufl.device.arch_file import Arch
 from gpufl.model.process import Device
-from gpufl.sections.roofline.types import Ceilings
 
 MEASURED, RATED = "arch", "peak table"
 
@@ -24,6 +23,17 @@ _SPELLINGS = {
     "fp6": "(?:mx)?fp6",
     "int8": "u?int8|i8",
 }
+
+
+class Ceilings(TypedDict):
+    """The limits of one card for one data type. Each source is "arch" or "peak table"."""
+
+    kind: str | None
+    tflops: float | None
+    tflops_source: str | None
+    gbps: float | None
+    gbps_source: str | None
+    latency_us: float | None
 
 
 class Card(NamedTuple):

@@ -2,24 +2,265 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
 
 from gpufl.engine.activity import Activity
+from gpufl.format.capture_file import CaptureFile
+from gpufl.format.directory import StoredCapture
+from gpufl.format.manifest import Run
+from gpufl.format.telemetry import Track
 from gpufl.model.finding import Finding
-from gpufl.model.verdict import Verdict
-from gpufl.sections.section import Context, Section
-from gpufl.sections.telemetry import tables
-from gpufl.sections.telemetry.checks import check_telemetry
-from gpufl.sections.telemetry.sample_weights import Weights, by_time, by_work
-from gpufl.sections.telemetry.statistics import describe_track
-from gpufl.sections.telemetry.throttling import throttling_findings
-from gpufl.sections.telemetry.types import Keys as Keys
+from gpufl.model.series import NVML_TIMEOUT, SERIES
+from gpufl.model.summary import Core
+from gpufl.model.table import PERCENT, TEXT, Cell, Column, Kind, Place, Table, figure
+from gpufl.model.verdict import Verdict, counted, some_names
+from gpufl.model.wording import reading
+from gpufl.sections.section import Context, Report, Section
+from gpufl.sections.telemetry.statistics import (
+    GpuTelemetry,
+    ProcessGpu,
+    Throttling,
+    Weights,
+    by_time,
+    by_work,
+    describe_track,
+)
+
+
+class Keys(Core):
+    telemetry: list[GpuTelemetry] | None
+
+
+def went_wrong(run: Run) -> bool:
+    return bool(run.exit_status) or any(not f.closed or f.metadata.fault for f in run.files)
+
+
+def began_late(track: Track, file: CaptureFile, run: Run) -> bool:
+    """Return whether the process may have had work on the GPU before the listener started."""
+    if file.first_work_ns is not None and file.first_work_ns < track.began_ns:
+        return True
+    # A fault erases times, and some passes have none. The launcher knows if it let CUDA go early.
+    untimed = file.first_work_ns is None or file.metadata.fault
+    return bool(untimed and run.telemetry and run.telemetry.late)
+
+
+def check_telemetry(stored: StoredCapture, verdict: Verdict) -> None:
+    tracks: dict[int, list[Track]] = defaultdict(list)
+    for track in stored.tracks:
+        tracks[id(track.source)].append(track)
+    for run in stored.runs:
+        if run.telemetry is None:
+            continue
+        own, sampled = tracks[id(run.telemetry_file)], bool(run.telemetry.series)
+        (verdict.gaps if sampled else verdict.cautions).extend(_losses(run, sampled))
+        if sampled and run.telemetry_file:
+            _check_samples(run, own, verdict)
+        # A program's own Xid is a device fault too, so a run that went well has missed none.
+        if went_wrong(run) and any(began_late(t, stored.files[t.process], run) for t in own):
+            verdict.cautions.append(
+                "The run went wrong, and CUDA started before gpufl could listen for Xids. Look for "
+                "one in `dmesg`, or run again with --telemetry, which waits for NVML."
+            )
+
+
+def _losses(run: Run, sampled: bool) -> Iterator[str]:
+    subject = "The telemetry" if sampled else "The record of Xids"
+    subject += "" if run.launcher.rank is None else f" of rank {run.launcher.rank}"
+    file = run.telemetry_file
+    if run.telemetry_loss:
+        yield run.telemetry_loss
+    elif not file:
+        # Where there is no NVML at all, Xids that were not asked for are not missed.
+        if run.telemetry and (sampled or run.telemetry.reason == NVML_TIMEOUT):
+            cause = run.telemetry.message or "It had not started."
+            yield f"{subject} is missing. {cause}"
+    elif run.is_unended:
+        return  # The run has not ended, which has a warning of its own.
+    elif file.damage:
+        yield f"{subject} is torn or damaged: {file.damage}."
+    elif not file.closed and (sampled or run.files):
+        yield f"{subject} ends early: its process was killed, hung in NVML, or ran out of space."
+
+
+def _check_samples(run: Run, tracks: Sequence[Track], verdict: Verdict) -> None:
+    if sum(len(file.devices) for file in run.files) > sum(len(t.time_ns) > 0 for t in tracks):
+        verdict.gaps.append(
+            "A GPU that did work has no telemetry. Only those that are visible to gpufl are "
+            "sampled, so set CUDA_VISIBLE_DEVICES outside the program, or not at all."
+        )
+    for track in tracks:
+        gpu = f"GPU {track.gpu.uuid}"
+        if causes := some_names(track.troubles):
+            verdict.cautions.append(f"Some telemetry of {gpu} could not be read: {causes}.")
+        if len(track.time_ns) and all(np.isnan(each).all() for each in track.series.values()):
+            verdict.cautions.append(f"{gpu} gave none of the series that were asked for.")
+
+
+_LEAST_SAMPLES = 3
+_LEAST_LOSS = 0.03  # Of one GPU's kernel time, since a single slow GPU holds up a whole job.
+_LEAST_SHARE = 0.10  # Of the time, where the clock was not recorded.
+
+_COOLING = "Check the cooling and the airflow. `gpufl monitor` shows the temperatures."
+_POLICY = (
+    "The driver sets this limit. Compare timings only at like clocks, as by locking a lower one "
+    "with `nvidia-smi --lock-gpu-clocks`."
+)
+_REASONS = {
+    "power_cap": (
+        "its power limit",
+        "Dense matrix work often reaches the limit. Compare timings only at like clocks, and see "
+        "whether `nvidia-smi -q -d POWER` allows a higher one.",
+    ),
+    "sw_thermal": ("heat", _COOLING),
+    "hw_thermal": ("heat", _COOLING),
+    "hw_slowdown": ("a hardware slowdown", "Check the cooling and the power supply."),
+    "power_brake": ("the power brake", "Check the power supply and its cables."),
+    "sync_boost": ("its sync boost group", "Another GPU of the group is slow. Look at that one."),
+    "board_limit": ("its board's operating limit", _POLICY),
+    "reliability": ("its reliability policy", _POLICY),
+    "unknown": (
+        "a reason that gpufl does not know",
+        "Run `nvidia-smi -q -d PERFORMANCE` during the job, which names it.",
+    ),
+}
+
+
+def _slowdown(throttling: Throttling) -> float | None:
+    """Return the share of the clock that was lost while throttled."""
+    clock, full = throttling["sm_clock_mhz"], throttling["full_sm_clock_mhz"]
+    return max(1 - clock / full, 0.0) if clock and full else None
+
+
+def _loss(found: Throttling) -> float:
+    """Return the share of the time that was lost, or 0 if it is not worth a finding."""
+    if found["samples"] < _LEAST_SAMPLES:
+        return 0.0
+    slowdown = _slowdown(found)
+    loss = found["share"] * (1 if slowdown is None else slowdown)
+    return loss if loss >= (_LEAST_SHARE if slowdown is None else _LEAST_LOSS) else 0.0
+
+
+def throttling_findings(telemetry: Sequence[GpuTelemetry], working_ns: int) -> Iterator[Finding]:
+    slowed = [(gpu, found) for gpu in telemetry if (found := gpu["throttling"]) and _loss(found)]
+    if not slowed:
+        return
+    worst, found = max(slowed, key=lambda each: _loss(each[1]))
+    # The general hardware bit comes with each of its two causes.
+    reason = max(found["reasons"], key=lambda name: (found["reasons"][name], name != "hw_slowdown"))
+    cause, advice = _REASONS[reason]
+    gpu = f"GPU {worst['device']}" + ("" if worst["rank"] is None else f" of rank {worst['rank']}")
+    whole = "its kernel time" if found["kernel_ns"] else "the run"
+    evidence = (
+        f"{gpu} was throttled for {found['share']:.0%} of {whole}, in "
+        f"{counted(found['samples'], 'sample')}."
+    )
+    if _slowdown(found) is not None:
+        evidence += (
+            f" Its SM clock then averaged {found['sm_clock_mhz']:,} MHz, against "
+            f"{found['full_sm_clock_mhz']:,}."
+        )
+    gpus = len({entry["uuid"] for entry, _ in slowed})
+    if gpus > 1:
+        evidence += f" It is the worst of {gpus:,} throttled GPUs."
+    lost_ns = sum((each["kernel_ns"] or 0) * (_slowdown(each) or 0) for _, each in slowed)
+    yield Finding(
+        "throttling",
+        f"Throttling: the GPU is slowed by {cause}",
+        evidence,
+        advice,
+        lost_ns / working_ns if lost_ns and working_ns else None,
+        {
+            **{key: worst[key] for key in ("rank", "device", "uuid")},
+            "reason": reason,
+            "throttled_share": found["share"],
+            **{key: found[key] for key in ("sm_clock_mhz", "full_sm_clock_mhz")},
+            "gpus": gpus,
+        },
+    )
+
+
+_FEW_SAMPLES = 8
+# The series by which GPUs are compared. The most telling come first, and are dropped last.
+_COMPARED = (
+    "utilization", "sm_active", "tensor_active", "dram_active", "sm_clock", "power", "temperature",
+    "memory_used", "sm_occupancy", "pcie_rx", "pcie_tx", "nvlink_rx", "nvlink_tx",
+)  # fmt: skip
+_ALWAYS_COMPARED = 2
+_READING = Kind[tuple[float, str]]("figure", lambda pair: Cell(reading(*pair), pair[0]))
+
+
+def gpu_label(entry: ProcessGpu, several_processes: bool) -> str:
+    owner = f"process {entry['pid']}" if entry["rank"] is None else f"rank {entry['rank']}"
+    return f"GPU {entry['device']}" + (f" of {owner}" if several_processes else "")
+
+
+def _tables(report: Report[Keys]) -> Iterator[Table]:
+    if not (entries := report.summary["telemetry"]):
+        return
+    during = "the run" if all(each["over"] == "run" for each in entries) else "the recorded work"
+    first = entries[0]
+    if len(entries) == 1 and any(first["series"].values()):
+        samples = f"{counted(first['samples'], 'sample')} of GPU {first['device']}"
+        title, columns, left_out = f"Telemetry during {during}: {samples}", _by_series(first), 0
+    else:
+        shown, left_out = report.first(sorted(entries, key=lambda each: each["rank"] or 0))
+        title, columns = f"Telemetry: means during {during}", _by_gpu(report, shown)
+    notes = list(_notes(entries))
+    yield Table(title, columns, left_out, notes=notes, place=Place.DETAILS, brief=True)
+
+
+def _by_series(entry: GpuTelemetry) -> list[Column]:
+    found = {name: each for name, each in entry["series"].items() if each and name != "energy"}
+    return [
+        Column("Series", TEXT, (SERIES[name].title for name in found)),
+        Column("Mean", _READING, ((each["mean"], each["unit"]) for each in found.values())),
+        Column("Min", _READING, ((each["min"], each["unit"]) for each in found.values())),
+        Column("Max", _READING, ((each["max"], each["unit"]) for each in found.values())),
+    ]
+
+
+def _by_gpu(report: Report[Keys], shown: Sequence[GpuTelemetry]) -> list[Column]:
+    several = len(report.summary["processes"]) > 1
+    throttlings = (each["throttling"] for each in shown)
+    columns = [
+        Column("Device", TEXT, (gpu_label(each, several) for each in shown)),
+        Column("Throttled", PERCENT, (each["share"] if each else None for each in throttlings)),
+    ]
+    asked = {name for each in shown for name in each["series"]}
+    for at, name in enumerate([name for name in _COMPARED if name in asked] or sorted(asked)):
+        kind: Kind[float] = figure(partial(reading, unit=SERIES[name].unit))
+        found = (each["series"].get(name) for each in shown)
+        means = (each["mean"] if each else None for each in found)
+        columns.append(Column(SERIES[name].title, kind, means, optional=at >= _ALWAYS_COMPARED))
+    return columns
+
+
+def _notes(entries: Sequence[GpuTelemetry]) -> Iterator[str]:
+    if len(entries) == 1 and (throttling := entries[0]["throttling"]):
+        reasons = (f"{name} {share:.0%}" for name, share in throttling["reasons"].items())
+        yield f"Throttled: {', '.join(reasons) or 'in no sample'}."
+    if len(entries) == 1 and (energy := entries[0]["series"].get("energy")):
+        used = reading(energy["max"] - energy["min"], energy["unit"])
+        yield f"Energy from the first of these samples to the last: {used}."
+    if not (most_samples := max(entry["samples"] for entry in entries)):
+        yield "No sample fell within the work. Lower --telemetry-interval."
+        return
+    asked = {name for entry in entries for name in entry["series"]}
+    read = {name for entry in entries for name, found in entry["series"].items() if found}
+    if lacking := [name for name in SERIES if name in asked - read]:
+        yield f"Not available: {', '.join(lacking)}."
+    if most_samples < _FEW_SAMPLES:
+        yield "With so few samples the activity reads low: NVML lags, and averages in idle time."
 
 
 class Telemetry(Section[Keys]):
     needs_pass = None
     position = 20
-    tables = staticmethod(tables.tables)
+    tables = staticmethod(_tables)
 
     def __init__(self) -> None:
         self._weights: dict[tuple[int, int], Weights] = {}  # By process and device.

@@ -16,11 +16,9 @@ from gpufl.model.summary import Core, DeviceTime, Gap
 from gpufl.model.table import DURATION, INSTANT, NAME, TEXT, Column, PeriodLink, Place, Table
 from gpufl.model.wording import instant
 from gpufl.sections import ranks
-from gpufl.sections.ranks.collectives import straggler_finding
-from gpufl.sections.report import Report
-from gpufl.sections.section import Context, DeviceReader, Section
-from gpufl.sections.time.gap_causes import GapCauses
-from gpufl.sections.time.idle import IdleTime
+from gpufl.sections.ranks import straggler_finding
+from gpufl.sections.section import Context, DeviceReader, Report, Section
+from gpufl.sections.time.idle import GapCauses, IdleTime
 
 _GAPS_PER_DEVICE = 10
 _GAPS_IN_ALL = 1000  # The processes share these, but each gets at least one.

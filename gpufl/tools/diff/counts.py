@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from gpufl.model.verdict import counted, some_names
-from gpufl.sections.kernels.stalls import FEW_SAMPLES
+from gpufl.sections.kernels.entries import FEW_SAMPLES
 from gpufl.tools.diff.matching import Sides
 from gpufl.tools.diff.measurement import Kernel
 from gpufl.tools.diff.noise import Levels, Noise, summed

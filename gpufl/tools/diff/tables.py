@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from gpufl.model.table import NAME, TEXT, WORDED, Column, KernelLink, Table, first_rows
 from gpufl.model.verdict import counted, some_names
 from gpufl.model.wording import duration, printable, short_names
-from gpufl.sections.kernels.tables import NOTICEABLE_WAIT, WAITING
+from gpufl.sections.kernels import NOTICEABLE_WAIT, WAITING
 from gpufl.tools.diff.types import SIDES, BeforeAfter, Change, Diff, Gate, KernelDiff
 
 SEE_ALL = "see `gpufl diff --top 0`"

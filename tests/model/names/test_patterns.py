@@ -16,7 +16,7 @@ from gpufl.model.names.short_names import LIMIT, fit_names, short_names
 from gpufl.model.verdict import some_names
 from gpufl.reporters.text.layout import one_line
 from gpufl.reporters.text.report import TextReport
-from gpufl.sections.report import Report
+from gpufl.sections.section import Report
 from gpufl.tools.diff.gate import Rules
 from gpufl.tools.diff.matching import choose, match_names
 

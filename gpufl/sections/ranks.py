@@ -1,4 +1,4 @@
-"""Which rank the others wait for, and how far apart their hosts' clocks are.
+"""The totals of each rank of a distributed job, and which rank the others wait for.
 
 A collective ends on all ranks at about the same moment. So the rank whose kernel was shortest came
 last, and what the others took longer is waiting. No time of one host is compared with another's
@@ -9,19 +9,72 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypedDict
 
 import numpy as np
 
 from gpufl.engine.activity import REPEATS
 from gpufl.engine.gaps import between_windows
 from gpufl.engine.process_view import ProcessView
+from gpufl.model import wording
 from gpufl.model.arrays import Array, has_times, runs
 from gpufl.model.blocks import rows_where
 from gpufl.model.finding import LEAST_NS, Finding, duration
 from gpufl.model.names.families import is_communication
-from gpufl.sections.ranks.types import Collectives
+from gpufl.model.summary import Core, Process
+from gpufl.model.table import (
+    DURATION,
+    ID,
+    NAME,
+    NUMBER,
+    PERCENT,
+    TEXT,
+    Cell,
+    Column,
+    Kind,
+    Place,
+    Table,
+)
+from gpufl.model.verdict import counted
+from gpufl.model.wording import number, ratio
+from gpufl.sections.section import Context, Report, Section
+
+
+class Rank(TypedDict):
+    rank: int
+    processes: list[int]
+    hosts: list[str]
+    launches: int | None
+    total_ns: int | None
+    own_ns: int | None
+    samples: int | None
+    dropped: int | None
+    stopped_early: bool
+    end: str
+
+
+class RankWait(TypedDict):
+    rank: int
+    total_ns: int
+    own_ns: int
+    waited_ns: int
+    last_to_arrive: int
+
+
+class Collectives(TypedDict):
+    matched: int
+    ranks: list[RankWait]
+    straggler: int | None
+    clock_offset_ns: int | None
+    clock_error_ns: int | None
+
+
+class Keys(Core):
+    ranks: list[Rank]
+    collectives: Collectives | None
+
 
 _LEAST_SHARE = 0.05
 
@@ -202,3 +255,152 @@ def _clock_offset(members: list[Member], ends: Array) -> tuple[int | None, int |
     offsets = [np.median(each) for each in differences]
     errors = (np.percentile(abs(each - np.median(each)), 95) for each in differences)
     return round(max(offsets) - min(offsets)), round(max(errors))
+
+
+def _tables(report: Report[Keys]) -> Iterator[Table]:
+    if len(report.summary["time"] or ()) > 1:
+        yield _devices(report)
+    if len(report.summary["ranks"]) > 1:
+        yield _ranks(report)
+
+
+def _devices(report: Report[Keys]) -> Table:
+    by_rank = sorted(report.summary["time"] or (), key=lambda each: each["rank"] or 0)
+    shown, left_out = report.first(by_rank)
+    spans = [each["span_ns"] for each in shown]
+
+    def of_span(heading: str, times: Iterable[int | None], optional: bool = False) -> Column:
+        return Column(heading, PERCENT, map(ratio, times, spans), optional=optional)
+
+    columns = [
+        Column("Device", TEXT, (report.device(each["process"], each["device"]) for each in shown)),
+        Column("Span", DURATION, spans),
+        of_span("Compute", (each["compute_ns"] for each in shown)),
+        of_span("Communication", (each["communication_ns"] for each in shown)),
+        of_span("Copies", (each["copies_ns"] for each in shown)),
+        of_span("Idle", (each["idle_ns"] for each in shown)),
+        of_span("Awaiting launches", (each["launch_wait_ns"] for each in shown), optional=True),
+    ]
+    return Table("Time on each GPU", columns, left_out, place=Place.DETAILS)
+
+
+def _dropped_cell(rank: Rank) -> Cell:
+    """A plus sign says that the rank stopped recording early, and so lost more than it counted."""
+    return Cell(number(rank["dropped"]) + "+" * rank["stopped_early"], rank["dropped"])
+
+
+def _ranks(report: Report[Keys]) -> Table:
+    """The straggler and the ranks that ended badly come first, since only the first are shown."""
+    summary, collectives = report.summary, report.summary["collectives"]
+    straggler = collectives["straggler"] if collectives else None
+    matched = collectives["ranks"] if collectives and collectives["matched"] else []
+    waited = {each["rank"]: each["waited_ns"] for each in matched}
+    came_last = {each["rank"]: each["last_to_arrive"] for each in matched}
+    urgent = sorted(summary["ranks"], key=lambda e: (e["rank"] != straggler, e["end"] == "clean"))
+    shown, left_out = report.first(urgent)
+    numbers = [each["rank"] for each in shown]
+    columns = [
+        Column("Rank", ID, numbers),
+        Column("Host", NAME, (", ".join(each["hosts"]) or None for each in shown)),
+        Column("Launches", NUMBER, (each["launches"] for each in shown)),
+        Column("Kernel time", DURATION, (each["own_ns"] for each in shown)),
+        Column("Waited in collectives", DURATION, map(waited.get, numbers), short="Waited"),
+        Column("Dropped", Kind("figure", _dropped_cell), shown),
+        Column("End", TEXT, (each["end"] for each in shown)),
+        Column("Came last", NUMBER, map(came_last.get, numbers), optional=True),
+        Column("Samples", NUMBER, (each["samples"] for each in shown), optional=True),
+    ]
+    notes = [note for note in (_straggler(summary), _clocks(summary)) if note]
+    return Table("Ranks", columns, left_out, notes=notes, place=Place.DETAILS, brief=True)
+
+
+def _straggler(summary: Keys) -> str | None:
+    if not (collectives := summary["collectives"]):
+        return None
+    if not collectives["matched"]:
+        return "No collective could be matched on all ranks, so who waits for whom is unknown."
+    matched = counted(collectives["matched"], "matched collective")
+    if collectives["straggler"] is None:
+        return f"In {matched}, no one rank holds the others up."
+    verdict = f"Rank {collectives['straggler']} is the straggler: it waits least in {matched}."
+    if _ranks_share_a_gpu(summary):
+        verdict += " But ranks share a GPU, and taking turns on it looks like waiting too."
+    return verdict
+
+
+def _ranks_share_a_gpu(summary: Keys) -> bool:
+    users = {
+        (device.get("uuid"), entry["rank"])
+        for entry in summary["time"] or ()
+        for device in summary["processes"][entry["process"]]["devices"]
+        if entry["communication_total_ns"] and device["device"] == entry["device"]
+    }
+    uuids = [uuid for uuid, _ in users if uuid]
+    return len(set(uuids)) < len(uuids)
+
+
+def _clocks(summary: Keys) -> str | None:
+    if len({host for rank in summary["ranks"] for host in rank["hosts"]}) < 2:
+        return None
+    collectives = summary["collectives"]
+    if not collectives or collectives["clock_offset_ns"] is None:
+        return (
+            "Each host has its own clock, and no collective shows how far apart they are. Compare "
+            "durations between hosts, not moments."
+        )
+    offset, error = (
+        wording.duration(collectives[key]) for key in ("clock_offset_ns", "clock_error_ns")
+    )
+    return (
+        f"Going by the ends of collectives, the hosts' clocks differ by up to {offset}, give or "
+        f"take {error}. Moments on different hosts compare no better than that; durations and "
+        "waits are not affected."
+    )
+
+
+class Ranks(Section[Keys]):
+    needs_pass, detailed = None, False
+    position = 10
+    tables = staticmethod(_tables)
+
+    def __init__(self) -> None:
+        self._members: list[Member] = []
+
+    def add_process(self, context: Context, process: ProcessView) -> None:
+        rank = context.rank(process)
+        if context.details and context.several_ranks and rank is not None:
+            self._members += filter(None, [find_collectives(process, rank)])
+
+    def summarize(self, context: Context, summary: Keys) -> None:
+        by_rank = defaultdict(list)
+        for index, process in enumerate(summary["processes"]):
+            if process["rank"] is not None and context.selects(process):
+                by_rank[process["rank"]].append(index)
+        summary["ranks"] = [
+            _sum(rank, indices, summary["processes"]) for rank, indices in sorted(by_rank.items())
+        ]
+        summary["collectives"] = match_collectives(self._members)
+
+    def findings(self, context: Context, summary: Keys) -> Iterable[Finding]:
+        return filter(None, [straggler_finding(summary["collectives"], context.working_ns)])
+
+
+def _sum(rank: int, indices: list[int], every_process: Sequence[Process]) -> Rank:
+    processes = [every_process[index] for index in indices]
+
+    def total(amounts: Iterable[int | None]) -> int | None:
+        known = [amount for amount in amounts if amount is not None]
+        return sum(known) if known else None
+
+    return {
+        "rank": rank,
+        "processes": indices,
+        "hosts": sorted({each["host"] for each in processes if each["host"]}),
+        "launches": total(each["launches"] for each in processes),
+        "total_ns": total(each["total_ns"] for each in processes),
+        "own_ns": total(each["own_ns"] for each in processes),
+        "samples": total(each["samples"] for each in processes),
+        "dropped": total(each["dropped"] for each in processes),
+        "stopped_early": any(each["stopped_early"] for each in processes),
+        "end": "clean" if all(each["end"] == "clean" for each in processes) else "unfinished",
+    }
