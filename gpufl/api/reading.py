@@ -97,7 +97,7 @@ class Capture:
     def pc_samples(self) -> pa.Table:
         """A row per instruction and stall reason."""
         from gpufl.engine.selection import view_of
-        from gpufl.exporters.tables.instructions import pc_samples_table
+        from gpufl.exporters.tables import pc_samples_table
 
         return _with_plain_text(pc_samples_table(view_of(self._stored)))
 
@@ -105,7 +105,7 @@ class Capture:
     def sass(self) -> pa.Table:
         """A row per executed instruction, with a column per metric."""
         from gpufl.engine.selection import view_of
-        from gpufl.exporters.tables.instructions import sass_table
+        from gpufl.exporters.tables import sass_table
 
         return _with_plain_text(sass_table(view_of(self._stored)))
 

@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
     view = select(gpufl.open(*arguments.directories)._stored, selection)
     export = Export(view, arguments.table, arguments.per_rank)
     plan = export.plan(form)
-    for notice in export.about.notices:
+    for notice in export.notices:
         say(notice)
     if to_folder:
         _write_folder(plan, arguments)

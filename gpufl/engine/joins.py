@@ -88,10 +88,8 @@ def find_ownership(calls: Rows, ranges: Rows) -> Ownership:
                 own_times = times[rows]
             owners = np.concatenate([on_thread.get(int(threads[code]), bound[:0]), everywhere])
             owners = owners[(start[owners] <= own_times[-1]) & (end[owners] > own_times[0])]
-            first, stop = (
-                np.searchsorted(own_times, start[owners]),
-                np.searchsorted(own_times, end[owners]),
-            )
+            first = np.searchsorted(own_times, start[owners])
+            stop = np.searchsorted(own_times, end[owners])
             owners, first, stop = np.array([owners, first, stop])[:, first < stop]
             is_edge = np.zeros(len(rows) + 1, np.bool_)
             is_edge[first] = is_edge[stop] = is_edge[0] = is_edge[-1] = True
@@ -103,9 +101,8 @@ def find_ownership(calls: Rows, ranges: Rows) -> Ownership:
         return count, np.concatenate(runs, axis=1, dtype=np.int32)
 
     count, runs = 0, [np.empty((3, 0), np.int32)]
-    for block, (more, found) in zip(
-        blocks(len(calls)), in_blocks(of_block, len(calls)), strict=True
-    ):
+    by_block = in_blocks(of_block, len(calls))
+    for block, (more, found) in zip(blocks(len(calls)), by_block, strict=True):
         segment[block] += count
         found[1:] += count
         runs.append(found)

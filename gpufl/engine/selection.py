@@ -74,6 +74,7 @@ class SelectedCapture:
         self.range_names = RangeNames(whole, selection.patterns())
         self._latest: ProcessView | None = None
         self._counts: dict[str, CountColumns] = {}
+        # A view that referred to itself would keep its rows until a garbage collection.
         self._unfiltered = SelectedCapture(whole, Selection()) if selection else None
 
     @cached_property

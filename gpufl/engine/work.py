@@ -76,34 +76,29 @@ class WorkTables:
     """
 
     def __init__(self, process: ProcessView) -> None:
-        tables = [process.rows[name] for name in WORK_TABLES]
-        self.process, self.names, self.kernels = process, WorkNames(process.whole), len(tables[0])
+        kernels, copies, fills = tables = [process.rows[name] for name in WORK_TABLES]
+        self.process, self.names, self.kernels = process, WorkNames(process.whole), len(kernels)
         self.name_codes = np.concatenate([self.names.codes(process, name) for name in WORK_TABLES])
         self.devices = np.concatenate([rows.shared("device") for rows in tables])
         self.kinds = np.full(len(self.devices), COPY, np.int8)
         communicates = process.templates_where("kernels", "symbol", is_communication)
         self.kinds[: len(communicates)] = np.where(communicates, COMMUNICATION, COMPUTE)
-        first_fill = len(communicates) + tables[1].template_count
-        self._columns = {
-            "start": _head_and_tail([rows.start for rows in tables]),
-            "duration": _head_and_tail([rows.duration for rows in tables]),
-            "template": _head_and_tail(
-                [
-                    tables[0].template,
-                    tables[1].template.astype(np.intp) + len(communicates),
-                    tables[2].template.astype(np.intp) + first_fill,
-                ]
-            ),
-            "call": _head_and_tail([process.call_of[name] for name in WORK_TABLES]),
+        first_fill = len(communicates) + copies.template_count
+        columns = {
+            "start": [rows.start for rows in tables],
+            "duration": [rows.duration for rows in tables],
+            "template": [
+                kernels.template,
+                copies.template.astype(np.intp) + len(communicates),
+                fills.template.astype(np.intp) + first_fill,
+            ],
+            "call": [process.call_of[name] for name in WORK_TABLES],
         }
         if (waits := process.stream_waits) is not None:
-            self._columns["wait"] = _head_and_tail(
-                [waits, *(np.zeros(len(t), np.int8) for t in tables[1:])]
-            )
+            columns["wait"] = [waits, np.zeros(len(copies) + len(fills), np.int8)]
         if process.is_filtered:
-            self._columns["selected"] = _head_and_tail(
-                [process.selected_mask(name) for name in WORK_TABLES]
-            )
+            columns["selected"] = [process.selected_mask(name) for name in WORK_TABLES]
+        self._columns = {key: (own[0], np.concatenate(own[1:])) for key, own in columns.items()}
 
     def take(self, rows: Array, *names: str) -> list[Array]:
         """Return these rows of each named column. Numbers come as int64."""
@@ -115,10 +110,6 @@ class WorkTables:
             values[others] = tail[rows[others] - self.kernels]
             found.append(values)
         return found
-
-
-def _head_and_tail(columns: Sequence[Array]) -> tuple[Array, Array]:
-    return columns[0], np.concatenate(columns[1:])
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """The formats that `gpufl export` writes.
 
-A format is one module with a function that turns an Export into a Plan, and one entry in FORMATS.
+A format is a function that turns an Export into a Plan, and one entry in FORMATS.
 The command line reads this module when it starts, so it imports none of the writers.
 """
 
@@ -38,18 +38,18 @@ FORMATS = {
         Format(
             "perfetto",
             (".pftrace", ".perfetto-trace", ".perfetto"),
-            "gpufl.exporters.perfetto.writer:plan",
+            "gpufl.exporters.perfetto:plan",
             binary=True,
         ),
-        Format("chrome", (".json",), "gpufl.exporters.chrome.files:plan", by_rank=True),
+        Format("chrome", (".json",), "gpufl.exporters.chrome:plan", by_rank=True),
         Format(
             "parquet",
             (".parquet", ".pq"),
-            "gpufl.exporters.tables.parquet:plan",
+            "gpufl.exporters.table_files:plan_parquet",
             by_table=True,
             binary=True,
             compressed=True,
         ),
-        Format("csv", (".csv",), "gpufl.exporters.tables.csv:plan", by_table=True),
+        Format("csv", (".csv",), "gpufl.exporters.table_files:plan_csv", by_table=True),
     )
 }

@@ -114,7 +114,7 @@ def test_filters_choose_rows_and_leave_their_times_alone(job, export, tmp_path):
 
 
 def test_long_names_shorten_the_batches_and_lose_no_row(job, export, tmp_path, monkeypatch):
-    monkeypatch.setattr("gpufl.exporters.tables.files._BATCH_BYTES", 1000)
+    monkeypatch.setattr("gpufl.exporters.table_files._BATCH_BYTES", 1000)
     names = ["x" * 2000, *"abcdefgh", "y" * 2000]
     capture = job(*(Process(kernels=[kernel(name, 0, 1) for name in names]) for _ in range(2)))
     export(capture, "parquet", tmp_path / "k", "--table", "kernels")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,15 +18,6 @@ from gpufl.model.rows import Rows
 EVENT_TABLES = ("ranges", "host_calls", *WORK_TABLES)
 
 
-@dataclass
-class _Part:
-    """One process's selected rows of one table, with the capture's codes for their texts."""
-
-    process: int
-    rows: Rows
-    call: Array
-
-
 class Events:
     """One table's selected rows, in order of process. An event is an index into these arrays.
 
@@ -34,20 +25,17 @@ class Events:
     into its names. `process` is a field like the stored ones.
     """
 
-    def __init__(self, whole: StoredCapture, table: str, parts: Sequence[_Part]) -> None:
-        self._whole = whole
-        self.table, self._parts = table, [part.rows for part in parts]
+    def __init__(self, whole: StoredCapture, table: str, by_process: Mapping[int, Rows]) -> None:
+        self._whole, self.table, self._parts = whole, table, list(by_process.values())
         self._template_counts = counts = [rows.template_count for rows in self._parts]
-        self._fields = {
-            "process": np.repeat(np.array([p.process for p in parts], np.int32), counts)
-        }
+        self._fields = {"process": np.repeat(np.array(list(by_process), np.int32), counts)}
         firsts = np.cumsum([0, *counts], dtype=np.int32)
         self.template = _joined([r.template + firsts[[at]] for at, r in enumerate(self._parts)])
         self.start = _joined([rows.start for rows in self._parts]).astype(np.int64, copy=False)
         self.end: Array = self.start + _joined([rows.duration for rows in self._parts])
         self.untimed = ~_joined([rows.timed() for rows in self._parts]).astype(np.bool_)
         # For work, this is each event's launch call among the events of host_calls, or -1.
-        self.call = _joined([part.call for part in parts])
+        self.call = _joined([rows.columns["call"] for rows in self._parts])
 
     def __len__(self) -> int:
         return len(self.template)
@@ -92,7 +80,7 @@ def _joined(columns: Sequence[Array]) -> Array:
 
 def read_events(view: SelectedCapture, clipped: Collection[str]) -> dict[str, Events]:
     """Return each table's events. Only those of the `clipped` tables are cut to the period."""
-    parts: dict[str, list[_Part]] = {table: [] for table in EVENT_TABLES}
+    parts: dict[str, dict[int, Rows]] = {table: {} for table in EVENT_TABLES}
     earlier_calls = 0
     for process in view.each_process():
         selected_calls = process.selected_mask("host_calls")
@@ -103,22 +91,23 @@ def read_events(view: SelectedCapture, clipped: Collection[str]) -> dict[str, Ev
         earlier_calls += count
         for table in EVENT_TABLES:
             if process.selected_mask(table).any():
-                parts[table].append(_read_part(process, table, table in clipped, call_event))
+                parts[table][process.index] = _part(process, table, table in clipped, call_event)
     return {table: Events(view.whole, table, found) for table, found in parts.items()}
 
 
-def _read_part(process: ProcessView, table: str, clip: bool, call_event: Array) -> _Part:
+def _part(process: ProcessView, table: str, clip: bool, call_event: Array) -> Rows:
+    """Return the selected rows, with the capture's codes for their texts and a `call` column."""
     rows = process.rows[table]
     at = process.selected_rows(table, slice(0, len(rows)))
     texts = (field for field, kind in FIELDS[table].items() if kind == TEXT)
-    selected = replace(
+    calls = process.call_of[table][at] if table in WORK_TABLES else np.empty(0, np.int32)
+    columns = {field: values[at] for field, values in rows.columns.items()}
+    return replace(
         rows,
         template=rows.template[at],
         templates=rows.templates | {field: process.codes(table, field) for field in texts},
-        columns={field: values[at] for field, values in rows.columns.items()},
+        columns=columns | {"call": call_event.take(calls)},
         start=process.clipped(rows.start[at]) if clip else rows.start[at],
         duration=process.durations(table, at) if clip else rows.duration[at],
         untimed=np.flatnonzero(~rows.timed()[at]),
     )
-    calls = process.call_of[table][at] if table in WORK_TABLES else np.empty(0, np.int32)
-    return _Part(process.index, selected, call_event.take(calls))

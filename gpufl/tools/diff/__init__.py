@@ -2,5 +2,5 @@
 
 `measurement` reads each capture and `matching` finds the same kernels in all of them. `launches`,
 `times` and `counts` work out the changes, and `noise` says which of them are real. `comparison`
-makes the JSON of all that, `gate` judges it, and `output` prints its `tables`.
+makes the JSON of all that, `gate` judges it, and `output` prints it.
 """

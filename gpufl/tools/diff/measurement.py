@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from gpufl.engine.process_view import ProcessView
-from gpufl.engine.selection import SelectedCapture, select
+from gpufl.engine.selection import SelectedCapture, ranks_of, select
 from gpufl.errors import UsageError
 from gpufl.format.directory import read_directories
 from gpufl.model.arrays import Array, rows_in, runs, sum_by
@@ -87,11 +87,9 @@ def _finished_launches(view: SelectedCapture) -> dict[str, Launches]:
     own_ns: dict[int, list[Array]] = defaultdict(list)
     waited_ns: Counter[int] = Counter()
     # Process ids and device ordinals vary between runs, so devices are numbered in order of rank.
-    ranks = [file.metadata.rank for file in view.whole.files]
+    ranks = [-1 if rank is None else rank for rank in ranks_of(view.whole)]
     earlier_devices = 0
-    for index in np.argsort(
-        [-1 if rank is None else rank for rank in ranks], kind="stable"
-    ).tolist():
+    for index in np.argsort(ranks, kind="stable").tolist():
         process = view.process(index)
         ordinals, devices = np.unique(process.rows["kernels"].shared("device"), return_inverse=True)
         if view.processes[index]:

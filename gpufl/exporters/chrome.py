@@ -1,11 +1,13 @@
-"""Writes the JSON of a Chrome trace."""
+"""Writes a trace in Chrome's JSON as PyTorch's profiler does, in one file or one for each rank."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
+from itertools import compress
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -13,22 +15,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpufl.engine.timeline.telemetry import TelemetrySteps
-from gpufl.exporters.byte_columns import (
-    BINARY,
-    Bytes,
-    column_of,
-    end_to_end,
-    join,
-    only_where,
-)
-from gpufl.exporters.chrome.flows import Flow, Flows
-from gpufl.exporters.provenance import Provenance
-from gpufl.exporters.trace.counters import XID_CATEGORY, XID_TRACK, counters_of, xids_of
-from gpufl.exporters.trace.ids import keep_apart
-from gpufl.exporters.trace.layout import HOST, Batch, Trace
-from gpufl.model.arrays import Array
+from gpufl.exporters.byte_columns import BINARY, Bytes, column_of, end_to_end, join, only_where
+from gpufl.exporters.export import Export, Plan, Writer, first_line, plain_files
+from gpufl.exporters.trace import HOST, Batch, Trace, keep_apart, lay_out_trace
+from gpufl.exporters.trace_counters import XID_CATEGORY, XID_TRACK, counters_of, xids_of
+from gpufl.model.arrays import Array, group
 from gpufl.model.process import Device
+from gpufl.model.selection import spell_ranks
+from gpufl.model.verdict import counted, some_names
 
+_RANK_NAME = re.compile(r"rank-\d+\.json(?:\.gz)?")
+_RANK_HEAD = re.compile(
+    rb'\{"schemaVersion": 1,"distributedInfo": \{.*,"baseTimeNanoseconds": (\d+),\n'
+)
 _FRACTIONS = column_of(b".%03d" % nanoseconds for nanoseconds in range(1000))
 _XIDS = -1  # This stands in for the index of a GPU's track of Xids.
 _DEVICE_KEYS = {
@@ -39,13 +38,76 @@ _DEVICE_KEYS = {
     "registers_per_sm": "regsPerMultiprocessor",
     "shared_bytes_per_sm": "sharedMemPerMultiprocessor",
 }
+_LARGEST_ID = 2**52  # JavaScript's numbers must also hold the spare ids above this exactly.
 
 
-class ChromeWriter:
+def plan(export: Export) -> Plan:
+    trace = lay_out_trace(export)
+    writer = _ChromeWriter(trace, export)
+    if not export.per_rank:
+        ranks = {export.processes[index]["rank"] for index in trace.processes}
+        rank = (ranks.pop() or 0) if len(ranks) == 1 else None
+        return Plan({"trace.json": partial(writer.write, trace.processes, rank)})
+    # Holistic Trace Analysis fails on a file that has only telemetry.
+    shown = sorted({track.process for track in trace.tracks})
+    files: dict[str, Writer] = {
+        f"rank-{rank}.json": partial(writer.write, processes, rank)
+        for rank, processes in _by_rank(shown, export).items()
+    }
+    return Plan(files, partial(_outdated_ranks, export.origin_ns))
+
+
+def _by_rank(shown: list[int], export: Export) -> dict[int, list[int]]:
+    """Return each file's processes. Readers need a rank, so a process without one gets a spare."""
+    members: dict[int, list[int]] = {}
+    unranked: list[int] = []
+    for index in shown:
+        rank = export.processes[index]["rank"]
+        (unranked if rank is None else members.setdefault(rank, [])).append(index)
+    known = [process["rank"] for process in export.processes]
+    selected = {rank for rank in compress(known, export.view.processes) if rank is not None}
+    if idle := selected - members.keys():
+        export.warnings.append(f"No file for rank {spell_ranks(idle)}: it has nothing to show.")
+    if shared := [rank for rank, processes in members.items() if len(processes) > 1]:
+        export.warnings.append(
+            f"Several processes share the file of rank {spell_ranks(shared)}. Their correlation "
+            "ids repeat, so tools that join by them can confuse launches."
+        )
+    first = max((rank + 1 for rank in known if rank is not None), default=0)
+    numbered = dict(enumerate(unranked, first))
+    if len(shown) > 1 and numbered:
+        told = (f"pid {export.processes[index]['pid']} as {at}" for at, index in numbered.items())
+        export.notes.append(
+            f"Numbered {counted(len(numbered), 'process')} without a rank: {some_names(told)}."
+        )
+    members |= {number: [index] for number, index in numbered.items()}
+    return dict(sorted(members.items())) or {min(selected, default=0): []}
+
+
+def _outdated_ranks(origin_ns: int, folder: Path, written: Collection[str]) -> list[Path]:
+    """Return the other files of each earlier export in which the `written` names replace a rank.
+
+    A job can be exported a few ranks at a time, so the other ranks of this capture stay, and so
+    does a capture that has no rank in common with it. A capture is known by its time 0.
+    """
+    paths = plain_files(path for path in folder.glob("rank-*") if _RANK_NAME.fullmatch(path.name))
+    heads = {path: _RANK_HEAD.fullmatch(first_line(path)) for path in paths}
+    origins = {path: int(head[1]) for path, head in heads.items() if head}
+    ranks = {name.removesuffix(".gz") for name in written}
+    replaced = {path for path in origins if path.name.removesuffix(".gz") in ranks}
+    earlier = {origins[path] for path in replaced} - {origin_ns}
+    return [
+        path
+        for path, origin in origins.items()
+        if path.name not in written and (path in replaced or origin in earlier)
+    ]
+
+
+class _ChromeWriter:
     """Writes a file for any of a trace's processes."""
 
-    def __init__(self, trace: Trace, about: Provenance) -> None:
-        self._trace, self._about = trace, about
+    def __init__(self, trace: Trace, export: Export) -> None:
+        self._trace, self._export = trace, export
         self._labels = column_of(
             b',"cat":%b,"name":%b' % (_json(label.category), _json(label.name))
             for label in trace.labels
@@ -55,13 +117,13 @@ class ChromeWriter:
             self._telemetry.setdefault(steps.track.process, {})[steps.track.device] = steps
 
     def write(self, processes: Sequence[int], rank: int | None, stream: BinaryIO) -> None:
-        trace, about = self._trace, self._about
+        trace, export = self._trace, self._export
         # Holistic Trace Analysis takes the first text of the form `"rank": 0` for the file's rank.
         head: dict[str, object] = {"schemaVersion": 1}
         if rank is not None:
-            size = {} if about.world_size is None else {"world_size": about.world_size}
+            size = {} if export.world_size is None else {"world_size": export.world_size}
             head["distributedInfo"] = {"rank": rank, **size}
-        devices = {at: device for each in processes for at, device in about.devices[each].items()}
+        devices = {at: device for each in processes for at, device in export.devices[each].items()}
         head["deviceProperties"] = [_device_properties(devices[at]) for at in sorted(devices)]
         # Some versions of Perfetto would take "ns" for the unit of the times themselves.
         head |= {"displayTimeUnit": "ms", "baseTimeNanoseconds": trace.origin_ns}
@@ -70,12 +132,12 @@ class ChromeWriter:
         track_ids, described, sampled = self._track_ids(processes)
         stream.write(b",".join(b"\n" + _json(event) for event in described))
         spans = _merged([trace.slices_of(process) for process in processes])
-        encode = partial(self._encode, track_ids, Flows(trace, spans))
+        encode = partial(self._encode, track_ids, _Arrows(trace, spans, track_ids))
         for slices in spans:
             stream.writelines(trace.encoded(encode, slices))
         for steps, pid, tid in sampled:
             stream.writelines(_telemetry_events(steps, pid, tid))
-        other = {**about.metadata(), "processes": [about.processes[each] for each in processes]}
+        other = {**export.metadata(), "processes": [export.processes[each] for each in processes]}
         stream.write(b'\n],\n"otherData":%b}\n' % _json({"gpufl": other}))
 
     def _track_ids(
@@ -85,23 +147,23 @@ class ChromeWriter:
 
         Return those, the events that name them, and each GPU's telemetry with its pid and tid.
         """
-        trace, about = self._trace, self._about
+        trace, export = self._trace, self._export
         groups: dict[tuple[int, int], list[int]] = {}
         for process in processes:
             for index in trace.tracks_of(process):
                 groups.setdefault(trace.tracks[index][:2], []).append(index)
             for device in self._telemetry.get(process, ()):
                 groups.setdefault((process, device), [])
-        hosts = {key: about.processes[key[0]]["pid"] for key in groups if key[1] == HOST}
+        hosts = {key: export.processes[key[0]]["pid"] for key in groups if key[1] == HOST}
         gpus = {key: key[1] for key in groups if key[1] != HOST}
         notes = (-1, HOST)
         pids = keep_apart({**hosts, **gpus, notes: None})
         described = list(self._notes(pids[notes]))
         track_ids, sampled = {}, []
         for order, ((process, device), tracks) in enumerate(groups.items(), 1):
-            pid, name = pids[process, device], about.process_name(process)
+            pid, name = pids[process, device], export.process_name(process)
             if device != HOST:
-                name = f"{name} {about.device_name(process, device)}"
+                name = f"{name} {export.device_name(process, device)}"
             described += _naming("process", pid, 0, name, order)
             wanted = {index: trace.tracks[index].own_id or None for index in tracks}
             tids = keep_apart({**wanted, _XIDS: None})
@@ -118,13 +180,13 @@ class ChromeWriter:
         return _TrackIds(track_ids), described, sampled
 
     def _notes(self, pid: int) -> Iterator[dict[str, object]]:
-        if self._about.notices:
-            yield from _naming("process", pid, 0, self._about.headline, 0)
+        if self._export.notices:
+            yield from _naming("process", pid, 0, self._export.headline, 0)
         place = {"pid": pid, "tid": pid, "ts": self._trace.first_ns / 1000}
-        for notice in self._about.notices:
+        for notice in self._export.notices:
             yield {"ph": "i", "s": "t", "cat": "gpufl", "name": notice, **place}
 
-    def _encode(self, track_ids: _TrackIds, flows: Flows, batch: Batch) -> pa.Array:
+    def _encode(self, track_ids: _TrackIds, arrows: _Arrows, batch: Batch) -> pa.Array:
         trace, slices = self._trace, batch.slices
         start_ns, end_ns = trace.start_ns[slices], trace.end_ns[slices]
         untimed, place = trace.untimed[slices], track_ids.of(trace.track[slices])
@@ -143,7 +205,7 @@ class ChromeWriter:
             b"}}",
         ]
         if (launched := trace.call[slices] >= 0).any():
-            parts.append(only_where(launched, _arrows(flows.of(slices), trace, track_ids)))
+            parts.append(only_where(launched, arrows.encode(slices)))
         return join(*parts, skip_nulls=True)
 
 
@@ -158,11 +220,50 @@ class _TrackIds:
         return self._texts.take(np.searchsorted(self._tracks, tracks))
 
 
-def _arrows(flow: Flow, trace: Trace, track_ids: _TrackIds) -> Bytes:
-    label = join(b',"cat":"ac2g","name":"ac2g","id":', _value(pa.array(flow.id)))
-    tail = label, track_ids.of(trace.track[flow.tail]), _microseconds(flow.tail_ns)
-    head = label, track_ids.of(trace.track[flow.head]), _microseconds(flow.head_ns)
-    return join(b',\n{"ph":"s"', *tail, b'},\n{"ph":"f","bp":"e"', *head, b"}")
+class _Arrows:
+    """The arrows of one file, from each launch call to its work.
+
+    TraceLens finds a call's work through the arrow whose id is the call's correlation id, as in
+    PyTorch's traces. But viewers need distinct ids, and correlation ids repeat in a graph's replay
+    and across processes. So the first arrow with a correlation id keeps it, and the others get ids
+    that no call in the file has.
+    """
+
+    def __init__(self, trace: Trace, spans: Sequence[slice], track_ids: _TrackIds) -> None:
+        self._trace, self._track_ids = trace, track_ids
+        slices = np.concatenate([np.arange(0), *(np.arange(at.start, at.stop) for at in spans)])
+        ids = trace.correlation_id[slices]
+        usable = (ids >= 0) & (ids < _LARGEST_ID)
+        self._first_spare = int(ids.max(initial=0, where=usable)) + 1
+        work = slices[usable & (trace.call[slices] >= 0)]
+        # An arrow that ends on its call would have TraceLens take the call for its own work.
+        work = work[~self._launch(work)[2]]
+        self._keeps_id = np.zeros(len(trace.call), np.bool_)
+        self._keeps_id[work[group(trace.correlation_id[work])[1]]] = True
+
+    def encode(self, slices: Array) -> Bytes:
+        """Return an arrow for each slice. Ignore the arrow of a slice that has no launch call."""
+        trace = self._trace
+        calls, call_ns, too_early = self._launch(slices)
+        work_ns, own_ids = trace.start_ns[slices], trace.correlation_id[slices]
+        ids = np.where(self._keeps_id[slices], own_ids, self._first_spare + slices)
+        label = join(b',"cat":"ac2g","name":"ac2g","id":', _value(pa.array(ids)))
+
+        def end(at: Array, time_ns: Array) -> tuple[Bytes, ...]:
+            return label, self._track_ids.of(trace.track[at]), _microseconds(time_ns)
+
+        tail = end(np.where(too_early, slices, calls), np.where(too_early, work_ns, call_ns))
+        head = end(np.where(too_early, calls, slices), np.maximum(call_ns, work_ns))
+        return join(b',\n{"ph":"s"', *tail, b'},\n{"ph":"f","bp":"e"', *head, b"}")
+
+    def _launch(self, slices: Array) -> tuple[Array, Array, Array]:
+        """Return each slice's call, a time in that call, and whether the work ended before it."""
+        trace = self._trace
+        calls = np.where(trace.call[slices] >= 0, trace.call[slices], slices)
+        # Clocks can put work before its call, and viewers drop an arrow that runs backwards. It
+        # then lies just inside the call if the work still ran, and else points the other way.
+        call_ns = np.minimum(trace.start_ns[calls] + (calls > slices), trace.end_ns[calls])
+        return calls, call_ns, (calls > slices) & (trace.end_ns[slices] <= call_ns)
 
 
 def _telemetry_events(steps: TelemetrySteps, pid: int, tid: int) -> Iterator[Bytes]:

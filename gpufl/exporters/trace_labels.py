@@ -91,10 +91,8 @@ class _Columns:
 
     def _number(self, field: str, usual: int | None = None) -> pa.Array:
         """Return a field's values. The `usual` one is not worth showing, and becomes null."""
-        values, nulls = (
-            self.events.values(field, self.chosen),
-            self.events.nulls(field, self.chosen),
-        )
+        values = self.events.values(field, self.chosen)
+        nulls = self.events.nulls(field, self.chosen)
         if usual is not None:
             nulls = nulls | (values == usual)
         return pa.array(values.astype(np.int64, copy=False), mask=nulls if nulls.any() else None)

@@ -1,11 +1,13 @@
-"""Puts every event on a track where nothing hides it, and hands them out in order of time."""
+"""A capture laid out as trace viewers want it: named slices on tracks, and arrows between them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import itertools
+from bisect import bisect
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,13 +19,17 @@ from gpufl.engine.timeline.lanes import assign_lanes, assign_nested_lanes
 from gpufl.engine.timeline.telemetry import telemetry_steps
 from gpufl.exporters.byte_columns import batches, in_order
 from gpufl.exporters.export import Export
-from gpufl.exporters.trace.labels import UNFINISHED, Arguments, Label, arguments_of, labels_of
+from gpufl.exporters.trace_labels import UNFINISHED, Arguments, Label, arguments_of, labels_of
 from gpufl.model.arrays import Array, group
 
 HOST = -1  # This stands in for the device of a call or a range.
 _ALL_THREADS, _THREAD, _STREAM, _UNFINISHED = range(4)  # The kinds of track, from the top.
 _LATEST_NS = 2**62  # Times are cut to this, so that a damaged one cannot overflow a sum.
 _BATCH_ROWS, _BATCH_BYTES = 1 << 15, 8 << 20
+_FIRST_SPARE_ID = 1 << 23  # Linux's ids end at 2**22.
+_USABLE_IDS = range(2**31)
+
+Key = TypeVar("Key")
 
 
 class Track(NamedTuple):
@@ -167,12 +173,7 @@ class Trace:
         return slice(int(first), int(last))
 
     def tracks_of(self, process: int) -> range:
-        first, last = np.searchsorted(self._track_processes, [process, process + 1])
-        return range(first, last)
-
-    @cached_property
-    def _track_processes(self) -> Array:
-        return np.array([track.process for track in self.tracks], np.int64)
+        return range(bisect(self.tracks, (process,)), bisect(self.tracks, (process + 1,)))
 
     @cached_property
     def _name_bytes(self) -> Array:
@@ -196,18 +197,18 @@ class Trace:
 
 def lay_out_trace(export: Export) -> Trace:
     """Return the export's trace, and add what the user should know about it to the notices."""
-    trace, about = Trace(export.view), export.about
-    if "kernel" not in about.measured_passes:
-        about.warnings.append(
+    trace = Trace(export.view)
+    if "kernel" not in export.measured_passes:
+        export.warnings.append(
             "The trace is empty: only the kernel pass has times, and this capture has nothing of "
             "it. Capture with --pass kernel or --pass all."
         )
     elif not trace.processes:
-        about.warnings.append("The trace is empty.")
+        export.warnings.append("The trace is empty.")
     elif not export.was_recorded("host_calls"):
-        about.notes.append("The capture has no host calls, so the trace has no arrows.")
+        export.notes.append("The capture has no host calls, so the trace has no arrows.")
     if trace.unfinished_work:
-        about.notes.append(
+        export.notes.append(
             'Work without times is marked on the tracks named "unfinished" '
             f"({trace.unfinished_work:,} in all)."
         )
@@ -231,3 +232,17 @@ def _place_untimed(start: Array, end: Array, untimed: Array, process: Array, cal
     start[untimed] = end[untimed] = np.where(
         launched < 0, last_seen[process[untimed]], end[launched]
     )
+
+
+def keep_apart(wanted: Mapping[Key, int | None]) -> dict[Key, int]:
+    """Give each key the pid or tid that it wants, or a spare one if that is taken or unusable.
+
+    Viewers merge tracks that share an id, and pids repeat across hosts.
+    """
+    taken = set(wanted.values())
+    spare = (number for number in itertools.count(_FIRST_SPARE_ID) if number not in taken)
+    given: dict[int, Key] = {}
+    for key, number in wanted.items():
+        is_free = number is not None and number in _USABLE_IDS and number not in given
+        given[number if number is not None and is_free else next(spare)] = key
+    return {key: number for number, key in given.items()}

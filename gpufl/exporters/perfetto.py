@@ -1,9 +1,10 @@
-"""Writes a Perfetto trace as TrackEvents, with every name written once."""
+"""Writes a trace as Perfetto's TrackEvents, with every name written once."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from enum import IntEnum
 from functools import partial
 from typing import BinaryIO
 
@@ -11,43 +12,103 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpufl.exporters.byte_columns import BINARY, Bytes, column_of, join, only_where
+from gpufl.engine.timeline.telemetry import TelemetrySteps
+from gpufl.exporters.byte_columns import BINARY, Bytes, column_of, end_to_end, join, only_where
 from gpufl.exporters.export import Export, Plan
-from gpufl.exporters.perfetto.fields import (
-    BEGIN,
-    BOOTTIME,
-    CLOCK,
-    END,
-    INSTANT,
-    NEEDS_STATE,
-    REALTIME,
-    STATE_CLEARED,
-    Argument,
-    Descriptor,
-    Entry,
-    Event,
-    Interned,
-    Owner,
-    Packet,
-    packet,
-    track_packet,
-)
-from gpufl.exporters.perfetto.protobuf import fixed64, integer, message, text
-from gpufl.exporters.perfetto.telemetry import telemetry_packets
-from gpufl.exporters.provenance import Provenance
-from gpufl.exporters.trace.ids import keep_apart
-from gpufl.exporters.trace.layout import HOST, Batch, Trace, lay_out_trace
+from gpufl.exporters.protobuf import fixed64, integer, message, text
+from gpufl.exporters.trace import HOST, Batch, Trace, keep_apart, lay_out_trace
+from gpufl.exporters.trace_counters import XID_CATEGORY, XID_TRACK, counters_of, xids_of
 from gpufl.model.arrays import Array
+
+# These are the field numbers and values of perfetto_trace.proto that the export uses.
+PACKET = 1  # in a Trace
+CLOCK = 1  # in a ClockSnapshot
+UNIT_NAME = 6  # in a CounterDescriptor
+BEGIN, END, INSTANT, COUNTER = 1, 2, 3, 4  # TrackEvent.Type
+BY_RANK = 3  # TrackDescriptor.ChildTracksOrdering
+STATE_CLEARED, NEEDS_STATE = 1, 2  # TracePacket.SequenceFlags
+REALTIME, BOOTTIME = 1, 6  # BuiltinClock; the second is the trace's own
+
+
+class Packet(IntEnum):
+    CLOCKS = 6
+    TIMESTAMP = 8
+    SEQUENCE = 10
+    EVENT = 11
+    INTERNED = 12
+    FLAGS = 13
+    TRACK = 60
+
+
+class Event(IntEnum):
+    CATEGORY_IID = 3
+    ARGUMENT = 4
+    TYPE = 9
+    NAME_IID = 10
+    TRACK = 11
+    CATEGORY = 22
+    NAME = 23
+    COUNTER_VALUE = 44
+    FLOW = 47
+    FLOW_END = 48
+
+
+class Argument(IntEnum):
+    NAME_IID = 1
+    INTEGER = 4
+    DOUBLE = 5
+    TEXT = 6
+    NAME = 10
+    ITEM = 12
+
+
+class Descriptor(IntEnum):
+    UUID = 1
+    NAME = 2
+    PROCESS = 3
+    THREAD = 4
+    PARENT = 5
+    COUNTER = 8
+    CHILD_ORDER = 11
+    RANK = 12
+
+
+class Owner(IntEnum):
+    PID = 1
+    TID = 2
+    THREAD_NAME = 5
+    PROCESS_NAME = 6
+
+
+class Interned(IntEnum):
+    CATEGORY = 1
+    NAME = 2
+    ARGUMENT_NAME = 3
+
+
+class Entry(IntEnum):
+    """An interned name, or a clock's reading."""
+
+    ID = 1
+    VALUE = 2
+
+
+def _packet(*fields: Bytes) -> Bytes:
+    return message(PACKET, integer(Packet.SEQUENCE, 1), *fields)
+
+
+def _track_packet(uuid: int, *fields: Bytes) -> Bytes:
+    return _packet(message(Packet.TRACK, integer(Descriptor.UUID, uuid), *fields))
 
 
 def plan(export: Export) -> Plan:
-    return Plan({"trace.pftrace": partial(_write, lay_out_trace(export), export.about)})
+    return Plan({"trace.pftrace": partial(_write, lay_out_trace(export), export)})
 
 
-def _write(trace: Trace, about: Provenance, stream: BinaryIO) -> None:
-    stream.write(packet(integer(Packet.FLAGS, STATE_CLEARED)))
+def _write(trace: Trace, export: Export, stream: BinaryIO) -> None:
+    stream.write(_packet(integer(Packet.FLAGS, STATE_CLEARED)))
     stream.write(_clocks(trace.origin_ns))
-    stream.writelines(_tracks(trace, about))
+    stream.writelines(_tracks(trace, export))
     stream.writelines(trace.encoded(_SliceEncoder(trace, stream).encode))
 
 
@@ -57,46 +118,41 @@ def _clocks(origin_ns: int) -> Bytes:
     readings = (
         message(CLOCK, integer(Entry.ID, clock), integer(Entry.VALUE, now)) for clock, now in clocks
     )
-    return packet(message(Packet.CLOCKS, *readings))
+    return _packet(message(Packet.CLOCKS, *readings))
 
 
-def _tracks(trace: Trace, about: Provenance) -> Iterator[bytes]:
+def _tracks(trace: Trace, export: Export) -> Iterator[bytes]:
     """Describe the tracks, and yield the notices and the telemetry with theirs.
 
     A track's uuid is its index plus one. The uuids of processes, notices and telemetry follow.
     """
     shown = trace.processes
-    pids = keep_apart({index: about.processes[index]["pid"] or None for index in shown})
+    pids = keep_apart({index: export.processes[index]["pid"] or None for index in shown})
     uuids = {index: uuid for uuid, index in enumerate(shown, len(trace.tracks) + 1)}
     for index in shown:
-        name = text(Owner.PROCESS_NAME, about.process_name(index))
+        name = text(Owner.PROCESS_NAME, export.process_name(index))
         process = message(Descriptor.PROCESS, integer(Owner.PID, pids[index]), name)
-        yield track_packet(uuids[index], process)
+        yield _track_packet(uuids[index], process)
     for uuid, track in enumerate(trace.tracks, 1):
         pid, parent = pids[track.process], integer(Descriptor.PARENT, uuids[track.process])
         if track.is_thread and track.own_id:
-            is_main = track.number == about.processes[track.process]["pid"]
+            is_main = track.number == export.processes[track.process]["pid"]
             ids = integer(Owner.PID, pid), integer(Owner.TID, pid if is_main else track.number)
             name = text(Owner.THREAD_NAME, track.name)
-            yield track_packet(uuid, parent, message(Descriptor.THREAD, *ids, name))
+            yield _track_packet(uuid, parent, message(Descriptor.THREAD, *ids, name))
         else:
             # The viewer stacks tracks of one name, so a stream's lanes show as one.
             device = "" if track.device == HOST else f"GPU {track.device} "
-            yield track_packet(uuid, parent, text(Descriptor.NAME, device + track.name))
+            yield _track_packet(uuid, parent, text(Descriptor.NAME, device + track.name))
     spare = itertools.count(len(trace.tracks) + len(shown) + 1)
-    yield from _notes(about, next(spare), trace.first_ns)
-    for steps in trace.telemetry:
-        yield from telemetry_packets(steps, uuids[steps.track.process], spare)
-
-
-def _notes(about: Provenance, uuid: int, at_ns: int) -> Iterator[bytes]:
-    if not about.notices:
-        return
-    yield track_packet(uuid, text(Descriptor.NAME, about.headline))
-    for notice in about.notices:
-        event = integer(Event.TYPE, INSTANT), integer(Event.TRACK, uuid)
+    notices_uuid = next(spare)
+    if export.notices:
+        yield _track_packet(notices_uuid, text(Descriptor.NAME, export.headline))
+    for notice in export.notices:
         label = text(Event.CATEGORY, "gpufl"), text(Event.NAME, notice)
-        yield packet(integer(Packet.TIMESTAMP, at_ns), message(Packet.EVENT, *event, *label))
+        yield _event(INSTANT, notices_uuid, trace.first_ns, *label)
+    for steps in trace.telemetry:
+        yield from _telemetry_packets(steps, uuids[steps.track.process], spare)
 
 
 class _SliceEncoder:
@@ -120,7 +176,7 @@ class _SliceEncoder:
             iids[name] = len(iids) + 1
             entry = message(kind, integer(Entry.ID, iids[name]), text(Entry.VALUE, name))
             flags = integer(Packet.FLAGS, NEEDS_STATE)
-            self._stream.write(packet(flags, message(Packet.INTERNED, entry)))
+            self._stream.write(_packet(flags, message(Packet.INTERNED, entry)))
         return iids[name]
 
     def encode(self, batch: Batch) -> pa.Array:
@@ -141,8 +197,8 @@ class _SliceEncoder:
         end = message(Packet.EVENT, integer(Event.TYPE, END), track)
         flags = integer(Packet.FLAGS, NEEDS_STATE)
         return join(
-            packet(integer(Packet.TIMESTAMP, trace.start_ns[slices]), flags, begin),
-            only_where(~untimed, packet(integer(Packet.TIMESTAMP, trace.end_ns[slices]), end)),
+            _packet(integer(Packet.TIMESTAMP, trace.start_ns[slices]), flags, begin),
+            only_where(~untimed, _packet(integer(Packet.TIMESTAMP, trace.end_ns[slices]), end)),
             skip_nulls=True,
         )
 
@@ -177,3 +233,41 @@ class _SliceEncoder:
             flows = fixed64(Event.FLOW, self._launched[first[0] : last[-1]] + 1)
             by_call = pa.LargeListArray.from_arrays(np.append(first, last[-1]) - first[0], flows)
             yield pc.binary_join(by_call, pa.scalar(b"", BINARY))
+
+
+def _telemetry_packets(
+    steps: TelemetrySteps, process_uuid: int, uuids: Iterator[int]
+) -> Iterator[Bytes]:
+    """Yield a GPU's packets. Its counters form a folded group, so they do not bury the streams."""
+    gpu, process = f"GPU {steps.track.device}", integer(Descriptor.PARENT, process_uuid)
+    group = next(uuids)
+    for rank, counter in enumerate(counters_of(steps)):
+        if not rank:
+            name = text(Descriptor.NAME, f"{gpu} telemetry")
+            yield _track_packet(group, process, name, integer(Descriptor.CHILD_ORDER, BY_RANK))
+        yield _track_packet(
+            uuid := next(uuids),
+            integer(Descriptor.PARENT, group),
+            integer(Descriptor.RANK, rank),
+            text(Descriptor.NAME, counter.name),
+            message(Descriptor.COUNTER, text(UNIT_NAME, counter.unit)),
+        )
+        for time_ns, values in counter.batches():
+            yield end_to_end(_event(COUNTER, uuid, time_ns, fixed64(Event.COUNTER_VALUE, values)))
+    if steps.xids:
+        uuid = next(uuids)
+        yield _track_packet(uuid, process, text(Descriptor.NAME, f"{gpu} {XID_TRACK}"))
+        for xid in xids_of(steps):
+            label = text(Event.CATEGORY, XID_CATEGORY), text(Event.NAME, xid.name)
+            arguments = (_argument(*each) for each in xid.arguments.items())
+            yield _event(INSTANT, uuid, xid.time_ns, *label, *arguments)
+
+
+def _event(kind: int, uuid: int, time_ns: int | Array, *fields: Bytes) -> Bytes:
+    event = message(Packet.EVENT, integer(Event.TYPE, kind), integer(Event.TRACK, uuid), *fields)
+    return _packet(integer(Packet.TIMESTAMP, time_ns), event)
+
+
+def _argument(name: str, value: int | str) -> Bytes:
+    own = text(Argument.TEXT, value) if isinstance(value, str) else integer(Argument.INTEGER, value)
+    return message(Event.ARGUMENT, text(Argument.NAME, name), own)

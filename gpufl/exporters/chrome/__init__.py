@@ -1,1 +1,0 @@
-"""Chrome's JSON trace format, as PyTorch's profiler writes it."""

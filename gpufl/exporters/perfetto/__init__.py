@@ -1,1 +1,0 @@
-"""Perfetto's protobuf trace format."""

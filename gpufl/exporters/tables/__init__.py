@@ -1,1 +1,0 @@
-"""The tables of the Python API, as Parquet and CSV files."""

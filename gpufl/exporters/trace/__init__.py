@@ -1,1 +1,0 @@
-"""A capture laid out as trace viewers want it: named slices on tracks, and arrows between them."""
