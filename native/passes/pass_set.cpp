@@ -11,6 +11,8 @@ namespace {
 
 using Kind = DriverCall::Kind;
 
+constexpr Millis last_cubins_limit{2'000};
+
 }  // namespace
 
 template <class Action>
@@ -248,6 +250,10 @@ void PassSet::set_tracing(bool on) {
 
 void PassSet::unsubscribe(bool may_detach) {
   stop_giving_way();
+  // A call to CUPTI could crash during cuptiFinalize, and would attach CUPTI again after it.
+  if (may_detach && may_detach_ && cubins_ && !cubins_->goes_idle_within(last_cubins_limit)) {
+    rule_out_detaching("cubins were still being stored. Write to a faster or local disk.");
+  }
   const std::lock_guard lock(tracing_mutex_);
   if (may_detach && may_detach_ && subscription_ && Driver::load().initialized()) {
     attempt([&] { Detachment(*cupti_, writer_, *subscription_).now(); });

@@ -62,6 +62,18 @@ def test_cupti_is_not_detached_if_a_graph_may_have_run_unwatched(machine):
     assert "an earlier capture had left it so" in result.warnings
 
 
+@pytest.mark.parametrize(("delay_ms", "refused"), [(700, False), (3200, True)])
+def test_cupti_is_not_detached_while_a_cubin_is_being_stored(machine, delay_ms, refused):
+    program = f"""
+        with gpufl.capture("sass", OUT, detach_cupti=True):
+            start(); launch("k")
+        {CUPTI}        say(cupti.fake_attached())
+    """
+    result = machine.python(program, FAKE_DELAY=f"cuptiGetCubinCrc={delay_ms}").whole()
+    assert result.out == f"{int(refused)}\n"
+    assert ("since cubins were still being stored" in result.warnings) == refused
+
+
 def test_a_refusal_by_cupti_to_detach_is_a_caution(machine):
     program = "with gpufl.capture(output=OUT, detach_cupti=True): start(); launch('k')"
     result = machine.python(program, FAKE_FAIL="cuptiFinalize=999").whole()

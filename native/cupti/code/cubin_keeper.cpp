@@ -43,9 +43,13 @@ void CubinKeeper::close(Millis limit) {
   for (Waiting& cubin : waiting_) copy_out(cubin);
 }
 
-void CubinKeeper::await_stored(Millis limit) {
+bool CubinKeeper::goes_idle_within(Millis limit) {
   std::unique_lock lock(mutex_);
-  if (idle_.wait_for(lock, limit, [&] { return !storing_; })) return;
+  return idle_.wait_for(lock, limit, [&] { return !storing_; });
+}
+
+void CubinKeeper::await_stored(Millis limit) {
+  if (goes_idle_within(limit)) return;
   note_missing("storage was too slow. Write to a faster or local disk.");
 }
 

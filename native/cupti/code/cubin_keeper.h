@@ -30,6 +30,8 @@ class CubinKeeper : public std::enable_shared_from_this<CubinKeeper> {
   // Waits up to `limit` for the queue to empty, and then copies what is left. CUPTI's memory is
   // safe to rely on only while we are told of unloads.
   void close(Millis limit);
+  // Returns whether the keeper's thread, which calls CUPTI for each cubin, ends within `limit`.
+  bool goes_idle_within(Millis limit);
   // Waits for the disk, and notes what has not reached it.
   void await_stored(Millis limit);
 
