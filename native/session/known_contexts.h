@@ -4,7 +4,6 @@
 #include <mutex>
 
 #include "cupti/driver/context_map.h"
-#include "cupti/driver/driver.h"
 
 namespace gpufl {
 

@@ -10,7 +10,19 @@ namespace gpufl {
 
 // All the options of a capture. The constructor throws invalid_option.
 struct Options : OptionGroup {
-  explicit Options(Settings settings);
+  // The members have been checked one by one. What is left are the rules on their combinations.
+  explicit Options(Settings settings) : OptionGroup(settings) {
+    if (run.keep_last_asked && run.max_size == 0) {
+      throw Failure(reason::invalid_option,
+                    "--keep-last (keep_last=) keeps the newest records within --max-size "
+                    "(max_size=). Give that too.");
+    }
+    if (run.cupti.detach && run.has_windows() && run.needs_subscription()) {
+      throw Failure(reason::invalid_option,
+                    "Between windows, CUPTI can be detached only with the kernel pass alone, and "
+                    "without --capture-range.");
+    }
+  }
 
   std::vector<PassPlan> passes = plan_passes(list("GPUFL_PASSES", ','), settings());
   RunOptions run{settings(), needs_of_passes()};
@@ -23,12 +35,28 @@ struct Options : OptionGroup {
   // Whether to hold the first kernel until the launcher has answered that it is ready too.
   bool await_launcher = text("GPUFL_AWAIT_LAUNCHER") == "1";
 
-  std::vector<std::string> pass_names() const;
-  // Returns the "options" object of the file header.
-  Json describe() const;
+  std::vector<std::string> pass_names() const {
+    std::vector<std::string> names;
+    names.reserve(passes.size());
+    for (const PassPlan& pass : passes) names.emplace_back(pass.name);
+    return names;
+  }
+
+  // Returns the "options" object of the file header. The options of tracing come first, then those
+  // of the other passes, and then the limits.
+  Json describe() const {
+    Json tracing, others;
+    for (const PassPlan& pass : passes)
+      (pass.needs & need::tracing ? tracing : others).merge(pass.header);
+    return tracing.merge(run.cupti.header()).merge(others).merge(run.header());
+  }
 
  private:
-  Needs needs_of_passes() const;
+  Needs needs_of_passes() const {
+    Needs needs = 0;
+    for (const PassPlan& pass : passes) needs |= pass.needs;
+    return needs;
+  }
 };
 
 }  // namespace gpufl

@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "gpufl.h"
-#include "host/background.h"
+#include "host/clock.h"
 #include "host/failure.h"
 
 namespace gpufl {
@@ -26,21 +26,65 @@ class Readiness {
   // The observer gets each outcome before any waiter does, since a host may exit on a failure.
   using Observer = std::function<void(const std::optional<Failure>&, double init_ms)>;
 
-  Readiness(Millis timeout, Observer observer);
+  Readiness(Millis timeout, Observer observer)
+      : timeout_(timeout), observer_(std::move(observer)) {}
 
-  void begin();
+  void begin() {
+    const std::lock_guard lock(mutex_);
+    if (state_ != State::idle) return;
+    state_ = State::initializing;
+    began_ = Clock::now();
+  }
+
   // Moves to ready, unless a failure came first or the deadline has passed.
-  void succeed();
-  void fail(const Failure& failure);
-  // Returns whether the outcome is ready. If none comes by the deadline, it is init_timeout.
-  bool wait();
+  void succeed() {
+    const std::lock_guard lock(mutex_);
+    if (state_ != State::initializing) return;
+    settle(Clock::now() > began_ + timeout_ ? std::optional(timeout_failure()) : std::nullopt);
+  }
 
-  State state() const;
-  std::optional<Failure> failure() const;
-  Failure timeout_failure() const;
+  void fail(const Failure& failure) {
+    const std::lock_guard lock(mutex_);
+    if (state_ != State::failed) settle(failure);
+  }
+
+  // Returns whether the outcome is ready. If none comes by the deadline, it is init_timeout.
+  bool wait() {
+    std::unique_lock lock(mutex_);
+    if (!settled_.wait_until(lock, began_ + timeout_,
+                             [&] { return state_ != State::initializing; })) {
+      settle(timeout_failure());
+    }
+    return state_ == State::ready;
+  }
+
+  State state() const {
+    const std::lock_guard lock(mutex_);
+    return state_;
+  }
+
+  std::optional<Failure> failure() const {
+    const std::lock_guard lock(mutex_);
+    return failure_;
+  }
+
+  Failure timeout_failure() const {
+    return {reason::init_timeout,
+            "Initialization did not finish within " + std::to_string(timeout_.count()) +
+                " ms. If the machine is just slow, raise the deadline with --init-timeout, "
+                "init_timeout= or GPUFL_INJECT_LAUNCH_WAIT_MS; otherwise run `gpufl doctor`."};
+  }
 
  private:
-  void settle(const std::optional<Failure>& failure);
+  void settle(const std::optional<Failure>& failure) {
+    if (state_ == State::initializing) {
+      init_ms_ = std::chrono::duration<double, std::milli>(Clock::now() - began_).count();
+    }
+    state_ = failure ? State::failed : State::ready;
+    failure_ = failure;
+    attempt([&] { observer_(failure, init_ms_); });
+    settled_.notify_all();
+  }
 
   const Millis timeout_;
   const Observer observer_;

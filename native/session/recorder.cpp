@@ -74,8 +74,8 @@ void Recorder::note_late_window(CUstream launched_on) {
   if (Driver::load().is_capturing(launched_on) || !profiler_started_.exchange(false)) return;
   writer_->note_problem({reason::window_late,
                          "Kernels just after cudaProfilerStart are missing: this pass had to wait "
-                         "for earlier work, or "
-                         "for a graph that was being captured. Synchronize before that call."});
+                         "for earlier work, or for a graph that was being captured. Synchronize "
+                         "before that call."});
 }
 
 void Recorder::start_tickers() {
@@ -164,9 +164,7 @@ std::optional<Failure> Recorder::stop(Ending ending, bool gpu_idle) {
   StreamCaptures& stream_captures = passes_.stream_captures();
   if (!ending.host_goes_on()) stream_captures.abandon();
   auto turn = stream_captures.book_turn();
-  if (!stream_captures.any_open()) {
-    return finish(ending, gpu_idle);
-  }
+  if (!stream_captures.any_open()) return finish(ending, gpu_idle);
   // Collecting samples or counts would invalidate the host's graph.
   passes_.stop_tracing();
   in_background([self = shared_from_this(), ending, booked = std::move(turn)]() mutable {

@@ -9,7 +9,6 @@
 #include "host/background.h"
 #include "passes/pass_set.h"
 #include "session/exits/ending.h"
-#include "session/header.h"
 #include "session/known_contexts.h"
 #include "session/options.h"
 #include "session/readiness.h"

@@ -4,6 +4,7 @@
 #include "cupti/driver/contexts.h"
 #include "cupti/driver/faults.h"
 #include "host/launcher_link.h"
+#include "session/header.h"
 #include "session/recorder.h"
 
 namespace gpufl {

@@ -158,8 +158,7 @@ void start(const char* const* settings) {
   if (const auto previous = slot.previous.lock(); previous && previous->busy()) {
     throw Failure(reason::capture_active,
                   "The previous capture is still waiting for the GPU, or for the end of a stream "
-                  "capture. Let that finish and try "
-                  "again, or use a new process.");
+                  "capture. Let that finish and try again, or use a new process.");
   }
   const auto recorder = slot.current = begin(std::move(options), Mode::api);
   lock.unlock();

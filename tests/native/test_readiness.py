@@ -14,9 +14,9 @@ NATIVE = ROOT / "native"
 @pytest.fixture(scope="module")
 def play(tmp_path_factory):
     program = tmp_path_factory.mktemp("readiness") / "cases"
-    sources = [Path(__file__).with_name("readiness_cases.cpp"), NATIVE / "session/readiness.cpp"]
+    source = Path(__file__).with_name("readiness_cases.cpp")
     subprocess.run(
-        ["g++", "-std=c++17", "-pthread", "-I", NATIVE, *sources, "-o", program], check=True
+        ["g++", "-std=c++17", "-pthread", "-I", NATIVE, source, "-o", program], check=True
     )
     return lambda steps: subprocess.check_output([program, *steps.split()], text=True).split()
 

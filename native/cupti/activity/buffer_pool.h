@@ -1,9 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <cstdlib>
 #include <mutex>
 #include <string>
 #include <vector>
+
+#include "host/own_memory.h"
 
 namespace gpufl {
 
@@ -32,19 +36,78 @@ class BufferPool {
     std::string content;  // Trailing zeros are cut off.
   };
 
-  uint8_t* lend();
+  uint8_t* lend() {
+    const std::lock_guard lock(mutex_);
+    lent_.reserve(lent_.size() + 1);
+    uint8_t* buffer = nullptr;
+    if (spare_.empty()) {
+      buffer = static_cast<uint8_t*>(std::malloc(buffer_bytes));
+    } else {
+      buffer = spare_.back();
+      spare_.pop_back();
+    }
+    if (buffer) lent_.push_back({buffer, ++loans_});
+    return buffer;
+  }
+
   // Ignores a buffer that is not ours, as when the tool before us lent it.
-  void take_back(uint8_t* buffer);
+  void take_back(uint8_t* buffer) {
+    const std::lock_guard lock(mutex_);
+    const auto found =
+        std::find_if(lent_.begin(), lent_.end(), [&](Loan loan) { return loan.buffer == buffer; });
+    if (found == lent_.end()) return;
+    lent_.erase(found);
+    if (spare_.size() < max_spare_buffers) {
+      spare_.push_back(buffer);
+    } else {
+      std::free(buffer);
+    }
+  }
 
   // Returns how many loans have been made. They are numbered from 1.
-  uint64_t loans() const;
-  Backlog backlog() const;
+  uint64_t loans() const {
+    const std::lock_guard lock(mutex_);
+    return loans_;
+  }
+
+  Backlog backlog() const {
+    std::unique_lock lock(mutex_);
+    const auto found = std::find_if(lent_.begin(), lent_.end(),
+                                    [&](Loan loan) { return loan.number > written_off_; });
+    if (found == lent_.end()) return {};
+    const Loan oldest = *found;
+    const auto count = static_cast<size_t>(lent_.end() - found);
+    lock.unlock();
+    return {oldest.number, content_of(oldest.buffer), count * buffer_bytes};
+  }
+
   // Returns copies of the oldest buffers that are still lent.
-  std::vector<Copy> copy_oldest(size_t most) const;
+  std::vector<Copy> copy_oldest(size_t most) const {
+    const std::lock_guard lock(mutex_);
+    std::vector<Copy> copies;
+    for (const Loan loan : lent_) {
+      if (loan.number > written_off_ && copies.size() < most)
+        copies.push_back({loan.buffer, content_of(loan.buffer)});
+    }
+    return copies;
+  }
+
   // Leaves the loans up to this one out of the backlog, since they may have gone to another tool.
-  void write_off(uint64_t loan);
+  void write_off(uint64_t loan) {
+    const std::lock_guard lock(mutex_);
+    written_off_ = std::max(written_off_, loan);
+  }
 
  private:
+  static constexpr size_t max_spare_buffers = 16;
+
+  // The kernel makes the copy, since CUPTI is writing there, and another tool may have freed it.
+  static std::string content_of(const uint8_t* buffer) {
+    std::string copy = copy_of_memory(buffer, buffer_bytes);
+    copy.resize(copy.find_last_not_of('\0') + 1);
+    return copy;
+  }
+
   struct Loan {
     uint8_t* buffer;
     uint64_t number;

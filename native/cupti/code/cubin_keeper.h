@@ -7,8 +7,10 @@
 #include <mutex>
 #include <string>
 #include <unordered_set>
+#include <utility>
 
 #include "cupti/callbacks/subscription.h"
+#include "format/cubin_file.h"
 #include "format/writer.h"
 
 namespace gpufl {
@@ -19,21 +21,57 @@ namespace gpufl {
 class CubinKeeper : public std::enable_shared_from_this<CubinKeeper> {
  public:
   CubinKeeper(const Cupti& cupti, std::shared_ptr<Writer> writer, const std::string& output,
-              uint64_t memory_limit, uint64_t disk_limit);
+              uint64_t memory_limit, uint64_t disk_limit)
+      : cupti_(cupti),
+        writer_(std::move(writer)),
+        folder_(absolute_path(output) + "/cubins"),
+        memory_limit_(memory_limit),
+        disk_left_(disk_limit) {}
 
   // Queues the module's cubin, unless it has been seen. This is called at every launch.
-  void keep(const Module& module);
+  void keep(const Module& module) {
+    const std::lock_guard lock(mutex_);
+    if (closed_ || module.cubin.empty() || !seen_.insert(module.id).second) return;
+    waiting_.push_back({module.id, module.cubin, {}});
+    if (storing_) return;
+    in_background([self = shared_from_this()] { self->store_all(); });
+    storing_ = true;
+  }
+
   // These copy the queued cubins that CUPTI is about to free.
-  void on_unload(uint32_t module_id);
-  void on_context_ending();
+  void on_unload(uint32_t module_id) {
+    const std::lock_guard lock(mutex_);
+    seen_.erase(module_id);
+    for (Waiting& cubin : waiting_) {
+      if (cubin.module_id == module_id) copy_out(cubin);
+    }
+  }
+
+  void on_context_ending() {
+    const std::lock_guard lock(mutex_);
+    for (Waiting& cubin : waiting_) copy_out(cubin);
+  }
 
   // Waits up to `limit` for the queue to empty, and then copies what is left. CUPTI's memory is
   // safe to rely on only while we are told of unloads.
-  void close(Millis limit);
+  void close(Millis limit) {
+    std::unique_lock lock(mutex_);
+    idle_.wait_for(lock, limit, [&] { return waiting_.empty(); });
+    closed_ = true;
+    for (Waiting& cubin : waiting_) copy_out(cubin);
+  }
+
   // Returns whether the keeper's thread, which calls CUPTI for each cubin, ends within `limit`.
-  bool goes_idle_within(Millis limit);
+  bool goes_idle_within(Millis limit) {
+    std::unique_lock lock(mutex_);
+    return idle_.wait_for(lock, limit, [&] { return !storing_; });
+  }
+
   // Waits for the disk, and notes what has not reached it.
-  void await_stored(Millis limit);
+  void await_stored(Millis limit) {
+    if (goes_idle_within(limit)) return;
+    note_missing("storage was too slow. Write to a faster or local disk.");
+  }
 
  private:
   struct Waiting {
@@ -43,10 +81,50 @@ class CubinKeeper : public std::enable_shared_from_this<CubinKeeper> {
     std::string copy;
   };
 
-  void copy_out(Waiting& cubin);
-  void store_all();
-  void store(const std::string& image);
-  void note_missing(const std::string& cause);
+  void copy_out(Waiting& cubin) {
+    const std::string_view borrowed = std::exchange(cubin.borrowed, {});
+    if (borrowed.empty()) return;
+    const bool fits = copied_bytes_ + borrowed.size() <= memory_limit_;
+    if (!fits || attempt([&] { cubin.copy = borrowed; })) {
+      return note_missing(
+          "they would pass the memory cap. Raise --max-memory, or use a faster disk.");
+    }
+    copied_bytes_ += borrowed.size();
+  }
+
+  void store_all() {
+    std::unique_lock lock(mutex_);
+    while (!waiting_.empty()) {
+      Waiting next = std::move(waiting_.front());
+      waiting_.pop_front();
+      copied_bytes_ -= next.copy.size();
+      auto failure = attempt([&] { next.copy.append(next.borrowed); });
+      lock.unlock();
+      if (!failure && !next.copy.empty()) failure = attempt([&] { store(next.copy); });
+      if (failure) attempt([&] { note_missing(failure->what()); });
+      lock.lock();
+    }
+    storing_ = false;
+    idle_.notify_all();
+  }
+
+  void store(const std::string& image) {
+    const CubinFile file(folder_, cupti_.cubin_crc(image), image);
+    if (file.exists()) return;
+    if (image.size() > disk_left_) {
+      return note_missing("they would pass a quarter of --max-size. Raise it.");
+    }
+    disk_left_ -= image.size();
+    file.write();
+  }
+
+  void note_missing(const std::string& cause) {
+    if (missing_noted_.exchange(true)) return;
+    writer_->note_caution(
+        "Some kernels lack SASS and source lines, or show those of a near twin, since their cubins "
+        "were not stored: " +
+        cause);
+  }
 
   const Cupti& cupti_;
   const std::shared_ptr<Writer> writer_;

@@ -5,7 +5,7 @@
 #include <memory>
 #include <mutex>
 
-#include "host/background.h"
+#include "host/clock.h"
 
 namespace gpufl {
 

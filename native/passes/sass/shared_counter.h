@@ -10,7 +10,7 @@
 
 #include "cupti/counters/sass_counter.h"
 #include "cupti/driver/stream_captures.h"
-#include "host/background.h"
+#include "host/clock.h"
 
 namespace gpufl {
 
