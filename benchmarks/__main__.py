@@ -10,7 +10,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -28,57 +28,39 @@ from benchmarks import (
 from benchmarks.figures import Measure, MissingError, lines
 from benchmarks.workers import Toolkit
 
-PARTS = (
-    "overhead",
-    "light",
-    "sampling",
-    "footprint",
-    "counts",
-    "telemetry",
-    "monitor",
-    "report",
-    "start-up",
-)
-
 
 class _Run:
-    """Runs the parts, and keeps what several of them need."""
+    """Holds the settings, and what several parts need."""
 
     def __init__(self, scratch: Path, rounds: int, copies: int) -> None:
-        self._scratch = scratch
-        self._rounds = rounds
-        self._copies = copies
-        self._steps: Measure | None = None
+        self.scratch, self.rounds, self.copies = scratch, rounds, copies
+        # Fewer rounds do for the parts that take seconds, and whose contenders differ severalfold.
+        self.few_rounds = math.ceil(rounds / 3)
+        self.steps: Measure | None = None
 
     @cached_property
-    def _toolkit(self) -> Toolkit:
-        toolkit = Toolkit.build(self._scratch)
+    def toolkit(self) -> Toolkit:
+        toolkit = Toolkit.build(self.scratch)
         print(toolkit.card)
         return toolkit
 
-    def measure(self, part: str) -> Iterator[Measure]:
-        # Fewer rounds do for the parts that take seconds, and whose contenders differ severalfold.
-        few = math.ceil(self._rounds / 3)
-        if part == "overhead":
-            by_workload = overhead.measure(self._toolkit, self._rounds, self._copies)
-            self._steps = by_workload["launch_bound"]
-            yield from by_workload.values()
-        elif part == "light":
-            yield from light_mode.measure(self._toolkit, self._rounds, self._steps)
-        elif part == "sampling":
-            yield from sampling.measure(self._toolkit, few, 2 * self._copies)
-        elif part == "footprint":
-            yield from footprint.measure(self._toolkit, few)
-        elif part == "counts":
-            yield from instruction_counts.measure(self._toolkit, few)
-        elif part == "report":
-            yield from report_speed.measure(self._scratch, few)
-        elif part == "telemetry":
-            yield from telemetry_cost.measure(self._toolkit, self._rounds)
-        elif part == "monitor":
-            yield from monitor_cost.measure(self._scratch, self._rounds)
-        else:
-            yield from start_up.measure(self._scratch, 5 * self._rounds)
+    def overhead(self) -> list[Measure]:
+        by_workload = overhead.measure(self.toolkit, self.rounds, self.copies)
+        self.steps = by_workload["launch_bound"]
+        return list(by_workload.values())
+
+
+PARTS: dict[str, Callable[[_Run], list[Measure]]] = {
+    "overhead": _Run.overhead,
+    "light": lambda run: light_mode.measure(run.toolkit, run.rounds, run.steps),
+    "sampling": lambda run: sampling.measure(run.toolkit, run.few_rounds, 2 * run.copies),
+    "footprint": lambda run: footprint.measure(run.toolkit, run.few_rounds),
+    "counts": lambda run: instruction_counts.measure(run.toolkit, run.few_rounds),
+    "telemetry": lambda run: telemetry_cost.measure(run.toolkit, run.rounds),
+    "monitor": lambda run: monitor_cost.measure(run.scratch, run.rounds),
+    "report": lambda run: report_speed.measure(run.scratch, run.few_rounds),
+    "start-up": lambda run: start_up.measure(run.scratch, 5 * run.rounds),
+}
 
 
 def _positive(text: str) -> int:
@@ -105,7 +87,7 @@ def main() -> None:
         for part in (part for part in PARTS if part in (arguments.parts or PARTS)):
             began = time.monotonic()
             try:
-                for measure in run.measure(part):
+                for measure in PARTS[part](run):
                     print("", *lines(measure), sep="\n")
                     measures.append(dataclasses.asdict(measure))
             except MissingError as error:

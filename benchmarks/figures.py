@@ -104,30 +104,16 @@ def _row(measure: Measure, name: str, base: str) -> str:
 
 def verdict(measure: Measure, target: Target) -> str:
     """A ratio whose interval holds the limit has not been shown to be on either side of it."""
-    ratio = measure.ratio(target.contender, target.against)
-    limit = (
-        f"{target.limit:g}x {target.against}"
-        if target.against
-        else f"{target.limit:g} {measure.unit}"
-    )
-    claim = f"{target.contender} <= {limit}"
-    if not ratio:
+    contender, limit, against = target
+    claim = f"{contender} <= {limit:g}" + (f"x {against}" if against else f" {measure.unit}")
+    if not (ratio := measure.ratio(contender, against)):
         return f"unmeasured  {claim}"
-    if any(
-        len(measure.values[name]) < _LEAST_FOR_INTERVAL
-        for name in (target.contender, target.against)
-        if name
-    ):
-        ratio = Ratio(ratio.value, ratio.value, ratio.value)
-    word = (
-        "met"
-        if ratio.high <= target.limit
-        else "MISSED"
-        if ratio.low > target.limit
-        else "in noise"
-    )
-    interval = f" ({ratio.low:.4g} to {ratio.high:.4g})" if ratio.low < ratio.high else ""
-    return f"{word:<10}  {claim}: {ratio.value:.4g}{interval}"
+    value, low, high = ratio
+    if any(len(measure.values[n]) < _LEAST_FOR_INTERVAL for n in (contender, against) if n):
+        low = high = value
+    word = "met" if high <= limit else "MISSED" if low > limit else "in noise"
+    interval = f" ({low:.4g} to {high:.4g})" if low < high else ""
+    return f"{word:<10}  {claim}: {value:.4g}{interval}"
 
 
 def lines(measure: Measure) -> list[str]:

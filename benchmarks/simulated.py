@@ -237,10 +237,8 @@ def storm(kernels: int) -> Iterator[Batch]:
     for first in range(0, kernels, most := _STEPS_AT_A_TIME * KERNELS_PER_STEP):
         count = min(most, kernels - first)
         issued = now + np.cumsum(draw.integers(4500, 6000, count))
-        returned, lengths = (
-            issued + draw.integers(3000, 4000, count),
-            draw.integers(900, 1100, count),
-        )
+        returned = issued + draw.integers(3000, 4000, count)
+        lengths = draw.integers(900, 1100, count)
         start, now = _in_turn(returned + 2000, lengths + 1000), int(issued[-1])
         zeros, ids = np.zeros(count, np.int64), {"correlation_id": first + 1 + np.arange(count)}
         yield Batch("kernels", templates, zeros, start, start + lengths, ids)

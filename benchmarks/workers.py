@@ -67,11 +67,6 @@ def program(name: str) -> str:
     raise MissingError(f"{name} is not installed")
 
 
-def require_module(name: str) -> None:
-    if not importlib.util.find_spec(name):
-        raise MissingError(f"{name} is not installed")
-
-
 @dataclass
 class Toolkit:
     scratch: Path
@@ -84,7 +79,8 @@ class Toolkit:
         found = json.loads(checked([sys.executable, "-c", _PROBE], scratch))
         if not found.get("devices", {}).get("list") or "path" not in found["cupti"]:
             raise MissingError("no GPU with CUPTI was found; see `gpufl doctor`")
-        require_module("torch")
+        if not importlib.util.find_spec("torch"):
+            raise MissingError("torch is not installed")
         cupti = Path(found["cupti"]["path"])
         storm = scratch / "storm.so"
         nvcc: list[str | Path] = [program("nvcc"), "-O2", "-shared", "-Xcompiler=-fPIC"]
@@ -199,14 +195,8 @@ def under_ncu() -> list[str]:
     # It is quickest with only each kernel's first launch, and only the two counts by instruction.
     first = ["--kernel-name-base=mangled", "--kernel-id=:::1"]
     quick = ["--clock-control=none", "--cache-control=none"]
-    return [
-        program("ncu"),
-        *first,
-        *quick,
-        "--metrics=inst_executed,thread_inst_executed",
-        "-o",
-        "OUTPUT",
-    ]
+    counts = "--metrics=inst_executed,thread_inst_executed"
+    return [program("ncu"), *first, *quick, counts, "-o", "OUTPUT"]
 
 
 def whole_summary(capture: Path) -> Summary:

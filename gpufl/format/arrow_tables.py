@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from gpufl.errors import CaptureFormatError
 from gpufl.format.directory import StoredCapture
-from gpufl.format.file_reader import rows_of
+from gpufl.format.file_reader import all_tables
 from gpufl.format.telemetry import Track
 from gpufl.model.columns import FIELDS, TIMES, ColumnType
 from gpufl.model.rows import Rows
@@ -61,7 +61,7 @@ class ArrowTables:
                 map(self._telemetry_batch, self._stored.tracks), _TELEMETRY
             )
         batches = [
-            self._batch(index, name, rows_of(file, name))
+            self._batch(index, name, file.tables.get(name) or all_tables(file)[name])
             for index, file in enumerate(self._stored.files)
             if file.has_rows(name)
         ]

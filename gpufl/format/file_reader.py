@@ -8,24 +8,19 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from msgspec import Struct
 
 from gpufl.errors import CaptureFormatError
 from gpufl.format.capture_file import CaptureFile, Extent
-from gpufl.format.chunks import (
-    CHUNK_HEAD,
-    END,
-    FORMAT_VERSION,
-    HEADER,
-    HELD,
-    NOTE,
-    PREAMBLE,
-    PROCESS_MAGIC,
-    STRING,
+from gpufl.format.chunks import END, FORMAT_VERSION, HEADER, HELD, NOTE, PROCESS_MAGIC, STRING
+from gpufl.format.decoding.chunk_reader import (
+    ChunkReader,
+    damaged_header,
+    first_chunk,
+    read_version,
 )
-from gpufl.format.decoding.chunk_reader import ChunkReader
 from gpufl.format.decoding.decoder import RowCollector
 from gpufl.format.folder import USE_ORIGINAL, NewerFormatError, VanishedError, open_regular
 from gpufl.format.layout import parse_layouts
@@ -43,7 +38,7 @@ from gpufl.model.process import Count
 from gpufl.model.rows import Rows
 from gpufl.model.wording import shown
 
-_NAME = re.compile(r"(.*\.gpufl)\.(0|[1-9][0-9]*)", re.DOTALL)
+_PART_NAME = re.compile(r"(.*\.gpufl)\.(0|[1-9][0-9]*)", re.DOTALL)
 
 
 class PartNote(Struct):
@@ -55,6 +50,9 @@ class PartNote(Struct):
     host_records_before: Count = 0
 
 
+_Part = tuple[PartNote, int]  # A part that has been read, and its number of rows.
+
+
 class PartTotals(Struct):
     """The note that ends the main file: how many parts were ever made, and rows written to them."""
 
@@ -62,33 +60,26 @@ class PartTotals(Struct):
     records: Count
 
 
-class Part(NamedTuple):
-    """A part that has been read."""
-
-    number: int
-    records_before: int
-    records: int
-    host_records_before: int = 0
-
-
 def find_parts(names: Iterable[str]) -> dict[str, dict[int, str]]:
     """Return the names of each main file's parts, by their numbers."""
     parts: dict[str, dict[int, str]] = defaultdict(dict)
-    for match in filter(None, map(_NAME.fullmatch, names)):
+    for match in filter(None, map(_PART_NAME.fullmatch, names)):
         parts[match[1]][int(match[2])] = match[0]
     return dict(parts)
 
 
-def missing_rows(file: CaptureFile, parts: Sequence[Part], totals: PartTotals | None) -> str | None:
+def _missing_rows(
+    file: CaptureFile, parts: Sequence[_Part], totals: PartTotals | None
+) -> str | None:
     """Describe the first sign that rows are lost, apart from the oldest that the writer deleted."""
-    number = parts[0].number if parts else 0
+    number = parts[0][0].index if parts else 0
     records = file.discarded if number else 0
-    for part in parts:
-        if part.number != number:
+    for part, rows in parts:
+        if part.index != number:
             return f"its part {number} is missing or unreadable"
         if part.records_before != records:
             return f"the rows before its part {number} do not add up"
-        number, records = number + 1, records + part.records
+        number, records = number + 1, records + rows
     if not totals:
         return "it does not say how many parts it has" if file.closed else None
     if (totals.count, totals.records) != (number, records):
@@ -111,7 +102,7 @@ def read_file(
         file = _read_header(path, stream)
         if launch is not None and file.metadata.launch != launch:
             return None
-        extent = _Reader(path, file, stream).read(parts, stream.tell())
+        extent = _Reader(path, file, stream).read(parts)
     named = (rows.templates["device"] for rows in file.tables.values() if rows.has("device"))
     file.devices = {device for column in named for device in column.tolist()}
     # A writer that is still running may delete its parts before they can be read again.
@@ -129,47 +120,29 @@ def all_tables(file: CaptureFile) -> dict[str, Rows]:
     # The notes are read again too, and must not be added to the file's metadata a second time.
     again = CaptureFile(file.name, from_header(to_header(file.metadata)), file.layouts)
     with open_regular(extent.path) as stream:
-        found = _Reader(extent.path, again, stream).read(extent.parts, extent.start, extent.end)
+        stream.seek(extent.start)
+        found = _Reader(extent.path, again, stream).read(extent.parts, extent.end)
     if found != extent:
         raise CaptureFormatError(f"{shown(extent.path)} changed while it was read. {USE_ORIGINAL}")
     return again.tables
 
 
-def rows_of(file: CaptureFile, table: str) -> Rows:
-    """Return a file's rows of one table. For several tables with times, all_tables() is quicker."""
-    if not file.has_rows(table):
-        return Rows.empty(table)
-    return file.tables.get(table) or all_tables(file)[table]
-
-
 def _read_version(path: Path, stream: BinaryIO) -> int:
-    preamble = stream.read(PREAMBLE.size)
-    magic, version = PREAMBLE.unpack(preamble) if len(preamble) == PREAMBLE.size else (b"", 0)
-    if magic != PROCESS_MAGIC or not version:
-        raise CaptureFormatError(f"{shown(path)} is empty or is not a capture file.")
-    return int(version)
-
-
-def _first_chunk(stream: BinaryIO, wanted: int) -> bytes:
-    table, payload = next(iter(ChunkReader(stream.fileno())), (None, b""))
-    if table != wanted:
-        raise InvalidError("its first chunk is torn or missing")
-    stream.seek(PREAMBLE.size + CHUNK_HEAD.size + len(payload))
-    return bytes(payload)
+    if version := read_version(stream, PROCESS_MAGIC):
+        return version
+    raise CaptureFormatError(f"{shown(path)} is empty or is not a capture file.")
 
 
 def _read_header(path: Path, stream: BinaryIO) -> CaptureFile:
     if (version := _read_version(path, stream)) > FORMAT_VERSION:
         raise NewerFormatError(path, version)
     try:
-        header = parse_object(payload := _first_chunk(stream, HEADER))
+        header = parse_object(payload := first_chunk(stream, HEADER))
         metadata, layouts = from_header(header), parse_layouts(header.get("tables"))
         digest = hashlib.blake2b(payload).digest()
         return CaptureFile(path.name, metadata, layouts, header_digest=digest)
     except InvalidError as error:
-        raise CaptureFormatError(
-            f"{shown(path)} is damaged: its header cannot be read ({error}). {USE_ORIGINAL}"
-        ) from None
+        raise damaged_header(path, error) from None
 
 
 class _Reader:
@@ -178,18 +151,18 @@ class _Reader:
     def __init__(self, path: Path, file: CaptureFile, stream: BinaryIO) -> None:
         self._path = path
         self._file = file
-        self._descriptor = stream.fileno()
-        self._rows = RowCollector(file, os.fstat(self._descriptor).st_size)
+        self._stream = stream
+        self._rows = RowCollector(file, os.fstat(stream.fileno()).st_size)
         self._checksum = 0
         self._part_totals: PartTotals | None = None
 
-    def read(self, parts: Mapping[int, str], start: int, end: int | None = None) -> Extent:
-        in_parts = self._file.metadata.parts
+    def read(self, parts: Mapping[int, str], end: int | None = None) -> Extent:
+        start, in_parts = self._stream.tell(), self._file.metadata.parts
         # The parts are read first, so that a live writer has put their strings in the main file.
         found = self.read_parts(parts) if in_parts else []
-        chunks = ChunkReader(self._descriptor, start, end)
+        chunks = ChunkReader(self._stream, end)
         self.read_body(chunks)
-        if in_parts and (loss := missing_rows(self._file, found, self._part_totals)):
+        if in_parts and (loss := _missing_rows(self._file, found, self._part_totals)):
             self.report(loss)
         if dropped := self._rows.finish():
             self.report(
@@ -238,7 +211,7 @@ class _Reader:
         self._file.note_count += 1
         return kind
 
-    def read_parts(self, names: Mapping[int, str]) -> list[Part]:
+    def read_parts(self, names: Mapping[int, str]) -> list[_Part]:
         parts = []
         for index, name in sorted(names.items()):
             try:
@@ -250,25 +223,25 @@ class _Reader:
             except CaptureFormatError as error:
                 self._file.damage.append(str(error))
         if parts:
-            self._file.discarded = parts[0].records_before
-            self._file.discarded_host_rows = min(parts[0].host_records_before, self._file.discarded)
+            oldest, _ = parts[0]
+            self._file.discarded = oldest.records_before
+            self._file.discarded_host_rows = min(oldest.host_records_before, oldest.records_before)
         return parts
 
-    def _read_part(self, index: int, path: Path) -> Part:
+    def _read_part(self, index: int, path: Path) -> _Part:
         with open_regular(path) as stream:
             if _read_version(path, stream) > FORMAT_VERSION:
                 raise InvalidError("its format version is not that of its main file")
-            kind, fields = parse_note(_first_chunk(stream, NOTE))
+            kind, fields = parse_note(first_chunk(stream, NOTE))
             note = typed_note(kind, fields, PartNote) if kind == "part" else None
             if not note or (note.file, note.index) != (str(self._file.metadata.realtime_ns), index):
                 raise InvalidError("it is not the part that its name says")
             rows_before = sum(self._file.row_counts.values())
-            chunks = ChunkReader(stream.fileno(), stream.tell())
+            chunks = ChunkReader(stream)
             for table, payload in chunks:
                 if table <= END or not self._rows.add(table, payload):
                     break
         if chunks.unread_bytes:
             self.report(f"its last {chunks.unread_bytes:,} bytes could not be read", path.name)
         self._checksum += chunks.checksum
-        rows = sum(self._file.row_counts.values()) - rows_before
-        return Part(index, note.records_before, rows, note.host_records_before)
+        return note, sum(self._file.row_counts.values()) - rows_before

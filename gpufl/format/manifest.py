@@ -18,7 +18,8 @@ from gpufl.format.folder import USE_ORIGINAL, NewerFormatError, open_regular
 from gpufl.format.metadata import InvalidError, parse_object, typed
 from gpufl.format.telemetry_file import TelemetryFile, read_telemetry
 from gpufl.model.masking import mask_command
-from gpufl.model.process import Count, Index, Int64
+from gpufl.model.process import Index, Int64
+from gpufl.model.summary import DutyCycle
 from gpufl.model.wording import shown
 
 MAX_MANIFEST_BYTES = 64 << 20
@@ -44,13 +45,6 @@ class TelemetryStatus(Struct, omit_defaults=True):
     late: bool = False  # CUDA did not wait for the sampler.
     reason: str | None = None
     message: str | None = None
-
-
-class DutyCycle(Struct):
-    """Recording is on for `duration_s` of every `every_s`."""
-
-    every_s: float | Count
-    duration_s: float | Count
 
 
 class RunRecord(Struct, omit_defaults=True):

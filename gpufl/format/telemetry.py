@@ -61,7 +61,7 @@ class Track:
     @cached_property
     def series(self) -> dict[str, Array]:
         """The samples of each recorded series, in the order of SERIES. A failed read is NaN."""
-        names = self.source.series
+        names = self.source.header.series
         return {n: self._rows["values"][:, names.index(n)] for n in SERIES if n in names}
 
     @property

@@ -10,18 +10,14 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta, Struct
 
-from gpufl.errors import CaptureFormatError
-from gpufl.format.chunks import (
-    END,
-    FORMAT_VERSION,
-    HEADER,
-    NOTE,
-    PREAMBLE,
-    SAMPLES,
-    TELEMETRY_MAGIC,
+from gpufl.format.chunks import END, FORMAT_VERSION, HEADER, NOTE, SAMPLES, TELEMETRY_MAGIC
+from gpufl.format.decoding.chunk_reader import (
+    ChunkReader,
+    damaged_header,
+    first_chunk,
+    read_version,
 )
-from gpufl.format.decoding.chunk_reader import ChunkReader
-from gpufl.format.folder import USE_ORIGINAL, NewerFormatError, open_regular
+from gpufl.format.folder import NewerFormatError, open_regular
 from gpufl.format.metadata import (
     InvalidError,
     JsonObject,
@@ -32,12 +28,9 @@ from gpufl.format.metadata import (
 )
 from gpufl.model.arrays import Array
 from gpufl.model.process import Count, Index, Names
-from gpufl.model.wording import shown
 
 # Samples stay below this, so that their sums are finite and a mask fits an integer.
 _LARGEST = 2.0**62
-
-
 # Times stay below this, so that moving them to another clock cannot overflow.
 _LATEST_NS = 2**62
 _Time = Annotated[int, Meta(ge=0, lt=_LATEST_NS)]
@@ -86,10 +79,6 @@ class TelemetryFile:
     closed: bool = False
     damage: str | None = None
 
-    @property
-    def series(self) -> list[str]:
-        return self.header.series
-
     def keep_rows_of(self, uuids: Collection[str]) -> None:
         """Drop the other GPUs' samples. Each rank samples all its node's GPUs, and uses one."""
         places = [at for at, gpu in enumerate(self.header.gpus) if cuda_uuid(gpu.uuid) in uuids]
@@ -104,25 +93,19 @@ def cuda_uuid(uuid: str | None) -> str | None:
 def read_telemetry(path: Path) -> TelemetryFile:
     """Raise CaptureFormatError if the file has no valid header."""
     with open_regular(path) as stream:
-        magic, version = PREAMBLE.unpack(stream.read(PREAMBLE.size).ljust(PREAMBLE.size, b"\0"))
-        if magic == TELEMETRY_MAGIC and version > FORMAT_VERSION:
+        if (version := read_version(stream, TELEMETRY_MAGIC)) > FORMAT_VERSION:
             raise NewerFormatError(path, version)
-        reader = ChunkReader(stream.fileno())
-        chunks = iter(reader)
         try:
-            table, payload = next(chunks, (None, b""))
-            if magic != TELEMETRY_MAGIC or table != HEADER:
+            if not version:
                 raise InvalidError("its first chunk is torn or missing")
-            header = typed(parse_object(bytes(payload)), TelemetryHeader)
+            header = typed(parse_object(first_chunk(stream, HEADER)), TelemetryHeader)
         except InvalidError as error:
-            raise CaptureFormatError(
-                f"{shown(path)} is damaged: its header cannot be read ({error}). {USE_ORIGINAL}"
-            ) from None
+            raise damaged_header(path, error) from None
         row = np.dtype(
             [("time_ns", "<i8"), ("place", "<i8"), ("values", "<f8", (len(header.series),))]
         )
         file, samples = TelemetryFile(header, np.empty(0, row)), bytearray()
-        for table, payload in chunks:
+        for table, payload in (reader := ChunkReader(stream)):
             if file.closed or (table == SAMPLES and len(payload) % row.itemsize):
                 break
             if table == SAMPLES:

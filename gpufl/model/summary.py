@@ -14,6 +14,8 @@ Measure = int | float | str | list[str] | None
 
 
 class DutyCycle(TypedDict):
+    """Recording is on for `duration_s` of every `every_s`."""
+
     every_s: float
     duration_s: float
 

@@ -135,27 +135,22 @@ class Disassembler:
         if cause := self._stopped.get(command[0]):
             raise DisassemblyError(cause)
         try:
-            child = subprocess.Popen(
+            done = subprocess.run(
                 [*command, os.path.join(folder, "code.cubin")],
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
+                capture_output=True,
+                timeout=TIME_LIMIT_S,
             )
         except OSError as error:
             raise DisassemblyError(f"cannot be run ({error.strerror})") from None
-        with child:
-            try:
-                output, errors = child.communicate(timeout=TIME_LIMIT_S)
-            except subprocess.TimeoutExpired:
-                self._stopped[command[0]] = f"took over {TIME_LIMIT_S:g} s"
-                raise DisassemblyError(self._stopped[command[0]]) from None
-            finally:
-                child.kill()
-        if child.returncode:
-            last = decode(errors).replace(folder + os.sep, "").strip().rpartition("\n")[2]
-            cause = " ".join(last.split())[:200] or f"status {child.returncode}"
+        except subprocess.TimeoutExpired:
+            self._stopped[command[0]] = f"took over {TIME_LIMIT_S:g} s"
+            raise DisassemblyError(self._stopped[command[0]]) from None
+        if done.returncode:
+            last = decode(done.stderr).replace(folder + os.sep, "").strip().rpartition("\n")[2]
+            cause = " ".join(last.split())[:200] or f"status {done.returncode}"
             raise DisassemblyError(f"failed ({cause})")
-        return decode(output)
+        return decode(done.stdout)
 
 
 def _parse(text: str) -> dict[str, list[Instruction]]:
@@ -190,20 +185,6 @@ def digest(image: bytes) -> str:
     return hashlib.sha256(image).hexdigest()
 
 
-def _private_folder(captures: Sequence[Path]) -> Path | None:
-    """Return the cache folder, or None if a capture or another user could put entries in it."""
-    root = os.environ.get("XDG_CACHE_HOME", "")
-    folder = Path(root if os.path.isabs(root) else os.path.expanduser("~/.cache"), "gpufl", "sass")
-    if not folder.is_absolute() or _is_within(folder, captures):
-        return None
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = folder.stat()
-    except OSError:
-        return None
-    return folder if status.st_uid == os.geteuid() and not status.st_mode & 0o022 else None
-
-
 class SassCache:
     """Keeps each disassembled section in the user's cache folder, under a hash of its cubin.
 
@@ -216,7 +197,19 @@ class SassCache:
 
     @cached_property
     def _folder(self) -> Path | None:
-        return _private_folder(self._captures)
+        """The cache folder, or None if a capture or another user could put entries in it."""
+        root = os.environ.get("XDG_CACHE_HOME", "")
+        folder = Path(
+            root if os.path.isabs(root) else os.path.expanduser("~/.cache"), "gpufl", "sass"
+        )
+        if not folder.is_absolute() or _is_within(folder, self._captures):
+            return None
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            status = folder.stat()
+        except OSError:
+            return None
+        return folder if status.st_uid == os.geteuid() and not status.st_mode & 0o022 else None
 
     def get(self, cubin_digest: str, section: int) -> list[Instruction] | None:
         if not self._folder:

@@ -19,7 +19,7 @@ from gpufl.reporters.text.report import write_text
 
 
 def chunks_of(file):
-    return list(whole_chunks(file.read_bytes()))
+    return whole_chunks(file)
 
 
 _WITH_ALL_TABLES = ROOT / "tests" / "recorded" / "transformer-nvtx" / "run0-3328.gpufl"

@@ -192,5 +192,5 @@ def test_the_copies_of_held_rows_do_not_crowd_out_the_records(machine):
     result = machine.launch(program, "--hang-after", "0.1", "--max-size", "1M").whole()
     assert result.column("launches") == {"long": 5, "k": 1500}
     (file,) = result.path.glob("*.gpufl")
-    held = sum(len(rows) for table, rows in whole_chunks(file.read_bytes()) if table == HELD)
+    held = sum(len(rows) for table, rows in whole_chunks(file) if table == HELD)
     assert 0 < held <= 2**20 / 16

@@ -5,11 +5,17 @@ from __future__ import annotations
 import os
 import zlib
 from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
+from gpufl.errors import CaptureFormatError
 from gpufl.format.chunks import CHUNK_HEAD, MAX_CHUNK_BYTES, PREAMBLE
+from gpufl.format.folder import USE_ORIGINAL
+from gpufl.format.metadata import InvalidError
 from gpufl.model.blocks import in_threads
+from gpufl.model.wording import shown
 
 _LEAST_READ_BYTES, _MOST_READ_BYTES = 64 << 10, 16 << 20
 _BYTES_PER_THREAD = 2 << 20
@@ -18,16 +24,13 @@ _BYTES_PER_THREAD = 2 << 20
 class ChunkReader:
     """Yields each chunk's table id and payload, and stops at the first torn or damaged chunk."""
 
-    def __init__(
-        self, source: int | bytes, start: int = PREAMBLE.size, end: int | None = None
-    ) -> None:
-        """`source` is a file descriptor, or the whole content of a file."""
-        self._source = source
+    def __init__(self, stream: BinaryIO, end: int | None = None) -> None:
+        """Start at the stream's position, which is not moved."""
+        self._descriptor = stream.fileno()
         # These cover the chunks that the caller has gone past, and so not one that it stopped at.
-        self.at, self.checksum = start, 0
+        self.at, self.checksum = stream.tell(), 0
         # Whatever is appended from now on is ignored, or a fast writer could keep a reader going.
-        size = os.fstat(source).st_size if isinstance(source, int) else len(source)
-        self._end = size if end is None else end
+        self._end = os.fstat(self._descriptor).st_size if end is None else end
 
     @property
     def unread_bytes(self) -> int:
@@ -51,8 +54,6 @@ class ChunkReader:
                 self.at, at = self.at + stop - at, stop
 
     def _read(self, needed: int) -> memoryview:
-        if not isinstance(source := self._source, int):
-            return memoryview(source)[self.at :]
         # Reads grow with the bytes that have proved sound, so a huge file of junk costs little.
         # The buffer is numpy's, because numpy asks the kernel for huge pages.
         size = min(
@@ -63,12 +64,35 @@ class ChunkReader:
         def read(at: int) -> int:
             """Read one piece. Return where the file ends if that is within it, or else `size`."""
             piece = buffer[at : at + _BYTES_PER_THREAD]
-            count = os.preadv(source, [piece], self.at + at)
+            count = os.preadv(self._descriptor, [piece], self.at + at)
             return size if count == len(piece) else at + count
 
         return buffer[: min(in_threads(read, firsts, len(firsts)))]
 
 
-def whole_chunks(data: bytes) -> Iterator[tuple[int, bytes]]:
-    """Yield the chunks of a file that is in memory."""
-    return ((table, bytes(payload)) for table, payload in ChunkReader(data))
+def read_version(stream: BinaryIO, magic: bytes) -> int:
+    """Read the preamble, and return the format's version, or 0 for any other kind of file."""
+    preamble = stream.read(PREAMBLE.size)
+    is_whole = len(preamble) == PREAMBLE.size and preamble.startswith(magic)
+    return int(PREAMBLE.unpack(preamble)[1]) if is_whole else 0
+
+
+def first_chunk(stream: BinaryIO, wanted: int) -> bytes:
+    """Read the chunk after the preamble. Raise InvalidError unless its table is `wanted`."""
+    table, payload = next(iter(ChunkReader(stream)), (None, b""))
+    if table != wanted:
+        raise InvalidError("its first chunk is torn or missing")
+    stream.seek(CHUNK_HEAD.size + len(payload), os.SEEK_CUR)
+    return bytes(payload)
+
+
+def damaged_header(path: Path, error: InvalidError) -> CaptureFormatError:
+    return CaptureFormatError(
+        f"{shown(path)} is damaged: its header cannot be read ({error}). {USE_ORIGINAL}"
+    )
+
+
+def whole_chunks(path: Path) -> list[tuple[int, bytes]]:
+    with path.open("rb") as stream:
+        stream.seek(PREAMBLE.size)
+        return [(table, bytes(payload)) for table, payload in ChunkReader(stream)]

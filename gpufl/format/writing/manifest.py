@@ -70,11 +70,7 @@ def new_manifest(command: Sequence[str] | None, plan: Sequence[Sequence[str]]) -
         from gpufl.model.masking import mask_command
 
         masked = mask_command(command)
-    return {
-        "gpufl_format": FORMAT_VERSION,
-        "command": masked,
-        "runs": list(map(new_run, plan)),
-    }
+    return {"gpufl_format": FORMAT_VERSION, "command": masked, "runs": list(map(new_run, plan))}
 
 
 def write_json(file: Path, content: Mapping[str, object], *, new: bool = False) -> None:

@@ -87,7 +87,7 @@ def duty_cycle(stored: StoredCapture) -> DutyCycle | None:
     """Return the first duty cycle that a launcher followed, if any did."""
     for run in stored.runs:
         if cycle := run.launcher.duty_cycle:
-            return {"every_s": cycle.every_s, "duration_s": cycle.duration_s}
+            return cycle.copy()
     return None
 
 

@@ -273,7 +273,7 @@ class Telemetry(Section[Keys]):
     def summarize(self, context: Context, summary: Keys) -> None:
         view = context.view
         files = (run.telemetry_file for run in view.whole.runs)
-        if not any(file and file.series for file in files):
+        if not any(file and file.header.series for file in files):
             return
         summary["telemetry"] = [
             describe_track(
