@@ -8,7 +8,7 @@ import signal
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -102,20 +102,30 @@ def _worker(results: Iterator[object], workers: int) -> Iterator[Connection]:
 
 
 class Mergeable:
-    """Totals that add up attribute by attribute. A subclass with other totals overrides merge."""
+    """Totals that add up attribute by attribute. A subclass with other totals overrides merge.
+
+    Numbers and arrays are summed, flags are or-ed, lists and sets are joined, and dicts are merged
+    key by key. Any other value but None needs a `merge` of its own.
+    """
 
     def merge(self: _Self, later: _Self) -> None:
-        """Add the totals of processes that come after this object's in the capture."""
-        for name, own in vars(self).items():
-            more = getattr(later, name)
-            match own:
-                case bool():
-                    setattr(self, name, own or more)
-                case int() | np.ndarray():
-                    setattr(self, name, own + more)
-                case list():
-                    own.extend(more)
-                case dict():  # A Counter adds up. In any other dict, the later value wins.
-                    own.update(more)
-                case _:
-                    own.merge(more)
+        """Add the totals of processes that come after this object's, and use `later` up."""
+        _merged(vars(self), vars(later))
+
+
+def _merged(own: Any, more: Any) -> Any:
+    if own is None or more is None:
+        return more if own is None else own
+    match own:
+        case bool() | set():
+            return own | more
+        case int() | float() | np.number() | np.ndarray():
+            return own + more
+        case list():
+            own.extend(more)
+        case dict():
+            for key, value in more.items():
+                own[key] = _merged(own.get(key), value)
+        case _:
+            own.merge(more)
+    return own

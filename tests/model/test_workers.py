@@ -5,11 +5,12 @@ import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 
 import pytest
 
 import gpufl
-from gpufl.model.workers import in_processes
+from gpufl.model.workers import Mergeable, in_processes
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
 
@@ -97,7 +98,7 @@ def test_the_work_is_done_where_sigchld_is_ignored():
 def test_workers_end_quietly_with_their_parent(send, number):
     program = """if True:
         import os, time
-        from gpufl.model.workers import in_processes
+        from gpufl.model.workers import Mergeable, in_processes
         try:
             list(in_processes(lambda _: os.write(1, b".") and time.sleep(300), range(2), 2))
         except KeyboardInterrupt:
@@ -109,3 +110,36 @@ def test_workers_end_quietly_with_their_parent(send, number):
         send(job.pid, number)
         # The pipes stay open for as long as any worker lives.
         assert job.communicate(timeout=60) == (b"", b"")
+
+
+class Totals(Mergeable):
+    def __init__(self, **totals):
+        vars(self).update(totals)
+
+
+@pytest.mark.parametrize(
+    ("own", "later", "merged"),
+    [
+        (1, 2, 3),
+        (0.5, 0.25, 0.75),
+        (True, True, True),
+        (False, True, True),
+        (None, 2, 2),
+        (2, None, 2),
+        ([1], [1, 2], [1, 1, 2]),
+        ({1}, {1, 2}, {1, 2}),
+        (Counter(a=1), Counter(a=2, b=0), Counter(a=3, b=0)),
+        ({"a": 1}, {"a": 2, "b": 1}, {"a": 3, "b": 1}),
+        ({"a": Counter(x=1)}, {"a": Counter(x=2)}, {"a": Counter(x=3)}),
+        ({"a": [1]}, {"a": [2]}, {"a": [1, 2]}),
+    ],
+)
+def test_merging_loses_nothing_that_either_worker_summed(own, later, merged):
+    totals = Totals(nested=Totals(value=own))
+    totals.merge(Totals(nested=Totals(value=later)))
+    assert repr(totals.nested.value) == repr(merged)
+
+
+def test_a_value_that_cannot_be_added_up_is_not_merged_silently():
+    with pytest.raises(AttributeError, match="merge"):
+        Totals(by_name={"a": (1, 2)}).merge(Totals(by_name={"a": (3, 4)}))
