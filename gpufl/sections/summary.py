@@ -1,16 +1,17 @@
-"""The list of sections, and the JSON report that they make together."""
+"""The list of sections, and how they are fed a capture to make the JSON report together."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Generic, TypeVar, cast
+from typing import cast
 
 import numpy as np
 
 from gpufl.device.arch_file import Arch
 from gpufl.engine.activity import ActivityReader
 from gpufl.engine.gaps import HostActivity
+from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.selection import SelectedCapture, describe, origin_ns, view_of
 from gpufl.engine.sweep import sweep
@@ -19,7 +20,6 @@ from gpufl.format.directory import StoredCapture
 from gpufl.model.blocks import blocks, in_threads
 from gpufl.model.columns import OWN_FIELDS
 from gpufl.model.finding import ranked
-from gpufl.model.summary import Core
 from gpufl.model.verdict import Verdict
 from gpufl.model.workers import in_processes
 from gpufl.sections import (
@@ -44,17 +44,103 @@ from gpufl.sections.kernels.entries import finish_kernels
 from gpufl.sections.processes.accounts import describe_processes, measured_passes
 from gpufl.sections.section import Context, Section
 
-_Keys = TypeVar("_Keys", bound=Core)
-
+SCHEMA = 1
 # A process costs as much as this many rows, even if it has none.
 _ROWS_AS_SLOW_AS_A_PROCESS = 30_000
 
 
-class Reduction(Generic[_Keys]):
-    """An instance of each section, with the totals of some processes."""
+class Summary(
+    xids.Keys,
+    unfinished.Keys,
+    samples.Keys,
+    sass.Keys,
+    ranges.Keys,
+    roofline.Keys,
+    graphs.Keys,
+    transfers.Keys,
+    host_calls.Keys,
+    ranks.Keys,
+    telemetry.Keys,
+):
+    """What `gpufl report --format json` prints. docs/outputs.md describes each key."""
 
-    def __init__(self, kinds: Sequence[type[Section[_Keys]]], context: Context) -> None:
-        self.sections = [kind() for kind in kinds]
+
+# Sections are summarized and checked in this order, which is also that of their warnings. A check
+# may go by the gaps that earlier ones found. Their `position` orders their tables.
+SECTIONS: list[type[Section[Summary]]] = [
+    xids.Xids,
+    lines.MissingCubins,
+    processes.Processes,
+    telemetry.Telemetry,
+    unfinished.Unfinished,
+    time.Time,
+    kernels.Kernels,
+    samples.Samples,
+    sass.Sass,
+    ranges.Ranges,
+    roofline.Rooflines,
+    lines.Lines,
+    graphs.Graphs,
+    transfers.Transfers,
+    host_calls.HostCalls,
+    ranks.Ranks,
+    defects.Defects,
+]
+
+
+def summarize(
+    capture: StoredCapture | SelectedCapture, details: bool = True, arch: Arch | None = None
+) -> Summary:
+    """Summarize a capture, or a selection of it. The verdict is always on the whole capture.
+
+    Without `details`, the detailed sections and the findings are null.
+    """
+    view, verdict = view_of(capture), Verdict()
+    entries = describe_processes(view.whole, verdict)
+    asked = whole = Context(view, details, arch, entries, measured_passes(view.whole))
+    if view.selection:
+        copies = [entry.copy() for entry in entries]
+        whole = replace(asked, view=view.unfiltered, details=False, processes=copies)
+    totals, whole_totals = _reduce_processes(asked, whole)
+
+    summary = whole_summary = _summarize(whole, whole_totals, None)
+    if view.selection:
+        summary = _summarize(asked, totals, whole_summary)
+    for section in whole_totals.sections:
+        if section.needs_pass in (None, *asked.measured):
+            section.check(asked, whole_summary, verdict)
+    if not asked.measured and not verdict.gaps:
+        verdict.gaps.append("Nothing was captured.")
+    verdict.cautions += asked.cautions
+    summary["complete"], summary["warnings"] = verdict.complete, verdict.warnings
+
+    if details and asked.measured:
+        found = [each for section in totals.wanted for each in section.findings(asked, summary)]
+        summary["findings"] = ranked(found)
+    return summary
+
+
+def _summarize(context: Context, totals: _Reduction, whole: Summary | None) -> Summary:
+    """Let each section set its keys. `whole` is the unfiltered summary, if this one is filtered."""
+    view = context.view
+    summary = cast(Summary, dict.fromkeys(Summary.__annotations__))
+    summary["schema"], summary["filter"] = SCHEMA, describe(view)
+    summary["command"] = view.whole.command and list(view.whole.command)
+    summary["processes"], summary["kernels"] = context.processes, []
+    is_timed = any(file.first_ns is not None for file in view.whole.files)
+    if context.details and "kernel" in context.measured and is_timed:
+        summary["origin_ns"] = origin_ns(view.whole)
+    for section in totals.wanted:
+        section.summarize(context, summary)
+    finish_kernels(summary, whole or summary, context.measured)
+    return summary
+
+
+class _Reduction:
+    """An instance of each section, which is fed some processes, with one in memory at a time."""
+
+    def __init__(self, context: Context) -> None:
+        self.sections = [kind() for kind in SECTIONS]
         self.wanted = [
             section
             for section in self.sections
@@ -63,7 +149,7 @@ class Reduction(Generic[_Keys]):
         ]
         self.working_ns = self.kernels_ns = 0
 
-    def merge(self, later: Reduction[_Keys]) -> None:
+    def merge(self, later: _Reduction) -> None:
         for own, more in zip(self.wanted, later.wanted, strict=True):
             own.merge(more)
         self.working_ns += later.working_ns
@@ -77,7 +163,8 @@ class Reduction(Generic[_Keys]):
             if context.details and not light:
                 self._add_devices(context, process)
 
-        _ = process.stream_waits  # Both threads need these, and must not both work them out.
+        # Both threads need the waits and the masks, and must not both work them out.
+        _ = process.stream_waits, [process.selected_mask(table) for table in WORK_TABLES]
         threads = min(len(blocks(len(process.rows["kernels"]))), 2) if context.details else 1
         in_threads(add_on_thread, (True, False), threads)
 
@@ -100,17 +187,15 @@ class Reduction(Generic[_Keys]):
                 section.add_device(context, activity)
 
 
-def reduce_processes(
-    kinds: Sequence[type[Section[_Keys]]], asked: Context, whole: Context
-) -> tuple[Reduction[_Keys], Reduction[_Keys]]:
+def _reduce_processes(asked: Context, whole: Context) -> tuple[_Reduction, _Reduction]:
     """Return the totals for both contexts, from one read of each file.
 
     Without a filter the two contexts are one object, and so are the two results.
     """
     view, contexts = asked.view, [asked] if asked is whole else [asked, whole]
 
-    def reduce_share(indices: Sequence[int]) -> list[Reduction[_Keys]]:
-        parts = [Reduction(kinds, context) for context in contexts]
+    def reduce_share(indices: Sequence[int]) -> list[_Reduction]:
+        parts = [_Reduction(context) for context in contexts]
         for index in indices:
             if asked is not whole:
                 parts[1].add(whole, view.process(index).unfiltered())
@@ -118,7 +203,7 @@ def reduce_processes(
                 parts[0].add(asked, view.process(index))
         return parts
 
-    _ = view.whole.names  # Without this, each worker would demangle the names again.
+    _ = view.whole.names, view.whole.texts  # Otherwise each worker would make these again.
     totals = reduce_share([])
     for parts in in_processes(reduce_share, _shares(view), view.whole.workers):
         for total, part in zip(totals, parts, strict=True):
@@ -137,92 +222,3 @@ def _shares(view: SelectedCapture) -> list[list[int]]:
     costs = (rows[busy] + _ROWS_AS_SLOW_AS_A_PROCESS) * np.where(view.processes[busy], 3, 1)
     share = (np.cumsum(costs) - costs // 2) * view.whole.workers // max(costs.sum(), 1)
     return [busy[share == number].tolist() for number in sorted(set(share.tolist()))]
-
-
-SCHEMA = 1
-
-
-class Summary(
-    xids.Keys,
-    unfinished.Keys,
-    samples.Keys,
-    sass.Keys,
-    ranges.Keys,
-    roofline.Keys,
-    graphs.Keys,
-    transfers.Keys,
-    host_calls.Keys,
-    ranks.Keys,
-    telemetry.Keys,
-):
-    """What `gpufl report --format json` prints. docs/outputs.md describes each key."""
-
-
-# Sections are summarized and checked in this order. Their `position` orders their tables.
-SECTIONS: list[type[Section[Summary]]] = [
-    xids.Xids,
-    lines.MissingCubins,
-    processes.Processes,
-    unfinished.Unfinished,
-    time.Time,
-    kernels.Kernels,
-    samples.Samples,
-    sass.Sass,
-    lines.Lines,
-    ranges.Ranges,
-    roofline.Rooflines,
-    graphs.Graphs,
-    transfers.Transfers,
-    host_calls.HostCalls,
-    ranks.Ranks,
-    telemetry.Telemetry,
-    defects.Defects,
-]
-
-
-def summarize(
-    capture: StoredCapture | SelectedCapture, details: bool = True, arch: Arch | None = None
-) -> Summary:
-    """Summarize a capture, or a selection of it. The verdict is always on the whole capture.
-
-    Without `details`, the detailed sections and the findings are null.
-    """
-    view, verdict = view_of(capture), Verdict()
-    entries = describe_processes(view.whole, verdict)
-    asked = whole = Context(view, details, arch, entries, measured_passes(view.whole))
-    if view.selection:
-        copies = [entry.copy() for entry in entries]
-        whole = replace(asked, view=view.unfiltered, details=False, processes=copies)
-    totals, whole_totals = reduce_processes(SECTIONS, asked, whole)
-
-    summary = whole_summary = _summarize(whole, whole_totals, None)
-    if view.selection:
-        summary = _summarize(asked, totals, whole_summary)
-    for section in whole_totals.sections:
-        if section.needs_pass in (None, *asked.measured):
-            section.check(asked, whole_summary, verdict)
-    if not asked.measured and not verdict.gaps:
-        verdict.gaps.append("Nothing was captured.")
-    verdict.cautions += asked.cautions
-    summary["complete"], summary["warnings"] = verdict.complete, verdict.warnings
-
-    if details and asked.measured:
-        found = [each for section in totals.wanted for each in section.findings(asked, summary)]
-        summary["findings"] = ranked(found)
-    return summary
-
-
-def _summarize(context: Context, totals: Reduction[Summary], whole: Summary | None) -> Summary:
-    """Let each section set its keys. `whole` is the unfiltered summary, if this one is filtered."""
-    view = context.view
-    summary = cast(Summary, dict.fromkeys(Summary.__annotations__))
-    summary["schema"], summary["filter"] = SCHEMA, describe(view)
-    summary["command"] = view.whole.command and list(view.whole.command)
-    summary["processes"], summary["kernels"] = context.processes, []
-    is_timed = any(file.first_ns is not None for file in view.whole.files)
-    if context.details and "kernel" in context.measured and is_timed:
-        summary["origin_ns"] = origin_ns(view.whole)
-    for section in totals.wanted:
-        section.summarize(context, summary)
-    finish_kernels(summary, whole or summary, context.measured)
-    return summary
