@@ -78,6 +78,8 @@ class Keys(Core):
 
 
 class ReplayedWork(NamedTuple):
+    """The finished work of a process's graphs, by node and by replay."""
+
     # These columns have a row for each node, in order of first appearance. The counts and times
     # cover the selected work, and `table` is an index into WORK_TABLES.
     nodes: dict[str, Array]
@@ -94,10 +96,8 @@ def replayed_work(process: ProcessView) -> ReplayedWork | None:
     parts: list[ReplayedWork] = []
     for table in WORK_TABLES:
         if process.rows[table].shared("graph_id").any():
-            names, kept = (
-                WorkNames(process.whole).codes(process, table),
-                process.selected_mask(table),
-            )
+            names = WorkNames(process.whole).codes(process, table)
+            kept = process.selected_mask(table)
             found = in_blocks(partial(_of_block, process, table, names, kept), len(kept))
             parts += filter(None, found)
     if not parts:
@@ -135,9 +135,8 @@ def _of_block(
     template, node_id, selected = rows.template[at], rows.values("graph_node_id", at), kept[at]
 
     launch, (start, end) = rows.values("correlation_id", at), rows.times(at)
-    firsts = np.flatnonzero(
-        np.append(True, (launch[1:] != launch[:-1]) | (graph[1:] != graph[:-1]))
-    )
+    begins_replay = np.append(True, (launch[1:] != launch[:-1]) | (graph[1:] != graph[:-1]))
+    firsts = np.flatnonzero(begins_replay)
     replays = {
         "graph_id": graph[firsts],
         "correlation_id": launch[firsts].astype(np.int64),
@@ -164,6 +163,7 @@ def _of_block(
     )
 
 
+_NODE_BITS = 0xFFFFFFFF  # CUPTI keeps the graph's id in the upper half of a node's.
 MOST_GRAPHS = 1000
 MOST_NODES = 5000  # In all graphs together.
 MOST_NAMES = 500  # In one graph's totals by name. All graphs together list MOST_NODES of those.
@@ -184,23 +184,24 @@ class _Graph:
     work: Array  # The totals by name, with the most own time first.
 
 
-class GraphTotals:
-    """The graphs and nodes that may yet be among the heaviest."""
+class Graphs(Section[Keys]):
+    """Keeps only the graphs and nodes that may yet be among the heaviest, to bound its memory."""
+
+    position = 50
 
     def __init__(self) -> None:
         self._graphs: list[_Graph] = []
-        self.count = 0
+        self._count = 0
         self._nodes_held, self._nodes_allowed = 0, 8 * MOST_NODES
 
-    def add(self, process: ProcessView) -> None:
+    def add_process(self, context: Context, process: ProcessView) -> None:
         if not (work := replayed_work(process)):
             return
         nodes, replays = work.nodes, work.replays
         graph_of_node, first = group(nodes["graph_id"])
         count, ids = len(first), nodes["graph_id"][first]
-        totals, own_totals = (
-            sums(graph_of_node, nodes[key], count) for key in ("total_ns", "own_ns")
-        )
+        totals = sums(graph_of_node, nodes["total_ns"], count)
+        own_totals = sums(graph_of_node, nodes["own_ns"], count)
 
         # A replay lasts from its first node's start to its last node's end, selected or not.
         replay, example = group(replays["graph_id"], replays["correlation_id"])
@@ -247,12 +248,12 @@ class GraphTotals:
             graphs.append(_Graph(order, entry, records[listed[own]], by_name[at][:MOST_NAMES]))
         self._include(graphs, len(ranked))
 
-    def merge(self, other: GraphTotals) -> None:
-        self._include(other._graphs, other.count)
+    def merge(self, later: Graphs) -> None:
+        self._include(later._graphs, later._count)
 
     def _include(self, graphs: list[_Graph], count: int) -> None:
         self._graphs = sorted([*self._graphs, *graphs], key=lambda each: each.order)[:MOST_GRAPHS]
-        self.count += count
+        self._count += count
         self._nodes_held += sum(len(each.nodes) for each in graphs)
         if self._nodes_held <= self._nodes_allowed:
             return
@@ -266,9 +267,10 @@ class GraphTotals:
         self._nodes_held = sum(len(each.nodes) for each in self._graphs)
         self._nodes_allowed = max(self._nodes_allowed, 2 * self._nodes_held)
 
-    def entries(self, names: WorkNames) -> list[Graph]:
-        """Return the graphs, the most own time first, with as many nodes as the limits allow."""
-        entries = [graph.entry for graph in self._graphs]
+    def summarize(self, context: Context, summary: Keys) -> None:
+        """List the graphs, the most own time first, with as many nodes as the limits allow."""
+        names, entries = WorkNames(context.view.whole), [graph.entry for graph in self._graphs]
+        summary["graphs"], summary["graphs_left_out"] = entries, self._count - len(entries)
         nodes = np.concatenate([np.empty(0, _NODE), *(graph.nodes for graph in self._graphs)])
         owner = np.repeat(np.arange(len(entries)), [len(graph.nodes) for graph in self._graphs])
         order = np.lexsort((nodes["number"], nodes["process"], nodes["table"], -nodes["total_ns"]))
@@ -293,7 +295,31 @@ class GraphTotals:
                 for name, nodes, count, total, own in graph.work[:room].tolist()
             ]
             room -= len(entry["work"])
-        return entries
+
+    @staticmethod
+    def tables(report: Report[Keys]) -> Iterator[Table]:
+        graphs, left_out = report.first(report.summary["graphs"])
+
+        def breakdown(row: int, top: int) -> list[Table]:
+            graph = graphs[row]
+            nodes = _nodes(report, graph, top)
+            # Where each name has only one node, the totals would repeat the nodes.
+            has_totals = graph["work_count"] < graph["node_count"]
+            return [_work(report, graph, top), nodes] if has_totals else [nodes]
+
+        slowest = [_slowest_replay(report, graph) for graph in graphs]
+        slowest_ns = (period.duration_ns for period in slowest)
+        columns = [
+            Column("Graph", TEXT, (_label(report, graph) for graph in graphs)),
+            Column("Nodes", NUMBER, (graph["node_count"] for graph in graphs)),
+            Column("Replays", NUMBER, (graph["replays"] for graph in graphs)),
+            Column("GPU time", DURATION, (graph["own_ns"] for graph in graphs)),
+            Column("Median replay", DURATION, (graph["median_replay_ns"] for graph in graphs)),
+            Column("p95", DURATION, (graph["p95_replay_ns"] for graph in graphs), optional=True),
+            Column("Slowest", DURATION, slowest_ns, links=slowest, optional=True),
+        ]
+        left_out += report.summary["graphs_left_out"] or 0
+        yield Table("Graphs", columns, left_out, breakdown=breakdown)
 
 
 def _slowest(graph: Array, start: Array, end: Array, count: int) -> tuple[Array, Array]:
@@ -337,34 +363,6 @@ def _medians(work: ReplayedWork) -> tuple[Array, Array]:
     return medians, np.where(waited, own_medians, medians)
 
 
-_NODE_BITS = 0xFFFFFFFF  # CUPTI keeps the graph's id in the upper half of a node's.
-
-
-def _tables(report: Report[Keys]) -> Iterator[Table]:
-    graphs, left_out = report.first(report.summary["graphs"])
-
-    def breakdown(row: int, top: int) -> list[Table]:
-        graph = graphs[row]
-        nodes = _nodes(report, graph, top)
-        # Where each name has only one node, the totals would repeat the nodes.
-        has_totals = graph["work_count"] < graph["node_count"]
-        return [_work(report, graph, top), nodes] if has_totals else [nodes]
-
-    slowest = [_slowest_replay(report, graph) for graph in graphs]
-    slowest_ns = (period.duration_ns for period in slowest)
-    columns = [
-        Column("Graph", TEXT, (_label(report, graph) for graph in graphs)),
-        Column("Nodes", NUMBER, (graph["node_count"] for graph in graphs)),
-        Column("Replays", NUMBER, (graph["replays"] for graph in graphs)),
-        Column("GPU time", DURATION, (graph["own_ns"] for graph in graphs)),
-        Column("Median replay", DURATION, (graph["median_replay_ns"] for graph in graphs)),
-        Column("p95", DURATION, (graph["p95_replay_ns"] for graph in graphs), optional=True),
-        Column("Slowest", DURATION, slowest_ns, links=slowest, optional=True),
-    ]
-    left_out += report.summary["graphs_left_out"] or 0
-    yield Table("Graphs", columns, left_out, breakdown=breakdown)
-
-
 def _label(report: Report[Keys], graph: Graph) -> str:
     return report.of_process(graph["process"], f"Graph {graph['graph_id']}")
 
@@ -397,18 +395,3 @@ def _nodes(report: Report[Keys], graph: Graph, top: int) -> Table:
         Column("Median", DURATION, (node["own_median_ns"] for node in nodes), optional=True),
     ]
     return Table(f"Nodes of {_label(report, graph)}", columns, graph["node_count"] - len(nodes))
-
-
-class Graphs(Section[Keys]):
-    position = 50
-    tables = staticmethod(_tables)
-
-    def __init__(self) -> None:
-        self._totals = GraphTotals()
-
-    def add_process(self, context: Context, process: ProcessView) -> None:
-        self._totals.add(process)
-
-    def summarize(self, context: Context, summary: Keys) -> None:
-        graphs = summary["graphs"] = self._totals.entries(WorkNames(context.view.whole))
-        summary["graphs_left_out"] = self._totals.count - len(graphs)

@@ -186,11 +186,8 @@ def match_collectives(candidates: Sequence[Member]) -> Collectives | None:
     lengths = matrix("own_length")
     waits = lengths - lengths.min(axis=0)
     alone = (waits == 0).sum(axis=0) == 1
-    totals, waited, last = (
-        lengths.sum(axis=1),
-        waits.sum(axis=1),
-        (waits[:, alone] == 0).sum(axis=1),
-    )
+    totals, waited = lengths.sum(axis=1), waits.sum(axis=1)
+    last = (waits[:, alone] == 0).sum(axis=1)
     with_waits = matrix("length").sum(axis=1)
     least = int(waited.argmin())
     lost, spent = (np.median(np.delete(each, least)) for each in (waited - waited[least], totals))
@@ -255,13 +252,6 @@ def _clock_offset(members: list[Member], ends: Array) -> tuple[int | None, int |
     offsets = [np.median(each) for each in differences]
     errors = (np.percentile(abs(each - np.median(each)), 95) for each in differences)
     return round(max(offsets) - min(offsets)), round(max(errors))
-
-
-def _tables(report: Report[Keys]) -> Iterator[Table]:
-    if len(report.summary["time"] or ()) > 1:
-        yield _devices(report)
-    if len(report.summary["ranks"]) > 1:
-        yield _ranks(report)
 
 
 def _devices(report: Report[Keys]) -> Table:
@@ -361,7 +351,6 @@ def _clocks(summary: Keys) -> str | None:
 class Ranks(Section[Keys]):
     needs_pass, detailed = None, False
     position = 10
-    tables = staticmethod(_tables)
 
     def __init__(self) -> None:
         self._members: list[Member] = []
@@ -383,6 +372,13 @@ class Ranks(Section[Keys]):
 
     def findings(self, context: Context, summary: Keys) -> Iterable[Finding]:
         return filter(None, [straggler_finding(summary["collectives"], context.working_ns)])
+
+    @staticmethod
+    def tables(report: Report[Keys]) -> Iterator[Table]:
+        if len(report.summary["time"] or ()) > 1:
+            yield _devices(report)
+        if len(report.summary["ranks"]) > 1:
+            yield _ranks(report)
 
 
 def _sum(rank: int, indices: list[int], every_process: Sequence[Process]) -> Rank:

@@ -47,19 +47,6 @@ _DIFFERENT_WORK = (
 )
 
 
-def check_samples(
-    stored: StoredCapture, account: Sampling, kernels: Sequence[Kernel], verdict: Verdict
-) -> None:
-    _check_losses(account, verdict)
-    _check_non_user(stored, account, verdict)
-    _check_against_times(stored, account["period_cycles"], kernels, verdict)
-    if (attributed := account["attributed"]) < FEW_SAMPLES:
-        (verdict.cautions if attributed or kernels else verdict.gaps).append(
-            f"PC sampling took too few samples ({attributed}) to say where time goes. "
-            "Run more work, or lower --sampling-period."
-        )
-
-
 def _check_losses(account: Sampling, verdict: Verdict) -> None:
     if missing := account["dropped"] + account["lost"]:
         tolerable = not account["lost"] and missing <= _TOLERABLE_DROPS * account["total"]
@@ -173,10 +160,18 @@ class Samples(Section[Keys]):
         summary["sampling"] = _account(view)
 
     def check(self, context: Context, summary: Keys, verdict: Verdict) -> None:
-        if summary["sampling"]:
-            # Kernels that only the sass pass met say nothing about the sampled run.
-            met = [each for each in summary["kernels"] if each["launches"] or each["samples"]]
-            check_samples(context.view.whole, summary["sampling"], met, verdict)
+        if not (account := summary["sampling"]):
+            return
+        # Kernels that only the sass pass met say nothing about the sampled run.
+        met = [each for each in summary["kernels"] if each["launches"] or each["samples"]]
+        _check_losses(account, verdict)
+        _check_non_user(context.view.whole, account, verdict)
+        _check_against_times(context.view.whole, account["period_cycles"], met, verdict)
+        if (attributed := account["attributed"]) < FEW_SAMPLES:
+            (verdict.cautions if attributed or met else verdict.gaps).append(
+                f"PC sampling took too few samples ({attributed}) to say where time goes. "
+                "Run more work, or lower --sampling-period."
+            )
 
     def findings(self, context: Context, summary: Keys) -> Iterator[Finding]:
         """Say so when most of the work cannot be judged by its samples."""
@@ -209,10 +204,8 @@ class Samples(Section[Keys]):
     def tables(report: Report[Keys]) -> Iterator[Table]:
         if not (sampling := report.summary["sampling"]):
             return
-        sampled = (kernel for kernel in report.summary["kernels"] if kernel["samples"])
-        shown, left_out = report.first(
-            sorted(sampled, key=lambda kernel: -(kernel["samples"] or 0))
-        )
+        sampled = (each for each in report.summary["kernels"] if each["samples"])
+        shown, left_out = report.first(sorted(sampled, key=lambda each: -(each["samples"] or 0)))
         title = (
             f"PC samples: {sampling['total']:,} ({sampling['dropped'] + sampling['lost']:,} lost, "
             f"{sampling['non_user']:,} outside user code)"

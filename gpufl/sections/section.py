@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import ClassVar, Final, Generic, Protocol, TypeVar
 
 from gpufl.device.arch_file import Arch
@@ -24,6 +24,43 @@ from gpufl.model.workers import Mergeable
 
 _Shown = TypeVar("_Shown", bound=Core, covariant=True)
 _Item = TypeVar("_Item")
+_Keys = TypeVar("_Keys", bound=Core, contravariant=True)
+
+
+@dataclass
+class Context:
+    """What is being summarized, and the facts about it that several sections need."""
+
+    view: SelectedCapture
+    details: bool  # Whether the detailed sections and the findings are wanted.
+    arch: Arch | None
+    processes: list[Process]  # The summary's, in the order of the capture's files.
+    measured: set[str]  # The passes that have something to report.
+
+    def __post_init__(self) -> None:
+        # Warnings about this report rather than the capture, such as an unsuitable arch file.
+        self.cautions: list[str] = []
+        # The sum of each device's Activity.working_ns. A finding's share is a part of it.
+        self.working_ns = 0
+        self.kernels_ns = 0  # The part of the working time in which a kernel ran.
+        self.selected_processes = int(self.view.processes.sum())
+        self.several_ranks = len({each["rank"] for each in self.processes} - {None}) > 1
+        counts = (each for file in self.view.whole.files for each in file.row_counts.items())
+        self.tables_with_rows = {table for table, rows in counts if rows}
+        self.tracks: dict[int, dict[int, Track]] = {}  # The telemetry, by process and device.
+        for track in self.view.tracks:
+            self.tracks.setdefault(track.process, {})[track.device] = track
+
+    def rank(self, process: ProcessView) -> int | None:
+        return self.processes[process.index]["rank"]
+
+    def selects(self, process: Process) -> bool:
+        return self.view.selection.ranks is None or process["rank"] in self.view.selection.ranks
+
+    def covers(self, process: Process, pass_name: str) -> bool:
+        """Return whether the process is selected and ran the pass, so that no rows means zero."""
+        is_ready = process["readiness"]["state"] == "ready"
+        return is_ready and pass_name in process["passes"] and self.selects(process)
 
 
 class Report(Generic[_Shown]):
@@ -48,12 +85,7 @@ class Report(Generic[_Shown]):
         return clip(self.short_names.get(name) or short_names([name])[name])
 
     def name_column(
-        self,
-        heading: str,
-        names: Sequence[str],
-        *,
-        elastic: bool = False,
-        optional: bool = False,
+        self, heading: str, names: Sequence[str], *, elastic: bool = False, optional: bool = False
     ) -> Column:
         """Return a column of kernels, copies or fills, given their full names.
 
@@ -74,49 +106,6 @@ class Report(Generic[_Shown]):
         return self.of_process(process, f"GPU {device}")
 
 
-_Keys = TypeVar("_Keys", bound=Core, contravariant=True)
-
-
-@dataclass
-class Context:
-    """What is being summarized, and the facts about it that several sections need."""
-
-    view: SelectedCapture
-    details: bool  # Whether the detailed sections and the findings are wanted.
-    arch: Arch | None
-    processes: list[Process]  # The summary's, in the order of the capture's files.
-    measured: set[str]  # The passes that have something to report.
-    # Warnings about this report rather than the capture, such as an unsuitable arch file.
-    cautions: list[str] = field(default_factory=list)
-    # The sum of each device's Activity.working_ns. A finding's share is a part of it.
-    working_ns: int = 0
-    kernels_ns: int = 0  # The part of the working time in which a kernel ran.
-
-    def __post_init__(self) -> None:
-        self.selected_processes = int(self.view.processes.sum())
-        self.several_ranks = len({each["rank"] for each in self.processes} - {None}) > 1
-        self.tables_with_rows = {
-            table
-            for file in self.view.whole.files
-            for table, rows in file.row_counts.items()
-            if rows
-        }
-        self.tracks: dict[int, dict[int, Track]] = {}  # The telemetry, by process and device.
-        for track in self.view.tracks:
-            self.tracks.setdefault(track.process, {})[track.device] = track
-
-    def rank(self, process: ProcessView) -> int | None:
-        return self.processes[process.index]["rank"]
-
-    def selects(self, process: Process) -> bool:
-        return self.view.selection.ranks is None or process["rank"] in self.view.selection.ranks
-
-    def covers(self, process: Process, pass_name: str) -> bool:
-        """Return whether the process is selected and ran the pass, so that no rows means zero."""
-        is_ready = process["readiness"]["state"] == "ready"
-        return is_ready and pass_name in process["passes"] and self.selects(process)
-
-
 class DeviceReader(Protocol):
     """Takes part in the one pass over a device's work."""
 
@@ -132,14 +121,15 @@ class Section(Mergeable, Generic[_Keys]):
 
     Its type argument is a TypedDict of the keys that it sets and reads. An instance holds totals
     and never rows: a large job is reduced by several worker processes, each with its own instance,
-    and those are pickled and merged.
+    and those are pickled and merged as Mergeable describes.
     """
 
     # Without this pass, the section's keys stay null.
     needs_pass: ClassVar[str | None] = "kernel"
     # Diff and the exports leave out the detailed sections, which take most of the time.
     detailed: ClassVar[bool] = True
-    # Set this if add_process joins no tables and needs little memory. It then gets a second thread.
+    # Set this if add_process joins no tables and needs little memory. It then runs on a second
+    # thread, at the same time as the steps for devices, so those must add to other totals.
     light: ClassVar[bool] = False
     # Sections are shown by rising position, and those that tie in the order of the list.
     position: ClassVar[int] = 100
@@ -166,7 +156,8 @@ class Section(Mergeable, Generic[_Keys]):
         """Tell the verdict what the capture lacks.
 
         A filter must not hide a loss, so the totals and the summary here are those of the whole
-        capture, perhaps without details. Only `context` is that of the report that was asked for.
+        capture. Under a filter, only the sections that are not `detailed` have made them. Only
+        `context` is that of the report that was asked for.
         """
 
     def findings(self, context: Context, summary: _Keys) -> Iterable[Finding]:

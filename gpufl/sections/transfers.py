@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TypedDict
 
 import numpy as np
@@ -43,107 +43,7 @@ _LEAST_SHARE = 0.05
 _OUTLIER = 8
 
 
-class PageableCopies(Mergeable):
-    def __init__(self) -> None:
-        self._totals: Counter[str] = Counter()
-
-    def add(self, activity: Activity) -> None:
-        process = activity.device.process
-        copies = process.rows["memcpys"]
-        pageable = process.templates_where("memcpys", "source_memory", "pageable".__eq__)
-        pageable |= process.templates_where("memcpys", "destination_memory", "pageable".__eq__)
-        # A row may stand for a batch of copies. One whose bytes are unknown has 0, and is left out.
-        pageable &= copies.shared("bytes") // copies.shared("copies") >= _LEAST_BYTES
-        pageable &= copies.shared("device") == activity.device.number
-        rows = np.flatnonzero(pageable[copies.template] & process.selected_mask("memcpys"))
-        start, end = map(process.clipped, copies.times(rows))
-        finished = (start > 0) & (end > start)
-        start, end, rows = start[finished], end[finished], rows[finished]
-        sizes = copies.values("bytes", rows)
-        if len(sizes) < REPEATS or not (in_loop := _repeated(activity, start, sizes)).any():
-            return
-        start, end, sizes = start[in_loop], end[in_loop], sizes[in_loop]
-        exposed = np.maximum(end - start - activity.kernel_time(start, end), 0)
-        self._totals["copies"] += int(copies.values("copies", rows[in_loop]).sum())
-        self._totals["bytes"] += int(sizes.sum())
-        self._totals["total_ns"] += int((end - start).sum())
-        self._totals["exposed_ns"] += min(int(exposed.sum()), activity.times.busy)
-
-    def findings(self, working_ns: int) -> Iterator[Finding]:
-        totals = self._totals
-        if totals["exposed_ns"] >= max(_LEAST_SHARE * working_ns, LEAST_NS):
-            yield Finding(
-                "pageable_copies",
-                "Repeated copies use pageable host memory",
-                f"{totals['copies']:,} copies moved {size(totals['bytes'])} at "
-                f"{size(1e9 * totals['bytes'] / totals['total_ns'])}/s, and for "
-                f"{duration(totals['exposed_ns'])} of that no kernel ran.",
-                "Pin the host buffer (cudaMallocHost; in PyTorch, pin_memory=True and "
-                "non_blocking=True), and copy on another stream to overlap with kernels.",
-                totals["exposed_ns"] / working_ns,
-                dict(totals),
-            )
-
-
-def _repeated(activity: Activity, start: Array, sizes: Array) -> Array:
-    """Mark the copies that a loop makes. The copies between two kernels form one burst."""
-    burst = np.unique(activity.device.kernels_before(start), return_inverse=True)[1]
-    moved = np.bincount(burst, sizes)
-    if len(moved) < REPEATS:
-        # A loop of copies alone moves one size again and again; a model's weights differ.
-        return np.full(len(sizes), sizes.min() == sizes.max())
-    marks: Array = moved[burst] <= _OUTLIER * np.median(moved)
-    return marks
-
-
-def copies_and_fills(summary: Keys) -> dict[str, Transfer]:
-    """Return the totals of each kind that occurred, by the name that the report gives it."""
-    kinds: dict[str, Transfer | None] = {f"memcpy {e['kind']}": e for e in summary["memcpys"] or ()}
-    kinds["memset"] = summary["memsets"]
-    return {kind: totals for kind, totals in kinds.items() if totals and totals["count"]}
-
-
-class Transfers(Section[Keys]):
-    detailed, light = False, True
-
-    def __init__(self) -> None:
-        self._copies, self._fills, self._pageable = _ByKind(), _ByKind(), PageableCopies()
-
-    def add_process(self, context: Context, process: ProcessView) -> None:
-        self._copies.add(process, "memcpys")
-        self._fills.add(process, "memsets")
-
-    def add_device(self, context: Context, activity: Activity) -> None:
-        self._pageable.add(activity)
-
-    def summarize(self, context: Context, summary: Keys) -> None:
-        copies = self._copies
-        summary["memcpys"] = [{"kind": kind, **copies.entry(kind)} for kind in copies.kinds]
-        summary["memsets"] = self._fills.entry(None)
-
-    def findings(self, context: Context, summary: Keys) -> Iterable[Finding]:
-        return self._pageable.findings(context.working_ns)
-
-    @staticmethod
-    def tables(report: Report[Keys]) -> Iterator[Table]:
-        # There are only a few kinds, and they are not ranked, so --top cuts none.
-        kinds = copies_and_fills(report.summary)
-        totals = kinds.values()
-        rates = (per_second(each["bytes"], each["total_ns"]) for each in totals)
-        columns = [
-            Column("Kind", NAME, kinds),
-            Column("Count", NUMBER, (each["count"] for each in totals)),
-            Column("Bytes", SIZE, (each["bytes"] for each in totals)),
-            Column("Time", DURATION, (each["total_ns"] for each in totals)),
-            Column("Rate", BANDWIDTH, rates, optional=True),
-        ]
-        notes = []
-        if unsized := some_names(kind for kind, each in kinds.items() if each["bytes"] is None):
-            notes.append(f"Bytes are unknown, since CUPTI did not give every size: {unsized}.")
-        yield Table("Copies and fills", columns, notes=notes, place=Place.DETAILS)
-
-
-class _ByKind:
+class _ByKind(Mergeable):
     """The totals of each kind, in the order of first appearance. A fill's kind is None."""
 
     def __init__(self) -> None:
@@ -169,12 +69,99 @@ class _ByKind:
             own = self.kinds.setdefault(texts[kind] if kind >= 0 else None, Counter())
             own.update(dict(zip(columns, amounts, strict=True)))
 
-    def merge(self, later: _ByKind) -> None:
-        for kind, totals in later.kinds.items():
-            self.kinds.setdefault(kind, Counter()).update(totals)
-
     def entry(self, kind: str | None) -> Transfer:
         totals = self.kinds.get(kind, Counter())
         total_ns = totals["total_ns"] if totals["timed"] or not totals["count"] else None
         size = None if totals["unsized"] else totals["bytes"]  # A partial sum would look whole.
         return {"count": totals["count"], "bytes": size, "total_ns": total_ns}
+
+
+def _repeated(activity: Activity, start: Array, sizes: Array) -> Array:
+    """Mark the copies that a loop makes. The copies between two kernels form one burst."""
+    burst = np.unique(activity.device.kernels_before(start), return_inverse=True)[1]
+    moved = np.bincount(burst, sizes)
+    if len(moved) < REPEATS:
+        # A loop of copies alone moves one size again and again; a model's weights differ.
+        return np.full(len(sizes), sizes.min() == sizes.max())
+    marks: Array = moved[burst] <= _OUTLIER * np.median(moved)
+    return marks
+
+
+def copies_and_fills(summary: Keys) -> dict[str, Transfer]:
+    """Return the totals of each kind that occurred, by the name that the report gives it."""
+    kinds: dict[str, Transfer | None] = {f"memcpy {e['kind']}": e for e in summary["memcpys"] or ()}
+    kinds["memset"] = summary["memsets"]
+    return {kind: totals for kind, totals in kinds.items() if totals and totals["count"]}
+
+
+class Transfers(Section[Keys]):
+    detailed, light = False, True
+
+    def __init__(self) -> None:
+        self._copies, self._fills = _ByKind(), _ByKind()
+        self._pageable: Counter[str] = Counter()
+
+    def add_process(self, context: Context, process: ProcessView) -> None:
+        self._copies.add(process, "memcpys")
+        self._fills.add(process, "memsets")
+
+    def add_device(self, context: Context, activity: Activity) -> None:
+        """Add the copies from and to pageable memory that the program's loop makes."""
+        process = activity.device.process
+        copies = process.rows["memcpys"]
+        pageable = process.templates_where("memcpys", "source_memory", "pageable".__eq__)
+        pageable |= process.templates_where("memcpys", "destination_memory", "pageable".__eq__)
+        # A row may stand for a batch of copies. One whose bytes are unknown has 0, and is left out.
+        pageable &= copies.shared("bytes") // copies.shared("copies") >= _LEAST_BYTES
+        pageable &= copies.shared("device") == activity.device.number
+        rows = np.flatnonzero(pageable[copies.template] & process.selected_mask("memcpys"))
+        start, end = map(process.clipped, copies.times(rows))
+        finished = (start > 0) & (end > start)
+        start, end, rows = start[finished], end[finished], rows[finished]
+        sizes = copies.values("bytes", rows)
+        if len(sizes) < REPEATS or not (in_loop := _repeated(activity, start, sizes)).any():
+            return
+        start, end, sizes = start[in_loop], end[in_loop], sizes[in_loop]
+        exposed = np.maximum(end - start - activity.kernel_time(start, end), 0)
+        self._pageable["copies"] += int(copies.values("copies", rows[in_loop]).sum())
+        self._pageable["bytes"] += int(sizes.sum())
+        self._pageable["total_ns"] += int((end - start).sum())
+        self._pageable["exposed_ns"] += min(int(exposed.sum()), activity.times.busy)
+
+    def summarize(self, context: Context, summary: Keys) -> None:
+        copies = self._copies
+        summary["memcpys"] = [{"kind": kind, **copies.entry(kind)} for kind in copies.kinds]
+        summary["memsets"] = self._fills.entry(None)
+
+    def findings(self, context: Context, summary: Keys) -> Iterator[Finding]:
+        totals, working_ns = self._pageable, context.working_ns
+        if totals["exposed_ns"] >= max(_LEAST_SHARE * working_ns, LEAST_NS):
+            yield Finding(
+                "pageable_copies",
+                "Repeated copies use pageable host memory",
+                f"{totals['copies']:,} copies moved {size(totals['bytes'])} at "
+                f"{size(1e9 * totals['bytes'] / totals['total_ns'])}/s, and for "
+                f"{duration(totals['exposed_ns'])} of that no kernel ran.",
+                "Pin the host buffer (cudaMallocHost; in PyTorch, pin_memory=True and "
+                "non_blocking=True), and copy on another stream to overlap with kernels.",
+                totals["exposed_ns"] / working_ns,
+                dict(totals),
+            )
+
+    @staticmethod
+    def tables(report: Report[Keys]) -> Iterator[Table]:
+        # There are only a few kinds, and they are not ranked, so --top cuts none.
+        kinds = copies_and_fills(report.summary)
+        totals = kinds.values()
+        rates = (per_second(each["bytes"], each["total_ns"]) for each in totals)
+        columns = [
+            Column("Kind", NAME, kinds),
+            Column("Count", NUMBER, (each["count"] for each in totals)),
+            Column("Bytes", SIZE, (each["bytes"] for each in totals)),
+            Column("Time", DURATION, (each["total_ns"] for each in totals)),
+            Column("Rate", BANDWIDTH, rates, optional=True),
+        ]
+        notes = []
+        if unsized := some_names(kind for kind, each in kinds.items() if each["bytes"] is None):
+            notes.append(f"Bytes are unknown, since CUPTI did not give every size: {unsized}.")
+        yield Table("Copies and fills", columns, notes=notes, place=Place.DETAILS)

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import TypedDict
 
 import numpy as np
 
 from gpufl.device.xid_codes import explain
 from gpufl.engine.process_view import ProcessView
-from gpufl.engine.selection import SelectedCapture
 from gpufl.format.directory import StoredCapture
 from gpufl.format.manifest import Run
 from gpufl.format.telemetry import Track, unused_tracks
@@ -60,61 +58,16 @@ def _times_by_code(track: Track) -> dict[int, list[int]]:
     return times
 
 
-def _may_have_lost_work(run: Run) -> bool:
-    return went_wrong(run) or not any(file.devices for file in run.files)
-
-
 def _with_xids(stored: StoredCapture) -> list[Track]:
     """Return the GPUs with Xids. After a failure, those with no recorded work count too."""
-    others = unused_tracks(filter(_may_have_lost_work, stored.runs), stored.tracks, stored.files)
+    failed = (r for r in stored.runs if went_wrong(r) or not any(f.devices for f in r.files))
+    others = unused_tracks(failed, stored.tracks, stored.files)
     return [track for track in (*stored.tracks, *others) if track.xids]
 
 
 def in_words(code: int, was_used: bool) -> str:
     gpu = "this GPU" if was_used else "a GPU with no recorded work"
     return f"Xid {code} on {gpu} during the run: {explain(code).meaning}"
-
-
-def warn_of_xids(stored: StoredCapture, verdict: Verdict) -> None:
-    for track in _with_xids(stored):
-        verdict.cautions.extend(
-            f"{in_words(code, track.device >= 0)} ({track.gpu.uuid})."
-            for code in _times_by_code(track)
-        )
-
-
-def describe_xids(view: SelectedCapture, processes: Sequence[Process]) -> list[Xid] | None:
-    """Return an entry for each code, process and GPU, or None if Xids may have been missed."""
-    run_of = {file: run for run in view.whole.runs for file in run.files}
-    entries: list[Xid] = [
-        {
-            "code": code,
-            "meaning": explain(code).meaning,
-            "side": explain(code).side,
-            "action": explain(code).action,
-            "time_ns": times[0],
-            "count": len(times),
-            **process_gpu(track, processes[track.process]),
-            "ended_by": processes[track.process]["ended_by"],
-            "exit_status": run_of[view.whole.files[track.process]].exit_status,
-            "last_kernels": _last_kernels(view.process(track.process), track.device, times[0])
-            if _was_tracing(processes[track.process], times[0])
-            else None,
-        }
-        for track in _with_xids(view.whole)
-        if view.processes[track.process]
-        for code, times in _times_by_code(track).items()
-    ]
-    heard = {
-        (track.process, track.device)
-        for track in view.tracks
-        for file in [view.whole.files[track.process]]
-        if _was_heard(track, run_of[file]) and not began_late(track, file, run_of[file])
-    }
-    chosen = np.flatnonzero(view.processes).tolist()
-    used = {(index, device) for index in chosen for device in view.whole.files[index].devices}
-    # An empty list is a claim that there were none.
-    return sorted(entries, key=lambda e: e["time_ns"]) if entries or heard >= used > set() else None
 
 
 def _was_heard(track: Track, run: Run) -> bool:
@@ -197,10 +150,45 @@ class Xids(Section[Keys]):
     needs_pass = None
 
     def summarize(self, context: Context, summary: Keys) -> None:
-        summary["xids"] = describe_xids(context.view, summary["processes"])
+        """List each code, process and GPU, or leave the key null if Xids may have been missed."""
+        view, processes = context.view, summary["processes"]
+        run_of = {file: run for run in view.whole.runs for file in run.files}
+        entries: list[Xid] = [
+            {
+                "code": code,
+                "meaning": explain(code).meaning,
+                "side": explain(code).side,
+                "action": explain(code).action,
+                "time_ns": times[0],
+                "count": len(times),
+                **process_gpu(track, processes[track.process]),
+                "ended_by": processes[track.process]["ended_by"],
+                "exit_status": run_of[view.whole.files[track.process]].exit_status,
+                "last_kernels": _last_kernels(view.process(track.process), track.device, times[0])
+                if _was_tracing(processes[track.process], times[0])
+                else None,
+            }
+            for track in _with_xids(view.whole)
+            if view.processes[track.process]
+            for code, times in _times_by_code(track).items()
+        ]
+        heard = {
+            (track.process, track.device)
+            for track in view.tracks
+            for file in [view.whole.files[track.process]]
+            if _was_heard(track, run_of[file]) and not began_late(track, file, run_of[file])
+        }
+        chosen = np.flatnonzero(view.processes).tolist()
+        used = {(index, device) for index in chosen for device in view.whole.files[index].devices}
+        if entries or heard >= used > set():  # An empty list is a claim that there were none.
+            summary["xids"] = sorted(entries, key=lambda each: each["time_ns"])
 
     def check(self, context: Context, summary: Keys, verdict: Verdict) -> None:
-        warn_of_xids(context.view.whole, verdict)
+        for track in _with_xids(context.view.whole):
+            verdict.cautions.extend(
+                f"{in_words(code, track.device >= 0)} ({track.gpu.uuid})."
+                for code in _times_by_code(track)
+            )
 
     @staticmethod
     def notices(report: Report[Keys]) -> tuple[list[Notice], int]:

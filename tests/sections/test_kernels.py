@@ -9,7 +9,7 @@ from support.made_up import H100, Process
 from support.timeline_rows import kernel, summary
 
 from gpufl.engine.value_counts import ValueCounts
-from gpufl.sections.kernels.occupancy import DeviceLimits, occupancy
+from gpufl.sections.kernels import DeviceLimits, occupancy
 
 HEADERS = Path(sysconfig.get_path("purelib")) / "nvidia" / "cu13" / "include"
 LIMITER_BITS = {"warps": 1, "registers": 2, "shared_memory": 4, "blocks": 8}

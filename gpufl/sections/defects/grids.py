@@ -12,6 +12,7 @@ from gpufl.engine.sweep import WorkBlock
 from gpufl.engine.totals import GroupTotals
 from gpufl.engine.work import COMPUTE, DeviceWork
 from gpufl.model.arrays import Array
+from gpufl.model.workers import Mergeable
 
 # No grid makes a launch much shorter than this.
 SHORTEST_LAUNCH_NS = 10_000
@@ -26,7 +27,7 @@ class SmallGrid(NamedTuple):
     wasted_ns: int
 
 
-class SmallGrids:
+class SmallGrids(Mergeable):
     """The totals of all devices, by kernel name."""
 
     def __init__(self) -> None:
@@ -37,11 +38,6 @@ class SmallGrids:
     def add(self, name: str, grid: SmallGrid) -> None:
         self._wasted_ns[name][grid.blocks, grid.sms] += grid.wasted_ns
         self._launches[name] += grid.launches
-
-    def merge(self, other: SmallGrids) -> None:
-        for name, wasted_ns in other._wasted_ns.items():
-            self._wasted_ns[name].update(wasted_ns)
-        self._launches.update(other._launches)
 
     def of_kernel(self, name: str) -> SmallGrid | None:
         if not (wasted_ns := self._wasted_ns.get(name)):

@@ -145,7 +145,7 @@ class KernelProfile:
         return {"file": worst[0][0][0], "line": worst[0][0][1]} if worst else None
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Defect:
     """What a rule found in one kernel."""
 

@@ -56,10 +56,6 @@ def counted_rate(kernel: KernelProfile, sectors: int) -> float | None:
     return _SECTOR_BYTES * sectors / counted / (own_ns / timed) / sms
 
 
-def is_near_peak(kernel: KernelProfile, sectors: int) -> bool:
-    return (counted_rate(kernel, sectors) or 0) >= _NEAR_PEAK * peak_rate(kernel)
-
-
 def sampled_rate(kernel: KernelProfile) -> float:
     """Return an upper estimate of the rate, from how often the warps issue which instructions."""
     issues_per_ns = SCHEDULERS_PER_SM * _FASTEST_GHZ * kernel.issue_share
@@ -116,7 +112,7 @@ def latency(kernel: KernelProfile) -> Defect | None:
     if counted is not None:
         moved = f"only {counted:.2g} GB/s for each SM, of {peak} or more"
     return Defect(
-        kernel=kernel,
+        kernel,
         title="Waiting on memory latency",
         evidence=f"Warps waited on memory in {waiting:.0%} of the samples, and their schedulers "
         f"issued in {issuing:.1%} of the cycles, yet it moved {moved}.",
@@ -165,7 +161,7 @@ def spills(kernel: KernelProfile) -> Defect | None:
     if waiting is not None:
         evidence += f". Warps waited on memory in {waiting:.0%} of the samples"
     return Defect(
-        kernel=kernel,
+        kernel,
         title="Spills to local memory",
         evidence=f"{evidence}.",
         advice="Allow more registers (__launch_bounds__, -maxrregcount, Triton's num_warps), keep "
@@ -180,7 +176,8 @@ def uncoalesced(kernel: KernelProfile) -> Defect | None:
     if not (excess := _excess(kernel, _SECTORS)):
         return None
     sectors, ideal = excess
-    if sectors <= _CACHED_EXCESS * ideal and is_near_peak(kernel, ideal):
+    is_near_peak = (counted_rate(kernel, ideal) or 0) >= _NEAR_PEAK * peak_rate(kernel)
+    if sectors <= _CACHED_EXCESS * ideal and is_near_peak:
         return None
     evidence = (
         f"Its global loads and stores touched {sectors / ideal:.1f} times the sectors needed."
@@ -188,7 +185,7 @@ def uncoalesced(kernel: KernelProfile) -> Defect | None:
     if (waiting := kernel.stall_share(*MEMORY_STALLS)) is not None:
         evidence += f" Warps waited on memory in {waiting:.0%} of the samples."
     return Defect(
-        kernel=kernel,
+        kernel,
         title="Uncoalesced global memory access",
         evidence=evidence,
         advice="Have neighbouring threads touch neighbouring addresses: put threadIdx.x on the "
@@ -211,7 +208,7 @@ def bank_conflicts(kernel: KernelProfile) -> Defect | None:
         evidence += f" Warps waited on shared memory in {waiting:.0%} of the samples."
         busy = min(busy, waiting)
     return Defect(
-        kernel=kernel,
+        kernel,
         title="Shared-memory bank conflicts",
         evidence=evidence,
         advice="Spread a warp's addresses over the 32 banks: pad each row by one element, or "
@@ -261,7 +258,7 @@ def divergence(kernel: KernelProfile) -> Defect | None:
         return _WARP_THREADS * (each["inst_executed"] or 0) - (each["thread_inst_executed"] or 0)
 
     return Defect(
-        kernel=kernel,
+        kernel,
         title="Divergence: warps run with most threads idle",
         evidence=evidence,
         advice="Give a warp's threads the same branches and trip counts: sort or compact the work, "
@@ -282,7 +279,7 @@ def small_grid(kernel: KernelProfile) -> Defect | None:
     if (waiting := kernel.stall_share(*MEMORY_STALLS) or 0) > 0.5:
         evidence += f" Its warps waited on memory in {waiting:.0%} of the samples."
     return Defect(
-        kernel=kernel,
+        kernel,
         title="The grid is too small for the device",
         evidence=evidence,
         advice="Launch at least a block for each SM: use smaller blocks or tiles, split the "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -14,6 +15,7 @@ from gpufl.engine.totals import TemplateTotals, template_totals
 from gpufl.engine.value_counts import Source, ValueCounts, count_values
 from gpufl.model.arrays import Array
 from gpufl.model.names.short_names import cut
+from gpufl.model.process import Device
 from gpufl.model.summary import Core, Kernel, Occupancy, Shape, Variant
 from gpufl.model.table import (
     COMPACT,
@@ -32,8 +34,65 @@ from gpufl.model.verdict import counted
 from gpufl.model.wording import duration, ratio
 from gpufl.model.workers import Mergeable
 from gpufl.sections.kernels.entries import KernelEntries, add_variant, leading_stalls
-from gpufl.sections.kernels.occupancy import DeviceLimits, occupancy
 from gpufl.sections.section import Context, Report, Section
+
+_WARP = 32
+_REGISTER_UNIT = 256  # A warp's registers are rounded up to a multiple of this.
+_SUBPARTITIONS = 4  # Each has a quarter of an SM's registers, and a warp cannot straddle two.
+# A block's shared memory is rounded up to a multiple of this, by major compute capability.
+_SHARED_BYTES_UNIT = {"7": 256, "8": 128, "9": 128, "10": 128, "11": 128, "12": 128}
+
+
+class DeviceLimits(NamedTuple):
+    compute_capability: str
+    max_threads_per_sm: int
+    max_blocks_per_sm: int
+    registers_per_sm: int
+    shared_bytes_per_sm: int
+    reserved_shared_bytes_per_block: int
+
+    @classmethod
+    def of(cls, device: Device) -> DeviceLimits | None:
+        """Return None if the capture lacks any of the limits."""
+        values = [device.get(name) for name in cls._fields]
+        return None if None in values else cls._make(values)
+
+
+def _rounded_up(amount: int, unit: int) -> int:
+    return -(-amount // unit) * unit
+
+
+def occupancy(shape: Shape, device: DeviceLimits) -> Occupancy | None:
+    """Return how many of an SM's warp slots a launch shape can fill.
+
+    That is None for an unknown architecture or shape, or a launch that could not have run. It
+    assumes the largest shared memory carve-out, as NVIDIA's calculator does by default.
+    """
+    given = shape["registers"], shape["static_shared_bytes"], shape["dynamic_shared_bytes"]
+    needs = [each for each in given if each is not None and each >= 0]
+    sides = [each for each in shape["block"] if each and each > 0]
+    unit = _SHARED_BYTES_UNIT.get(device.compute_capability.partition(".")[0])
+    if unit is None or len(needs) < 3 or len(sides) < 3:
+        return None
+    registers, static, dynamic = needs
+    warps = _rounded_up(math.prod(sides), _WARP) // _WARP
+    slots = device.max_threads_per_sm // _WARP
+    # If limits tie, the first is named, since easing a later one would change nothing.
+    blocks = {"warps": slots // warps, "blocks": device.max_blocks_per_sm}
+    if per_warp := _rounded_up(registers * _WARP, _REGISTER_UNIT):
+        fitting = device.registers_per_sm // _SUBPARTITIONS // per_warp * _SUBPARTITIONS
+        blocks["registers"] = fitting // warps
+    if shared := _rounded_up(static + dynamic + device.reserved_shared_bytes_per_block, unit):
+        blocks["shared_memory"] = device.shared_bytes_per_sm // shared
+    limiter = min(blocks, key=blocks.__getitem__)
+    if not blocks[limiter]:
+        return None
+    return {
+        "theoretical": blocks[limiter] * warps / slots,
+        "limiter": limiter,
+        "blocks_per_sm": blocks[limiter],
+    }
+
 
 _SHAPE_COLUMNS = [
     *(f"{part}_{axis}" for part in ("grid", "block") for axis in "xyz"),
@@ -53,6 +112,8 @@ class _Launches(NamedTuple):
 
 
 class ShapeTotals:
+    """Each kernel's launches and time, summed by launch shape."""
+
     def __init__(self) -> None:
         self._totals: dict[_Key, _Launches] = {}
 
@@ -98,7 +159,11 @@ class ShapeTotals:
             }
             ranked = sorted(totals, key=lambda values: -(totals[values].own_ns or 0))
             for values in ranked:
-                _set_variant(add_variant(kernel), _shape(values, None), totals[values])
+                variant = add_variant(kernel)
+                variant["grid"], variant["block"] = list(values[:3]), list(values[3:6])
+                variant["registers"] = values[6]
+                variant["static_shared_bytes"], variant["dynamic_shared_bytes"] = values[7:]
+                _set_times(variant, totals[values])
             _set_times(kernel, _sum(list(totals.values())))
             _, values, limits = main = by_shape[ranked[0]][0]
             shape = kernel["shape"] = _shape(values, self._totals[main].local_bytes)
@@ -131,18 +196,14 @@ def _set_times(entry: Kernel | Variant, totals: _Launches) -> None:
     entry["launches"], entry["total_ns"], entry["own_ns"], _ = totals
 
 
-def _set_variant(variant: Variant, shape: Shape, totals: _Launches) -> None:
-    variant["grid"], variant["block"] = shape["grid"], shape["block"]
-    for key in ("registers", "static_shared_bytes", "dynamic_shared_bytes"):
-        variant[key] = shape[key]
-    _set_times(variant, totals)
-
-
 _QUANTILES = (0.5, 0.95)
 
 
 class DurationCounts(Mergeable):
-    """Counts the durations and the own times of whole launches, even where a filter cuts them."""
+    """Counts how often each duration and own time occurred, which gives exact quantiles.
+
+    A launch counts whole, even where a filter cuts it.
+    """
 
     def __init__(self) -> None:
         # Most launches wait for no earlier kernel, so that their own time is their duration.
@@ -150,11 +211,8 @@ class DurationCounts(Mergeable):
         self._of_both, self._durations, self._own = ValueCounts(), ValueCounts(), ValueCounts()
 
     def add(self, process: ProcessView) -> None:
-        rows, kept, waits = (
-            process.rows["kernels"],
-            process.selected_mask("kernels"),
-            process.stream_waits,
-        )
+        rows, kept = process.rows["kernels"], process.selected_mask("kernels")
+        waits = process.stream_waits
 
         def count(source: Source) -> ValueCounts:
             by_template = count_values(source, len(rows), rows.template_count)
@@ -200,11 +258,6 @@ WAITING = "waiting for an earlier kernel of the same stream (dependent launch)"
 
 _FAMILIES_SHOWN = 5
 _SHORT_LIMITERS = {"registers": "regs", "shared_memory": "smem"}
-
-
-def _tables(report: Report[Core]) -> Iterator[Table]:
-    launched = [kernel for kernel in report.summary["kernels"] if kernel["launches"]]
-    yield kernel_table(report, *report.first(launched))
 
 
 def kernel_table(report: Report[Core], shown: Sequence[Kernel], left_out: int) -> Table:
@@ -282,7 +335,6 @@ def _waits(kernels: Sequence[Kernel]) -> Iterator[str]:
 
 class Kernels(Section[Core]):
     detailed, light = False, True
-    tables = staticmethod(_tables)
 
     def __init__(self) -> None:
         self._shapes, self._durations = ShapeTotals(), DurationCounts()
@@ -306,3 +358,8 @@ class Kernels(Section[Core]):
                 process["launches"] = launches
                 if timed or not launches:
                     process["total_ns"], process["own_ns"] = total_ns, own_ns
+
+    @staticmethod
+    def tables(report: Report[Core]) -> Iterator[Table]:
+        launched = [kernel for kernel in report.summary["kernels"] if kernel["launches"]]
+        yield kernel_table(report, *report.first(launched))

@@ -106,46 +106,47 @@ def _ranked(totals: dict[Frame, Measured], files: SourceFiles) -> list[Line]:
     return sorted(lines, key=lambda each: (-(each["samples"] or 0), -(each["inst_executed"] or 0)))
 
 
-def _tables(report: Report[Core]) -> Iterator[Table]:
-    kernels = report.summary["kernels"]
-    samples = sum(kernel["samples"] or 0 for kernel in kernels)
-
-    def count(measured: Kernel | Line) -> int:
-        return (measured["samples"] if samples else measured["inst_executed"]) or 0
-
-    def weight(kernel: Kernel, measured: Kernel | Line) -> float:
-        # A kernel is also sampled while it waits for the one before it, but executes nothing then.
-        return count(measured) * (own_share(kernel) if samples else 1)
-
-    whole = sum(weight(kernel, kernel) for kernel in kernels)
-    every = [(kernel, line) for kernel in kernels for line in kernel["lines"] or () if count(line)]
-    shown, left_out = report.first(sorted(every, key=lambda pair: -weight(*pair)))
-    lines = [line for _, line in shown]
-    links = (LineLink(kernel["name"], line["file"], line["line"]) for kernel, line in shown)
-    columns = [
-        Column("Line", NAME, (file_and_line(e["file"], e["line"]) for e in lines), links=links),
-        Column("Share", SHARE, (ratio(weight(*pair), whole) for pair in shown)),
-        Column("Samples", NUMBER, (line["samples"] for line in lines), repeated=True),
-        Column("Leading stall", TEXT, (line["stall"] for line in lines), elastic=True),
-        Column("Source", NAME, (" ".join((line["text"] or "").split()) or None for line in lines)),
-        report.name_column("Kernel", [k["name"] for k, _ in shown], elastic=True, optional=True),
-    ]
-    notes = ["`gpufl report --kernel REGEX` shows a kernel's source and SASS."]
-    if 0 < samples < FEW_SAMPLES:
-        notes.insert(0, "There are too few samples to trust this order.")
-    title = f"Hot lines, by {'PC samples' if samples else 'instructions executed'}"
-    yield Table(title, columns, left_out, notes=notes)
-
-
 class Lines(Section[Core]):
     needs_pass = None
     position = 70
-    tables = staticmethod(_tables)
 
     def summarize(self, context: Context, summary: Core) -> None:
         lines = lines_by_kernel(context.view, context.cautions)
         for kernel in summary["kernels"]:
             kernel["lines"] = lines.get(kernel["name"])
+
+    @staticmethod
+    def tables(report: Report[Core]) -> Iterator[Table]:
+        kernels = report.summary["kernels"]
+        samples = sum(kernel["samples"] or 0 for kernel in kernels)
+
+        def count(measured: Kernel | Line) -> int:
+            return (measured["samples"] if samples else measured["inst_executed"]) or 0
+
+        def weight(kernel: Kernel, measured: Kernel | Line) -> float:
+            # A kernel is also sampled while it waits for the one before it, but executes nothing.
+            return count(measured) * (own_share(kernel) if samples else 1)
+
+        whole = sum(weight(kernel, kernel) for kernel in kernels)
+        every = [(each, line) for each in kernels for line in each["lines"] or () if count(line)]
+        shown, left_out = report.first(sorted(every, key=lambda pair: -weight(*pair)))
+        lines = [line for _, line in shown]
+        links = (LineLink(kernel["name"], line["file"], line["line"]) for kernel, line in shown)
+        texts = (" ".join((line["text"] or "").split()) or None for line in lines)
+        names = [kernel["name"] for kernel, _ in shown]
+        columns = [
+            Column("Line", NAME, (file_and_line(e["file"], e["line"]) for e in lines), links=links),
+            Column("Share", SHARE, (ratio(weight(*pair), whole) for pair in shown)),
+            Column("Samples", NUMBER, (line["samples"] for line in lines), repeated=True),
+            Column("Leading stall", TEXT, (line["stall"] for line in lines), elastic=True),
+            Column("Source", NAME, texts),
+            report.name_column("Kernel", names, elastic=True, optional=True),
+        ]
+        notes = ["`gpufl report --kernel REGEX` shows a kernel's source and SASS."]
+        if 0 < samples < FEW_SAMPLES:
+            notes.insert(0, "There are too few samples to trust this order.")
+        title = f"Hot lines, by {'PC samples' if samples else 'instructions executed'}"
+        yield Table(title, columns, left_out, notes=notes)
 
 
 class MissingCubins(Section[Core]):

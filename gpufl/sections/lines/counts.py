@@ -125,9 +125,7 @@ def functions_with_data(view: SelectedCapture) -> set[FunctionId]:
 
 
 def read_counts(
-    view: SelectedCapture,
-    names: Collection[str] | None = None,
-    crcs: Collection[int] | None = None,
+    view: SelectedCapture, names: Collection[str] | None = None, crcs: Collection[int] | None = None
 ) -> dict[FunctionId, Counts]:
     """Return the rows of each function that has one of these names and one of these checksums."""
     samples, executions = (_by_function(view, table, names, crcs) for table in _COLUMNS)

@@ -8,26 +8,12 @@ from collections.abc import Iterator, Sequence
 from gpufl.format.directory import StoredCapture
 from gpufl.format.manifest import Run
 from gpufl.model.passes import PASSES
-from gpufl.model.summary import Core, DutyCycle, Process
+from gpufl.model.summary import Core, Process
 from gpufl.model.table import ID, NUMBER, TEXT, Cell, Column, Kind, Place, Table
 from gpufl.model.verdict import Verdict, counted, some_names
 from gpufl.sections.processes.accounts import in_words
 from gpufl.sections.processes.missing_ranks import check_ranks, describe_job
 from gpufl.sections.section import Context, Report, Section
-
-
-def check_runs(stored: StoredCapture, verdict: Verdict) -> None:
-    unended = {
-        run.launcher.launch for run in stored.runs if run.started and run.exit_status is None
-    }
-    for run in stored.runs:
-        _check_run(run, run.launcher.launch in unended, verdict)
-        _check_events(run, verdict)
-    _check_reruns(stored, verdict)
-    verdict.cautions.extend(stored.located.cautions)
-    claimed = {file for run in stored.runs for file in run.files}
-    if any(file not in claimed and not file.metadata.by_api for file in stored.files):
-        verdict.gaps.append("The manifest is missing, so whole runs or processes may be too.")
 
 
 def _check_reruns(stored: StoredCapture, verdict: Verdict) -> None:
@@ -83,14 +69,6 @@ def _check_windows(run: Run, name: str, verdict: Verdict) -> None:
         )
 
 
-def duty_cycle(stored: StoredCapture) -> DutyCycle | None:
-    """Return the first duty cycle that a launcher followed, if any did."""
-    for run in stored.runs:
-        if cycle := run.launcher.duty_cycle:
-            return cycle.copy()
-    return None
-
-
 def _check_events(run: Run, verdict: Verdict) -> None:
     for pid in sorted(run.pids("cuda_started") - run.pids("ready", "failed")):
         verdict.gaps.append(
@@ -111,23 +89,6 @@ def _check_events(run: Run, verdict: Verdict) -> None:
                 verdict.gaps.append(f"Process {event.pid}: {event.message}")
         elif event.kind == "ready" and not file:
             verdict.gaps.append(f"The file of process {event.pid} is missing or unreadable.")
-
-
-def _tables(report: Report[Core]) -> Iterator[Table]:
-    processes = report.summary["processes"]
-    shown, left_out = report.first(sorted(processes, key=_went_plainly))
-    columns = [
-        Column("Process", ID, (each["pid"] for each in shown)),
-        Column("Rank", ID, (each["rank"] for each in shown)),
-        Column("Passes", TEXT, (" + ".join(each["passes"]) for each in shown)),
-        Column("Start", Kind("text", _start_cell), shown),
-        Column("End", TEXT, (each["end"] for each in shown)),
-        Column("Dropped", NUMBER, (each["dropped"] for each in shown), optional=True),
-        Column("Driver", TEXT, (each["driver_version"] for each in shown), repeated=True),
-        Column("CUPTI", TEXT, (each["cupti_version"] for each in shown), repeated=True),
-    ]
-    notes, brief = list(_endings(shown)), not all(map(_went_plainly, processes))
-    yield Table("Processes", columns, left_out, notes=notes, place=Place.DETAILS, brief=brief)
 
 
 def _ended_plainly(process: Process) -> bool:
@@ -166,12 +127,41 @@ class Processes(Section[Core]):
 
     needs_pass, detailed = None, False
     position = 200
-    tables = staticmethod(_tables)
 
     def summarize(self, context: Context, summary: Core) -> None:
-        summary["sampled"] = duty_cycle(context.view.whole)
+        cycles = (run.launcher.duty_cycle for run in context.view.whole.runs)
+        if cycle := next(filter(None, cycles), None):
+            summary["sampled"] = {"every_s": cycle.every_s, "duration_s": cycle.duration_s}
         summary["job"] = describe_job(context.view.whole)
 
     def check(self, context: Context, summary: Core, verdict: Verdict) -> None:
-        check_runs(context.view.whole, verdict)
+        stored = context.view.whole
+        unended = {
+            run.launcher.launch for run in stored.runs if run.started and run.exit_status is None
+        }
+        for run in stored.runs:
+            _check_run(run, run.launcher.launch in unended, verdict)
+            _check_events(run, verdict)
+        _check_reruns(stored, verdict)
+        verdict.cautions.extend(stored.located.cautions)
+        claimed = {file for run in stored.runs for file in run.files}
+        if any(file not in claimed and not file.metadata.by_api for file in stored.files):
+            verdict.gaps.append("The manifest is missing, so whole runs or processes may be too.")
         check_ranks(context.view, verdict)
+
+    @staticmethod
+    def tables(report: Report[Core]) -> Iterator[Table]:
+        processes = report.summary["processes"]
+        shown, left_out = report.first(sorted(processes, key=_went_plainly))
+        columns = [
+            Column("Process", ID, (each["pid"] for each in shown)),
+            Column("Rank", ID, (each["rank"] for each in shown)),
+            Column("Passes", TEXT, (" + ".join(each["passes"]) for each in shown)),
+            Column("Start", Kind("text", _start_cell), shown),
+            Column("End", TEXT, (each["end"] for each in shown)),
+            Column("Dropped", NUMBER, (each["dropped"] for each in shown), optional=True),
+            Column("Driver", TEXT, (each["driver_version"] for each in shown), repeated=True),
+            Column("CUPTI", TEXT, (each["cupti_version"] for each in shown), repeated=True),
+        ]
+        notes, brief = list(_endings(shown)), not all(map(_went_plainly, processes))
+        yield Table("Processes", columns, left_out, notes=notes, place=Place.DETAILS, brief=brief)

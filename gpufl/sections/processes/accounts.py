@@ -1,4 +1,4 @@
-"""The report's entry for each process, and the verdict on what its file holds."""
+"""The report's entry for each process: how it started and ended, and what its file lacks."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from gpufl.model.summary import Ending, Process, Readiness, Window
 from gpufl.model.verdict import Verdict, counted
 
 
-def signal_name(number: int) -> str:
+def _signal_name(number: int) -> str:
     try:
         return signal.Signals(number).name
     except ValueError:
@@ -23,7 +23,7 @@ def signal_name(number: int) -> str:
 
 
 def _ending(cause: str, status: int | None = None, signal: int | None = None) -> Ending:
-    name = None if signal is None else signal_name(signal)
+    name = None if signal is None else _signal_name(signal)
     return {"cause": cause, "status": status, "signal": name}
 
 
@@ -53,7 +53,7 @@ def in_words(ending: Ending) -> str:
     }.get(ending["cause"], "vanished, as by SIGKILL or a crash")
 
 
-def check_ending(file: CaptureFile, who: str, ending: Ending, verdict: Verdict) -> None:
+def _check_ending(file: CaptureFile, who: str, ending: Ending, verdict: Verdict) -> None:
     metadata = file.metadata
     if metadata.fault:
         verdict.gaps.append(
@@ -74,15 +74,6 @@ def check_ending(file: CaptureFile, who: str, ending: Ending, verdict: Verdict) 
     else:
         verdict.gaps.append(
             f"{what} and did not close its capture, so its last records may be missing."
-        )
-
-
-def check_hang(metadata: ProcessMetadata, who: str, verdict: Verdict) -> None:
-    """Work that stood still and then finished has its times, so only the other kind is a gap."""
-    if metadata.hang and not (metadata.hang_ended and metadata.hang_ended.finished):
-        verdict.gaps.append(
-            f"{who} had GPU work that stood still for {metadata.hang.after_ms / 1000:.1f} s, and "
-            "was not seen to finish."
         )
 
 
@@ -139,11 +130,16 @@ def _describe(process: _Observed, several_hosts: bool, verdict: Verdict) -> Proc
     who += f" on {metadata.host}" if several_hosts else ""
     who += "" if metadata.rank is None else f" (rank {metadata.rank})"
     if readiness["state"] == "ready":
-        check_ending(file, who, ending, verdict)
+        _check_ending(file, who, ending, verdict)
     else:
         verdict.gaps.append(f"{who} was not ready ({readiness['reason']}): {readiness['message']}")
     dropped, dropped_on_host = _check_losses(file, who, ending["cause"] == "running", verdict)
-    check_hang(metadata, who, verdict)
+    # Work that stood still and then finished has its times, so only the other kind is a gap.
+    if metadata.hang and not (metadata.hang_ended and metadata.hang_ended.finished):
+        verdict.gaps.append(
+            f"{who} had GPU work that stood still for {metadata.hang.after_ms / 1000:.1f} s, and "
+            "was not seen to finish."
+        )
     verdict.gaps.extend(f"{who}: {each.message}" for each in metadata.problems)
     if metadata.unproven is not None:
         # This names no process, so that the same reason of a thousand ranks is given once.

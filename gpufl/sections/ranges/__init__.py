@@ -64,6 +64,8 @@ def shortened(name: str) -> str:
 
 
 class RangeTree:
+    """The totals of each path of nested ranges, summed over processes."""
+
     def __init__(self) -> None:
         # The number of each path, by its parent's number (-1 for none) and the code of its name.
         self._paths: dict[tuple[int, int], int] = {}
@@ -147,6 +149,8 @@ class RangeTree:
 
 
 class OutsideTotals(Mergeable):
+    """The work that no range owns, and how much of it another thread launched during one."""
+
     def __init__(self) -> None:
         self._totals: Counter[str] = Counter()
         # For each name of a range: the unowned work launched during such ranges, and their length.
@@ -199,16 +203,15 @@ def _stray_time(process: ProcessView, edges: Array) -> Array:
         rows = process.selected_rows(table, block)
         calls, lengths = process.call_of[table][rows], process.durations(table, rows)
         stray = np.flatnonzero(~owned.take(calls) & (calls >= 0) & (lengths > 0))
-        totals.add(
-            search_sorted(edges, process.calls.start.take(calls[stray]), "right"), lengths[stray]
-        )
+        launched = process.calls.start.take(calls[stray])
+        totals.add(search_sorted(edges, launched, "right"), lengths[stray])
 
     for table in WORK_TABLES:
         in_blocks(partial(add, table), len(process.rows[table]))
     return totals.sums
 
 
-_WORTH_A_NOTE = 0.01  # as a share of all work
+_WORTH_A_NOTE = 0.01  # This is a share of all work.
 
 
 class _Row(NamedTuple):
@@ -219,30 +222,6 @@ class _Row(NamedTuple):
     host_ns: int | None = None
     flops: int | None = None
     bytes: int | None = None
-
-
-def _tables(report: Report[Keys]) -> Iterator[Table]:
-    summary = report.summary
-    if not (tree := summary["ranges"]):
-        return
-    whole, kept = _work_ns(summary), _heaviest(tree, report.top)
-    rows = _rows(kept, summary["outside_ranges"])
-    columns = [
-        Column("Range", PATH, (row.path for row in rows)),
-        Column("Count", NUMBER, (row.visits for row in rows)),
-        Column("GPU time", DURATION, (row.own_ns for row in rows)),
-        Column("Share", SHARE, (ratio(row.own_ns, whole) for row in rows)),
-        Column("Host time", DURATION, (row.host_ns for row in rows)),
-        Column("Kernels", NUMBER, (row.launches for row in rows), optional=True),
-        Column(
-            "Arithmetic", FLOP_RATE, (per_second(r.flops, r.own_ns) for r in rows), optional=True
-        ),
-        Column(
-            "Bandwidth", BANDWIDTH, (per_second(r.bytes, r.own_ns) for r in rows), optional=True
-        ),
-    ]
-    title = "Ranges, with the work launched inside them"
-    yield Table(title, columns, len(tree) - len(kept), notes=list(_notes(summary, tree, whole)))
 
 
 def _work_ns(summary: Keys) -> int:
@@ -321,7 +300,6 @@ class Ranges(Section[Keys]):
     position = 30
     title = "Ranges"
     about = "A range owns the work launched inside it, whenever that work ran."
-    tables = staticmethod(_tables)
 
     def __init__(self) -> None:
         self._tree, self._outside, self._any_selected = RangeTree(), OutsideTotals(), False
@@ -343,3 +321,25 @@ class Ranges(Section[Keys]):
                 summary["outside_ranges"] = self._outside.entry(view.range_names)
         elif view.recorded("ranges"):
             summary["ranges"], summary["ranges_left_out"] = [], 0
+
+    @staticmethod
+    def tables(report: Report[Keys]) -> Iterator[Table]:
+        summary = report.summary
+        if not (tree := summary["ranges"]):
+            return
+        whole, kept = _work_ns(summary), _heaviest(tree, report.top)
+        rows = _rows(kept, summary["outside_ranges"])
+        flop_rates = (per_second(row.flops, row.own_ns) for row in rows)
+        byte_rates = (per_second(row.bytes, row.own_ns) for row in rows)
+        columns = [
+            Column("Range", PATH, (row.path for row in rows)),
+            Column("Count", NUMBER, (row.visits for row in rows)),
+            Column("GPU time", DURATION, (row.own_ns for row in rows)),
+            Column("Share", SHARE, (ratio(row.own_ns, whole) for row in rows)),
+            Column("Host time", DURATION, (row.host_ns for row in rows)),
+            Column("Kernels", NUMBER, (row.launches for row in rows), optional=True),
+            Column("Arithmetic", FLOP_RATE, flop_rates, optional=True),
+            Column("Bandwidth", BANDWIDTH, byte_rates, optional=True),
+        ]
+        title = "Ranges, with the work launched inside them"
+        yield Table(title, columns, len(tree) - len(kept), notes=list(_notes(summary, tree, whole)))

@@ -60,10 +60,8 @@ class Amounts(RunningTotals):
         def add(table: str, block: slice) -> None:
             rows = process.selected_rows(table, block)
             lengths = np.maximum(process.durations(table, rows), 0)
-            owners, (late, waited) = (
-                segment.take(calls[table][rows]),
-                process.nonzero_waits(table, rows),
-            )
+            owners = segment.take(calls[table][rows])
+            late, waited = process.nonzero_waits(table, rows)
             totals[table].add(owners, lengths)
             waits.add(owners[late], waited)
 

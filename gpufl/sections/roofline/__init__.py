@@ -73,7 +73,7 @@ _BENCH = "`gpufl bench -o arch.json`"
 _LEAST_CLOCKED_NS = 100_000_000
 
 
-def describe_range(key: RangeKey, sums: RangeSums, arch: Arch) -> RooflineRange:
+def _describe_range(key: RangeKey, sums: RangeSums, arch: Arch) -> RooflineRange:
     roof, own_ns = ceilings_for(key.card, key.dtype, arch), sums.own_ns
     moved = sums.bytes if key.has_bytes else None
     unclassed = _why_unclassed(key, sums, roof)
@@ -139,7 +139,7 @@ def _speed_of_light(key: RangeKey, sums: RangeSums, roof: Ceilings) -> SpeedOfLi
     }
 
 
-def arch_cautions(ranges: list[RooflineRange], arch: Arch) -> Iterator[str]:
+def _arch_cautions(ranges: list[RooflineRange], arch: Arch) -> Iterator[str]:
     """Say where the arch file does not suit the work that it was applied to."""
     if not arch.mem_latency_us:
         yield (
@@ -174,32 +174,6 @@ _CLOCK_ADVICE = {"sampled": "", "rated": " Capture with --telemetry for the real
 def label(entry: RooflineRange) -> str:
     path = entry["path"]
     return " / ".join(["..."] * (len(path) > 2) + [clip(name, 60) for name in path[-2:]])
-
-
-def _tables(report: Report[Keys]) -> Iterator[Table]:
-    if not (roofline := report.summary["roofline"]):
-        return
-    shown, left_out = report.first(roofline["ranges"])
-    several_cards = len({each["gpu"] for each in roofline["ranges"]}) > 1
-    lights = list(map(_measured_light, shown))
-    clocks = (each and f"{each['clock_mhz']:,} MHz {each['clock_source']}" for each in lights)
-    flop_rates = (per_second(each["flops"], each["own_ns"]) for each in shown)
-    byte_rates = (per_second(each["bytes"], each["own_ns"]) for each in shown)
-    columns = [
-        Column("Range", NAME, map(label, shown)),
-        Column("Bound", TEXT, (each["bound"] for each in shown)),
-        Column("GPU time", DURATION, (each["own_ns"] for each in shown)),
-        Column("Roofline", DURATION, (each["roofline_ns"] for each in shown)),
-        Column("Reached", PERCENT, (each["roofline_share"] for each in shown)),
-        Column("Speed of light", PERCENT, (each["share"] if each else None for each in lights)),
-        Column("At clock", TEXT, (clock or None for clock in clocks), optional=True),
-        Column("Type", NAME, (each["dtype"] for each in shown), optional=True),
-        Column("GPU", NAME, (e["gpu"] if several_cards else None for e in shown), optional=True),
-        Column("Arithmetic", FLOP_RATE, flop_rates, optional=True),
-        Column("Bandwidth", BANDWIDTH, byte_rates, optional=True),
-    ]
-    notes = [_ceilings(roofline, shown), *_clocks(lights), *_remarks(shown), *_launch_costs(shown)]
-    yield Table("Roofline", columns, left_out, notes=notes)
 
 
 def _measured_light(entry: RooflineRange) -> SpeedOfLight | None:
@@ -280,7 +254,6 @@ class Rooflines(Section[Keys]):
     about = (
         "The least time that each range's declared work could take, beside the time that it took."
     )
-    tables = staticmethod(_tables)
 
     def __init__(self) -> None:
         self._totals = RooflineTotals()
@@ -293,7 +266,7 @@ class Rooflines(Section[Keys]):
         if not totals.any_declared and not given:
             return
         ranked = sorted(totals.sums.items(), key=lambda each: (-each[1].own_ns, each[0].path))
-        ranges = [describe_range(key, sums, arch) for key, sums in ranked[:MOST_PATHS]]
+        ranges = [_describe_range(key, sums, arch) for key, sums in ranked[:MOST_PATHS]]
         summary["roofline"] = {
             "arch": {"file": given.label, "name": given.name} if given else None,
             "rule": "three-way" if arch.mem_latency_us else "two-way",
@@ -301,7 +274,7 @@ class Rooflines(Section[Keys]):
             "left_out": totals.left_out + sum(sums.count for _, sums in ranked[MOST_PATHS:]),
         }
         if given and ranges:
-            context.cautions += arch_cautions(ranges, given)
+            context.cautions += _arch_cautions(ranges, given)
         elif given:
             context.cautions.append(f"There is no roofline: {self._why_none(context)}")
 
@@ -311,3 +284,31 @@ class Rooflines(Section[Keys]):
         if context.view.selection.by_time:
             return "--from and --to cut ranges, whose work is declared as a whole. Use --range."
         return "no range with declared work is selected, or the launch calls were not recorded."
+
+    @staticmethod
+    def tables(report: Report[Keys]) -> Iterator[Table]:
+        if not (roofline := report.summary["roofline"]):
+            return
+        shown, left_out = report.first(roofline["ranges"])
+        several_cards = len({each["gpu"] for each in roofline["ranges"]}) > 1
+        lights = list(map(_measured_light, shown))
+        clocks = (each and f"{each['clock_mhz']:,} MHz {each['clock_source']}" for each in lights)
+        cards = (each["gpu"] if several_cards else None for each in shown)
+        flop_rates = (per_second(each["flops"], each["own_ns"]) for each in shown)
+        byte_rates = (per_second(each["bytes"], each["own_ns"]) for each in shown)
+        columns = [
+            Column("Range", NAME, map(label, shown)),
+            Column("Bound", TEXT, (each["bound"] for each in shown)),
+            Column("GPU time", DURATION, (each["own_ns"] for each in shown)),
+            Column("Roofline", DURATION, (each["roofline_ns"] for each in shown)),
+            Column("Reached", PERCENT, (each["roofline_share"] for each in shown)),
+            Column("Speed of light", PERCENT, (each["share"] if each else None for each in lights)),
+            Column("At clock", TEXT, (clock or None for clock in clocks), optional=True),
+            Column("Type", NAME, (each["dtype"] for each in shown), optional=True),
+            Column("GPU", NAME, cards, optional=True),
+            Column("Arithmetic", FLOP_RATE, flop_rates, optional=True),
+            Column("Bandwidth", BANDWIDTH, byte_rates, optional=True),
+        ]
+        notes = [_ceilings(roofline, shown), *_clocks(lights)]
+        notes += [*_remarks(shown), *_launch_costs(shown)]
+        yield Table("Roofline", columns, left_out, notes=notes)

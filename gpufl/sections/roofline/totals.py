@@ -48,11 +48,6 @@ class SampledClock:
         return [np.rint(last - first).astype(np.int64) for first, last in integrals]
 
 
-def sampled_clock(track: Track | None) -> SampledClock | None:
-    has_clock = track and "sm_clock" in track.series and len(track.time_ns) > 1
-    return SampledClock(track) if track and has_clock else None
-
-
 _SUMS = ("launches", "gpu_ns", "launch_call_ns", "clocked_ns", "clocked_ns_mhz")
 
 
@@ -74,15 +69,14 @@ def declares_work(process: ProcessView) -> Array:
 
 
 def owned_by_declaration(process: ProcessView, clocks: Mapping[int, SampledClock]) -> Owned:
-    paths, devices = find_paths(process, process.ranges.template), sorted(process.file.devices)
-    totals = owned_amounts(
-        process, paths, RunningTotals(_by_segment(process, devices or [0], clocks))
-    )
+    paths = find_paths(process, process.ranges.template)
+    devices = sorted(process.file.devices) or [0]
+    totals = owned_amounts(process, paths, RunningTotals(_by_segment(process, devices, clocks)))
     rows = np.flatnonzero((paths.of_range >= 0) & declares_work(process)[process.ranges.template])
     chosen, first, counts = np.unique(paths.of_range[rows], return_index=True, return_counts=True)
     named, times = np.split(totals[:, chosen], [len(_SUMS)])
     sums = {**dict(zip(_SUMS, named, strict=True)), "count": counts, "own_ns": times.sum(0)}
-    return Owned(rows[first], sums, np.array(devices or [0])[times.argmax(0)])
+    return Owned(rows[first], sums, np.array(devices)[times.argmax(0)])
 
 
 def _by_segment(
@@ -160,17 +154,11 @@ class RangeSums(Mergeable):
         self.bytes += (moved.astype(object) * counts.astype(object)).sum()
 
 
-class RooflineTotals:
+class RooflineTotals(Mergeable):
     def __init__(self) -> None:
         self.sums: dict[RangeKey, RangeSums] = {}
         self.left_out = 0  # The executions of ranges that have no entry.
         self.any_declared = False
-
-    def merge(self, later: RooflineTotals) -> None:
-        for key, sums in later.sums.items():
-            self.sums.setdefault(key, RangeSums()).merge(sums)
-        self.left_out += later.left_out
-        self.any_declared |= later.any_declared
 
     def add(self, process: ProcessView, tracks: Mapping[int, Track], arch: Arch) -> None:
         """Add a process, whose telemetry `tracks` has by device."""
@@ -179,7 +167,11 @@ class RooflineTotals:
         self.any_declared = True
         if process.period or not process.recorded_calls:
             return
-        clocks = {at: clock for at, each in tracks.items() if (clock := sampled_clock(each))}
+        clocks = {
+            device: SampledClock(track)
+            for device, track in tracks.items()
+            if "sm_clock" in track.series and len(track.time_ns) > 1
+        }
         owned, paths = owned_by_declaration(process, clocks), find_paths(process)
         flops, moved = (process.ranges.values(key, owned.example) for key in ("flops", "bytes"))
         dtypes = process.codes("ranges", "dtype")[process.ranges.template[owned.example]]

@@ -10,7 +10,6 @@ import numpy as np
 
 from gpufl.engine.activity import Activity
 from gpufl.format.capture_file import CaptureFile
-from gpufl.format.directory import StoredCapture
 from gpufl.format.manifest import Run
 from gpufl.format.telemetry import Track
 from gpufl.model.finding import Finding
@@ -46,25 +45,6 @@ def began_late(track: Track, file: CaptureFile, run: Run) -> bool:
     # A fault erases times, and some passes have none. The launcher knows if it let CUDA go early.
     untimed = file.first_work_ns is None or file.metadata.fault
     return bool(untimed and run.telemetry and run.telemetry.late)
-
-
-def check_telemetry(stored: StoredCapture, verdict: Verdict) -> None:
-    tracks: dict[int, list[Track]] = defaultdict(list)
-    for track in stored.tracks:
-        tracks[id(track.source)].append(track)
-    for run in stored.runs:
-        if run.telemetry is None:
-            continue
-        own, sampled = tracks[id(run.telemetry_file)], bool(run.telemetry.series)
-        (verdict.gaps if sampled else verdict.cautions).extend(_losses(run, sampled))
-        if sampled and run.telemetry_file:
-            _check_samples(run, own, verdict)
-        # A program's own Xid is a device fault too, so a run that went well has missed none.
-        if went_wrong(run) and any(began_late(t, stored.files[t.process], run) for t in own):
-            verdict.cautions.append(
-                "The run went wrong, and CUDA started before gpufl could listen for Xids. Look for "
-                "one in `dmesg`, or run again with --telemetry, which waits for NVML."
-            )
 
 
 def _losses(run: Run, sampled: bool) -> Iterator[str]:
@@ -144,7 +124,7 @@ def _loss(found: Throttling) -> float:
     return loss if loss >= (_LEAST_SHARE if slowdown is None else _LEAST_LOSS) else 0.0
 
 
-def throttling_findings(telemetry: Sequence[GpuTelemetry], working_ns: int) -> Iterator[Finding]:
+def _throttling_findings(telemetry: Sequence[GpuTelemetry], working_ns: int) -> Iterator[Finding]:
     slowed = [(gpu, found) for gpu in telemetry if (found := gpu["throttling"]) and _loss(found)]
     if not slowed:
         return
@@ -198,21 +178,6 @@ def gpu_label(entry: ProcessGpu, several_processes: bool) -> str:
     return f"GPU {entry['device']}" + (f" of {owner}" if several_processes else "")
 
 
-def _tables(report: Report[Keys]) -> Iterator[Table]:
-    if not (entries := report.summary["telemetry"]):
-        return
-    during = "the run" if all(each["over"] == "run" for each in entries) else "the recorded work"
-    first = entries[0]
-    if len(entries) == 1 and any(first["series"].values()):
-        samples = f"{counted(first['samples'], 'sample')} of GPU {first['device']}"
-        title, columns, left_out = f"Telemetry during {during}: {samples}", _by_series(first), 0
-    else:
-        shown, left_out = report.first(sorted(entries, key=lambda each: each["rank"] or 0))
-        title, columns = f"Telemetry: means during {during}", _by_gpu(report, shown)
-    notes = list(_notes(entries))
-    yield Table(title, columns, left_out, notes=notes, place=Place.DETAILS, brief=True)
-
-
 def _by_series(entry: GpuTelemetry) -> list[Column]:
     found = {name: each for name, each in entry["series"].items() if each and name != "energy"}
     return [
@@ -260,7 +225,6 @@ def _notes(entries: Sequence[GpuTelemetry]) -> Iterator[str]:
 class Telemetry(Section[Keys]):
     needs_pass = None
     position = 20
-    tables = staticmethod(_tables)
 
     def __init__(self) -> None:
         self._weights: dict[tuple[int, int], Weights] = {}  # By process and device.
@@ -287,7 +251,40 @@ class Telemetry(Section[Keys]):
         ]
 
     def check(self, context: Context, summary: Keys, verdict: Verdict) -> None:
-        check_telemetry(context.view.whole, verdict)
+        """Only series that were asked for can make a capture incomplete."""
+        stored = context.view.whole
+        tracks: dict[int, list[Track]] = defaultdict(list)
+        for track in stored.tracks:
+            tracks[id(track.source)].append(track)
+        for run in stored.runs:
+            if run.telemetry is None:
+                continue
+            own, sampled = tracks[id(run.telemetry_file)], bool(run.telemetry.series)
+            (verdict.gaps if sampled else verdict.cautions).extend(_losses(run, sampled))
+            if sampled and run.telemetry_file:
+                _check_samples(run, own, verdict)
+            # A program's own Xid is a device fault too, so a run that went well has missed none.
+            if went_wrong(run) and any(began_late(t, stored.files[t.process], run) for t in own):
+                verdict.cautions.append(
+                    "The run went wrong, and CUDA started before gpufl could listen for Xids. Look "
+                    "for one in `dmesg`, or run again with --telemetry, which waits for NVML."
+                )
 
     def findings(self, context: Context, summary: Keys) -> Iterable[Finding]:
-        return throttling_findings(summary["telemetry"] or [], context.working_ns)
+        return _throttling_findings(summary["telemetry"] or [], context.working_ns)
+
+    @staticmethod
+    def tables(report: Report[Keys]) -> Iterator[Table]:
+        if not (entries := report.summary["telemetry"]):
+            return
+        is_of_work = any(each["over"] == "work" for each in entries)
+        during = "the recorded work" if is_of_work else "the run"
+        first = entries[0]
+        if len(entries) == 1 and any(first["series"].values()):
+            samples = f"{counted(first['samples'], 'sample')} of GPU {first['device']}"
+            title, columns, left_out = f"Telemetry during {during}: {samples}", _by_series(first), 0
+        else:
+            shown, left_out = report.first(sorted(entries, key=lambda each: each["rank"] or 0))
+            title, columns = f"Telemetry: means during {during}", _by_gpu(report, shown)
+        notes = list(_notes(entries))
+        yield Table(title, columns, left_out, notes=notes, place=Place.DETAILS, brief=True)

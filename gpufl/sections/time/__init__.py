@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gpufl.engine.activity import Activity
@@ -22,21 +21,19 @@ from gpufl.sections.time.idle import GapCauses, IdleTime
 
 _GAPS_PER_DEVICE = 10
 _GAPS_IN_ALL = 1000  # The processes share these, but each gets at least one.
+_GAPS_SHOWN = 5
+_DOMINANT_GAP = 0.25  # A gap that is this much of its device's span is probably start-up.
 
 
 class Breakdown:
-    """Finds one device's longest gaps, and gives its entry to `deliver`."""
+    """Finds one device's longest gaps, and adds its entry to `entries`."""
 
     def __init__(
-        self,
-        device: DeviceWork,
-        host: HostActivity,
-        rank: int | None,
-        processes: int,
-        deliver: Callable[[DeviceTime], None],
+        self, context: Context, device: DeviceWork, host: HostActivity, entries: list[DeviceTime]
     ) -> None:
-        self._device, self._host, self._rank, self._deliver = device, host, rank, deliver
-        self._listed = min(max(_GAPS_IN_ALL // processes, 1), _GAPS_PER_DEVICE)
+        self._device, self._host, self._entries = device, host, entries
+        self._rank = context.rank(device.process)
+        self._listed = min(max(_GAPS_IN_ALL // context.selected_processes, 1), _GAPS_PER_DEVICE)
         self._longest: list[Gaps] = []
 
     def read(self, block: WorkBlock) -> None:
@@ -47,7 +44,7 @@ class Breakdown:
         if activity.start_ns is None:
             return
         times, process = activity.times, self._device.process
-        self._deliver(
+        self._entries.append(
             {
                 "process": process.index,
                 "rank": self._rank,
@@ -85,10 +82,6 @@ class Breakdown:
         return entries
 
 
-_GAPS_SHOWN = 5
-_DOMINANT_GAP = 0.25  # A gap that is this much of its device's span is probably start-up.
-
-
 class LocatedGap(NamedTuple):
     gap: Gap
     device: DeviceTime
@@ -121,12 +114,10 @@ class Time(Section[ranks.Keys]):
     def device_readers(
         self, context: Context, device: DeviceWork, host: HostActivity
     ) -> Iterable[DeviceReader]:
-        rank = context.rank(device.process)
-        has_calls = device.process.recorded_calls and "host_calls" in context.tables_with_rows
-        return [
-            Breakdown(device, host, rank, context.selected_processes, self._devices.append),
-            GapCauses(device, has_calls, partial(self._idle.add, host, rank)),
-        ]
+        return (
+            Breakdown(context, device, host, self._devices),
+            GapCauses(context, device, host, self._idle),
+        )
 
     def summarize(self, context: Context, summary: ranks.Keys) -> None:
         summary["time"] = self._devices

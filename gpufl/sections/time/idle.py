@@ -6,7 +6,7 @@ Each moment of a gap is given to one cause at most, so that two findings never c
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from gpufl.model.blocks import rows_where
 from gpufl.model.finding import LEAST_NS, Finding, duration
 from gpufl.model.names.short_names import cut
 from gpufl.model.workers import Mergeable
+from gpufl.sections.section import Context
 
 # Kernels that were queued in good time still start 1 to 2 us apart.
 _DISPATCH_NS = 3_000
@@ -30,15 +31,10 @@ _DISPATCH_NS = 3_000
 _LAUNCH_LATENCY_NS = 10_000
 _LEAST_LATE_LAUNCHES = 50
 _DOWNLOAD = "memcpy DtoH"
-
-
-@dataclass
-class Causes:
-    late: Counter[str]  # The totals of the short gaps that a late launch ended.
-    synced: Counter[str]  # The totals of the recurring gaps that followed a synchronization.
-    # The time at stake at the costliest of those places, by the call and the kernel that followed.
-    synced_in: Counter[tuple[str | None, str]]
-    unclaimed: Array  # For each long gap of the Activity, the part that host code explains.
+# Each finding needs this share of the working time at stake.
+_LEAST_HOST_SHARE, _LEAST_LAUNCH_SHARE, _LEAST_SYNC_SHARE = 0.10, 0.10, 0.05
+# Finding a gap's range takes a search of the ranges, so only this many gaps are looked up.
+_EXAMPLES = 9
 
 
 class _Syncs(NamedTuple):
@@ -86,9 +82,10 @@ class GapCauses:
     """Classifies a device's short gaps by block, and its long ones once the pauses are known."""
 
     def __init__(
-        self, device: DeviceWork, has_calls: bool, deliver: Callable[[Activity, Causes], None]
+        self, context: Context, device: DeviceWork, host: HostActivity, totals: IdleTime
     ) -> None:
-        self._deliver = deliver
+        self._host, self._rank, self._totals = host, context.rank(device.process), totals
+        has_calls = device.process.recorded_calls and "host_calls" in context.tables_with_rows
         self._device, self._has_calls, self._calls = device, has_calls, device.process.calls
         if has_calls:
             self._blocking = _blocking_calls(device.process)
@@ -131,9 +128,8 @@ class GapCauses:
             late = (launch >= 0) & ~(in_one_graph | queued | synced)
         own = gaps.only(synced)
         # Had it not waited, the host would have been ahead by the length of its wait at most.
-        stakes = np.minimum(
-            own.lengths, self._calls.duration[call] if self._has_calls else LONG_GAP_NS
-        )
+        waited = self._calls.duration[call] if self._has_calls else LONG_GAP_NS
+        stakes = np.minimum(own.lengths, waited)
         amounts = np.ones(len(own), np.int64), stakes != 0, own.lengths * (stakes > 0), stakes
         names = work.name_code(own.before), work.name_code(own.after)
         return synced, late, _Syncs(own.start, *names, call, *amounts)
@@ -156,18 +152,21 @@ class GapCauses:
         unclaimed = activity.long_gaps.lengths * (late | synced)
         unclaimed[synced] -= long.stake_ns * recurs[place[: len(long.start)]]
 
-        causes = Causes(Counter(), Counter(), Counter(), unclaimed)
+        totals, late_launches = self._totals, Counter[str]()
         for part in self._late:
-            causes.late.update(part)
-        if causes.late["count"] < _LEAST_LATE_LAUNCHES:
-            causes.late = Counter(unproven=causes.late["unproven"])
+            late_launches.update(part)
+        totals.idle_ns += activity.times.idle
+        if late_launches["count"] >= _LEAST_LATE_LAUNCHES:
+            totals.late.update(late_launches)
+        else:
+            totals.late["unproven"] += late_launches["unproven"]
         if count := int(syncs.costly[recurs].sum()):
             stakes = syncs.stake_ns * recurs
             idle_ns, worst = int(syncs.idle_ns[recurs].sum()), stakes.argmax()
-            causes.synced.update(count=count, idle_ns=idle_ns, stake_ns=int(stakes.sum()))
+            totals.synced.update(count=count, idle_ns=idle_ns, stake_ns=int(stakes.sum()))
             resumed_with = self._device.tables.names[syncs.after[worst]]
-            causes.synced_in[self._name(syncs.call[worst]), resumed_with] = int(stakes[worst])
-        self._deliver(activity, causes)
+            totals.synced_in[self._name(syncs.call[worst]), resumed_with] += int(stakes[worst])
+        totals.add_host_bound(activity, unclaimed, self._host, self._rank)
 
     def _name(self, call: int) -> str | None:
         if call < 0:
@@ -177,13 +176,10 @@ class GapCauses:
         return str(process.whole.texts[code])
 
 
-_LEAST_SHARE = 0.10
-# Finding a gap's range takes a search of the ranges, so only this many gaps are looked up.
-_EXAMPLES = 9
-
-
 @dataclass
 class _Device:
+    """The long gaps of one device that only host code explains."""
+
     rank: int | None
     count: int
     idle_ns: int
@@ -193,11 +189,20 @@ class _Device:
     range: str | None
 
 
-class HostBound(Mergeable):
-    def __init__(self) -> None:
-        self._devices: list[_Device] = []
+class IdleTime(Mergeable):
+    """The idle time of all devices, by its cause."""
 
-    def add(self, activity: Activity, stakes: Array, host: HostActivity, rank: int | None) -> None:
+    def __init__(self) -> None:
+        self.idle_ns = 0
+        self.late: Counter[str] = Counter()  # The totals of the short gaps before a late launch.
+        self.synced: Counter[str] = Counter()  # Those of the recurring gaps after a wait.
+        # The time at stake at each device's costliest such place, by the call and the next kernel.
+        self.synced_in: Counter[tuple[str | None, str]] = Counter()
+        self._waiting: list[_Device] = []
+
+    def add_host_bound(
+        self, activity: Activity, stakes: Array, host: HostActivity, rank: int | None
+    ) -> None:
         """Add a device. `stakes` has the part of each long gap that only host code explains."""
         gaps, stakes = activity.long_gaps.only(stakes > 0), stakes[stakes > 0]
         if len(stakes) < REPEATS:
@@ -215,13 +220,13 @@ class HostBound(Mergeable):
         name = name if 2 * count > names.total() else None
         next_work = activity.device.tables.names[int(work.name_code(gaps.after[worst[0]]))]
         totals = len(stakes), int(gaps.lengths.sum()), int(stakes.sum())
-        self._devices.append(_Device(rank, *totals, next_work, name))
+        self._waiting.append(_Device(rank, *totals, next_work, name))
 
-    def findings(self, working_ns: int, stragglers: Collection[int | None]) -> Iterator[Finding]:
+    def _host_bound(self, working_ns: int, stragglers: Collection[int | None]) -> Iterator[Finding]:
         """Leave out the gaps of stragglers, which have a finding of their own."""
-        devices = [each for each in self._devices if each.rank not in stragglers]
+        devices = [each for each in self._waiting if each.rank not in stragglers]
         stake_ns = sum(each.stake_ns for each in devices)
-        if not devices or stake_ns < _LEAST_SHARE * working_ns:
+        if not devices or stake_ns < _LEAST_HOST_SHARE * working_ns:
             return
         count, idle_ns = sum(each.count for each in devices), sum(each.idle_ns for each in devices)
         worst = max(devices, key=lambda each: each.stake_ns)
@@ -248,40 +253,21 @@ class HostBound(Mergeable):
             {"gaps": count, "idle_ns": idle_ns, "range": name, "next_work": worst.next_work},
         )
 
-
-_LEAST_LAUNCH_SHARE = 0.10
-_LEAST_SYNC_SHARE = 0.05
-
-
-class IdleTime(Mergeable):
-    def __init__(self) -> None:
-        self._late: Counter[str] = Counter()
-        self._synced: Counter[str] = Counter()
-        self._synced_in: Counter[tuple[str | None, str]] = Counter()  # By call and next kernel.
-        self._host_bound, self._idle_ns = HostBound(), 0
-
-    def add(self, host: HostActivity, rank: int | None, activity: Activity, causes: Causes) -> None:
-        self._idle_ns += activity.times.idle
-        self._late.update(causes.late)
-        self._synced.update(causes.synced)
-        self._synced_in.update(causes.synced_in)
-        self._host_bound.add(activity, causes.unclaimed, host, rank)
-
     def findings(self, working_ns: int, stragglers: Collection[int | None]) -> Iterator[Finding]:
-        yield from self._host_bound.findings(working_ns, stragglers)
-        if self._late["idle_ns"] >= max(_LEAST_LAUNCH_SHARE * working_ns, LEAST_NS):
+        yield from self._host_bound(working_ns, stragglers)
+        if self.late["idle_ns"] >= max(_LEAST_LAUNCH_SHARE * working_ns, LEAST_NS):
             yield self._launch_bound(working_ns)
-        if self._synced["stake_ns"] >= max(_LEAST_SYNC_SHARE * working_ns, LEAST_NS):
+        if self.synced["stake_ns"] >= max(_LEAST_SYNC_SHARE * working_ns, LEAST_NS):
             yield self._sync_in_loop(working_ns)
 
     def _launch_bound(self, working_ns: int) -> Finding:
-        count, idle_ns, kernel_ns = (self._late[key] for key in ("count", "idle_ns", "kernel_ns"))
+        count, idle_ns, kernel_ns = (self.late[key] for key in ("count", "idle_ns", "kernel_ns"))
         evidence = (
-            f"Of {duration(self._idle_ns)} of idle time, {duration(idle_ns)} is in {count:,} gaps "
+            f"Of {duration(self.idle_ns)} of idle time, {duration(idle_ns)} is in {count:,} gaps "
             "of under 1 ms in which the GPU ran out of work: it waited "
             f"{duration(idle_ns / count)} on average for a kernel of {duration(kernel_ns / count)}."
         )
-        if self._late["unproven"]:
+        if self.late["unproven"]:
             evidence += " Host calls were not recorded, so synchronization would look the same."
         return Finding(
             "launch_bound",
@@ -294,8 +280,8 @@ class IdleTime(Mergeable):
         )
 
     def _sync_in_loop(self, working_ns: int) -> Finding:
-        count, idle_ns = self._synced["count"], self._synced["idle_ns"]
-        call, resumed_with = self._synced_in.most_common(1)[0][0]
+        count, idle_ns = self.synced["count"], self.synced["idle_ns"]
+        call, resumed_with = self.synced_in.most_common(1)[0][0]
         return Finding(
             "sync_in_loop",
             "Synchronization in a loop",
@@ -304,6 +290,6 @@ class IdleTime(Mergeable):
             f"{duration(idle_ns / count)} on average, {duration(idle_ns)} in all.",
             "Keep results on the GPU and read them after the loop, or every few steps. In "
             "PyTorch, look for .item(), .cpu(), print and `if tensor`.",
-            self._synced["stake_ns"] / working_ns,
+            self.synced["stake_ns"] / working_ns,
             {"waits": count, "idle_ns": idle_ns, "call": call, "next_work": resumed_with},
         )
