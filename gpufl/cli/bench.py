@@ -33,16 +33,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from gpufl.tools.bench.command import run_bench
+    from gpufl.tools.bench.command import Options, run_bench
 
-    return run_bench(
-        output=arguments.output,
-        device=arguments.device,
-        warmup_ms=arguments.warmup,
-        rep_ms=arguments.rep,
-        timeout_s=arguments.timeout,
-        table_size=arguments.table_size,
-        latency_only=arguments.latency_only,
-        skip_latency=arguments.skip_latency,
-        allow_busy=arguments.allow_busy,
-    )
+    return run_bench(Options._make(getattr(arguments, name) for name in Options._fields))

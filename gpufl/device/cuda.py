@@ -38,8 +38,9 @@ def _call(function: Callable[..., Any], *arguments: object) -> Any:
     return results[0] if results else None
 
 
-def compile_cubin(source: str, file_name: str, architecture: str) -> bytes:
+def compile_cubin(source: str, file_name: str, capability: str) -> bytes:
     """Compile CUDA C++ to machine code, since the driver may be too old for this NVRTC's PTX."""
+    architecture = f"sm_{capability.replace('.', '')}"
     try:
         program = _call(nvrtc.nvrtcCreateProgram, source.encode(), file_name.encode(), 0, [], [])
     except RuntimeError:
@@ -162,9 +163,10 @@ class Device:
         return int(_call(driver.cuDeviceGetAttribute, attribute, self._device))
 
     @property
-    def architecture(self) -> str:
+    def capability(self) -> str:
+        """The compute capability, such as "9.0"."""
         major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
-        return f"sm_{major}{minor}"
+        return f"{major}.{minor}"
 
     def load(self, image: bytes, *names: str) -> list[Kernel]:
         """Load a cubin or PTX, and return the named kernels."""
@@ -192,12 +194,6 @@ class Device:
     def reserve_addresses(self, size: int) -> int:
         """Reserve a range of addresses with no memory behind it, and return its start."""
         return int(_call(driver.cuMemAddressReserve, size, 0, 0, 0))
-
-    def upload(self, data: NDArray[np.generic]) -> ctypes.c_void_p:
-        """Copy a NumPy array to new device memory."""
-        address = self.allocate(data.nbytes)
-        _call(driver.cuMemcpyHtoD, address.value, data.ctypes.data, data.nbytes)
-        return address
 
     def write(self, address: ctypes.c_void_p, data: NDArray[np.generic]) -> None:
         """Copy a NumPy array to device memory."""

@@ -13,7 +13,7 @@ from gpufl.errors import GpuflError
 Handle: TypeAlias = pynvml.c_nvmlDevice_t
 
 # These errors mean that a GPU lacks a feature. Any other error may be temporary.
-_PERMANENT = (
+PERMANENT_ERRORS = (
     pynvml.NVML_ERROR_NOT_SUPPORTED,
     pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
     pynvml.NVML_ERROR_NO_PERMISSION,
@@ -45,10 +45,6 @@ def describe(error: pynvml.NVMLError) -> str:
         return str(error)
     except Exception:  # For a code that the bindings do not know they call NVML, which can fail.
         return f"NVML error {error.value}"
-
-
-def is_permanent(error: pynvml.NVMLError) -> bool:
-    return error.value in _PERMANENT
 
 
 def ask(function: Callable[..., Any], *arguments: object) -> Any:

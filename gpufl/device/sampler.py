@@ -11,8 +11,8 @@ from typing import NamedTuple
 import pynvml
 
 from gpufl.device import nvml, queries
-from gpufl.device.gpm import LEAST_GAP_S, Gpm
 from gpufl.device.identity import Gpu
+from gpufl.device.queries import GPM_LEAST_GAP_S, Gpm
 from gpufl.device.xids import Xid
 from gpufl.model.series import GPM
 
@@ -100,7 +100,7 @@ class _GpuReader:
         errors: list[str] = []
 
         def fail(error: pynvml.NVMLError, names: Sequence[str]) -> None:
-            if nvml.is_permanent(error):
+            if error.value in nvml.PERMANENT_ERRORS:
                 self._absent.update(names)
             else:
                 errors.append(nvml.describe(error))
@@ -158,7 +158,7 @@ class Sampler:
         """Take the first sample of the series that need two, so that read() has their values."""
         differences = [name for name in self.series if name in GPM or name.startswith("nvlink")]
         if any(set(differences) - each.absent for each in self._read(differences)):
-            time.sleep(LEAST_GAP_S)
+            time.sleep(GPM_LEAST_GAP_S)
 
 
 def ticks(

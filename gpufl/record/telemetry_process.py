@@ -20,8 +20,8 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import TypedDict
 
-from gpufl.device.gpm import LAG_S
 from gpufl.device.identity import Gpu, cuda_gpus, machine_gpus
+from gpufl.device.queries import GPM_LAG_S
 from gpufl.device.sampler import Reading, Sampler, limits, ticks
 from gpufl.device.xids import Xid, XidListener
 from gpufl.errors import GpuflError
@@ -159,7 +159,7 @@ class _Recording:
                 self._sample()
         # GPM's counters trail the work, so the last sample waits for them.
         lags = self._sampler and not set(GPM).isdisjoint(self._sampler.series)
-        time.sleep(max(self._linger_s, LAG_S if lags else 0))
+        time.sleep(max(self._linger_s, GPM_LAG_S if lags else 0))
         self._sample()
         self._record_xids()
         self._writer.close()

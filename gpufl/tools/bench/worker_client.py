@@ -118,12 +118,11 @@ class WorkerClient:
             status = process.wait(_EXIT_LIMIT_S)
         except subprocess.TimeoutExpired:
             return "Its process stopped answering."
-        how = (
-            f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"status {status}"
-        )
-        size = os.fstat(self._stderr.fileno()).st_size
-        tail = os.pread(
-            self._stderr.fileno(), _STDERR_TAIL_BYTES, max(size - _STDERR_TAIL_BYTES, 0)
-        )
+        how = f"status {status}"
+        if status < 0:
+            how = f"signal {-status} ({signal.strsignal(-status)})"
+        stderr = self._stderr.fileno()
+        start = max(os.fstat(stderr).st_size - _STDERR_TAIL_BYTES, 0)
+        tail = os.pread(stderr, _STDERR_TAIL_BYTES, start)
         last_line = tail.decode(errors="replace").strip().rpartition("\n")[2]
         return f"Its process ended with {how}" + (f": {last_line}" if last_line else ".")

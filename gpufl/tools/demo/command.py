@@ -11,7 +11,7 @@ from pathlib import Path
 import gpufl
 from gpufl.record.output import Output
 from gpufl.reporters.text.report import write_text
-from gpufl.tools.doctor.checks import probe
+from gpufl.tools.doctor.command import probe
 from gpufl.tools.interpreter import python_module
 from gpufl.tools.output import say
 

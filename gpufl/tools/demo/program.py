@@ -16,12 +16,14 @@ _ROUNDS = 3
 
 def main() -> None:
     device = Device()
-    cubin = compile_cubin(_SOURCE.read_text(), str(_SOURCE), device.architecture)
+    cubin = compile_cubin(_SOURCE.read_text(), str(_SOURCE), device.capability)
     chase, arithmetic, divergence = device.load(cubin, "memory_latency", "arithmetic", "divergence")
 
     # This linear congruential step has a full period, so it visits the whole table in one cycle.
     entries = np.arange(_TABLE_ENTRIES, dtype=np.uint32)
-    table = device.upload((entries * 1664525 + 1013904223) % _TABLE_ENTRIES)
+    successors = (entries * 1664525 + 1013904223) % _TABLE_ENTRIES
+    table = device.allocate(successors.nbytes)
+    device.write(table, successors)
     blocks = device.attribute("MULTIPROCESSOR_COUNT")
     result = device.allocate(blocks * 1024 * 4)
     for _ in range(_ROUNDS):

@@ -3,7 +3,7 @@
 import ctypes
 
 from gpufl.device.cuda import Device
-from gpufl.tools.doctor.checks import SMOKE_KERNEL, SMOKE_LAUNCHES
+from gpufl.tools.doctor import SMOKE_KERNEL, SMOKE_LAUNCHES
 
 # Every supported driver compiles this PTX by itself, so the doctor works without NVRTC.
 _PTX = f"""

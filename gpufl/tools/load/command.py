@@ -9,7 +9,7 @@ from typing import TextIO
 
 from gpufl.device.cuda import why_no_device
 from gpufl.errors import UsageError
-from gpufl.tools.load import pacing, verification
+from gpufl.tools.load import verification
 from gpufl.tools.load.fault import trigger_fault
 from gpufl.tools.load.plan import (
     IDLE,
@@ -20,10 +20,17 @@ from gpufl.tools.load.plan import (
     make_plan,
     read_torchrun_environment,
 )
-from gpufl.tools.load.progress import Progress, describe_check
 from gpufl.tools.load.ranks import Ranks, TorchrunRanks
-from gpufl.tools.load.results import SCHEMA, Check, Fault, RankResults, Results
-from gpufl.tools.load.runner import Runner
+from gpufl.tools.load.results import (
+    SCHEMA,
+    Check,
+    Fault,
+    Progress,
+    RankResults,
+    Results,
+    describe_check,
+)
+from gpufl.tools.load.runner import Runner, idle
 from gpufl.tools.load.supervision import RunState, supervise
 from gpufl.tools.output import check_writable, save_results, say
 from gpufl.tools.signals import catching_interrupts
@@ -144,7 +151,7 @@ def _after_fault(fault: Fault, options: Options, state: RunState) -> int:
     if not options.quiet:
         heard = "".join(f", Xid {code}" for code in fault["heard"] or ())
         say(f"faulted the context on purpose ({error}{heard}); staying for {linger_s:g} s")
-    pacing.idle(linger_s, state, lambda seconds, rate: None)
+    idle(linger_s, state, lambda seconds, rate: None)
     if state.signal:
         return 128 + state.signal
     if options.after_xid == "exit":

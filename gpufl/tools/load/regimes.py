@@ -125,7 +125,7 @@ class Bandwidth(Workload):
 def _bandwidth_kernels(device: Device) -> list[Kernel]:
     source = Path(__file__).with_name("bandwidth.cu")
     try:
-        cubin = compile_cubin(source.read_text(), source.name, device.architecture)
+        cubin = compile_cubin(source.read_text(), source.name, device.capability)
     except GpuflError as error:
         raise CannotRunError(str(error)) from None
     return device.load(cubin, "fill_random", "bandwidth_add")

@@ -3,23 +3,34 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import socket
 import time
+from collections import deque
+from collections.abc import Callable
 
 from gpufl.device.cuda import Device, why_no_device
 from gpufl.errors import GpuflError
-from gpufl.tools.load import pacing, verification
+from gpufl.tools.load import verification
 from gpufl.tools.load.plan import IDLE, Plan
-from gpufl.tools.load.progress import Progress
 from gpufl.tools.load.ranks import Ranks
 from gpufl.tools.load.regimes import SINGLE_RANK_WORKLOADS, Allreduce, Workload
-from gpufl.tools.load.results import Phase, RankIdentity
+from gpufl.tools.load.results import Phase, Progress, RankIdentity
 from gpufl.tools.load.supervision import RunState
 from gpufl.tools.load.verification import PhaseTelemetry, TelemetryLog
 from gpufl.tools.resources import CannotRunError
 
 # With less of --duration left than this, no further phase begins.
 _SHORTEST_LAST_PHASE_S = 0.5
+
+# Batches are sized by time and not by steps, so that a slow GPU has no backlog when the phase ends.
+_BATCH_S = 0.1
+_BATCHES_QUEUED = 4
+_POLL_S = 0.002
+_IDLE_POLL_S = 0.05
+
+# This is called with the seconds so far, and with the rate once one is known.
+OnProgress = Callable[[float, float | None], None]
 
 
 class Runner:
@@ -78,7 +89,7 @@ class Runner:
             self._telemetry = TelemetryLog(self._ordinal)
         except GpuflError as error:
             self._why_no_telemetry = str(error)
-            self._progress.warn(f"Nothing can be verified. {error}")
+            self._progress.line(f"gpufl: warning: Nothing can be verified. {error}")
 
     def _run_cycle(self) -> bool:
         """Return whether another cycle may follow."""
@@ -126,7 +137,7 @@ class Runner:
         else:
             self._state.advance(f"starting {regime}")
             workload.connect()
-            pacing.warm_up(workload)
+            _warm_up(workload)
             if seconds := self._agree_on_length(self._plan["phase_s"]):
                 self._hold(regime, workload, seconds)
         cleanup.close()
@@ -148,7 +159,7 @@ class Runner:
 
     def _hold(self, regime: str, workload: Workload, seconds: float) -> None:
         phase = self._begin_phase(regime, seconds, workload.unit)
-        rate = pacing.hold(workload, seconds, self._ranks, self._state, self._progress.update)
+        rate = _keep_busy(workload, seconds, self._ranks, self._state, self._progress.update)
         telemetry = self._end_phase(phase)
         workload.check()
         if telemetry and workload.is_collective and self._plan["backend"] == "gloo":
@@ -164,7 +175,7 @@ class Runner:
 
     def _idle(self, seconds: float, after: str | None) -> None:
         phase = self._begin_phase(IDLE, seconds, None)
-        pacing.idle(seconds, self._state, self._progress.update)
+        idle(seconds, self._state, self._progress.update)
         if telemetry := self._end_phase(phase):
             phase["checks"] = verification.check_idle(after, telemetry)
         self._record(phase)
@@ -213,3 +224,60 @@ def _reason_to_skip(reasons_by_rank: list[str | None]) -> str | None:
     if len(set(reasons_by_rank)) == 1:
         return reasons_by_rank[0]
     return next(f"Rank {rank}: {reason}" for rank, reason in enumerate(reasons_by_rank) if reason)
+
+
+def _warm_up(workload: Workload) -> None:
+    """Run one untimed step, since the first may load kernels or connect the ranks."""
+    workload.step()
+    is_done = workload.mark()
+    while not is_done():
+        time.sleep(_POLL_S)
+
+
+def _keep_busy(
+    workload: Workload, seconds: float, ranks: Ranks, state: RunState, on_progress: OnProgress
+) -> float | None:
+    """Keep the GPU's queue full for so many seconds and no longer, and return the rate.
+
+    The host only polls the GPU. If it waited for the GPU, the queue would run empty.
+    """
+    began = done_at = time.monotonic()
+    batches: deque[tuple[int, Callable[[], bool]]] = deque()
+    queued = done = 0
+    rate, is_over = None, False
+    while batches or not is_over:
+        while batches and batches[0][1]():
+            done, done_at = done + batches.popleft()[0], time.monotonic()
+            rate = done * workload.per_step / (done_at - began)
+            state.advance()
+        now, steps = time.monotonic(), 0
+        on_progress(now - began, rate)
+        if not is_over and len(batches) < _BATCHES_QUEUED:
+            is_over = bool(state.signal) or (now >= began + seconds and queued > 0)
+            steps = int(queued == 0)  # The first batch is one step, which gives a first timing.
+            if done:
+                step_s = (done_at - began) / done
+                drained_at = max(now, done_at + (queued - done) * step_s)
+                wanted_s = min(_BATCH_S, began + seconds - drained_at)
+                # A batch at most doubles the work so far, in case the early timings were too short.
+                steps = min(max(math.ceil(wanted_s / step_s), 0), queued)
+            if workload.is_collective:  # A rank that took one step more would wait for ever.
+                votes = ranks.all_gather([is_over, steps])
+                is_over, steps = any(vote[0] for vote in votes), min(vote[1] for vote in votes)
+        if steps and not is_over:
+            for _ in range(steps):
+                workload.step()
+            batches.append((steps, workload.mark()))
+            queued += steps
+        elif batches or not is_over:
+            time.sleep(_POLL_S)
+    return rate
+
+
+def idle(seconds: float, state: RunState, on_progress: OnProgress) -> None:
+    """Do nothing for so many seconds, or until a signal comes."""
+    began = time.monotonic()
+    while (passed := time.monotonic() - began) < seconds and not state.signal:
+        state.advance()
+        on_progress(passed, None)
+        time.sleep(min(_IDLE_POLL_S, seconds - passed))

@@ -55,7 +55,7 @@ def run_monitor(options: Options) -> None:
         listener = stack.enter_context(contextlib.closing(XidListener(gpus)))
         notices = list(_notices(gpus, listener))
         if is_live and not series:
-            from gpufl.tools.monitor.series_menu import load_choice
+            from gpufl.tools.monitor.live import load_choice
 
             series = load_choice(notices.append)
         for notice in notices:
@@ -122,7 +122,7 @@ def _notices(gpus: Sequence[Gpu], listener: XidListener) -> Iterator[str]:
 
 def _printer(gpus: Sequence[Gpu], row_format: str | None) -> _Output:
     if row_format is None:
-        from gpufl.tools.monitor.snapshot import SnapshotWriter
+        from gpufl.tools.monitor.tables import SnapshotWriter
 
         return SnapshotWriter(gpus)
     from gpufl.tools.monitor.rows import CsvWriter, write_jsonl

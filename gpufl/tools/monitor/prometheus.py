@@ -73,10 +73,10 @@ def _labels(gpu: Gpu) -> dict[str, str]:
     return labels
 
 
-class _Metrics:
-    """Collects the latest tick. One thread calls update(), and any thread may call text()."""
+class Exporter:
+    """The output for --prometheus. One thread gives it the ticks, and any thread may scrape."""
 
-    def __init__(self, gpus: Sequence[Gpu], interval_s: float) -> None:
+    def __init__(self, gpus: Sequence[Gpu], interval_s: float, host: str, port: int) -> None:
         self._lifetime_s = 2 * interval_s + _LATENESS_S
         # As in dcgm-exporter, MIG is reported by GPU instance, and not by card or compute instance.
         split = {gpu.card_uuid for gpu in gpus if gpu.is_instance}
@@ -90,12 +90,22 @@ class _Metrics:
         self._latest: tuple[Tick, dict[int, int], float] | None = None
         self._registry = CollectorRegistry()
         self._registry.register(self)
+        self._server = _Server(host, port, self._text)
 
-    def update(self, tick: Tick) -> None:
+    def __call__(self, tick: Tick) -> None:
+        is_first = self._latest is None
         for at in self._labels:
             if (codes := tick.xid_codes(tick.readings[at].gpu)) is not None:
                 self._last_xids[at] = codes[-1] if codes else self._last_xids.get(at, 0)
         self._latest = tick, dict(self._last_xids), time.monotonic()
+        # Serving begins after the first tick, so that the first scrape has values.
+        if is_first:
+            # The thread ends with the process, so it need not wake up to look for a shutdown.
+            threading.Thread(target=self._server.serve_forever, args=(3600,), daemon=True).start()
+            say(f"serving {self._server.url}")
+
+    def close(self) -> None:
+        self._server.server_close()
 
     def collect(self) -> Iterator[Metric]:
         if self._latest is None:
@@ -118,7 +128,7 @@ class _Metrics:
         if metric.samples:
             yield metric
 
-    def text(self) -> bytes:
+    def _text(self) -> bytes:
         # The energy is collected as a gauge and relabelled here, because prometheus_client would
         # add _total to a counter's name, and no dashboard would find it.
         energy = f"# TYPE {DCGM_NAMES['energy']} ".encode()
@@ -172,24 +182,3 @@ class _Server(socketserver.ThreadingTCPServer):
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exc_info()[1], OSError):  # A client that hangs up is no error.
             super().handle_error(request, client_address)
-
-
-class Exporter:
-    """The output for --prometheus."""
-
-    def __init__(self, gpus: Sequence[Gpu], interval_s: float, host: str, port: int) -> None:
-        self._metrics = _Metrics(gpus, interval_s)
-        self._server = _Server(host, port, self._metrics.text)
-        self._is_serving = False
-
-    def __call__(self, tick: Tick) -> None:
-        self._metrics.update(tick)
-        # Serving begins after the first tick, so that the first scrape has values.
-        if not self._is_serving:
-            self._is_serving = True
-            # The thread ends with the process, so it need not wake up to look for a shutdown.
-            threading.Thread(target=self._server.serve_forever, args=(3600,), daemon=True).start()
-            say(f"serving {self._server.url}")
-
-    def close(self) -> None:
-        self._server.server_close()

@@ -1,18 +1,30 @@
-"""The tables that the live view and the snapshots share: a line for each GPU or process."""
+"""The tables of GPUs and processes, which the live view draws and a snapshot prints."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from gpufl.device.processes import GpuProcess
-from gpufl.device.sampler import Limits, Reading
+from gpufl.device.identity import Gpu
+from gpufl.device.processes import GpuProcess, ProcessWatch
+from gpufl.device.sampler import Limits, Reading, Tick, limits
 from gpufl.model.table import ID, SIZE, TEXT, WORDED, Column, Table
 from gpufl.reporters.text.layout import lay_out, one_line
-from gpufl.tools.monitor.formatting import escape, format_value, gpu_index, gpu_label
+from gpufl.tools.monitor.formatting import (
+    describe_xid,
+    escape,
+    format_value,
+    gpu_index,
+    gpu_label,
+    is_ascii_only,
+    iso_time,
+    series_title,
+    throttle_reasons,
+)
+from gpufl.tools.output import write_unbuffered
 
 # Each of these series has a heading, and a width that keeps its column still as values change.
-FIGURES = {
+_FIGURES = {
     "utilization": ("Util", 4),
     "sm_active": ("SM", 4),
     "tensor_active": ("Tensor", 4),
@@ -22,6 +34,9 @@ FIGURES = {
     "sm_clock": ("SM clock", 8),
 }
 STATE_WIDTH = 11
+
+_SNAPSHOT_WIDTH = 160  # At this width, no column is dropped.
+_MOST_SERIES_COLUMNS = 6  # So many series fit a terminal of 80 columns.
 
 
 def _figure(name: str, reading: Reading, limits: Limits) -> str:
@@ -33,7 +48,7 @@ def _figure(name: str, reading: Reading, limits: Limits) -> str:
         text = f"{number / 1024:{len(total) + 2}.1f}/{total} GiB"
     elif name == "power" and (limit := reading.values.get("power_limit")):
         text = f"{number:.0f}/{limit:.0f} W"
-    return text.rjust(FIGURES[name][1])
+    return text.rjust(_FIGURES[name][1])
 
 
 def gpu_table(
@@ -52,7 +67,7 @@ def gpu_table(
             (_figure(name, reading, limits[at]) for at, reading in enumerate(readings)),
             optional=name != "utilization",
         )
-        for name, (heading, _) in FIGURES.items()
+        for name, (heading, _) in _FIGURES.items()
     )
     names = ((each.gpu.name or "").removeprefix("NVIDIA ") for each in readings)
     columns = [
@@ -96,3 +111,52 @@ def _process_lines(
         one_line(f"{line}  {escape(command[:width], ascii_only)}", width)
         for line, command in zip(lines, commands, strict=True)
     ]
+
+
+class SnapshotWriter:
+    """Writes each tick as plain text, for --once, a pipe or a file."""
+
+    def __init__(self, gpus: Sequence[Gpu]) -> None:
+        self._gpus, self._limits = gpus, list(map(limits, gpus))
+        self._processes = ProcessWatch(gpus)
+        self._gap = ""
+
+    def __call__(self, tick: Tick) -> None:
+        ascii_only, readings = is_ascii_only(), tick.readings
+        states = list(map(_state, readings))
+        table = gpu_table(readings, self._limits, states, _SNAPSHOT_WIDTH, ascii_only)
+        processes = self._processes.latest(timeout_s=2)
+        parts = [
+            [iso_time(readings[0].time_ns), *table],
+            *_other_series(readings),
+            process_table(processes, _SNAPSHOT_WIDTH, ascii_only) if processes else [],
+            [describe_xid(xid, self._gpus) for xid in tick.xids],
+        ]
+        text = "\n\n".join("\n".join(lines) for lines in parts if lines)
+        write_unbuffered(f"{self._gap}{text}\n")
+        self._gap = "\n"
+
+
+def _state(reading: Reading) -> str:
+    reasons = throttle_reasons(reading.values.get("throttle_reasons"))
+    return ", ".join(filter(None, (reading.error, *reasons)))
+
+
+def _other_series(readings: Sequence[Reading]) -> Iterator[list[str]]:
+    """Yield tables of the chosen series that the GPU table has no column for."""
+    chosen = readings[0].values
+    shown = {*_FIGURES, "throttle_reasons", *(["power_limit"] if "power" in chosen else [])}
+    names = [
+        name
+        for name in chosen
+        if name not in shown and any(each.values[name] is not None for each in readings)
+    ]
+    links = [name for name in names if name.endswith(("_tx", "_rx"))]
+    rest = [name for name in names if name not in links]
+    first = len(rest) if len(rest) <= _MOST_SERIES_COLUMNS else len(rest) // 2
+    for group in (rest[:first], rest[first:], links):
+        columns = [Column("GPU", TEXT, (gpu_label(each.gpu) for each in readings))]
+        for name in group:
+            values = (format_value(name, each.values[name]) for each in readings)
+            columns.append(Column(series_title(name), WORDED, values))
+        yield lay_out(Table("", columns), _SNAPSHOT_WIDTH)[0] if group else []

@@ -19,6 +19,7 @@ from typing import Any
 from rich.cells import cell_len, set_cell_size
 
 from gpufl.tools.output import write_unbuffered
+from gpufl.tools.signals import handling
 
 # A line consists of pieces of printable text, each with the name of its style.
 Line = list[tuple[str, str]]
@@ -65,8 +66,7 @@ class Terminal:
             self._undo.callback(os.close, end)
         before = signal.set_wakeup_fd(sender, warn_on_full_buffer=False)
         self._undo.callback(signal.set_wakeup_fd, before)
-        for number in _SIGNALS:
-            self._undo.callback(signal.signal, number, signal.signal(number, lambda *_: None))
+        self._undo.enter_context(handling(_SIGNALS, lambda number: None))
         self._undo.callback(self._give_back)
         return self
 

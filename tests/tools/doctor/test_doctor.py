@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gpufl.tools.doctor.checks import check_counter_permission
+from gpufl.tools.doctor.command import check_counter_permission
 
 
 def checks(machine, **variables):

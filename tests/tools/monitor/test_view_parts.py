@@ -11,9 +11,8 @@ from gpufl.device.processes import GpuProcess
 from gpufl.device.sampler import Reading, Tick
 from gpufl.device.xids import Xid
 from gpufl.model.series import DEFAULT, GPM, SERIES
-from gpufl.tools.monitor.charts import bars
-from gpufl.tools.monitor.dashboard import Dashboard
-from gpufl.tools.monitor.series_menu import load_choice, save_choice
+from gpufl.tools.monitor.dashboard import Dashboard, bars
+from gpufl.tools.monitor.live import load_choice, save_choice
 
 
 def test_bars_tell_zero_from_no_value_and_stop_at_the_top():

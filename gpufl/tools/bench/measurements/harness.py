@@ -40,14 +40,12 @@ class Timing(NamedTuple):
 
 
 def describe(device: Device) -> Card:
-    major, minor = (device.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
-    sms, l2_bytes = map(device.attribute, ("MULTIPROCESSOR_COUNT", "L2_CACHE_SIZE"))
     return Card(
         name=device.name,
         uuid=device.uuid,
-        capability=f"{major}.{minor}",
-        sms=sms,
-        l2_bytes=l2_bytes,
+        capability=device.capability,
+        sms=device.attribute("MULTIPROCESSOR_COUNT"),
+        l2_bytes=device.attribute("L2_CACHE_SIZE"),
         memory_bytes=device.total_bytes(),
     )
 
@@ -73,7 +71,7 @@ class Harness:
         """Compile a .cu file of this folder, and return the named kernels."""
         source = Path(__file__).with_name(file_name).read_text()
         source = f"#define {define}\n{source}" if define else source
-        return self.device.load(compile_cubin(source, file_name, self.device.architecture), *names)
+        return self.device.load(compile_cubin(source, file_name, self.device.capability), *names)
 
     def upload(self, data: NDArray[np.generic]) -> ctypes.c_void_p:
         address = device_buffer(self.device, data.nbytes, self.cleanup)

@@ -29,9 +29,8 @@ class _Table:
         self._laps = device_buffer(device, _LAPS * 3 * 8, harness.cleanup)
 
         def allocate(size: int, cleanup: contextlib.ExitStack) -> list[ctypes.c_void_p]:
-            return [
-                device_buffer(device, part, cleanup) for part in (size, size // _LINE_BYTES * 4)
-            ]
+            sizes = (size, size // _LINE_BYTES * 4)
+            return [device_buffer(device, each, cleanup) for each in sizes]
 
         least = min(most_bytes, MIB)
         size, buffers = allocate_largest(
