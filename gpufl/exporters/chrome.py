@@ -17,8 +17,9 @@ import pyarrow.compute as pc
 from gpufl.engine.timeline.telemetry import TelemetrySteps
 from gpufl.exporters.byte_columns import BINARY, Bytes, column_of, end_to_end, join, only_where
 from gpufl.exporters.export import Export, Plan, Writer, first_line, plain_files
-from gpufl.exporters.trace import HOST, Batch, Trace, keep_apart, lay_out_trace
+from gpufl.exporters.trace import HOST, Trace, keep_apart, lay_out_trace
 from gpufl.exporters.trace_counters import XID_CATEGORY, XID_TRACK, counters_of, xids_of
+from gpufl.exporters.trace_labels import Arguments
 from gpufl.model.arrays import Array, group
 from gpufl.model.process import Device
 from gpufl.model.selection import spell_ranks
@@ -186,15 +187,15 @@ class _ChromeWriter:
         for notice in self._export.notices:
             yield {"ph": "i", "s": "t", "cat": "gpufl", "name": notice, **place}
 
-    def _encode(self, track_ids: _TrackIds, arrows: _Arrows, batch: Batch) -> pa.Array:
-        trace, slices = self._trace, batch.slices
+    def _encode(
+        self, track_ids: _TrackIds, arrows: _Arrows, slices: Array, arguments: Arguments
+    ) -> pa.Array:
+        trace = self._trace
         start_ns, end_ns = trace.start_ns[slices], trace.end_ns[slices]
         untimed, place = trace.untimed[slices], track_ids.of(trace.track[slices])
         duration = join(b',\n{"ph":"X","dur":', _microseconds(end_ns - start_ns))
-        arguments = (
-            join(b",%b:" % _json(key), _value(each)) for key, each in batch.arguments.items()
-        )
-        listed = join(*arguments, skip_nulls=True)
+        members = (join(b",%b:" % _json(key), _value(each)) for key, each in arguments.items())
+        listed = join(*members, skip_nulls=True)
         parts = [
             pc.if_else(untimed, pa.scalar(b',\n{"ph":"i","s":"t"', BINARY), duration),
             self._labels.take(trace.label[slices]),

@@ -16,8 +16,9 @@ from gpufl.engine.timeline.telemetry import TelemetrySteps
 from gpufl.exporters.byte_columns import BINARY, Bytes, column_of, end_to_end, join, only_where
 from gpufl.exporters.export import Export, Plan
 from gpufl.exporters.protobuf import fixed64, integer, message, text
-from gpufl.exporters.trace import HOST, Batch, Trace, keep_apart, lay_out_trace
+from gpufl.exporters.trace import HOST, Trace, keep_apart, lay_out_trace
 from gpufl.exporters.trace_counters import XID_CATEGORY, XID_TRACK, counters_of, xids_of
+from gpufl.exporters.trace_labels import Arguments
 from gpufl.model.arrays import Array
 
 # These are the field numbers and values of perfetto_trace.proto that the export uses.
@@ -179,19 +180,19 @@ class _SliceEncoder:
             self._stream.write(_packet(flags, message(Packet.INTERNED, entry)))
         return iids[name]
 
-    def encode(self, batch: Batch) -> pa.Array:
+    def encode(self, slices: Array, arguments: Arguments) -> pa.Array:
         """Return each slice's begin packet followed by its end packet.
 
         They need not be in order of time, since the viewer sorts them and keeps the order of ties.
         """
-        trace, slices = self._trace, batch.slices
+        trace = self._trace
         untimed, track = trace.untimed[slices], integer(Event.TRACK, trace.track[slices] + 1)
         begin = message(
             Packet.EVENT,
             integer(Event.TYPE, np.where(untimed, INSTANT, BEGIN)),
             track,
             self._labels.take(trace.label[slices]),
-            *(self._argument(name, value) for name, value in batch.arguments.items()),
+            *(self._argument(name, value) for name, value in arguments.items()),
             *self._arrows(slices),
         )
         end = message(Packet.EVENT, integer(Event.TYPE, END), track)

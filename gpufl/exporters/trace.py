@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from bisect import bisect
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -52,14 +51,6 @@ class Track(NamedTuple):
     def name(self) -> str:
         names = ("ranges of all threads", "thread {}", "stream {}", "unfinished")
         return names[self.kind].format(self.number)
-
-
-@dataclass
-class Batch:
-    """Slices of one table, in the trace's order."""
-
-    slices: Array  # Indices into the arrays of the Trace.
-    arguments: Arguments
 
 
 class Trace:
@@ -180,19 +171,20 @@ class Trace:
         return np.array([len(label.name) for label in self.labels], np.int32)
 
     def encoded(
-        self, encode: Callable[[Batch], pa.Array], slices: slice = slice(0, None)
+        self, encode: Callable[[Array, Arguments], pa.Array], slices: slice = slice(0, None)
     ) -> Iterator[memoryview]:
-        """Yield the slices' bytes in order. `encode` returns a column with each slice's bytes."""
+        """Yield the slices' bytes in order. `encode` gives the bytes of one table's slices."""
         for run in batches(self._name_bytes[self.label[slices]], _BATCH_ROWS, _BATCH_BYTES):
             chosen = np.arange(run.start, run.stop) + slices.start
             events = self._events[chosen]
             table_of = np.searchsorted(self._firsts, events, "right") - 1
-            parts = []
+            positions, parts = [], []
             for index in np.flatnonzero(np.bincount(table_of)):
                 own = table_of == index
                 arguments = arguments_of(self._tables[index], events[own] - self._firsts[index])
-                parts.append(Batch(chosen[own], arguments))
-            yield in_order([batch.slices for batch in parts], list(map(encode, parts)))
+                positions.append(chosen[own])
+                parts.append(encode(chosen[own], arguments))
+            yield in_order(positions, parts)
 
 
 def lay_out_trace(export: Export) -> Trace:

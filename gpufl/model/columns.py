@@ -13,6 +13,7 @@ from typing import Final, Literal, NamedTuple
 ColumnType = Literal["text", "int32", "int64"]
 TEXT: Final = "text"
 TIMES = ("start_ns", "end_ns")
+LAUNCH_SHAPE = ("grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z")
 
 
 class Column(NamedTuple):

@@ -13,9 +13,8 @@ def assign_lanes(start_ns: Array, end_ns: Array, group: Array | None = None) -> 
     It uses the fewest lanes possible, and an interval that begins while no other is under way is
     in lane 0. Intervals may touch, and may come in any order. One without length takes 1 ns.
     """
-    start_ns = np.asarray(start_ns, np.int64)
-    end_ns = np.maximum(end_ns, start_ns + 1).astype(np.int64, copy=False)
-    group = np.zeros(len(start_ns), np.int8) if group is None else np.asarray(group)
+    end_ns = np.maximum(end_ns, start_ns + 1)
+    group = np.zeros(len(start_ns), np.int8) if group is None else group
     order = np.lexsort((start_ns, group))
     start_ns, end_ns, group = start_ns[order], end_ns[order], group[order]
     lanes = np.zeros(len(order), np.int32)

@@ -16,6 +16,7 @@ from gpufl.engine.timeline.events import EVENT_TABLES, Events, read_events
 from gpufl.engine.timeline.layout import MOST_TRACKS, TABLES_OF_LAYER, Blocks, Track, lay_out
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array, group
+from gpufl.model.columns import LAUNCH_SHAPE
 from gpufl.model.names.families import is_communication
 from gpufl.model.verdict import counted
 from gpufl.model.wording import clip, duration, size
@@ -27,7 +28,6 @@ from gpufl.sections.summary import Summary
 
 _NAMED_BY = {"ranges": "name", "host_calls": "name", "kernels": "symbol", "memcpys": "kind"}
 _LONGEST_RANGE = 1000  # The table of ranges cuts names here too, so both searches see one text.
-_SHAPE = [f"{part}_{axis}" for part in ("grid", "block") for axis in "xyz"]
 MOST_SLICES = 300_000
 _MOST_NAMES = 20_000
 _MOST_SHAPES = 5_000
@@ -92,7 +92,7 @@ def shapes(events: Mapping[str, Events], work: Array, most: int) -> tuple[list[s
 
     `work` indexes the events of the three work tables, end to end.
     """
-    fields = ["bytes", "copies", *_SHAPE]
+    fields = ["bytes", "copies", *LAUNCH_SHAPE]
     keys, first = np.zeros((1 + len(fields), len(work)), np.int64), 0
     for table in (events[name] for name in WORK_TABLES):
         at = np.flatnonzero((work >= first) & (work < first + len(table)))

@@ -14,13 +14,13 @@ from gpufl.engine.selection import SelectedCapture, ranks_of, select
 from gpufl.errors import UsageError
 from gpufl.format.directory import read_directories
 from gpufl.model.arrays import Array, rows_in, runs, sum_by
+from gpufl.model.columns import LAUNCH_SHAPE
 from gpufl.model.selection import Selection
 from gpufl.model.summary import Filter, Process
 from gpufl.sections.processes.accounts import measured_passes
 from gpufl.sections.summary import summarize
 from gpufl.tools.diff.launches import Launches, find_ceilings, stable_order
 
-_SHAPE = [f"{part}_{axis}" for part in ("grid", "block") for axis in "xyz"]
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -113,7 +113,7 @@ def _by_name(process: ProcessView, devices: Array) -> Iterator[tuple[int, Array,
     """
     rows, names = process.rows["kernels"], process.codes("kernels", "symbol")
     kinds = devices.astype(np.uint64)
-    for field in _SHAPE:
+    for field in LAUNCH_SHAPE:
         kinds = kinds * _HASH_MULTIPLIER + rows.shared(field).astype(np.uint64)
     # A launch at the edge of a selected period counts whole, since cut short it would look fast.
     is_timed = (rows.start != 0) & (rows.duration >= 0)
