@@ -131,7 +131,7 @@ class Processes(Section[Core]):
     def summarize(self, context: Context, summary: Core) -> None:
         cycles = (run.launcher.duty_cycle for run in context.view.whole.runs)
         if cycle := next(filter(None, cycles), None):
-            summary["sampled"] = {"every_s": cycle.every_s, "duration_s": cycle.duration_s}
+            summary["sampled"] = cycle.copy()
         summary["job"] = describe_job(context.view.whole)
 
     def check(self, context: Context, summary: Core, verdict: Verdict) -> None:
