@@ -161,6 +161,8 @@ class Table:
     breakdown: Callable[[int, int], Sequence[Table]] | None = None
 
     def __post_init__(self) -> None:
+        self.title = wording.printable(self.title)
+        self.lead = self.lead and wording.printable(self.lead)
         first, *others = self.columns
         measured = (each for each in others if any(c.text not in ("-", "") for c in each.cells))
         self.columns = [first, *measured]

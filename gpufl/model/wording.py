@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 
 from gpufl.model.names import short_names as shortening
 from gpufl.model.series import reasons_in
+
+# A sentence quotes what the user should type or look for in backticks, and Markdown and HTML set
+# that as code. Only these quotations count, since the backticks of users' own text must stay.
+QUOTED_CODE = re.compile(r"`((?:gpufl|nvidia-smi|dmesg|chmod|if tensor)(?: [A-Za-z0-9.+-]+)*)`")
 
 
 def printable(text: str) -> str:

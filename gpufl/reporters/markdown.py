@@ -18,7 +18,7 @@ from gpufl.model.table import (
     Place,
     Table,
 )
-from gpufl.model.wording import clip, file_and_line, percent, printable, ratio
+from gpufl.model.wording import QUOTED_CODE, clip, file_and_line, percent, printable, ratio
 from gpufl.reporters import listings as code_rows
 from gpufl.reporters import overview
 from gpufl.reporters.contents import Contents, breakdowns
@@ -31,7 +31,7 @@ _Row = TypeVar("_Row", bound=Measures)
 _MORE = "add `--top 0` to see all"
 # A backslash does not stop GitHub from making links, mentions, emoji or formulas. A code span does.
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$@#]|:\S|www\.|\bGH-\d", re.IGNORECASE)
-_WORD = re.compile(r"(?P<command>`gpufl [a-z0-9 -]+`[.,;:]*(?= |$))|[^ ]+")
+_WORD = re.compile(rf"(?P<command>{QUOTED_CODE.pattern}[.,;:]*(?= |$))|[^ ]+")
 _OPENS_BLOCK = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+=]))")
 
 

@@ -1,5 +1,6 @@
 """Every format shows the tables of every section, and names none of them."""
 
+import ast
 import functools
 import io
 import re
@@ -14,6 +15,7 @@ import pytest
 import gpufl
 from gpufl.engine.selection import view_of
 from gpufl.model.table import NAME, PATH, SIZE, Column, Notice, Place, Table
+from gpufl.model.wording import QUOTED_CODE
 from gpufl.reporters import contents
 from gpufl.reporters.html import notebook_html, write_html
 from gpufl.reporters.markdown import write_markdown
@@ -99,12 +101,14 @@ def test_each_table_has_what_only_one_format_once_had():
     assert "Rate" in found["text"]["Copies and fills"]
 
 
-def add_section(monkeypatch, place=Place.BODY, kind=NAME, name="model.layers"):
+def add_section(
+    monkeypatch, place=Place.BODY, kind=NAME, name="model.layers", note="Freed too late."
+):
     class Allocations(Section):
         @staticmethod
         def tables(report):
             columns = [Column("Owner", kind, [name]), Column("At the peak", SIZE, [3 << 30])]
-            yield Table("Live tensors", columns, notes=["Freed too late."], place=place)
+            yield Table("Live tensors", columns, notes=[note], place=place)
             yield Table("Nothing to show", [Column("Owner", NAME, [])])
 
         @staticmethod
@@ -136,6 +140,51 @@ def test_a_new_tree_is_indented_in_the_text_and_can_be_searched_on_the_page(monk
     section = reports["page"].partition('<section id="live-tensors">')[2].partition("</section>")[0]
     assert 'type="search"' in section
     assert "data-tree" in section
+
+
+def test_a_quoted_command_is_code_and_other_backticks_stay_text(monkeypatch):
+    add_section(monkeypatch, note="Run `gpufl report --kernel REGEX` on `<b>` too.")
+    reports = rendered("recorded/planted-straggler")
+    assert "Run `gpufl report --kernel REGEX` on `<b>` too." in reports["text"]
+    assert "Run `gpufl report --kernel REGEX` on `` `<b>` `` too." in reports["markdown"]
+    for form in ("page", "notebook"):
+        assert "Run <code>gpufl report --kernel REGEX</code> on `&lt;b&gt;` too." in reports[form]
+
+
+def test_every_quotation_in_the_sections_sentences_is_set_as_code():
+    quotations = set()
+    for file in (TESTS.parent / "gpufl" / "sections").rglob("*.py"):
+        nodes = list(ast.walk(ast.parse(file.read_text())))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        for node in set(nodes) - docstrings:
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                quotations.update(re.findall("`[^`]+`", node.value))
+    assert "`nvidia-smi -q -d POWER`" in quotations
+    assert [each for each in quotations if not QUOTED_CODE.fullmatch(each)] == []
+
+
+def test_no_format_shows_a_control_character_that_a_section_forgot_to_escape(monkeypatch):
+    name = "\x1b[2J"
+
+    class Careless(Section):
+        @staticmethod
+        def tables(report):
+            yield Table(name, [Column("Owner", NAME, [name])], lead=name, notes=[name])
+
+        @staticmethod
+        def notices(report):
+            return [Notice("failure", name, [("In", name)])], 0
+
+    monkeypatch.setattr(contents, "SECTIONS", [*contents.SECTIONS, Careless])
+    for form, report in rendered("recorded/planted-straggler").items():
+        assert "\x1b" not in report, form
+        assert report.count("\\x1b[2J") >= 6, form
+
+
+def test_a_notebook_counts_the_findings_that_it_leaves_out():
+    _, summary = opened("recorded/transformer-nvtx")
+    html = notebook_html(summary | {"findings": summary["findings"][:1] * (TOP + 3)})
+    assert re.search(r"</ol>\s*<p>and 3 more", html)
 
 
 def test_the_text_report_imports_neither_arrow_nor_jinja():

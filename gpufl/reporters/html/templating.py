@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import html
 from functools import cache
 from importlib.resources import files
 
 import jinja2
+from markupsafe import Markup
 
 from gpufl.model.verdict import counted
-from gpufl.model.wording import clip, duration, file_and_line, number, percent
+from gpufl.model.wording import QUOTED_CODE, clip, duration, file_and_line, number, percent
 from gpufl.reporters import overview
 from gpufl.reporters.contents import breakdowns
 
 _VERDICT_MARKS = {True: "✓", False: "✕", None: "?"}
+
+
+def prose(sentence: str) -> Markup:
+    """Escape a sentence, and set the commands that it quotes as code."""
+    return Markup(QUOTED_CODE.sub(r"<code>\1</code>", html.escape(clip(sentence, 1000))))
 
 
 @cache
@@ -24,7 +31,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for function in (clip, counted, duration, file_and_line, number, percent):
+    for function in (clip, counted, duration, file_and_line, number, percent, prose):
         environment.filters[function.__name__] = function
     environment.globals.update(breakdowns=breakdowns, marks=_VERDICT_MARKS, overview=overview)
     return environment
@@ -40,5 +47,5 @@ def render(template: str, **values: object) -> str:
 
     Browsers do not unescape scripts and styles, so those files must be ASCII already.
     """
-    html = _environment().get_template(template).render(values)
-    return html.encode("ascii", "xmlcharrefreplace").decode()
+    text = _environment().get_template(template).render(values)
+    return text.encode("ascii", "xmlcharrefreplace").decode()
