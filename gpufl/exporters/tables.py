@@ -59,18 +59,19 @@ class SelectedTables:
             case "processes":
                 return self._process_table()
             case _:
-                return self._filtered(name, ArrowTables(self._view.whole).table(name))
+                return self._stored_table(name)
 
-    def _filtered(self, name: str, table: pa.Table) -> pa.Table:
+    def _stored_table(self, name: str) -> pa.Table:
         view = self._view
-        if not view.selection:
-            return table
-        mask = view.processes[table["process"].to_numpy()]
-        if name == "telemetry":
+        # The rows of ranks that are not selected are never built, nor read again from the disk.
+        table = ArrowTables(view.whole).table(name, set(np.flatnonzero(~view.processes).tolist()))
+        if name == "telemetry" and view.selection.by_time:
             times, (start_ns, end_ns) = table["time_ns"].to_numpy(), view.period
-            mask &= (times >= start_ns) & (times <= end_ns) if view.selection.by_time else True
+            mask = (times >= start_ns) & (times <= end_ns)
+        elif name != "telemetry" and view.selection.within_processes:
+            mask = np.concatenate(self._masks[name])
         else:
-            mask[np.flatnonzero(mask)] = np.concatenate(self._masks[name])
+            return table
         return table if mask.all() else table.filter(mask)
 
     @cached_property

@@ -5,7 +5,7 @@ Importing pyarrow takes longer than a small report does, so the report must not 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -54,16 +54,15 @@ class ArrowTables:
     def __init__(self, stored: StoredCapture) -> None:
         self._stored = stored
 
-    def table(self, name: str) -> pa.Table:
-        """Return a stored table, or "telemetry", with the rows of every process in turn."""
+    def table(self, name: str, left_out: Container[int] = ()) -> pa.Table:
+        """Return a stored table, or "telemetry", with the rows of each process not `left_out`."""
         if name == "telemetry":
-            return pa.Table.from_batches(
-                map(self._telemetry_batch, self._stored.tracks), _TELEMETRY
-            )
+            tracks = (track for track in self._stored.tracks if track.process not in left_out)
+            return pa.Table.from_batches(map(self._telemetry_batch, tracks), _TELEMETRY)
         batches = [
             self._batch(index, name, file.tables.get(name) or all_tables(file)[name])
             for index, file in enumerate(self._stored.files)
-            if file.has_rows(name)
+            if file.has_rows(name) and index not in left_out
         ]
         return pa.Table.from_batches(batches, _schema(name))
 

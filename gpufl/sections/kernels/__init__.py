@@ -14,6 +14,7 @@ from gpufl.engine.process_view import ProcessView
 from gpufl.engine.totals import TemplateTotals, template_totals
 from gpufl.engine.value_counts import Source, ValueCounts, count_values
 from gpufl.model.arrays import Array
+from gpufl.model.columns import LAUNCH_SHAPE
 from gpufl.model.names.short_names import cut
 from gpufl.model.process import Device
 from gpufl.model.summary import Core, Kernel, Occupancy, Shape, Variant
@@ -94,10 +95,7 @@ def occupancy(shape: Shape, device: DeviceLimits) -> Occupancy | None:
     }
 
 
-_SHAPE_COLUMNS = [
-    *(f"{part}_{axis}" for part in ("grid", "block") for axis in "xyz"),
-    *("registers", "static_shared_bytes", "dynamic_shared_bytes"),
-]
+_SHAPE_COLUMNS = [*LAUNCH_SHAPE, "registers", "static_shared_bytes", "dynamic_shared_bytes"]
 
 _ShapeValues = tuple[int | None, ...]  # A value for each of _SHAPE_COLUMNS.
 # The index of the kernel's name, its launch shape, and the limits of the device that ran it.
