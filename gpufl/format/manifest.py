@@ -1,4 +1,7 @@
-"""Reads a launcher's manifest, which says what runs it planned and what it saw of them."""
+"""Reads a launcher's manifest: the runs that it planned, and what it saw of them from outside.
+
+The structs here are the schema of a manifest.
+"""
 
 from __future__ import annotations
 

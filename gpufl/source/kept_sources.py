@@ -38,7 +38,7 @@ _EXTENSION = re.compile(
 _NAMED_BY_HASH = re.compile(r"/c[a-z2-7]{51}\.py$")
 _CONTROL = bytes(set(range(32)) - set(b"\t\n\v\f\r"))
 
-_NAME = re.compile(r"([0-9a-f]{32})-([0-9a-f]{8})\.(txt|changed)")
+_COPY_NAME = re.compile(r"([0-9a-f]{32})-([0-9a-f]{8})\.(txt|changed)")
 MAX_KEPT_BYTES = 32 << 20
 _INTERVAL_S = 0.5
 
@@ -142,7 +142,7 @@ class KeptSources:
 
     def __init__(self, directories: Sequence[Path]) -> None:
         self._paths: dict[tuple[str, str], dict[int, Path]] = defaultdict(dict)
-        for name, path in cubins.stored_files(directories, SOURCES, _NAME):
+        for name, path in cubins.stored_files(directories, SOURCES, _COPY_NAME):
             if not path.is_symlink():  # Recording makes none, and one could lead to a local file.
                 self._paths[name[1], name[3]].setdefault(int(name[2], 16), path)
 
