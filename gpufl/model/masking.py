@@ -5,6 +5,8 @@ and "key" are everyday words in machine learning, so the word before them decide
 
 An argument can be megabytes long, so every pattern that can fail after a long match is anchored to
 the start of a word, and a value is never scanned twice.
+
+A pattern that few commands need is kept as text, so that a launch does not wait for it to compile.
 """
 
 from __future__ import annotations
@@ -17,34 +19,32 @@ from functools import lru_cache
 # Every name that can be a secret's has one of these. Searching for them spares most names the rest.
 _STEMS = re.compile("pass|pw|secret|cred|auth|token|key|cookie|sig|jwt|pat", re.IGNORECASE)
 
-_SECRET = re.compile(
-    r"\w*(passwords?|passwd|passphrase|passcode|secrets?)|credentials?|authorization"
-)
+_SECRET = r"\w*(passwords?|passwd|passphrase|passcode|secrets?)|credentials?|authorization"
 _AMBIGUOUS = "tokens?|keys?|pass|pwd?|auth|creds?|cookies?|sig|signature|jwt|pat"
 _SECRET_QUALIFIER = (
     "api|access|auth|oauth|bearer|refresh|session|security|private|secret|signing|encryption|"
     "license|master|account|subscription|client|admin|root|user|db|pg|mysql|redis|smtp|ssh|proxy|"
     "hf|hub|huggingface|wandb|comet|neptune|mlflow|openai|anthropic|ngc|aws|github|gh|gitlab|slack"
 )
-_PLAIN_QUALIFIER = re.compile(
+_PLAIN_QUALIFIER = (
     "pad|padding|eos|bos|eot|eod|unk|sep|cls|mask|special|start|end|stop|first|last|next|new|max|"
     "min|num|n|per|top|image|img|video|audio|placeholder|initializer|prompt|class|think|blank|"
     "sort|cache|primary|partition|group|label|text|json|input|output|metric|public|"
     "forward|backward|single|multi|one|two|second"
 )
 # A name that ends in one of these says where a secret is, or what it is like.
-_ABOUT = re.compile(
+_ABOUT = (
     "file|path|dir|env|var|name|stdin|fd|url|uri|endpoint|type|mode|method|format|len|length|size|"
     "count|limit|ttl|timeout|expiry|budget|dim|ids?|index|py|sh|json|ya?ml|txt|pem"
 )
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_RUN_TOGETHER = re.compile(f"({_SECRET_QUALIFIER})({_AMBIGUOUS})")
+_WORD = r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+"
+_RUN_TOGETHER = f"({_SECRET_QUALIFIER})({_AMBIGUOUS})"
 _SWITCH_VERBS = ("no", "use", "ask", "with", "without", "enable", "disable", "skip", "require")
 _LONGEST_NAME = 100
 
-_SWITCH_VALUE = re.compile("true|false|none|null", re.IGNORECASE)
-_SETTING_VALUE = re.compile(r"yes|no|on|off|auto|all|-?\d{1,4}|\d\.\d{1,9}|<[^<>]{1,30}>")
-_WORD_OR_PATH = re.compile(r"[A-Za-z_-]{1,15}|[a-z_.-]{1,40}|(~|\.{0,2})/[a-z\d_./-]{0,200}")
+_SWITCH_VALUE = "(?i)true|false|none|null"
+_SETTING_VALUE = r"yes|no|on|off|auto|all|-?\d{1,4}|\d\.\d{1,9}|<[^<>]{1,30}>"
+_WORD_OR_PATH = r"[A-Za-z_-]{1,15}|[a-z_.-]{1,40}|(~|\.{0,2})/[a-z\d_./-]{0,200}"
 
 MASK = "***"
 
@@ -84,30 +84,21 @@ _IN_COMMAND = [
 
 _NAME = re.compile(r"[\w.-]+")
 # What joins a name to its value: `a=b`, `"a": b`, `env["a"] = b`, `--a b` or `"--a", "b"`.
-_JOINT = re.compile(
-    r"""(?:\\*["']\]?)?[ \t]*(?:(?P<equals>=(?!=))|(?P<colon>:(?!//)))[ \t]*
-    | (?P<argument>\0) | (?:\\*["'],[ \t]*|["']?(?:\s|\\\n)+)""",
-    re.VERBOSE,
-)
-_OPTION = re.compile(r"""\\*["']?(?:--|-[a-z][a-z_-]*(?![^\s\0="']))""")
-_SHELL_SCRIPT_FLAG = re.compile(r"(?:\0-[a-z]{0,3}c|\0--command|\0--wrap)\0\Z")
-_AUTH_SCHEME = re.compile(r"\0?(?:(?:bearer|basic|token|digest|apikey)[ \0]+)?", re.IGNORECASE)
-_OPENING_QUOTE = re.compile(r"""\\{0,7}["']""")
-_REST_OF_ARGUMENT = re.compile(r"[^\0]*")
-_REST_OF_HEADER = re.compile(r"""[^\0\n"'\\]*""")
-_LIST = re.compile(r"\[[^\0\]]*\]?")
-_BARE_FIELD = re.compile(r"""[^\s\0,}"']*""")
+_JOINT = r"""(?x)(?:\\*["']\]?)?[ \t]*(?:(?P<equals>=(?!=))|(?P<colon>:(?!//)))[ \t]*
+    | (?P<argument>\0) | (?:\\*["'],[ \t]*|["']?(?:\s|\\\n)+)"""
+_OPTION = r"""\\*["']?(?:--|-[a-z][a-z_-]*(?![^\s\0="']))"""
+_SHELL_SCRIPT_FLAG = r"(?:\0-[a-z]{0,3}c|\0--command|\0--wrap)\0\Z"
+_AUTH_SCHEME = r"(?i)\0?(?:(?:bearer|basic|token|digest|apikey)[ \0]+)?"
+_OPENING_QUOTE = r"""\\{0,7}["']"""
+_REST_OF_ARGUMENT = r"[^\0]*"
+_REST_OF_HEADER = r"""[^\0\n"'\\]*"""
+_LIST = r"\[[^\0\]]*\]?"
+_BARE_FIELD = r"""[^\s\0,}"']*"""
 # A quote that is followed by a space or a bracket closes the string that the word stands in.
-_SHELL_WORD = re.compile(
-    r"""(?:[^\s\0;&|"'\\]+ | \\[^\0"'] | "(?![\s,)}\]])[^\0"]*" | '(?![\s,)}\]])[^\0']*'
-    | \\["'](?![\s,)}\]]))*""",
-    re.VERBOSE,
-)
-_ASSIGNED_LITERAL = re.compile(
-    r"""(?<![\w.-])(?P<name>[\w.-]+)(?:["']\]?)?(?:[ ]*:[ ]*str)?[ ]*[=:][ ]*
-    (?P<quote>["'])(?P<secret>[^\n"']+)(?P=quote)""",
-    re.VERBOSE,
-)
+_SHELL_WORD = r"""(?x)(?:[^\s\0;&|"'\\]+ | \\[^\0"'] | "(?![\s,)}\]])[^\0"]*"
+    | '(?![\s,)}\]])[^\0']*' | \\["'](?![\s,)}\]]))*"""
+_ASSIGNED_LITERAL = r"""(?x)(?<![\w.-])(?P<name>[\w.-]+)(?:["']\]?)?(?:[ ]*:[ ]*str)?[ ]*[=:][ ]*
+    (?P<quote>["'])(?P<secret>[^\n"']+)(?P=quote)"""
 
 
 class Secrecy(enum.Enum):
@@ -120,12 +111,12 @@ class Secrecy(enum.Enum):
 
     def covers(self, value: str) -> bool:
         """The surer the name, the fewer values are let through. All of those are short."""
-        if self is Secrecy.NONE or _SWITCH_VALUE.fullmatch(value):
+        if self is Secrecy.NONE or re.fullmatch(_SWITCH_VALUE, value):
             return False
         if self is Secrecy.CERTAIN:
             return True
-        is_word = self is Secrecy.POSSIBLE and _WORD_OR_PATH.fullmatch(value)
-        return not (is_word or _SETTING_VALUE.fullmatch(value))
+        is_word = self is Secrecy.POSSIBLE and re.fullmatch(_WORD_OR_PATH, value)
+        return not (is_word or re.fullmatch(_SETTING_VALUE, value))
 
 
 @lru_cache(maxsize=256)
@@ -133,7 +124,7 @@ def secrecy(name: str) -> Secrecy:
     if not _STEMS.search(name):
         return Secrecy.NONE
     words = _words(name[-_LONGEST_NAME:])
-    if not words or _ABOUT.fullmatch(words[-1]):
+    if not words or re.fullmatch(_ABOUT, words[-1]):
         return Secrecy.NONE
     *earlier, last = map(_of_word, ["", *words], words)
     if last is Secrecy.NONE:
@@ -147,16 +138,16 @@ def secrecy(name: str) -> Secrecy:
 def _words(name: str) -> list[str]:
     """Split hfToken, HF_TOKEN, --hf-token and hftoken alike."""
     words: list[str] = []
-    for word in map(str.lower, _WORD.findall(name)):
-        joined = _RUN_TOGETHER.fullmatch(word)
+    for word in map(str.lower, re.findall(_WORD, name)):
+        joined = re.fullmatch(_RUN_TOGETHER, word)
         words += joined.groups() if joined else [word]
     return words
 
 
 def _of_word(qualifier: str, word: str) -> Secrecy:
-    if _SECRET.fullmatch(word):
+    if re.fullmatch(_SECRET, word):
         return Secrecy.CERTAIN
-    if not re.fullmatch(_AMBIGUOUS, word) or _PLAIN_QUALIFIER.fullmatch(qualifier):
+    if not re.fullmatch(_AMBIGUOUS, word) or re.fullmatch(_PLAIN_QUALIFIER, qualifier):
         return Secrecy.NONE
     if word in ("tokens", "keys"):
         return Secrecy.LIKELY if qualifier in ("api", "auth", "access") else Secrecy.NONE
@@ -182,7 +173,7 @@ def mask_source(text: str) -> str:
     # Most lines of a header hold no string, and passing them over saves most of the time.
     lines = _mask_patterns(text, _IN_PLACE).split("\n")
     return "\n".join(
-        _ASSIGNED_LITERAL.sub(literal, line) if '"' in line or "'" in line else line
+        re.sub(_ASSIGNED_LITERAL, literal, line) if '"' in line or "'" in line else line
         for line in lines
     )
 
@@ -211,21 +202,21 @@ def _mask_named_values(text: str) -> str:
 def _secret_after(name: re.Match[str]) -> tuple[int, int] | None:
     """Return the span of the value that is given to `name`, if it is a secret."""
     text, level = name.string, secrecy(name[0])
-    if level is Secrecy.NONE or not (joint := _JOINT.match(text, name.end())):
+    if level is Secrecy.NONE or not (joint := re.compile(_JOINT).match(text, name.end())):
         return None
     start = joint.end()
     before = text[max(name.start() - 16, 0) : name.start()]
     if not joint["equals"] and not joint["colon"]:
         # Without a dash, only a name such as WANDB.API_KEY takes the next word as its value.
         is_setting = level is Secrecy.CERTAIN and not name[0].isalpha() and before[-1:] != "/"
-        if not (name[0].startswith("-") or is_setting) or _OPTION.match(text, start):
+        if not (name[0].startswith("-") or is_setting) or re.compile(_OPTION).match(text, start):
             return None
     begins_argument = before.rstrip("+~")[-1:] in ("", _BREAK)
     if joint["colon"] and name[0].lower().endswith(("authorization", "cookie")):
         start = _end(_AUTH_SCHEME, text, start)
         span = _quoted(text, start) or (start, _end(_REST_OF_HEADER, text, start))
     elif joint["argument"] or (
-        begins_argument and joint[0] == "=" and not _SHELL_SCRIPT_FLAG.search(before)
+        begins_argument and joint[0] == "=" and not re.search(_SHELL_SCRIPT_FLAG, before)
     ):
         span = start, _end(_REST_OF_ARGUMENT, text, start)
     else:
@@ -252,12 +243,12 @@ def _value_in_text(text: str, start: int, is_field: bool) -> tuple[int, int]:
 
 def _quoted(text: str, start: int) -> tuple[int, int] | None:
     """Return the span between a quote at `start`, which may itself be escaped, and its partner."""
-    if not (opening := _OPENING_QUOTE.match(text, start)):
+    if not (opening := re.compile(_OPENING_QUOTE).match(text, start)):
         return None
     ending = re.compile(rf"(?<!\\){re.escape(opening[0])}|\0").search(text, opening.end())
     return opening.end(), ending.start() if ending else len(text)
 
 
-def _end(pattern: re.Pattern[str], text: str, start: int) -> int:
-    found = pattern.match(text, start)
+def _end(pattern: str, text: str, start: int) -> int:
+    found = re.compile(pattern).match(text, start)
     return found.end() if found else start
