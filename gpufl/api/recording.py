@@ -178,17 +178,17 @@ def capture(
     return Recording(settings, path, job)
 
 
-def _signature_with_keywords() -> inspect.Signature:
-    """Return capture()'s signature with each keyword spelled out, for help() and notebooks."""
+def _spell_out_keywords() -> None:
+    """Show each keyword of capture() to help(), to notebooks and to typing.get_type_hints()."""
     signature = inspect.signature(capture)
-    *positional, _ = signature.parameters.values()
-    keywords = (
-        inspect.Parameter(
-            name, inspect.Parameter.KEYWORD_ONLY, default=OPTIONS[name].default, annotation=hint
-        )
-        for name, hint in KEYWORD_TYPES.items()
-    )
-    return signature.replace(parameters=[*positional, *keywords])
+    *parameters, _ = signature.parameters.values()
+    kind = inspect.Parameter.KEYWORD_ONLY
+    for name, hint in KEYWORD_TYPES.items():
+        default = OPTIONS[name].default
+        parameters.append(inspect.Parameter(name, kind, default=default, annotation=hint))
+    vars(capture)["__signature__"] = signature.replace(parameters=parameters)
+    del capture.__annotations__["keywords"]
+    capture.__annotations__.update(KEYWORD_TYPES)
 
 
-vars(capture)["__signature__"] = _signature_with_keywords()
+_spell_out_keywords()

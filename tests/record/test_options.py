@@ -5,6 +5,7 @@ import itertools
 import pydoc
 import shutil
 import sys
+import typing
 
 import pytest
 from support.machine import DEPENDENCIES, ROOT
@@ -89,6 +90,7 @@ def test_the_metrics_may_come_from_an_iterator():
 def test_capture_shows_its_keywords_and_refuses_others():
     parameters = inspect.signature(gpufl.capture).parameters
     assert list(parameters) == ["passes", "output", *OPTIONS]
+    assert typing.get_type_hints(gpufl.capture).keys() == {*parameters, "return"}
     assert "host_calls: bool = True" in pydoc.render_doc(gpufl.capture)
     for keyword in ("paused", "max_sise"):
         with pytest.raises(TypeError, match=f"unexpected keyword argument '{keyword}'"):
