@@ -38,7 +38,8 @@ def _sampling(toolkit: Toolkit, name: str, own_cost: Measure) -> Iterator[None]:
     if failure := recorder.await_start():
         raise MissingError(failure.message)
     try:
-        (pid,) = recorder.pids
+        pid = recorder.pid
+        assert pid
         began, used = time.monotonic(), cpu_seconds(pid)
         yield
         own_cost.add(name, 100 * (cpu_seconds(pid) - used) / (time.monotonic() - began))

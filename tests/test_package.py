@@ -13,7 +13,8 @@ def test_a_launch_with_no_data_imports_no_heavy_library(machine):
         import sys
         from gpufl.cli import main
         main(["launch", "true"])
-        print({"numpy", "pyarrow", "rich", "msgspec", "pynvml", "cuda.bindings"} & set(sys.modules))
+        heavy = {"numpy", "pyarrow", "rich", "cffi", "psutil", "msgspec", "pynvml", "cuda.bindings"}
+        print(heavy & set(sys.modules))
     """
     assert machine.python(program).ok().out == "set()\n"
 

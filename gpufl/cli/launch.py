@@ -17,10 +17,10 @@ from gpufl.model.passes import PASSES
 from gpufl.model.series import GROUPS, SERIES
 from gpufl.record import launcher, options
 from gpufl.record.command_errors import CommandError
-from gpufl.record.guardian import KILL_AFTER_S
 from gpufl.record.launch_plan import Launch, can_run_again, plan_in_words, plan_runs
 from gpufl.record.options import OPTIONS, Option, parse_passes, split_names
 from gpufl.record.output import Output, identify
+from gpufl.record.process_tree import KILL_AFTER_S
 from gpufl.record.settings import Settings
 from gpufl.record.windows import LIGHT_DURATION_S, LIGHT_EVERY_S, WindowPlan
 from gpufl.tools.output import say

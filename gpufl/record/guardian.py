@@ -2,24 +2,17 @@
 
 It tells whether a signal was sent to the whole process group, since it then gets the signal too.
 The launcher must not pass such a signal on, or the target would get it twice. And if the launcher
-is killed, the shell runs this module, which ends the job that would otherwise be left running.
+is killed, the shell runs process_tree.py, which ends the job that would otherwise run on.
 """
 
 from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import signal
 import socket
 import sys
 from collections.abc import Collection
-
-import psutil
-
-from gpufl.record.process_tree import end_all, is_running, with_descendants
-
-KILL_AFTER_S = 30.0  # Slurm and Kubernetes give a job this long between SIGTERM and SIGKILL.
 
 # The launcher writes lines: the target's pid, "ask" and "done". The shell prints the number of each
 # signal that it catches, and answers "ask" with a dot. A read that fails with no signal caught
@@ -60,7 +53,7 @@ class Guardian:
                     **os.environ,
                     "SIGNALS": numbers,
                     "PYTHON": sys.executable,
-                    "SWEEP": "gpufl.record.guardian",
+                    "SWEEP": "gpufl.record.process_tree",
                     "SCRATCH": scratch,
                 },
                 file_actions=[
@@ -98,26 +91,3 @@ class Guardian:
                 os.waitpid(self.pid, 0)
         self.pid = None
         self._link.close()
-
-
-def _end_orphaned_job(target_pid: str, scratch: str) -> None:
-    # Only this launch has its socket in that folder, so this finds orphans too.
-    known = {
-        process
-        for process in psutil.process_iter(["environ"])
-        if (process.info["environ"] or {}).get("GPUFL_SOCKET", "").startswith(f"{scratch}/")
-    }
-    with contextlib.suppress(psutil.Error, ValueError):
-        known.add(psutil.Process(int(target_pid)))
-
-    def remaining() -> list[psutil.Process]:
-        known.update(with_descendants(known))
-        # The method rules out a pid that has been reused, and the function rules out a zombie.
-        return [each for each in known if each.is_running() and is_running(each.pid)]
-
-    end_all(remaining, KILL_AFTER_S)
-    shutil.rmtree(scratch, ignore_errors=True)
-
-
-if __name__ == "__main__":
-    _end_orphaned_job(*sys.argv[1:])

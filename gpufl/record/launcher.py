@@ -113,7 +113,8 @@ class _Run:
         self._entry["events"].clear()
 
     @contextlib.contextmanager
-    def _recording_telemetry(self) -> Iterator[None]:
+    def _recording_telemetry(self) -> Iterator[int | None]:
+        """Run the telemetry process during the block, and give its pid."""
         # Later runs repeat the first one's work at a distorted pace, so they only listen for Xids.
         plan = TelemetryPlan() if self._index else self._launch.settings.telemetry
         self._recorder = TelemetryRecorder(plan, self._output, self._index, fork=True)
@@ -124,7 +125,7 @@ class _Run:
                 failure = self._recorder.await_start()
                 if failure and plan.series:
                     self._warn(f"warning: the target runs without telemetry. {failure.message}")
-            yield
+            yield self._recorder.pid
         finally:
             self._recorder.stop()
 
@@ -152,8 +153,8 @@ class _Run:
         self._watchdog = Watchdog(self._socket, self._launch.stop_on_failure, self._on_event)
         with (
             contextlib.closing(self._watchdog),
-            self._recording_telemetry(),
-            Target(self._launch.command, self._environment(), self._scratch) as target,
+            self._recording_telemetry() as helper,
+            Target(self._launch.command, self._environment(), self._scratch, helper) as target,
             self._beside_target(),
         ):
             self._entry["started"] = True

@@ -10,13 +10,14 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from types import TracebackType
-
-import psutil
+from typing import TYPE_CHECKING
 
 from gpufl.record.command_errors import CommandError
 from gpufl.record.guardian import Guardian
-from gpufl.record.process_tree import end_all, ignores_signal, with_descendants
+from gpufl.record.process_tree import end_all, ignores_signal, own_children, with_descendants
+
+if TYPE_CHECKING:
+    import psutil
 
 _FORWARDED = {
     signal.SIGHUP,
@@ -40,23 +41,26 @@ class Target:
 
     A thread passes signals on and reaps children. When the command has exited, `status` is set and
     `fileno()` becomes readable. `ended` has the exit code, or the negated signal, of each process
-    that ended as the launcher's child.
+    that ended as the launcher's child. `helper` is the pid of a child that is no part of the job.
     """
 
     def __init__(
-        self, command: Sequence[str], environment: Mapping[str, str], scratch: str
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        scratch: str,
+        helper: int | None,
     ) -> None:
         self.status: int | None = None
         self.ended: dict[int, int] = {}
         self._sent_to_group: set[int] = set()
-        self._all_ended = False
         self.interrupted_by: int | None = None
         # Orphans then become the launcher's children, so that stop() can still find them.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        # Earlier children are no part of the job. They are the telemetry process, the daemons of an
-        # earlier run, and what a shell started before `exec gpufl launch`.
-        self._strangers = {child.pid for child in psutil.Process().children()}
+        # Earlier children are no part of the job either. They are the daemons of an earlier run,
+        # and what a shell started before `exec gpufl launch`.
+        self._strangers = {helper, *(child.pid for child in own_children({helper}))}
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
         self._guardian = Guardian(_FORWARDED, scratch)
         try:
@@ -81,12 +85,7 @@ class Target:
     def __enter__(self) -> Target:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *error: object) -> None:
         if self.status is None:
             self.stop()
         self._waiter.join(_EXIT_LIMIT_S)
@@ -136,14 +135,10 @@ class Target:
 
     def descendants(self) -> list[psutil.Process]:
         """Return the target and all that it has started, as far as they still run."""
-        if self._all_ended:  # Each listing reads the entry of every process on the host.
-            return []
-        if has_exited := self.status is not None:
+        if self.status is not None:
             self._reap()
-        others = {*self._strangers, self._guardian.pid}
-        children = [child for child in psutil.Process().children() if child.pid not in others]
-        self._all_ended = has_exited and not children
-        return with_descendants(children)
+        children = own_children({*self._strangers, self._guardian.pid})
+        return with_descendants(children) if children else []
 
     def stop(self) -> None:
         """End the whole job: by SIGTERM, and after a second by SIGKILL."""

@@ -6,13 +6,12 @@ import contextlib
 import gc
 import json
 import os
+import signal
 import socket
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
-
-import psutil
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpufl.errors import NotReadyError
 from gpufl.format.file_names import telemetry_name
@@ -21,6 +20,9 @@ from gpufl.model.series import NVML_TIMEOUT
 from gpufl.record.output import Output
 from gpufl.record.settings import TelemetryPlan
 
+if TYPE_CHECKING:
+    import subprocess
+
 # This is longer than gpufl/device/identity.py waits for CUDA to list its devices.
 _START_LIMIT_S = 75.0
 # A job is not held up long for Xids alone. If NVML starts this slowly, so will the job's CUDA.
@@ -28,6 +30,7 @@ _LISTENER_START_LIMIT_S = 2.0
 # The library holds cuInit for the listener, but only for 3 s, in case its launcher is suspended.
 _CUDA_HELD_S = 2.9
 _LAST_CHANCE_S = 0.01
+_KILL_LIMIT_S = 1.0  # A process that is stuck in the driver outlasts SIGKILL.
 _END_LIMIT_S, _LISTENER_END_LIMIT_S = 5.0, 2.0
 # The driver may report a fault only as it tears the failed process down.
 _LINGER_AFTER_FAILURE_S = 0.2
@@ -37,8 +40,10 @@ _BOOT = (
 )
 
 
-def _spawn(link: socket.socket, orders: str) -> psutil.Process:
-    return psutil.Popen(
+def _spawn(link: socket.socket, orders: str) -> subprocess.Popen[bytes]:
+    import subprocess
+
+    return subprocess.Popen(
         [sys.executable, "-c", _BOOT, orders, *map(str, sys.path)],
         stdin=link.fileno(),
         stdout=subprocess.DEVNULL,
@@ -47,10 +52,20 @@ def _spawn(link: socket.socket, orders: str) -> psutil.Process:
     )
 
 
-def _fork(link: socket.socket, orders: str) -> psutil.Process:
+class _Forked(NamedTuple):
+    pid: int
+
+    def poll(self) -> int | None:
+        """Reap the child, and return None while it runs, as Popen.poll() does."""
+        with contextlib.suppress(ChildProcessError):  # Target reaps every child that ends early.
+            return os.waitpid(self.pid, os.WNOHANG)[0] or None
+        return 0
+
+
+def _fork(link: socket.socket, orders: str) -> _Forked:
     """Do what _spawn does, without the cost of a new interpreter."""
     if pid := os.fork():
-        return psutil.Process(pid)
+        return _Forked(pid)
     try:
         os.setsid()
         # A collected file object of the parent's would close a descriptor that is in use again.
@@ -82,13 +97,13 @@ class TelemetryRecorder:
         self._path = output.path / telemetry_name(output.launch, run)
         orders = json.dumps({**plan._asdict(), "path": str(self._path), "owner": os.getpid()})
         self._link, theirs = socket.socketpair()
-        self._process: psutil.Process | None = None
+        self._process: subprocess.Popen[bytes] | _Forked | None = None
         with theirs, self._noting_failure():
             self._process = (_fork if fork else _spawn)(theirs, orders)
 
     @property
-    def pids(self) -> list[int]:
-        return [self._process.pid] if self._process else []
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
 
     def await_start(self) -> NotReadyError | None:
         """Return why the process failed to start, if it did. Only the first call waits."""
@@ -125,7 +140,7 @@ class TelemetryRecorder:
     def _noting_failure(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, psutil.Error) as error:
+        except OSError as error:
             self._fail(
                 "telemetry_failed",
                 f"The process that reads NVML did not start ({error}). Check that `gpufl monitor "
@@ -163,12 +178,12 @@ class TelemetryRecorder:
 
     def _kill(self) -> None:
         self._link.close()
-        if self._process:
-            # It may be gone already, or so stuck in the driver that SIGKILL does not end it.
-            with contextlib.suppress(psutil.Error):
-                self._process.kill()
-                self._process.wait(1)
-                self._process = None
+        deadline = time.monotonic() + _KILL_LIMIT_S
+        while self._process and self._process.poll() is None and time.monotonic() < deadline:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._process.pid, signal.SIGKILL)
+            time.sleep(0.001)
+        self._process = None
         if not self._entry.get("started"):
             with contextlib.suppress(OSError):
                 self._path.unlink()  # The file holds no sample, and may be torn.

@@ -3,6 +3,7 @@ import os
 import signal
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -270,6 +271,30 @@ def test_only_the_first_run_is_sampled_and_every_run_hears_xids(machine):
         ["work"],
         [],
     )
+
+
+def test_the_listener_is_forked_from_a_lone_thread_and_repeats_no_output(machine):
+    program = f"""
+        from gpufl.cli import main
+        import threading
+        threads = []
+        os.register_at_fork(before=lambda: threads.append(threading.active_count()))
+        print("buffered")
+        main(["launch", "-q", "--pass=all", "-o", OUT, *{machine.program(ONE_KERNEL)}])
+        print(threads)
+    """
+    assert machine.python(program, PYTHONUNBUFFERED="").whole().out == "buffered\n[1, 1, 1]\n"
+
+
+def test_the_listener_keeps_no_descriptor_of_the_launcher(machine):
+    with machine.start(HELD) as job:
+        job.line()
+        launchers, listeners = (
+            {os.readlink(file) for file in Path(f"/proc/{pid}/fd").iterdir()}
+            for pid in (job.process.pid, sampler_of(job).pid)
+        )
+        go_on(machine, job).whole()
+    assert launchers & listeners == {os.devnull}
 
 
 def test_a_run_without_times_is_summarized_as_a_whole(machine):
