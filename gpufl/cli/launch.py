@@ -34,8 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     titles = [options.READINESS, options.TELEMETRY, options.WINDOWS, options.LIMITS]
     titles += [f"{name} pass" for name in PASSES]
     sections = {title: parser.add_argument_group(title) for title in titles}
-    _add_run_flags(parser)
-    _add_readiness_flags(sections[options.READINESS])
+    _add_run_flags(parser, sections[options.READINESS])
     _add_window_flags(sections[options.WINDOWS])
     for name, option in OPTIONS.items():
         title = f"{option.passes[0]} pass" if option.passes else None
@@ -56,7 +55,7 @@ def _add_option(section: argparse._ActionsContainer, name: str, option: Option) 
         section.add_argument(flag, dest=name, action=action, help=option.help)
 
 
-def _add_run_flags(parser: argparse.ArgumentParser) -> None:
+def _add_run_flags(parser: argparse.ArgumentParser, readiness: argparse._ActionsContainer) -> None:
     add = parser.add_argument
     default, *others = PASSES
     add(
@@ -100,16 +99,13 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
         help="exit 125 if the program succeeded but the capture is empty or incomplete",
     )
     add("-q", "--quiet", action="store_true", help="print only warnings and errors")
-
-
-def _add_readiness_flags(section: argparse._ActionsContainer) -> None:
-    section.add_argument(
+    readiness.add_argument(
         "--manual",
         action="store_true",
         help="leave it to the program to start the capture, by calling "
         "GpuFlightInitializeInjectionAfterCuda",
     )
-    section.add_argument(
+    readiness.add_argument(
         "--on-failure",
         choices=("stop", "continue"),
         default="stop",

@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 
 from gpufl.errors import UsageError
-from gpufl.record.window_requests import recording_problems, set_window
+from gpufl.record.windows import recording_problems, set_window
 from gpufl.tools.output import say
 
 _PROBLEMS_SHOWN = 3

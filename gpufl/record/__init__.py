@@ -1,1 +1,1 @@
-"""Making captures: the native library, the launcher and in-process capture."""
+"""Making captures: the bindings to the library, the options, the launcher and ranges."""

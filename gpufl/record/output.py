@@ -11,7 +11,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,42 +49,41 @@ def _has_terminal() -> bool:
     return True
 
 
-def _torchrun_agent(variables: Mapping[str, str]) -> str | None:
+def _torchrun_agent() -> str | None:
     """Return a name for the torchrun agent: the random one of its log folder."""
-    folder = re.search(r"([^/]+)/attempt_\d+/", variables.get("TORCHELASTIC_ERROR_FILE", ""))
+    folder = re.search(r"([^/]+)/attempt_\d+/", os.getenv("TORCHELASTIC_ERROR_FILE", ""))
     return folder[1] if folder else None
 
 
-def _job_id(variables: Mapping[str, str]) -> str | None:
-    if (run_id := variables.get("TORCHELASTIC_RUN_ID", "none")) != "none":
+def _job_id() -> str | None:
+    if (run_id := os.getenv("TORCHELASTIC_RUN_ID", "none")) != "none":
         # People choose this id, and may give the same one to another job.
         others = ("MASTER_ADDR", "MASTER_PORT", "SLURM_JOB_ID")
-        return " ".join(["torchrun", run_id, *filter(None, map(variables.get, others))])
-    if namespace := variables.get("PMIX_NAMESPACE"):
+        return " ".join(["torchrun", run_id, *filter(None, map(os.getenv, others))])
+    if namespace := os.getenv("PMIX_NAMESPACE"):
         return f"pmix {namespace}"
-    if step := variables.get("SLURM_STEP_ID"):
-        requeues = variables.get("SLURM_RESTART_COUNT", "0")
-        return f"slurm {variables.get('SLURM_JOB_ID')}.{step}.{requeues}"
+    if step := os.getenv("SLURM_STEP_ID"):
+        requeues = os.getenv("SLURM_RESTART_COUNT", "0")
+        return f"slurm {os.getenv('SLURM_JOB_ID')}.{step}.{requeues}"
     return None
 
 
 def identify(job: str | None) -> Member | None:
     """Return None unless `job` is given, or this is one of several ranks of a job with an id."""
-    variables = os.environ
     rank, size = own_rank_and_size()
     if job is not None and rank is None:
         raise UsageError(
             "--job (job=) lets each rank write once, and this process has no rank. Set RANK, to a "
             "different number for each."
         )
-    name, agent = f"rank{rank}", _torchrun_agent(variables)
+    name, agent = f"rank{rank}", _torchrun_agent()
     if job is None and (size or 0) > 1:
-        if agent and variables.get("LOCAL_WORLD_SIZE") == variables.get("WORLD_SIZE"):
+        if agent and os.getenv("LOCAL_WORLD_SIZE") == os.getenv("WORLD_SIZE"):
             job = f"torchrun {agent}"
-            if restarts := parse_number(variables.get("TORCHELASTIC_RESTART_COUNT", "")):
+            if restarts := parse_number(os.getenv("TORCHELASTIC_RESTART_COUNT", "")):
                 name += f"-restart{restarts}"
         else:
-            job = _job_id(variables)
+            job = _job_id()
     return None if job is None else Member(job, name, rank, size, agent)
 
 

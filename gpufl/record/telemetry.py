@@ -110,7 +110,10 @@ class TelemetryRecorder:
         if not (self._awaited or self._failure):
             self._awaited = True
             began = time.monotonic()
-            self._await_imports()
+            # A byte comes before NVML starts, so that NVML is not blamed for Python's imports.
+            with self._noting_failure():
+                self._link.settimeout(_START_LIMIT_S)
+                self._link.recv(1)
             self._read_answer(_START_LIMIT_S if self._samples else _LISTENER_START_LIMIT_S)
             if self._samples:
                 self._give_up_if_silent()
@@ -146,12 +149,6 @@ class TelemetryRecorder:
                 f"The process that reads NVML did not start ({error}). Check that `gpufl monitor "
                 "--once` works.",
             )
-
-    def _await_imports(self) -> None:
-        """Wait for the byte sent before NVML starts, so that NVML is not blamed for Python."""
-        with self._noting_failure():
-            self._link.settimeout(_START_LIMIT_S)
-            self._link.recv(1)
 
     def _read_answer(self, limit_s: float) -> None:
         with self._noting_failure(), contextlib.suppress(TimeoutError):

@@ -54,11 +54,7 @@ class _TelemetryWriter:
         self._row = struct.Struct(f"<qq{len(series)}d")
         self._noted: set[tuple[int, str]] = set()
         self._xids = 0
-        self._chunks = ChunkWriter(path, TELEMETRY_MAGIC)
-
-    @property
-    def size(self) -> int:
-        return self._chunks.size
+        self.chunks = ChunkWriter(path, TELEMETRY_MAGIC)
 
     def begin(
         self, sampled: Sequence[Gpu], deaf: Mapping[str | None, str], interval_s: float
@@ -82,10 +78,10 @@ class _TelemetryWriter:
                 for gpu in self._gpus
             ],
         }
-        self._chunks.write_json(HEADER, header)
+        self.chunks.write_json(HEADER, header)
 
     def _note(self, kind: str, **fields: object) -> None:
-        self._chunks.write_json(NOTE, {"note": kind, **fields})
+        self.chunks.write_json(NOTE, {"note": kind, **fields})
 
     def add_readings(self, readings: Sequence[Reading]) -> None:
         rows = []
@@ -96,7 +92,7 @@ class _TelemetryWriter:
             if reading.error and (place, reading.error) not in self._noted:
                 self._noted.add((place, reading.error))
                 self._note("trouble", place=place, message=reading.error)
-        self._chunks.write(SAMPLES, b"".join(rows))
+        self.chunks.write(SAMPLES, b"".join(rows))
 
     def add_xid(self, xid: Xid) -> None:
         """Write an Xid. Past the limit, only the first of each code on each card is written."""
@@ -106,9 +102,6 @@ class _TelemetryWriter:
             places = [at for at, gpu in enumerate(self._gpus) if xid.concerns(gpu)]
             self._note("xid", code=xid.code, time_ns=xid.time_ns, places=places)
         self._noted.add(key)
-
-    def close(self) -> None:
-        self._chunks.close()
 
 
 class _Recording:
@@ -153,7 +146,7 @@ class _Recording:
         for tick, _ in enumerate(ticks(self._plan["interval_s"], None, self._is_asked_to_end)):
             # Under --max-size, the interval doubles each time that the room left halves, so that
             # the samples cover the whole run.
-            left = room - self._writer.size
+            left = room - self._writer.chunks.size
             stride = 1 if room == math.inf else 1 << int(math.log2(room / max(left, 1)))
             if tick and tick % stride == 0 and left > 0:
                 self._sample()
@@ -162,7 +155,7 @@ class _Recording:
         time.sleep(max(self._linger_s, GPM_LAG_S if lags else 0))
         self._sample()
         self._record_xids()
-        self._writer.close()
+        self._writer.chunks.close()
 
 
 def _answer(**fields: str) -> None:
