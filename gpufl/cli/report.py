@@ -25,13 +25,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("directories", metavar="DIR", nargs="+", help="the capture, or several to merge")
     about = "the form of the report (default: by the suffix of -o, or else text)"
     add("--format", choices=("text", "json", "markdown", "html"), type=str.lower, help=about)
-    add(
-        "-o",
-        "--output",
-        metavar="FILE",
-        type=formats.file_or_stdout,
-        help="write to FILE instead of standard output",
-    )
+    about = "write to FILE instead of standard output"
+    add("-o", "--output", metavar="FILE", type=formats.file_or_stdout, help=about)
     add(
         "--top",
         metavar="N",
@@ -46,14 +41,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="show the annotated source and SASS of the kernels whose name has a match, or of the "
         "one that a report prints under this name",
     )
-    add(
-        "--source-dir",
-        metavar="DIR",
-        type=Path,
-        action="append",
-        default=[],
-        help="look in this folder for source files that the capture lacks; may be repeated",
-    )
+    about = "look in this folder for source files that the capture lacks; may be repeated"
+    add("--source-dir", metavar="DIR", type=Path, action="append", default=[], help=about)
     add(
         "--arch",
         metavar="FILE",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from gpufl.model.wording import file_and_line
@@ -17,6 +18,12 @@ _EXCESSES = {
 
 class SourceLine(ListedLine):
     file: str
+
+
+def cubin_labels(listings: Sequence[Listing]) -> list[str]:
+    """Return what follows each listing's name, to tell apart the builds that share one."""
+    builds = Counter(each["name"] for each in listings)
+    return [f", cubin {e['cubin_crc']:08x}" if builds[e["name"]] > 1 else "" for e in listings]
 
 
 def source_lines(listing: Listing) -> list[SourceLine]:

@@ -96,8 +96,9 @@ def write_markdown(
         *(table_blocks(spent.table()) if spent else ()),
         *_tables(contents.tables(Place.FIRST_SCREEN), top),
         *_tables(contents.tables(Place.BODY, Place.DETAILS), top),
-        *(block for listing in listings or () for block in _listing(report, listing)),
     ]
+    for listing, cubin in zip(listings or (), code_rows.cubin_labels(listings or ()), strict=True):
+        blocks += [f"## {code(report.short(listing['name']))}{cubin}", *_listing(listing, top)]
     stream.write("\n\n".join(blocks) + "\n")
 
 
@@ -151,8 +152,7 @@ def _findings(report: Report[Summary]) -> Iterator[str]:
         yield "\n    - ".join([title, prose(finding["evidence"]), *advice])
 
 
-def _listing(report: Report[Summary], listing: Listing) -> Iterator[str]:
-    yield f"## {code(report.short(listing['name']))}"
+def _listing(listing: Listing, top: int) -> Iterator[str]:
     if listing["note"]:
         yield prose(listing["note"])
     by_offset = {each["offset"]: each for each in listing["instructions"]}
@@ -166,7 +166,7 @@ def _listing(report: Report[Summary], listing: Listing) -> Iterator[str]:
             found += code_rows.inlined_at(instruction)
         return "; ".join(found) or None
 
-    lines, left_out = _hottest(code_rows.source_lines(listing), report.top)
+    lines, left_out = _hottest(code_rows.source_lines(listing), top)
     on_lines = (remarks(each, hottest_of_line.get((each["file"], each["line"]))) for each in lines)
     columns = [
         Column("Line", NAME, map(code_rows.location, lines)),
@@ -176,7 +176,7 @@ def _listing(report: Report[Summary], listing: Listing) -> Iterator[str]:
     ]
     if lines:
         yield from table_blocks(Table("Source", columns, left_out), "###")
-    instructions, left_out = _hottest(listing["instructions"], report.top)
+    instructions, left_out = _hottest(listing["instructions"], top)
     columns = [
         Column("Offset", NAME, (f"{each['offset']:04x}" for each in instructions)),
         *_measure_columns(instructions, listing),

@@ -11,6 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
+from reporters.jobs import hostile_listing
 
 import gpufl
 from gpufl.engine.selection import view_of
@@ -19,6 +20,7 @@ from gpufl.model.wording import QUOTED_CODE
 from gpufl.reporters import contents
 from gpufl.reporters.html import notebook_html, write_html
 from gpufl.reporters.markdown import write_markdown
+from gpufl.reporters.text.listing import write_annotated
 from gpufl.reporters.text.report import TextReport
 from gpufl.sections.section import Section
 
@@ -179,6 +181,17 @@ def test_no_format_shows_a_control_character_that_a_section_forgot_to_escape(mon
     for form, report in rendered("recorded/planted-straggler").items():
         assert "\x1b" not in report, form
         assert report.count("\\x1b[2J") >= 6, form
+
+
+def test_every_format_tells_apart_the_builds_that_share_a_name(hostile):
+    capture, stream = gpufl.open(hostile), io.StringIO()
+    build = hostile_listing() | {"inst_executed": 8, "note": "\x1b[2J"}
+    builds = [build, build | {"cubin_crc": 0xABC}]
+    write_annotated(capture.summary(), builds, stream, TOP)
+    write_markdown(capture.summary(), builds, stream, TOP)
+    write_html(view_of(capture._stored), capture.summary(), builds, stream)
+    assert re.findall(r", cubin (\w+)", stream.getvalue()) == ["00000001", "00000abc"] * 3
+    assert "\x1b" not in stream.getvalue()
 
 
 def test_a_notebook_counts_the_findings_that_it_leaves_out():

@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from html import escape
 
-from gpufl.model.table import UNMEASURED, Cell, Column, KernelLink, LineLink, Link
-from gpufl.model.wording import clip
+from gpufl.model.summary import Location
+from gpufl.model.table import UNMEASURED, Cell, Column, KernelLink, LineLink, Link, PeriodLink
+from gpufl.model.wording import clip, file_and_line
 from gpufl.reporters.html.source_data import LONGEST_PATH
 from gpufl.sections.section import Report
 from gpufl.sections.summary import Summary
@@ -29,33 +30,24 @@ class Cells:
 
     def link(self, link: Link | None, text: str) -> str:
         """Return the text as a link, or bare if the page lacks the link's target."""
-        target = self._target(link)
-        return f"<a {target}>{escape(text)}</a>" if target else escape(text)
+        if isinstance(link, KernelLink) and link.name in self._kernel_index:
+            return _anchor(text, "kernels", go="kernel", kernel=self._kernel_index[link.name])
+        if isinstance(link, LineLink) and link.kernel in self._listed:
+            kernel, file = self._kernel_index[link.kernel], clip(link.file, LONGEST_PATH)
+            return _anchor(text, "source", go="source", kernel=kernel, file=file, line=link.line)
+        if isinstance(link, PeriodLink):
+            period = {"process": link.process, "start": link.start_ns, "duration": link.duration_ns}
+            return _anchor(text, "timeline", go="time", **period)
+        return escape(text)
+
+    def line_link(self, kernel: str, location: Location) -> str:
+        file, line = location["file"], location["line"]
+        return self.link(LineLink(kernel, file, line), clip(file_and_line(file, line)))
 
     @staticmethod
     def meter(fraction: float, kind: str = "") -> str:
         bar = f'<i style="width:{100 * fraction:.1f}%"></i>'
         return f'<span class="meter {escape(kind)}" aria-hidden="true">{bar}</span>'
-
-    def _target(self, link: Link | None) -> str | None:
-        """Return the attributes of a link. script/main.js makes its address from the data."""
-        if link is None:
-            return None
-        if isinstance(link, KernelLink):
-            if (index := self._kernel_index.get(link.name)) is None:
-                return None
-            return f'href="#kernels" data-go="kernel" data-kernel="{index}"'
-        if isinstance(link, LineLink):
-            if link.kernel not in self._listed:
-                return None
-            return (
-                f'href="#source" data-go="source" data-kernel="{self._kernel_index[link.kernel]}" '
-                f'data-file="{escape(clip(link.file, LONGEST_PATH))}" data-line="{link.line:d}"'
-            )
-        return (
-            f'href="#timeline" data-go="time" data-process="{link.process:d}" '
-            f'data-start="{link.start_ns:d}" data-duration="{link.duration_ns:d}"'
-        )
 
     def _cell(self, column: Column, cell: Cell) -> str:
         if cell.depth:
@@ -68,3 +60,9 @@ class Cells:
         bar = self.meter(cell.value) if column.style == "share" and cell.value is not None else ""
         text = self.link(cell.link, clip(cell.text)) if cell.link else escape(clip(cell.text))
         return f'<td class="{style}" data-label="{escape(column.heading)}"{value}>{bar}{text}</td>'
+
+
+def _anchor(text: str, section: str, **place: str | int) -> str:
+    """Return a link to a section. script/main.js adds the place to its address."""
+    data = " ".join(f'data-{key}="{escape(str(value))}"' for key, value in place.items())
+    return f'<a href="#{section}" {data}>{escape(text)}</a>'

@@ -48,16 +48,11 @@ _MOST_LISTINGS = 12  # This holds when the user chose none. Each may take nvdisa
 _LONGEST_FULL_NAME = 500_000  # This is far past any real name, and keeps one row within the budget.
 _NARROW_TABLE = 65  # Tables of at most this many characters across stand side by side.
 _SCRIPTS = (
-    "dom.js", "wording.js", "packing.js", "theme.js",
-    "tables.js", "tree_table.js", "kernels.js", "source.js",
-    "telemetry_model.js", "telemetry_paint.js",
-    "timeline_model.js", "timeline_paint.js", "timeline_details.js", "timeline_input.js",
-    "timeline.js", "navigation.js", "main.js",
+    "dom.js", "wording.js", "packing.js", "theme.js", "tables.js", "kernels.js", "source.js",
+    "telemetry.js", "timeline_model.js", "timeline_paint.js", "timeline_details.js", "timeline.js",
+    "navigation.js", "main.js",
 )  # fmt: skip
-_STYLES = (
-    "theme.css", "page.css", "tables.css", "table_layouts.css", "charts.css", "timeline.css",
-    "source.css",
-)  # fmt: skip
+_STYLES = ("theme.css", "page.css", "tables.css", "charts.css", "timeline.css", "source.css")
 
 
 class _Topic(NamedTuple):
@@ -132,7 +127,6 @@ def _page(summary: Summary, listed: Collection[str], parts: dict[str, str], scal
         kernel_data=pack({report.kernel_index[k["name"]]: _details(k) for k in kernels}),
         listed=listed,
         cells=Cells(report, listed),
-        longest_path=LONGEST_PATH,
         line_tables=by_section[lines.Lines],
         sampled=sampled[: scaled(_MOST_STALL_BARS, scale)],
         sample_tables=by_section[Samples],

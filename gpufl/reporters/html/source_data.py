@@ -11,7 +11,7 @@ from gpufl.model.wording import clip
 from gpufl.reporters.html.packing import fitted, pack, scaled
 from gpufl.reporters.html.stalls import STATES
 from gpufl.reporters.html.templating import render
-from gpufl.reporters.listings import SourceLine, heat, source_lines
+from gpufl.reporters.listings import SourceLine, cubin_labels, heat, source_lines
 from gpufl.sections.lines.types import ListedInstruction, Listing, Measures
 from gpufl.sections.sass import MEMORY_METRICS
 from gpufl.sections.section import Report
@@ -30,29 +30,15 @@ def source_panel(
     report: Report[Summary], listings: Sequence[Listing], unlisted: int, most_bytes: int
 ) -> str:
     """Return the panel with as many listings as fit. The script unpacks each when it is opened."""
-    copies = Counter(listing["name"] for listing in listings)
     shown, room = [], most_bytes
-    for listing in listings[:_MOST_LISTINGS]:
+    for listing, cubin in zip(listings[:_MOST_LISTINGS], cubin_labels(listings), strict=False):
         data = fitted(most_bytes // 4, partial(_packed, listing))
         if (room := room - len(data)) < 0:
             break
-        name = listing["name"]
-        cubin = f" (cubin {listing['cubin_crc'] & 0xFFFFFFFF:08x})" if copies[name] > 1 else ""
-        shown.append(
-            {
-                "kernel": report.kernel_index.get(name),
-                "title": report.short(name) + cubin,
-                "samples": listing["samples"],
-                "data": data,
-            }
-        )
-    return render(
-        "source.html",
-        report=report,
-        listings=shown,
-        unlisted=unlisted + len(listings) - len(shown),
-        states=pack(STATES),
-    )
+        shown.append({**listing, "cubin": cubin, "data": data})
+    unlisted += len(listings) - len(shown)
+    states = pack(STATES)
+    return render("source.html", report=report, listings=shown, unlisted=unlisted, states=states)
 
 
 def _packed(listing: Listing, scale: float) -> str:

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from gpufl.model.wording import compact, number, printable, share
 from gpufl.reporters.listings import leading_stall
+from gpufl.reporters.text.layout import wrapped
 from gpufl.sections.lines.types import Listing, Measures
 
 _LEAST_CODE_WIDTH = 40
@@ -37,10 +38,8 @@ class CodeTable:
         each = measured or _UNMEASURED
         return (each["samples"] if self._listing["samples"] else each["inst_executed"]) or 0
 
-    def wrapped(self, text: str, style: str) -> Iterator[Text]:
-        # Lines do not break at hyphens, so that a flag can be copied in one piece.
-        wrapper = textwrap.TextWrapper(self._width, "", "  ", break_on_hyphens=False)
-        return (Text(line, style) for line in wrapper.wrap(text))
+    def wrapped(self, text: str, style: str = "") -> Iterator[Text]:
+        return wrapped(text, self._width, "  ", style, first="")
 
     def texts(self, title: str, place_heading: str, given: Iterable[Row]) -> Iterator[Text]:
         rows = list(given)

@@ -30,8 +30,8 @@ class _Console(Console):
 
 
 def make_console(stream: TextIO) -> Console:
-    """Return a console that never reads text as markup."""
-    console = _Console(file=stream, markup=False, emoji=False, highlight=False)
+    """Return a console that never reads text as markup, and leaves wrapping to its caller."""
+    console = _Console(file=stream, markup=False, emoji=False, highlight=False, soft_wrap=True)
     console.width = max(console.width, _LEAST_WIDTH) if stream.isatty() else _WIDTH_OFF_TERMINAL
     return console
 
@@ -40,9 +40,13 @@ def one_line(text: str, width: int) -> str:
     return text if cell_len(text) <= width else f"{set_cell_size(text, max(width - 3, 0))}..."
 
 
-def wrapped(text: str, width: int, indent: str = "", style: str = "") -> Iterator[Text]:
+def wrapped(
+    text: str, width: int, indent: str = "", style: str = "", first: str | None = None
+) -> Iterator[Text]:
+    """Break the text into lines. `first` takes the place of the first line's indent."""
+    first = indent if first is None else first
     # Lines do not break at hyphens, so that a flag can be copied in one piece.
-    wrapper = textwrap.TextWrapper(width, indent, indent, break_on_hyphens=False)
+    wrapper = textwrap.TextWrapper(width, first, indent, break_on_hyphens=False)
     return (Text(line, style) for line in wrapper.wrap(printable(text)))
 
 

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TextIO, TypeVar
 
 from rich.text import Text
 
 from gpufl.model.verdict import counted
-from gpufl.model.wording import printable, share, short_names
+from gpufl.model.wording import share
 from gpufl.reporters import listings as remarks
-from gpufl.reporters.listings import WAITS_NAMED, SourceLine, location, source_lines
+from gpufl.reporters.listings import WAITS_NAMED, SourceLine, cubin_labels, location, source_lines
 from gpufl.reporters.text.code_table import CodeTable, Row
 from gpufl.reporters.text.layout import make_console
 from gpufl.reporters.text.report import TextReport
 from gpufl.sections.kernels.entries import FEW_SAMPLES
 from gpufl.sections.lines.types import ListedInstruction, ListedLine, Listing, Measures
+from gpufl.sections.section import Report
 from gpufl.sections.summary import Summary
 
 _Measured = TypeVar("_Measured", bound=Measures)
@@ -33,28 +33,24 @@ def write_annotated(
     """Write the listings under the verdict on the capture."""
     console = make_console(stream)
     report = TextReport(summary, top, console.width)
-    console.print(*report.heading(), sep="\n", soft_wrap=True)
-    titles = {each["name"]: printable(each["short_name"]) for each in summary["kernels"]}
-    write_listings(listings, stream, top, titles)
+    console.print(*report.heading(), sep="\n")
+    write_listings(listings, stream, top, Report(summary, top).short)
     for line in report.ending():
-        console.print(line, soft_wrap=True)
+        console.print(line)
 
 
 def write_listings(
-    listings: Sequence[Listing], stream: TextIO, top: int, titles: Mapping[str, str] | None = None
+    listings: Sequence[Listing], stream: TextIO, top: int, short: Callable[[str], str]
 ) -> None:
     """Write `top` listings, each with what surrounds its `top` hottest lines and instructions.
 
-    A `top` of 0 shows everything. `titles` gives each kernel's short name in the whole capture.
+    A `top` of 0 shows everything. `short` gives each kernel's short name in the whole capture.
     """
     console = make_console(stream)
     shown = listings[: top or None]
-    names = titles or short_names(list(dict.fromkeys(each["name"] for each in shown)))
-    versions = Counter(each["name"] for each in listings)
-    for listing in shown:
-        cubin = f", cubin {listing['cubin_crc']:08x}" if versions[listing["name"]] > 1 else ""
-        for text in _ListingText(listing, console.width, top).texts(names[listing["name"]] + cubin):
-            console.print(text, soft_wrap=True)
+    for listing, cubin in zip(shown, cubin_labels(listings), strict=False):
+        for text in _ListingText(listing, console.width, top).texts(short(listing["name"]) + cubin):
+            console.print(text)
     if more := len(listings) - len(shown):
         advice = "narrow --kernel, or add --top 0"
         console.print(Text(f"\nand {counted(more, 'more kernel')}: {advice}", "dim"))
@@ -81,23 +77,22 @@ class _ListingText:
     def texts(self, title: str) -> Iterator[Text]:
         yield Text()
         yield from self._table.wrapped(f"Kernel {title}", "bold")
-        yield from self._table.wrapped(self._totals(), "")
+        yield from self._table.wrapped(self._totals())
         if self._listing["note"]:
-            yield from self._table.wrapped(f"! {printable(self._listing['note'])}", "yellow")
+            yield from self._table.wrapped(f"! {self._listing['note']}", "yellow")
         hot_lines = self._hottest(self._lines)
         hot_code = self._hottest(self._instructions.values())
         if hot_lines:
             yield from self._table.texts("Hottest lines", "#", self._leading_lines(hot_lines))
         elif any(each["sass"] for each in hot_code):
-            yield from self._table.texts(
-                "Hottest instructions", "Offset", self._leading_code(hot_code)
-            )
+            rows = self._leading_code(hot_code)
+            yield from self._table.texts("Hottest instructions", "Offset", rows)
         hot = {(each["file"], each["line"]) for each in hot_lines}
         for file in self._listing["files"]:
             warm = {each["line"] for each in file["lines"] if (file["file"], each["line"]) in hot}
             if (warm or not self._top) and any(each["text"] for each in file["lines"]):
                 rows = self._source(file["lines"], warm)
-                yield from self._table.texts(f"Source {printable(file['file'])}", "Line", rows)
+                yield from self._table.texts(f"Source {file['file']}", "Line", rows)
         disassembled = any(each["sass"] for each in self._instructions.values())
         title = "SASS" if disassembled else "Counts by offset"
         yield from self._table.texts(title, "Offset", self._code(hot_code))

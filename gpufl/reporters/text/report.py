@@ -51,7 +51,7 @@ def write_text(summary: Summary, stream: TextIO, top: int, brief: bool = False) 
     """
     console = make_console(stream)
     for line in TextReport(summary, top, console.width, console.options.ascii_only).lines(brief):
-        console.print(line, soft_wrap=True)
+        console.print(line)
 
 
 class TextReport:
@@ -134,9 +134,8 @@ class TextReport:
             yield Text("")
             yield from wrapped(notice.title, self._width, style="bold red")
             for label, text in notice.facts:
-                first, *rest = wrapped(text, self._width, " " * _NOTICE_LABEL)
-                yield Text(f"  {label}".ljust(_NOTICE_LABEL) + first.plain[_NOTICE_LABEL:])
-                yield from rest
+                first = f"  {label}".ljust(_NOTICE_LABEL)
+                yield from wrapped(text, self._width, " " * _NOTICE_LABEL, first=first)
         if left_out := left_out + contents.notices_left_out:
             further = counted(left_out, f"further {contents.notices[-1].noun}")
             yield Text(f"and {further}: {SEE_ALL}", "dim")

@@ -221,7 +221,7 @@ def _write_text(diff: Diff, stream: TextIO, top: int) -> None:
     for table in DiffTables(diff, top):
         lines += table_lines(table, console.width, labels, ascii_only, SEE_ALL, _row_style)
     for line in lines:
-        console.print(line, soft_wrap=True)
+        console.print(line)
 
 
 def _row_style(row: tuple[Cell, ...]) -> str:

@@ -191,4 +191,4 @@ def run_doctor(as_json: bool) -> int:
 def _print_check(check: Check) -> None:
     status = (f"{check['status']:8}", _STYLES[check["status"]])
     line = Text.assemble(status, (f"{check['name']:12}", "bold"), printable(check["detail"]))
-    make_console(sys.stdout).print(line, soft_wrap=True)
+    make_console(sys.stdout).print(line)

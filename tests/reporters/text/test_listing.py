@@ -27,7 +27,7 @@ class Terminal(io.StringIO):
 
 def text_of(stored, top=20, stream=None, names=("gather", "divide")):
     stream = stream or io.StringIO()
-    write_listings(listings(stored, names), stream, top)
+    write_listings(listings(stored, names), stream, top, str)
     return stream.getvalue()
 
 

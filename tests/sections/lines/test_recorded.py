@@ -58,6 +58,6 @@ def test_the_waits_that_the_gpu_sampled_are_traced_to_global_loads():
 @pytest.mark.parametrize(("twin", "marked"), [("", True), ("_healthy", False)])
 def test_bank_conflicts_are_marked_and_their_healthy_twin_is_not(twin, marked):
     stored, stream = recorded(f"planted-bank_conflicts{twin}"), io.StringIO()
-    write_listings(listings(stored, [hottest_kernel(stored)]), stream, 20)
+    write_listings(listings(stored, [hottest_kernel(stored)]), stream, 20, str)
     assert "LDS" in stream.getvalue()
     assert ("32.0x the ideal wavefronts" in stream.getvalue()) == marked

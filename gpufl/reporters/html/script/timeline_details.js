@@ -1,6 +1,5 @@
 // What the tooltip and the strip under the timeline say of a slice, a telemetry lane or an Xid.
 
-/** Returns what the tooltip and the strip under the timeline say of a slice. */
 function describeSlice(slices, at, withLink) {
   const { text, kernel } = slices.nameOf(at);
   const { band } = slices.rowOf(at);
