@@ -10,7 +10,8 @@ from gpufl.model.series import reasons_in
 
 # A sentence quotes what the user should type or look for in backticks, and Markdown and HTML set
 # that as code. Only these quotations count, since the backticks of users' own text must stay.
-QUOTED_CODE = re.compile(r"`((?:gpufl|nvidia-smi|dmesg|chmod|if tensor)(?: [A-Za-z0-9.+-]+)*)`")
+_FIRST_WORDS = "gpufl|nvidia-smi|dmesg|chmod|pip|touch|--source-dir|if tensor"
+QUOTED_CODE = re.compile(f"`((?:{_FIRST_WORDS})(?: [^`]+)?)`")
 
 
 def printable(text: str) -> str:

@@ -108,9 +108,13 @@ def test_what_github_alone_would_link_or_typeset_is_always_in_code(hostile):
     assert [mark for mark in ("@", "#1", ":smile", "$", "www.") if mark in bare] == []
 
 
-def test_a_command_that_a_warning_quotes_is_code():
-    html = GITHUB.renderInline(prose("Run `gpufl start`, or not."))
-    assert html == "Run <code>gpufl start</code>, or not."
+@pytest.mark.parametrize(
+    "command", ["gpufl start", "--source-dir '/my src/*_@#1\\'", "touch -d @17 <b>.cu"]
+)
+def test_a_command_that_a_warning_quotes_is_code(command):
+    page = Parsed(GITHUB.renderInline(prose(f"Run `{command}`, or not.")))
+    assert (page.tags, page.text) == (["code"], f"Run {command}, or not.")
+    assert f"`{command}`" in prose(f"Run `{command}`, or not.")
 
 
 @settings(deadline=None, max_examples=300)
