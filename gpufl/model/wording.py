@@ -102,6 +102,8 @@ def flop_rate(rate: float) -> str:
 
 
 def bandwidth(bytes_per_second: float) -> str:
+    if bytes_per_second < 1e9:
+        return reading(bytes_per_second, "B/s")
     return f"{bytes_per_second / 1e9:,.1f} GB/s"
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from gpufl.model.names.short_names import tag_of
-from gpufl.model.wording import duration, printable, short_names, size
+from gpufl.model.wording import bandwidth, duration, printable, short_names, size
 
 
 def test_short_names_stay_distinct():
@@ -26,6 +26,11 @@ def test_durations_have_three_digits(nanoseconds, text):
 
 def test_sizes_are_binary():
     assert size(64 << 20) == "64.0 MiB"
+
+
+@pytest.mark.parametrize(("rate", "text"), [(3.1e6, "3.10 MB/s"), (1.3402e12, "1,340.2 GB/s")])
+def test_a_low_bandwidth_is_not_rounded_to_zero(rate, text):
+    assert bandwidth(rate) == text
 
 
 def test_control_characters_are_shown_and_letters_kept():
