@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import html
 from functools import cache
 from importlib.resources import files
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from gpufl.model.verdict import counted
 from gpufl.model.wording import QUOTED_CODE, clip, duration, file_and_line, number, percent
@@ -19,7 +18,7 @@ _VERDICT_MARKS = {True: "✓", False: "✕", None: "?"}
 
 def prose(sentence: str) -> Markup:
     """Escape a sentence, and set the commands that it quotes as code."""
-    return Markup(QUOTED_CODE.sub(r"<code>\1</code>", html.escape(clip(sentence, 1000))))
+    return Markup(QUOTED_CODE.sub(r"<code>\1</code>", str(escape(clip(sentence, 1000)))))
 
 
 @cache
