@@ -3,12 +3,21 @@ import re
 import pytest
 from support.machine import ONE_KERNEL
 
+# A kill that races the writer would give the two launches different captures.
+KILLED = """
+    import gpufl
+    start(); launch("k", ms=1); sync()
+    while not gpufl.open(os.environ["GPUFL_OUTPUT"]).summary()["kernels"]:
+        time.sleep(0.05)
+    os.kill(os.getpid(), 9)
+"""
+
 
 @pytest.mark.parametrize(
     ("code", "options", "words"),
     [
         (ONE_KERNEL, [], "Capture complete"),
-        (f"{ONE_KERNEL}os.kill(os.getpid(), 9)", ["-q"], "warning"),
+        (KILLED, ["-q"], "warning"),
     ],
 )
 def test_a_launch_ends_the_same_wherever_its_summary_is_made(machine, code, options, words):
