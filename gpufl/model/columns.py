@@ -36,6 +36,8 @@ _NAME = Column(TEXT, is_key=True, may_be_long=True)
 _COUNT = Column("int64", is_count=True)
 _ID = Column("int64", per_row=True)
 _OPTIONAL_ID = Column("int64", per_row=True, zero_is_null=True)
+# The `frame_id` of the innermost frame of a stack.
+_CALL_SITE = Column("int32", per_row=True, zero_is_null=True)
 _OPTIONAL_INT64 = Column("int64", zero_is_null=True)
 # A size of 0 stands for one that CUPTI did not give.
 _BYTES = Column("int64", is_count=True, zero_is_null=True)
@@ -54,6 +56,7 @@ _WORK = {
     "correlation_id": _ID,
     "graph_id": _OPTIONAL_INT64,
     "graph_node_id": _OPTIONAL_ID,
+    "call_site": _CALL_SITE,
     **_PLACE,
 }
 
@@ -75,7 +78,13 @@ TABLES: dict[str, dict[str, Column]] = {
         **_WORK,
     },
     "memsets": {"bytes": _BYTES, "value": _COUNT, **_WORK},
-    "host_calls": {"name": _NAME, **_TIMES, "correlation_id": _ID, "thread": _INT32},
+    "host_calls": {
+        "name": _NAME,
+        **_TIMES,
+        "correlation_id": _ID,
+        "thread": _INT32,
+        "call_site": Column("int32", zero_is_null=True),  # Few calls have one, and it repeats.
+    },
     "ranges": {
         "name": _NAME,
         **_alike("domain dtype", _TEXT),
@@ -104,6 +113,13 @@ TABLES: dict[str, dict[str, Column]] = {
         "symbol": _NAME,
         **_alike("launches instrumented_launches instrumented_warps", _COUNT),
         "in_graph": Column("int32", is_key=True),
+    },
+    "frames": {
+        "frame_id": Column("int32", is_key=True),
+        "kind": _KEY_TEXT,
+        **_alike("name file detail", Column(TEXT, may_be_long=True)),
+        **_alike("parent_id line", Column("int32", zero_is_null=True)),
+        "begins_call": _INT32,
     },
 }
 

@@ -24,6 +24,8 @@ class Options(TypedDict, total=False):
 
     host_calls: bool
     ranges: bool
+    stacks: bool
+    ops: bool
     exclusive: bool
     detach_cupti: bool
     sampling_period: Annotated[int, Meta(ge=0, lt=32)]  # The base-2 logarithm of the cycles.

@@ -184,6 +184,25 @@ class Keywords(TypedDict, total=False):
             section=LIMITS,
         ),
     ]
+    stacks: Annotated[
+        bool,
+        Option(
+            "do not record the stack of each launch; this costs a little less, but work then has "
+            "no line",
+            "GPUFL_STACKS",
+            passes=("kernel",),
+            default=True,
+        ),
+    ]
+    ops: Annotated[
+        bool,
+        Option(
+            "record PyTorch's operators too, with their shapes, dtypes and FLOPs",
+            "GPUFL_OPS",
+            passes=("kernel",),
+            default=False,
+        ),
+    ]
     host_calls: Annotated[
         bool,
         Option(

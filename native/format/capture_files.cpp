@@ -39,9 +39,9 @@ void CaptureFiles::add(Table table, std::string_view payload) {
   file_bytes_ += sizeof(ChunkHead) + payload.size();
 }
 
-void CaptureFiles::add_string(std::string_view text) {
-  full_ = full_ || text.size() + kept_for_last_notes > room();
-  if (!full_) add(Table::string, text);
+void CaptureFiles::add_definition(Table table, std::string_view payload) {
+  full_ = full_ || payload.size() + kept_for_last_notes > room();
+  if (!full_) add(table, payload);
 }
 
 void CaptureFiles::add_note(std::string_view text, bool last) {

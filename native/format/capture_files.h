@@ -21,14 +21,15 @@ class CaptureFiles {
  public:
   CaptureFiles(const std::string& path, const Json& header, int64_t started_ns, SizeLimit limit);
 
-  void add_string(std::string_view text);
+  // Adds a string or some frames. Rows refer to those, so they stay in the main file.
+  void add_definition(Table table, std::string_view payload);
   // The last notes, which say how the capture ended, may use room that is kept for them.
   void add_note(std::string_view text, bool last);
   void add_held(std::string_view payload);
   // Returns how many of the rows fitted.
   size_t add_rows(RowSpan rows);
   void add_end();
-  // Writes the buffered strings and notes. Adding rows does so too.
+  // Writes the buffered definitions and notes. Adding rows does so too.
   void flush();
 
   bool full() const { return full_; }

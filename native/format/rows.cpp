@@ -44,9 +44,9 @@ template <class WorkRow>
 Json work_table(std::vector<Json> fields) {
   static_assert(offsetof(WorkRow, work) == 0);
   using Row = WorkFields;
-  fields.insert(fields.end(),
-                {OPTIONAL_FIELD(start_ns), OPTIONAL_FIELD(end_ns), FIELD(context), FIELD(stream),
-                 FIELD(correlation_id), OPTIONAL_FIELD(graph_id), OPTIONAL_FIELD(graph_node_id)});
+  fields.insert(fields.end(), {OPTIONAL_FIELD(start_ns), OPTIONAL_FIELD(end_ns), FIELD(context),
+                               FIELD(stream), FIELD(correlation_id), OPTIONAL_FIELD(graph_id),
+                               OPTIONAL_FIELD(graph_node_id), OPTIONAL_FIELD(call_site)});
   return table<WorkRow>(fields);
 }
 
@@ -58,7 +58,7 @@ const std::vector<PackedColumn>& packed_columns(Table table) {
   if (table == Table::kernels || table == Table::memcpys || table == Table::memsets) {
     using Row = WorkFields;
     static const auto* work =
-        new Columns{PACKED_TIMES, PACKED(correlation_id), PACKED(graph_node_id)};
+        new Columns{PACKED_TIMES, PACKED(correlation_id), PACKED(graph_node_id), PACKED(call_site)};
     return *work;
   }
   if (table == Table::host_calls) {
@@ -101,7 +101,13 @@ Json describe_tables() {
     using Row = HostCallRow;
     tables.object("host_calls",
                   table<Row>({FIELD(name), OPTIONAL_FIELD(start_ns), OPTIONAL_FIELD(end_ns),
-                              FIELD(correlation_id), FIELD(thread)}));
+                              FIELD(correlation_id), FIELD(thread), OPTIONAL_FIELD(call_site)}));
+  }
+  {
+    using Row = FrameRow;
+    tables.object("frames", table<Row>({FIELD(frame_id), OPTIONAL_FIELD(parent_id), FIELD(kind),
+                                        FIELD(name), FIELD(file), FIELD(detail),
+                                        OPTIONAL_FIELD(line), FIELD(begins_call)}));
   }
   {
     using Row = RangeRow;

@@ -26,6 +26,7 @@ enum class Table : uint32_t {
   sass_launches,
   host_calls,
   ranges,
+  frames,
 };
 
 // Lost rows of these tables are counted apart, so that the other losses add up to the GPU's work.
@@ -41,9 +42,10 @@ struct RowCount {
 };
 
 // The fields of all GPU work. Times are 0 if it never finished, and graph ids 0 outside a graph.
+// `call_site` is the `frame_id` of the innermost frame of its stack, or 0 if it has none.
 struct WorkFields {
   uint64_t start_ns, end_ns, graph_node_id;
-  uint32_t graph_id, correlation_id, context, stream;
+  uint32_t graph_id, correlation_id, context, stream, call_site, unused;
 };
 
 struct KernelRow {
@@ -74,8 +76,18 @@ struct HostCallRow {
   static constexpr Table table = Table::host_calls;
   uint64_t start_ns, end_ns;
   StringId name;
-  uint32_t correlation_id;
-  uint64_t thread;
+  uint32_t correlation_id, thread;
+  // Only a wait and a graph's launch have one. Any other call has the stack of its work, and
+  // storing that twice would double what stacks add to the file.
+  uint32_t call_site;
+};
+
+// A node of the tree of stacks. Ids count from 1, and a frame comes after its parent.
+struct FrameRow {
+  static constexpr Table table = Table::frames;
+  uint32_t frame_id, parent_id;
+  StringId kind, name, file, detail;
+  uint32_t line, begins_call;
 };
 
 struct RangeRow {

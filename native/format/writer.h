@@ -47,6 +47,8 @@ class Writer : public std::enable_shared_from_this<Writer> {
   void append(const std::vector<Row>& rows) {
     append_rows(Row::table, reinterpret_cast<const char*>(rows.data()), rows.size(), sizeof(Row));
   }
+  // Like strings, frames are never dropped and never go to a part, since later rows refer to them.
+  void add_frames(const std::vector<FrameRow>& rows);
   // Writes provisional copies of the rows that a hang holds back in CUPTI, which may still deliver
   // them with their times. A reader discards the copies at the next note about the hang. Copies
   // that do not fit are left out, and are not counted as dropped.

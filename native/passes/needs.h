@@ -24,6 +24,8 @@ inline constexpr Needs all_rows = 1U << 4;
 inline constexpr Needs host_calls = 1U << 5;
 // A callback at every launch, from a subscription that is not given up to another tool.
 inline constexpr Needs exclusive = 1U << 6;
+// A callback at every launch and for every new graph node, while the subscription is free.
+inline constexpr Needs stacks = 1U << 7;
 
 }  // namespace need
 }  // namespace gpufl

@@ -58,12 +58,14 @@ void PassSet::choose_callbacks() {
   if (options_.has(need::cubins)) request_.callbacks = Callbacks::modules;
   if (options_.has(need::driver_domain)) request_.callbacks = Callbacks::instrumentation;
   request_.code = traces;
+  request_.graph_sites = options_.has(need::stacks);
   request_.gated = traces && cupti_->needs_launch_pause();
   request_.profiler_api = options_.profiler_api;
-  // A late capture finds contexts, stream captures and modules by their launches. Tracing alone,
-  // from the start of CUDA to its end, needs no launch callbacks, and is cheapest without them.
+  // A late capture finds contexts, stream captures and modules by their launches. Tracing with no
+  // stacks, from the start of CUDA to its end, needs no launch callbacks, and is cheapest without
+  // them.
   request_.launches = late_ || options_.has_windows() || options_.cupti.detach ||
-                      options_.has(need::exclusive) || (traces && arms_contexts());
+                      options_.has(need::exclusive | need::stacks) || (traces && arms_contexts());
 }
 
 void PassSet::subscribe_if_free() {

@@ -52,9 +52,10 @@ const Hooks hooks{
       const CUpti_ResourceData data{context, {}, &about};
       notify(CUPTI_CB_DOMAIN_RESOURCE, id, &data);
     },
-    [](CUpti_CallbackId id, CUgraphNode node) {
+    [](CUpti_CallbackId id, CUgraphNode node, CUgraphNode original) {
       CUpti_GraphData about{};
       about.node = node;
+      about.originalNode = original;
       const CUpti_ResourceData data{nullptr, {}, &about};
       const bool known = id != CUPTI_CBID_RESOURCE_GRAPH_NODE_SET_PARAMS || FAKE_MAJOR >= 13;
       if (known) notify(CUPTI_CB_DOMAIN_RESOURCE, id, &data);
@@ -196,6 +197,18 @@ CUptiResult cuptiGetContextId(CUcontext context, uint32_t* id) {
 CUptiResult cuptiGetGraphNodeId(CUgraphNode node, uint64_t* id) {
   ENTER();
   *id = node->id;
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetGraphId(CUgraph graph, uint32_t* id) {
+  ENTER();
+  *id = graph->id;
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetGraphExecId(CUgraphExec executable, uint32_t* id) {
+  ENTER();
+  *id = executable->id;
   return CUPTI_SUCCESS;
 }
 

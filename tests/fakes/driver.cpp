@@ -86,13 +86,16 @@ void destroy(CUcontext context) {
 
 }  // namespace
 
-CUgraphNode fake::make_node(CUgraphNode_st node, uint32_t graph) {
+CUgraphNode fake::make_node(CUgraphNode_st node, uint32_t graph, size_t index) {
+  constexpr uint32_t other_ids = 10'000;
   node.work.graph = graph;
-  node.work.node = ++driver().ids;
+  node.work.node = static_cast<uint32_t>(index);
   // A child graph's nodes run under other ids than their callbacks gave.
-  node.id = uint64_t{graph} << 32 | (node.nested ? ++driver().ids : node.work.node);
+  node.id = uint64_t{graph} << 32 | (node.work.node + (node.nested ? other_ids : 0));
   auto* made = new CUgraphNode_st(node);
-  if (const Hooks* hooks = driver().hooks) hooks->node(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, made);
+  if (const Hooks* hooks = driver().hooks) {
+    hooks->node(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, made, nullptr);
+  }
   return made;
 }
 
@@ -101,7 +104,8 @@ CUresult fake::submit(Work work, CUstream stream, uint32_t correlation) {
   const std::lock_guard lock(driver().mutex);
   work.context = current();
   if (is_made(stream) && stream->capture) {
-    stream->capture->nodes.push_back(make_node({work}, stream->capture->id));
+    stream->capture->nodes.push_back(
+        make_node({work}, stream->capture->id, stream->capture->nodes.size()));
     return CUDA_SUCCESS;
   }
   if (work.context->sampler_switching) misuse("a launch met a switch of sampling: a deadlock");

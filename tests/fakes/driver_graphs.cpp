@@ -22,7 +22,10 @@ CUresult instantiate(CUgraphExec* made, CUgraph graph) {
   for (CUgraphNode node : graph->nodes) {
     CUgraphNode_st clone = *node;
     if (!clone.work.function && setting("FAKE_TRANSFER_KERNELS", 0)) run_as_kernel(clone.work);
-    (*made)->nodes.push_back(make_node(clone, (*made)->id));
+    (*made)->nodes.push_back(make_node(clone, (*made)->id, (*made)->nodes.size()));
+    if (hooks && !clone.nested) {
+      hooks->node(CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED, (*made)->nodes.back(), node);
+    }
   }
   return CUDA_SUCCESS;
 }
@@ -39,7 +42,7 @@ CUresult cuGraphAddChildGraphNode(CUgraphNode*, CUgraph graph, const CUgraphNode
                                   CUgraph child) {
   ENTER();
   for (CUgraphNode node : child->nodes) {
-    graph->nodes.push_back(make_node({node->work, 0, true}, graph->id));
+    graph->nodes.push_back(make_node({node->work, 0, true}, graph->id, graph->nodes.size()));
   }
   return CUDA_SUCCESS;
 }
@@ -51,17 +54,18 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* made, CUgraph graph, unsigned 
 CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo*) {
   ENTER_WITH_CONTEXT();
   if (graph->nodes.size() != executable->nodes.size()) return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
-  return traced(CBID(cuGraphExecUpdate_v2), 0, [&](uint32_t) {
-    for (size_t at = 0; at < graph->nodes.size(); ++at) {
-      Work& work = executable->nodes[at]->work;
-      const Work before = std::exchange(work, graph->nodes[at]->work);
-      work.graph = before.graph, work.node = before.node;
-      if (const Hooks* hooks = driver().hooks) {
-        hooks->node(CUPTI_CBID_RESOURCE_GRAPH_NODE_SET_PARAMS, executable->nodes[at]);
-      }
-    }
-    return CUDA_SUCCESS;
-  });
+  return traced(
+      CBID(cuGraphExecUpdate_v2), cuGraphExecUpdate_v2_params{executable, graph}, [&](uint32_t) {
+        for (size_t at = 0; at < graph->nodes.size(); ++at) {
+          Work& work = executable->nodes[at]->work;
+          const Work before = std::exchange(work, graph->nodes[at]->work);
+          work.graph = before.graph, work.node = before.node;
+          if (const Hooks* hooks = driver().hooks) {
+            hooks->node(CUPTI_CBID_RESOURCE_GRAPH_NODE_SET_PARAMS, executable->nodes[at], nullptr);
+          }
+        }
+        return CUDA_SUCCESS;
+      });
 }
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   ENTER_WITH_CONTEXT();

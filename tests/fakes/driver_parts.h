@@ -12,16 +12,6 @@
 #include "fake.h"
 #include "visible.h"
 
-struct CUgraph_st {
-  std::vector<CUgraphNode> nodes;
-  bool invalidated = false;
-  uint32_t id = 0;
-};
-struct CUgraphExec_st {
-  std::vector<CUgraphNode> nodes;
-  uint32_t id;
-  bool patchable;  // True only if it was instantiated while SASS metrics were on.
-};
 struct CUstream_st {
   uint32_t id;
   CUgraph capture = nullptr;
@@ -116,7 +106,7 @@ CUresult give(Out* out, Value value) {
 }
 
 // Gives the node its id in the graph, and tells CUPTI.
-CUgraphNode make_node(CUgraphNode_st node, uint32_t graph);
+CUgraphNode make_node(CUgraphNode_st node, uint32_t graph, size_t index);
 CUresult submit(Work work, CUstream stream, uint32_t correlation);
 size_t size_of_block(uint64_t address);  // Returns 0 unless an allocation starts there.
 

@@ -72,6 +72,16 @@ struct CUgraphNode_st {
   uint64_t id = 0;  // The id that callbacks give for the node.
   bool nested = false;
 };
+struct CUgraph_st {
+  std::vector<CUgraphNode> nodes;
+  bool invalidated = false;
+  uint32_t id = 0;
+};
+struct CUgraphExec_st {
+  std::vector<CUgraphNode> nodes;
+  uint32_t id;
+  bool patchable;  // True only if it was instantiated while SASS metrics were on.
+};
 
 namespace fake {
 
@@ -81,7 +91,7 @@ struct Hooks {
   void (*context)(CUpti_CallbackId, CUcontext);
   void (*launching)(CUcontext, CUfunction);
   void (*module)(CUpti_CallbackId, CUcontext, CUmodule);
-  void (*node)(CUpti_CallbackId, CUgraphNode);
+  void (*node)(CUpti_CallbackId, CUgraphNode, CUgraphNode original);
   void (*work)(const Work&);
   void (*unloaded)(CUmodule);
   bool (*counts)(CUcontext);

@@ -57,6 +57,7 @@ class Process:
     pc_totals: list | dict = ()
     sass_counts: list | dict = ()
     sass_launches: list | dict = ()
+    frames: list | dict = ()
     passes: tuple = ("kernel",)
     rank: int | None = None
     host: str = "a"

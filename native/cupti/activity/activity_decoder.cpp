@@ -69,11 +69,13 @@ void set_once(std::atomic<uint64_t>& since_ns, clockid_t clock) {
 }  // namespace
 
 ActivityDecoder::ActivityDecoder(const Cupti& cupti, Writer& writer, const HostCalls* calls,
-                                 CodeWatch& code, CorrelationIds& ids, clockid_t clock)
+                                 CodeWatch& code, SiteWatch* sites, CorrelationIds& ids,
+                                 clockid_t clock)
     : cupti_(cupti),
       writer_(writer),
       wanted_calls_(calls),
       code_(code),
+      sites_(sites),
       ids_(ids),
       symbols_(writer),
       clock_(clock),
@@ -162,10 +164,13 @@ WorkFields ActivityDecoder::work_fields(const Record& record) {
           record.graphId,
           store_id(record.correlationId),
           record.contextId,
-          record.streamId};
+          record.streamId,
+          sites_ ? sites_->site_of_work(record.correlationId, record.graphNodeId) : 0,
+          0};
 }
 
 void ActivityDecoder::read_records(uint8_t* buffer, size_t valid_bytes, Source source) {
+  if (sites_) sites_->gather_launches();
   for (CUpti_Activity* record = nullptr; valid_bytes > 0;) {
     const CUptiResult result = cupti_.cuptiActivityGetNextRecord(buffer, valid_bytes, &record);
     if (result == CUPTI_ERROR_MAX_LIMIT_REACHED) return;
@@ -311,7 +316,7 @@ void ActivityDecoder::add_call(const CUpti_ActivityAPI& record, Source source) {
   }
   if (!call->gets_a_row() || record.start < taking_calls_since_ns_) return;
   calls_.push_back({record.start, record.end, symbols_.intern(call->name.c_str()),
-                    store_id(record.correlationId), record.threadId});
+                    store_id(record.correlationId), record.threadId, 0});
 }
 
 }  // namespace gpufl

@@ -8,6 +8,7 @@
 #include "cupti/callbacks/host_calls.h"
 #include "cupti/code/code_watch.h"
 #include "cupti/library/api.h"
+#include "cupti/sites/site_watch.h"
 #include "format/writer.h"
 
 namespace gpufl {
@@ -16,9 +17,9 @@ namespace gpufl {
 // we need, since later versions only add fields at the end. Not thread-safe.
 class ActivityDecoder {
  public:
-  // `calls` is null if the host's calls are not wanted.
+  // `calls` is null if the host's calls are not wanted, and `sites` if no stacks are.
   ActivityDecoder(const Cupti& cupti, Writer& writer, const HostCalls* calls, CodeWatch& code,
-                  CorrelationIds& ids, clockid_t clock);
+                  SiteWatch* sites, CorrelationIds& ids, clockid_t clock);
   void decode(uint8_t* buffer, size_t valid_bytes) noexcept;
   // Writes the rows in copies of buffers that CUPTI still holds. They are valid until they are
   // withdrawn, which happens at the latest when one of those buffers is delivered.
@@ -63,6 +64,7 @@ class ActivityDecoder {
   Writer& writer_;
   const HostCalls* const wanted_calls_;
   CodeWatch& code_;
+  SiteWatch* const sites_;
   CorrelationIds& ids_;
   SymbolCache symbols_;
   std::vector<KernelRow> kernels_;

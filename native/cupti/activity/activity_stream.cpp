@@ -105,11 +105,12 @@ clockid_t select_clock(const Cupti& cupti) {
 }
 
 ActivityStream::ActivityStream(const Cupti& cupti, Writer& writer, const HostCalls* calls,
-                               CodeWatch& code, CorrelationIds& ids, clockid_t clock)
+                               CodeWatch& code, SiteWatch* sites, CorrelationIds& ids,
+                               clockid_t clock)
     : cupti_(cupti),
       calls_(calls),
       clock_(clock),
-      decoder_(cupti, writer, calls, code, ids, clock) {
+      decoder_(cupti, writer, calls, code, sites, ids, clock) {
   register_buffers();
   auto& receiver = per_process<Receiver>();
   const std::lock_guard lock(receiver.mutex);

@@ -23,9 +23,9 @@ class ActivityStream {
   };
   using CallTracing = std::unique_ptr<ActivityStream, EndCallTracing>;
 
-  // `calls` is null if the host's calls are not wanted.
+  // `calls` is null if the host's calls are not wanted, and `sites` if no stacks are.
   ActivityStream(const Cupti& cupti, Writer& writer, const HostCalls* calls, CodeWatch& code,
-                 CorrelationIds& ids, clockid_t clock);
+                 SiteWatch* sites, CorrelationIds& ids, clockid_t clock);
   ~ActivityStream() { detach(); }
   ActivityStream(const ActivityStream&) = delete;
   ActivityStream& operator=(const ActivityStream&) = delete;

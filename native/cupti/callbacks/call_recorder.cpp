@@ -25,10 +25,12 @@ thread_local OpenCall runtime_call, driver_call;
 }  // namespace
 
 CallRecorder::CallRecorder(std::shared_ptr<const HostCalls> calls, std::shared_ptr<Writer> writer,
-                           std::shared_ptr<CorrelationIds> ids, clockid_t clock)
+                           std::shared_ptr<CorrelationIds> ids, SiteOfCall site_of_call,
+                           clockid_t clock)
     : calls_(std::move(calls)),
       writer_(std::move(writer)),
       ids_(std::move(ids)),
+      site_of_call_(std::move(site_of_call)),
       clock_(clock),
       names_(calls_->size()) {}
 
@@ -52,8 +54,10 @@ void CallRecorder::on_return(CUpti_CallbackDomain domain, CUpti_CallbackId id,
   // The subscription reports a failure only to its listener, and it may have none.
   const auto failure = attempt([&] {
     if (call->uses_managed_memory()) note_managed_memory(*writer_);
-    const HostCallRow row{open.start_ns, nanoseconds_on(clock_), name_of(*call),
-                          ids_->unique(open.correlation_id), thread_id()};
+    const HostCallRow row{
+        open.start_ns,  nanoseconds_on(clock_),
+        name_of(*call), ids_->unique(open.correlation_id),
+        thread_id(),    site_of_call_ && call->gets_a_stack() ? site_of_call_() : 0};
     rows_.with_own([&](std::vector<HostCallRow>& rows) {
       rows.push_back(row);
       if (rows.size() >= rows_per_batch) hand_over(rows);

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <ctime>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -15,8 +16,12 @@ namespace gpufl {
 // want, whereas for activity records it hooks them all. Thread-safe.
 class CallRecorder {
  public:
+  // Returns the `call_site` of the call that this thread is in.
+  using SiteOfCall = std::function<uint32_t()>;
+
+  // `site_of_call` is empty if no stacks are wanted.
   CallRecorder(std::shared_ptr<const HostCalls> calls, std::shared_ptr<Writer> writer,
-               std::shared_ptr<CorrelationIds> ids, clockid_t clock);
+               std::shared_ptr<CorrelationIds> ids, SiteOfCall site_of_call, clockid_t clock);
 
   const HostCalls& calls() const { return *calls_; }
   // A call is recorded if this is on when it returns, since a launch may wait at the gate while a
@@ -34,6 +39,7 @@ class CallRecorder {
   const std::shared_ptr<const HostCalls> calls_;
   const std::shared_ptr<Writer> writer_;
   const std::shared_ptr<CorrelationIds> ids_;
+  const SiteOfCall site_of_call_;
   const clockid_t clock_;
   std::atomic<bool> recording_{false};
   // Each call's StringId plus 1, or 0 until it is first used. The index is Call::index.

@@ -43,6 +43,10 @@ void CallbackSwitches::enable_requested() {
   if (request_.code || request_.callbacks >= Callbacks::modules) {
     enable(CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING);
   }
+  if (request_.graph_sites) {
+    enable(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED);
+    enable(CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED);
+  }
   // This callback comes at each launch, also for a module that is older than the capture. Without
   // it, CUPTI 13.0 patches only some kernels for SASS counts.
   if (request_.callbacks >= Callbacks::modules) enable(CUPTI_CBID_RESOURCE_MODULE_PROFILED);
@@ -65,7 +69,9 @@ void CallbackSwitches::enable_rare_calls() const {
     enable(kind);
   }
   if (request_.code) enable(Kind::managed_allocation);
-  if (graph_nodes_ && !cupti_.reports_node_updates()) enable(Kind::graph_update);
+  if (request_.graph_sites || (graph_nodes_ && !cupti_.reports_node_updates())) {
+    enable(Kind::graph_update);
+  }
   if (!request_.profiler_api) return;
   enable(Kind::profiler_start);
   enable(Kind::profiler_stop);

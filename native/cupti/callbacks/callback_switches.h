@@ -17,9 +17,10 @@ class CallbackSwitches {
  public:
   struct Request {
     Callbacks callbacks = Callbacks::none;
-    bool launches = false;  // Call back at each launch, copy and fill.
-    bool gated = false;     // Pass those calls through a LaunchGate whenever they are watched.
-    bool code = false;      // Call back at loads, unloads and allocations of managed memory.
+    bool launches = false;     // Call back at each launch, copy and fill.
+    bool gated = false;        // Pass those calls through a LaunchGate whenever they are watched.
+    bool code = false;         // Call back at loads, unloads and allocations of managed memory.
+    bool graph_sites = false;  // Call back when graph nodes are made, cloned or replaced.
     bool profiler_api = false;
   };
 

@@ -41,6 +41,13 @@ void read_instantiate(const void* arguments, DriverCall& call) {
   if (call.succeeded) call.executable = *params.phGraphExec;
 }
 
+// Both forms of cuGraphExecUpdate begin with these two parameters.
+void read_update(const void* arguments, DriverCall& call) {
+  const auto& params = *static_cast<const cuGraphExecUpdate_v2_params*>(arguments);
+  call.executable = params.hGraphExec;
+  call.graph = params.hGraph;
+}
+
 struct WatchedCall {
   CUpti_CallbackId id;
   Kind kind;
@@ -66,8 +73,8 @@ constexpr std::array watched_calls{
     CALL_AND_PTSZ(cuStreamBeginCapture_v2, begin_capture, nullptr),
     CALL_AND_PTSZ(cuStreamBeginCaptureToGraph, begin_capture, nullptr),
     CALL_AND_PTSZ(cuStreamEndCapture, end_capture, nullptr),
-    CALL(cuGraphExecUpdate, graph_update, nullptr),
-    CALL(cuGraphExecUpdate_v2, graph_update, nullptr),
+    CALL(cuGraphExecUpdate, graph_update, read_update),
+    CALL(cuGraphExecUpdate_v2, graph_update, read_update),
     CALL(cuGraphExecNodeSetParams, graph_update, nullptr),
     CALL(cuGraphExecKernelNodeSetParams, graph_update, nullptr),
     CALL(cuGraphExecKernelNodeSetParams_v2, graph_update, nullptr),
@@ -92,11 +99,10 @@ std::optional<DriverCall> read_call(CUpti_CallbackId id, const CUpti_CallbackDat
   const bool returned = data.callbackSite == CUPTI_API_EXIT;
   if (watched == watched_calls.end()) {
     if (!is_transfer(data.functionName)) return std::nullopt;
-    return DriverCall{Kind::transfer, data.context, returned};
+    return DriverCall{Kind::transfer, data.context, data.correlationId, returned};
   }
-  DriverCall call{watched->kind, data.context, returned};
+  DriverCall call{watched->kind, data.context, data.correlationId, returned};
   call.succeeded = call.returned && *static_cast<CUresult*>(data.functionReturnValue) == 0;
-  call.correlation_id = data.correlationId;
   if (watched->read) watched->read(data.functionParams, call);
   if (watched->per_thread_stream && !call.stream) call.stream = CU_STREAM_PER_THREAD;
   return call;

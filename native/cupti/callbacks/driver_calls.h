@@ -25,9 +25,9 @@ struct DriverCall {
   };
   Kind kind;
   CUcontext context = nullptr;
+  uint32_t correlation_id = 0;
   bool returned = false;   // It is false on entry to the call.
   bool succeeded = false;  // It is set only on return.
-  uint32_t correlation_id = 0;
   CUstream stream = nullptr;
   CUfunction function = nullptr;
   uint64_t warps = 0;

@@ -21,13 +21,17 @@ namespace gpufl {
 class HostCalls {
  public:
   struct Call {
-    enum class Role : uint8_t { launches, waits, prefetches, allocates_managed, unloads };
+    enum class Role : uint8_t { launches, replays, waits, prefetches, allocates_managed, unloads };
     std::string name;  // It has no version suffix and no _ptsz.
     Role role;
     size_t index;  // It numbers the calls from 0 to size() - 1.
 
     // A call without a row is traced only because it may call for a note in the capture.
     bool gets_a_row() const { return role != Role::allocates_managed && role != Role::unloads; }
+    // The other calls have the stack of the work that they launch.
+    bool gets_a_stack() const {
+      return role == Role::waits || role == Role::replays || role == Role::prefetches;
+    }
     bool uses_managed_memory() const {
       return role == Role::prefetches || role == Role::allocates_managed;
     }
@@ -91,14 +95,15 @@ class HostCalls {
   static constexpr CUpti_CallbackId last_id = 2048;  // CUPTI 13 has about half as many calls.
 
   // The beginnings of the names of calls that launch work, after "cu" or "cuda".
-  static constexpr std::array<std::string_view, 5> launching{"LaunchKernel", "LaunchCooperative",
-                                                             "GraphLaunch", "Memcpy", "Memset"};
+  static constexpr std::array<std::string_view, 4> launching{"LaunchKernel", "LaunchCooperative",
+                                                             "Memcpy", "Memset"};
 
   using Role = Call::Role;
 
   static std::optional<Role> role_of(std::string_view name, std::string_view prefix) {
     const auto begins = [&](std::string_view verb) { return name.find(verb) == prefix.size(); };
     if (name.find("Synchronize") != name.npos) return Role::waits;
+    if (begins("GraphLaunch")) return Role::replays;
     if (std::any_of(launching.begin(), launching.end(), begins)) return Role::launches;
     if (begins("MemPrefetch") || begins("MemDiscardAndPrefetch")) return Role::prefetches;
     if (name == "cudaMallocManaged" || name == "cuMemAllocManaged") return Role::allocates_managed;

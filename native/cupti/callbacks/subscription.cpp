@@ -42,6 +42,7 @@ void dispatch(const Receivers& to, const DriverCall& call) {
   if (is_about_graph(call.kind)) per_process<Listening>().seen_graph = true;
   const bool gated = to.gate && submits_work(call.kind);
   if (gated && call.returned) to.gate->leave();
+  if (to.sites) to.sites->on_driver_call(call);
   if (to.code) to.code->on_driver_call(call);
   if (to.listener) to.listener->on_driver_call(call);
   if (gated && !call.returned) to.gate->enter();
@@ -52,9 +53,7 @@ void dispatch(CallbackListener& listener, CUpti_CallbackId id, const CUpti_Resou
     const auto& found = *static_cast<const CUpti_ModuleResourceData*>(data.resourceDescriptor);
     return Module{found.moduleId, {found.pCubin, found.pCubin ? found.cubinSize : 0}};
   };
-  const auto node = [&] {
-    return static_cast<const CUpti_GraphData*>(data.resourceDescriptor)->node;
-  };
+  const auto* graph = static_cast<const CUpti_GraphData*>(data.resourceDescriptor);
   switch (id) {
     case CUPTI_CBID_RESOURCE_CONTEXT_CREATED:
       return listener.on_context_created(data.context);
@@ -68,9 +67,11 @@ void dispatch(CallbackListener& listener, CUpti_CallbackId id, const CUpti_Resou
       return listener.on_module_unloading(module());
     case CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED:
     case CUPTI_CBID_RESOURCE_GRAPH_NODE_SET_PARAMS:
-      return listener.on_node_set(node(), id == CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED);
+      return listener.on_node_set(graph->node, id == CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED);
+    case CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED:
+      return listener.on_node_cloned(graph->node, graph->originalNode);
     case CUPTI_CBID_RESOURCE_GRAPHNODE_DESTROY_STARTING:
-      return listener.on_node_ending(node());
+      return listener.on_node_ending(graph->node);
     default:
       return;
   }
@@ -79,7 +80,7 @@ void dispatch(CallbackListener& listener, CUpti_CallbackId id, const CUpti_Resou
 void dispatch(const Receivers& to, CUpti_CallbackDomain domain, CUpti_CallbackId id,
               const void* data) {
   if (domain == CUPTI_CB_DOMAIN_RESOURCE) {
-    for (CallbackListener* listener : {to.code.get(), to.listener.get()}) {
+    for (CallbackListener* listener : {to.sites.get(), to.code.get(), to.listener.get()}) {
       if (listener) dispatch(*listener, id, *static_cast<const CUpti_ResourceData*>(data));
     }
     return;
@@ -167,6 +168,11 @@ void Subscription::deliver_to(std::shared_ptr<CallbackListener> listener) {
 
 void Subscription::deliver_code_events_to(std::shared_ptr<CallbackListener> listener) {
   receivers_.code = std::move(listener);
+  per_process<Listening>().set(&receivers_);
+}
+
+void Subscription::deliver_call_sites_to(std::shared_ptr<CallbackListener> listener) {
+  receivers_.sites = std::move(listener);
   per_process<Listening>().set(&receivers_);
 }
 

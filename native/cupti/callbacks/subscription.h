@@ -28,6 +28,7 @@ class CallbackListener {
   virtual void on_module_unloading(const Module&) {}
   // A graph's node was made, or given other parameters.
   virtual void on_node_set(CUgraphNode, bool /*is_new*/) {}
+  virtual void on_node_cloned(CUgraphNode, CUgraphNode /*original*/) {}
   virtual void on_node_ending(CUgraphNode) {}
   virtual void on_callback_failed(const Failure&) {}
 };
@@ -38,7 +39,7 @@ class Subscription {
   using Request = CallbackSwitches::Request;
   struct Receivers {
     std::shared_ptr<CallbackListener> listener;
-    std::shared_ptr<CallbackListener> code;  // A second listener, which is called first.
+    std::shared_ptr<CallbackListener> code, sites;  // Two more listeners, which are called first.
     std::shared_ptr<LaunchGate> gate;  // Watched launches enter it after the listeners have run.
     std::shared_ptr<CallRecorder> calls;
   };
@@ -51,6 +52,7 @@ class Subscription {
   // Each of these sets one receiver. The callbacks that came before it are not delivered to it.
   void deliver_to(std::shared_ptr<CallbackListener> listener);
   void deliver_code_events_to(std::shared_ptr<CallbackListener> listener);
+  void deliver_call_sites_to(std::shared_ptr<CallbackListener> listener);
   void record_calls_to(const std::shared_ptr<CallRecorder>& recorder);
   // The switches may outlive the subscription, and then do nothing.
   const std::shared_ptr<CallbackSwitches>& switches() const { return switches_; }

@@ -61,7 +61,9 @@ void CodeWatch::on_driver_call(const DriverCall& call) {
     open_launch = {};
   }
   if (call.kind == Kind::graph_launch) names_.add_replay(call.correlation_id);
-  if (call.kind == Kind::graph_update) names_.distrust_nodes();
+  if (call.kind == Kind::graph_update && naming_ && !cupti_.reports_node_updates()) {
+    names_.distrust_nodes();
+  }
   if (call.kind == Kind::managed_allocation && call.succeeded) note_managed_memory(*writer_);
 }
 
@@ -140,6 +142,7 @@ void CodeWatch::after_unload() {
 }
 
 void CodeWatch::on_node_set(CUgraphNode node, bool is_new) {
+  if (!naming_) return;
   // A launch that makes a node has gone into a stream capture, and gets no record.
   forget_open_launch();
   CUgraphNodeType type{};

@@ -31,6 +31,8 @@
   X(cuptiGetContextId)                        \
   X(cuptiGetCubinCrc)                         \
   X(cuptiGetDeviceId)                         \
+  X(cuptiGetGraphExecId)                      \
+  X(cuptiGetGraphId)                          \
   X(cuptiGetGraphNodeId)                      \
   X(cuptiGetResultString)                     \
   X(cuptiGetTimestamp)                        \

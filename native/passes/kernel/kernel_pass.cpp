@@ -6,6 +6,7 @@
 #include "callsites/range_rows.h"
 #include "cupti/activity/activity_stream.h"
 #include "cupti/callbacks/call_recorder.h"
+#include "cupti/sites/site_watch.h"
 #include "host/launcher_link.h"
 #include "passes/kernel/backlog_watch.h"
 #include "passes/pass.h"
@@ -24,12 +25,30 @@ struct KernelOptions : OptionGroup {
       in_header("host_calls", flag("GPUFL_HOST_CALLS", "--no-host-calls", /*fallback=*/true));
   // Ranges are always recorded. The header says so, since older files have none.
   bool ranges = in_header("ranges", true);
+  bool stacks = in_header("stacks", flag("GPUFL_STACKS", "--no-stacks", /*fallback=*/true));
+  bool operators = in_header_if_set("ops", flag("GPUFL_OPS", "--ops"));
   bool exclusive = in_header_if_set("exclusive", flag("GPUFL_EXCLUSIVE", "--exclusive"));
 };
 
 // Range names such as "step 123" never repeat, and must leave room for the names of the kernels.
 uint64_t range_name_bytes(const RunOptions& options) {
   return std::min(options.memory.names() / 2, options.size_bytes() / 4);
+}
+
+std::shared_ptr<SiteWatch> watch_sites(const PassInputs& inputs, const KernelOptions& options,
+                                       std::shared_ptr<const CorrelationIds> ids) {
+  if (!options.stacks) return nullptr;
+  constexpr uint64_t least_record_bytes = 128;
+  const RunOptions& run = inputs.options;
+  const SiteWatch::Limits limits{std::min(run.memory.names() / 8 * 3, run.size_bytes() / 8),
+                                 run.memory.cupti_buffers() / least_record_bytes};
+  return std::make_shared<SiteWatch>(inputs.cupti, inputs.writer.shared_from_this(), std::move(ids),
+                                     limits, options.operators);
+}
+
+CallRecorder::SiteOfCall site_of_call(const std::shared_ptr<SiteWatch>& sites) {
+  if (!sites) return nullptr;
+  return [sites] { return sites->site_of_this_call(); };
 }
 
 std::shared_ptr<const HostCalls> list_host_calls(const PassInputs& inputs) {
@@ -41,7 +60,7 @@ std::shared_ptr<const HostCalls> list_host_calls(const PassInputs& inputs) {
 }
 
 // Records kernels, copies, fills, host calls and ranges. Activity tracing covers every context by
-// itself, so without the subscription the pass lacks only what CodeWatch learns.
+// itself, so without the subscription the pass lacks only what CodeWatch and SiteWatch learn.
 class KernelPass final : public Pass {
  public:
   KernelPass(const PassInputs& inputs, const KernelOptions& options)
@@ -50,12 +69,13 @@ class KernelPass final : public Pass {
         windowed_(inputs.options.has_windows()),
         clock_(select_clock(inputs.cupti)),
         ranges_(writer_, range_name_bytes(inputs.options), clock_),
+        sites_(watch_sites(inputs, options, ids_)),
         calls_(options.host_calls ? list_host_calls(inputs) : nullptr),
         call_recorder_(calls_ ? std::make_shared<CallRecorder>(calls_, writer_.shared_from_this(),
-                                                               ids_, clock_)
+                                                               ids_, site_of_call(sites_), clock_)
                               : nullptr),
         code_(std::make_shared<CodeWatch>(cupti_, writer_.shared_from_this(), inputs.late)),
-        stream_(cupti_, writer_, calls_.get(), *code_, *ids_, clock_),
+        stream_(cupti_, writer_, calls_.get(), *code_, sites_.get(), *ids_, clock_),
         backlog_(stream_, writer_, inputs.options) {
     if (!inputs.late) return;
     // Any driver call will do: if it gets a record, another tool is tracing.
@@ -65,14 +85,20 @@ class KernelPass final : public Pass {
 
   ~KernelPass() override {
     attempt([&] { OpenRanges::of_process().stop_recording_to(ranges_); });
+    if (sites_) attempt([&] { sites_->end(); });
   }
 
   void use_subscription(Subscription* subscription) override {
     code_->follow(subscription ? subscription->switches() : nullptr);
-    if (subscription) return subscription->deliver_code_events_to(code_);
+    if (subscription) {
+      subscription->deliver_call_sites_to(sites_);
+      return subscription->deliver_code_events_to(code_);
+    }
+    if (sites_) sites_->set_tracing(false);
     writer_.note_caution_once(
-        "CUPTI's subscription was not to be had, as after torch.profiler, so any work that kernels "
-        "launched from the device is missing unnoticed.");
+        std::string("CUPTI's subscription was not to be had, as after torch.profiler, so ") +
+        (sites_ ? "work from then on has no stack, and " : "") +
+        "any work that kernels launched from the device is missing unnoticed.");
   }
 
   std::unique_ptr<LaunchPause> pause_launches(Subscription* subscription) override {
@@ -81,6 +107,7 @@ class KernelPass final : public Pass {
 
   void start_tracing(Subscription* subscription) override {
     code_->set_tracing(true);
+    if (sites_) sites_->set_tracing(subscription != nullptr);
     if (!windowed_) OpenRanges::of_process().record_to(ranges_);
     // Where launches come to a callback anyway, that is the cheaper way to record calls.
     const bool by_callbacks = subscription && subscription->switches()->request().launches;
@@ -93,6 +120,7 @@ class KernelPass final : public Pass {
 
   void stop_tracing() override {
     code_->set_tracing(false);
+    if (sites_) sites_->set_tracing(false);
     if (call_recorder_) call_recorder_->set_recording(false);
     stream_.stop_tracing_calls();
     OpenRanges::of_process().stop_recording_to(ranges_);
@@ -135,6 +163,7 @@ class KernelPass final : public Pass {
     flush_calls();
     stream_.flush();
     code_->tick();
+    if (sites_) sites_->tick();
     const std::lock_guard lock(backlog_mutex_);
     backlog_.poll();
   }
@@ -151,9 +180,11 @@ class KernelPass final : public Pass {
       await_work(last_work_limit);
       flush_calls();
       stream_.flush_forced();
+      if (sites_) sites_->tick();
       check_for_other_tools();
     });
     stream_.detach();
+    if (sites_) sites_->end();
     if (failure) throw Failure(*failure);
   }
 
@@ -211,6 +242,7 @@ class KernelPass final : public Pass {
   const clockid_t clock_;
   RangeRows ranges_;
   const std::shared_ptr<CorrelationIds> ids_ = std::make_shared<CorrelationIds>();
+  const std::shared_ptr<SiteWatch> sites_;
   const std::shared_ptr<const HostCalls> calls_;
   const std::shared_ptr<CallRecorder> call_recorder_;
   const std::shared_ptr<CodeWatch> code_;
@@ -223,8 +255,14 @@ class KernelPass final : public Pass {
 
 PassPlan plan(Settings settings) {
   const KernelOptions options(settings);
+  if (options.operators && !options.stacks) {
+    throw Failure(reason::invalid_option,
+                  "--ops (ops=) stores operators in the stacks, so it cannot go with --no-stacks "
+                  "(stacks=False). Leave one out.");
+  }
   PassPlan planned = plan_for<KernelPass>(options);
   if (options.host_calls) planned.needs |= need::host_calls;
+  if (options.stacks) planned.needs |= need::stacks;
   if (options.exclusive) planned.needs |= need::exclusive;
   return planned;
 }

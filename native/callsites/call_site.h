@@ -1,0 +1,23 @@
+// Puts together the stack of a launch from all that the library knows about the calling thread.
+#pragma once
+
+#include "callsites/tree/call_tree.h"
+
+namespace gpufl {
+
+// What to follow between launches, such as PyTorch's autograd nodes and operators. That costs the
+// host time, so it is on only while work is traced or a graph is captured.
+struct Following {
+  bool stacks = false, operators = false;
+};
+
+// It may be called on any thread, also inside a call to the driver, and by one thread at a time.
+void follow_call_sites(Following wanted);
+
+// Call it on a timer, on one of gpufl's own threads. It finds the libraries that came later.
+void poll_call_sites();
+
+// Returns the calling thread's stack. It takes no lock of the host's, least of all Python's GIL.
+StackId current_call_site();
+
+}  // namespace gpufl

@@ -1,0 +1,157 @@
+#include "cupti/sites/site_watch.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "callsites/call_site.h"
+#include "cupti/sites/graph_sites.h"
+
+namespace gpufl {
+namespace {
+
+using Kind = DriverCall::Kind;
+
+// The ids of the launches that are kept must lie close enough for is_earlier.
+constexpr uint32_t max_id_distance = 1U << 30;
+
+// The correlation id of the last launch whose stack this thread has taken.
+thread_local uint32_t last_noted_id = 0;
+// Whether this thread is instantiating a graph. The nodes that it makes there are only clones.
+thread_local bool instantiating = false;
+
+}  // namespace
+
+SiteWatch::SiteWatch(const Cupti& cupti, std::shared_ptr<Writer> writer,
+                     std::shared_ptr<const CorrelationIds> ids, const Limits& limits,
+                     bool operators)
+    : cupti_(cupti),
+      writer_(std::move(writer)),
+      ids_(std::move(ids)),
+      max_launches_(limits.launches),
+      operators_(operators),
+      frames_(*writer_, limits.frame_bytes) {}
+
+void SiteWatch::set_tracing(bool on) {
+  const std::lock_guard lock(following_mutex_);
+  tracing_ = on;
+  follow_locked();
+}
+
+void SiteWatch::end() {
+  const std::lock_guard lock(following_mutex_);
+  tracing_ = false;
+  stream_captures_ = 0;
+  follow_locked();
+  ended_ = true;
+}
+
+// A graph that is captured between two windows may be replayed in the next.
+void SiteWatch::count_stream_capture(int change) {
+  const std::lock_guard lock(following_mutex_);
+  stream_captures_ = std::max(stream_captures_ + change, 0);
+  follow_locked();
+}
+
+void SiteWatch::follow_locked() const {
+  const bool on = tracing_ || stream_captures_ > 0;
+  if (!ended_) follow_call_sites({on, on && operators_});
+}
+
+void SiteWatch::tick() {
+  gather_launches();
+  poll_call_sites();
+  for (const std::string& gap : CallTree::of_process().gaps()) writer_->note_caution_once(gap);
+}
+
+void SiteWatch::on_driver_call(const DriverCall& call) {
+  if (submits_work(call.kind)) return on_submission(call);
+  if (call.kind == Kind::graph_instantiate) instantiating = !call.returned;
+  if (call.kind == Kind::begin_capture && call.succeeded) count_stream_capture(1);
+  if (call.kind == Kind::end_capture && call.returned) count_stream_capture(-1);
+  if (call.kind == Kind::graph_update && call.succeeded && call.graph) on_graph_updated(call);
+}
+
+// The stack is taken on entry, since the record may be delivered before the call returns. But a
+// launch can wait at the gate while a window opens, and is then noted on its return.
+void SiteWatch::on_submission(const DriverCall& call) {
+  if (!tracing_ || (call.returned && last_noted_id == call.correlation_id)) return;
+  last_noted_id = call.correlation_id;
+  const Launch launch{ids_->unique(call.correlation_id), current_call_site()};
+  if (launch.site == StackId::empty) return;
+  fresh_.with_own([&](std::vector<Launch>& fresh) { fresh.push_back(launch); });
+}
+
+void SiteWatch::on_node_set(CUgraphNode node, bool is_new) {
+  uint64_t id = 0;
+  if (!is_new || instantiating || cupti_.cuptiGetGraphNodeId(node, &id)) return;
+  GraphSites::of_process().add_node(id, current_call_site());
+}
+
+void SiteWatch::on_node_cloned(CUgraphNode node, CUgraphNode original) {
+  uint64_t id = 0, original_id = 0;
+  if (cupti_.cuptiGetGraphNodeId(node, &id) || cupti_.cuptiGetGraphNodeId(original, &original_id)) {
+    return;
+  }
+  GraphSites::of_process().clone_node(id, original_id);
+}
+
+void SiteWatch::on_graph_updated(const DriverCall& call) const {
+  uint32_t executable = 0, source = 0;
+  if (cupti_.cuptiGetGraphExecId(call.executable, &executable)) return;
+  cupti_.cuptiGetGraphId(call.graph, &source);
+  GraphSites::of_process().update(executable, source, call.correlation_id);
+}
+
+void SiteWatch::gather_launches() {
+  const auto by_id = [](const Launch& one, const Launch& other) {
+    return is_earlier(one.correlation_id, other.correlation_id);
+  };
+  const std::lock_guard lock(launches_mutex_);
+  std::vector<Launch> gathered;
+  fresh_.for_each([&](std::vector<Launch>& fresh) {
+    gathered.insert(gathered.end(), fresh.begin(), fresh.end());
+    fresh.clear();
+  });
+  if (gathered.empty()) return;
+  std::stable_sort(gathered.begin(), gathered.end(), by_id);
+  const uint32_t newest = gathered.back().correlation_id;
+  const auto is_distant = [&](const Launch& launch) {
+    return launch.correlation_id - newest + max_id_distance > 2 * max_id_distance;
+  };
+  while (!launches_.empty() &&
+         (launches_.size() + gathered.size() > max_launches_ || is_distant(launches_.front()))) {
+    launches_.pop_front();
+  }
+  // A thread may have been overtaken between getting its id and noting its launch.
+  const auto in_order = std::upper_bound(launches_.begin(), launches_.end(), gathered[0], by_id);
+  const auto first = in_order - launches_.begin(), middle = launches_.end() - launches_.begin();
+  launches_.insert(launches_.end(), gathered.begin(), gathered.end());
+  std::inplace_merge(launches_.begin() + first, launches_.begin() + middle, launches_.end(), by_id);
+}
+
+StackId SiteWatch::site_of_launch(uint32_t correlation_id) {
+  const std::lock_guard lock(launches_mutex_);
+  const auto is_at = [&](size_t index) {
+    return index < launches_.size() && launches_[index].correlation_id == correlation_id;
+  };
+  // Records mostly come in the order of their launches.
+  if (!is_at(last_found_) && !is_at(++last_found_)) {
+    const auto found = std::partition_point(launches_.begin(), launches_.end(), [&](auto launch) {
+      return is_earlier(launch.correlation_id, correlation_id);
+    });
+    last_found_ = static_cast<size_t>(found - launches_.begin());
+  }
+  return is_at(last_found_) ? launches_[last_found_].site : StackId::empty;
+}
+
+// A node that was made unseen belongs to the line that replayed its graph.
+uint32_t SiteWatch::site_of_work(uint32_t cupti_correlation_id, uint64_t node_id) {
+  StackId site = StackId::empty;
+  if (node_id != 0) site = GraphSites::of_process().site_of(node_id, cupti_correlation_id);
+  if (site == StackId::empty) site = site_of_launch(ids_->unique(cupti_correlation_id));
+  return frames_.id_of(site);
+}
+
+uint32_t SiteWatch::site_of_this_call() { return frames_.id_of(current_call_site()); }
+
+}  // namespace gpufl
