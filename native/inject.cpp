@@ -1,8 +1,8 @@
 // The exported entry points. No exception leaves them.
 #include <unistd.h>
 
-#include "callsites/nvtx.h"
-#include "callsites/open_ranges.h"
+#include "callsites/nvtx/nvtx.h"
+#include "callsites/nvtx/open_ranges.h"
 #include "cupti/code/demangle.h"
 #include "gpufl.h"
 #include "session/probe.h"

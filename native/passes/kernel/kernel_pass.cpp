@@ -2,8 +2,8 @@
 #include <mutex>
 #include <thread>
 
-#include "callsites/nvtx.h"
-#include "callsites/range_rows.h"
+#include "callsites/nvtx/nvtx.h"
+#include "callsites/nvtx/range_rows.h"
 #include "cupti/activity/activity_stream.h"
 #include "cupti/callbacks/call_recorder.h"
 #include "cupti/sites/site_watch.h"

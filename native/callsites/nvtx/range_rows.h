@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "callsites/open_ranges.h"
+#include "callsites/nvtx/open_ranges.h"
 #include "format/writer.h"
 #include "host/clock.h"
 

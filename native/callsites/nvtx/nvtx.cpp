@@ -1,4 +1,4 @@
-#include "callsites/nvtx.h"
+#include "callsites/nvtx/nvtx.h"
 
 #define NVTX_NO_IMPL
 #include <nvtx3/nvToolsExt.h>
@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <set>
 
-#include "callsites/open_ranges.h"
+#include "callsites/nvtx/open_ranges.h"
 #include "host/failure.h"
 #include "host/per_process.h"
 

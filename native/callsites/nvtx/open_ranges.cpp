@@ -1,4 +1,4 @@
-#include "callsites/open_ranges.h"
+#include "callsites/nvtx/open_ranges.h"
 
 #include <algorithm>
 #include <atomic>

@@ -10,7 +10,7 @@
 #include <optional>
 #include <vector>
 
-#include "callsites/nvtx.h"
+#include "callsites/nvtx/nvtx.h"
 #include "host/failure.h"
 #include "host/own_memory.h"
 
