@@ -18,6 +18,7 @@ from gpufl.engine.joins import (
     with_descendants,
 )
 from gpufl.engine.range_names import RangeNames
+from gpufl.engine.stacks.tree import Stacks, read_stacks
 from gpufl.engine.stream_waits import stream_waits
 from gpufl.format.capture_file import StringTable
 from gpufl.format.directory import StoredCapture
@@ -85,6 +86,14 @@ class ProcessRows:
     def stream_waits(self) -> Array | None:
         """How long each kernel waited for earlier ones of its stream, or None if none waited."""
         return stream_waits(self.rows["kernels"])
+
+    @cached_property
+    def stacks(self) -> Stacks:
+        return read_stacks(self.whole, self.index)
+
+    def frames_of(self, table: str, rows: Array | slice = slice(None)) -> Array:
+        """Return the index in `stacks` of each row's innermost frame, or 0 if it has no stack."""
+        return self.stacks.frames_at(self.rows[table].values("call_site", rows))
 
     def has_waits(self, table: str) -> bool:
         """Return whether any row's own time is less than its duration."""

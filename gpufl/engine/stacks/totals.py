@@ -1,0 +1,68 @@
+"""Sums a process's selected work and waits by the stack that they came from."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpufl.engine.joins import WORK_TABLES, makes_work
+from gpufl.engine.process_view import ProcessView
+from gpufl.engine.work import WorkNames
+from gpufl.model.arrays import Array, sum_by, sums
+from gpufl.model.blocks import in_blocks
+
+
+class SiteWork(NamedTuple):
+    """A row for each pair of a stack and the name of a kernel, copy or fill that it launched."""
+
+    frame: Array  # The innermost frame, or 0 for work without a stack.
+    name: Array  # An index into WorkNames.
+    launches: Array
+    own_ns: Array  # As `kernels[].own_ns` counts it.
+
+    @classmethod
+    def summed(cls, parts: list[SiteWork]) -> SiteWork:
+        """Return the rows of all parts, with those of the same frame and name added up."""
+        nothing = cls(*[np.empty(0, np.int32)] * 4)
+        columns = map(np.concatenate, zip(nothing, *parts, strict=True))
+        named = dict(zip(cls._fields, columns, strict=True))
+        return cls(**sum_by(named, ("frame", "name"), ("launches", "own_ns")))
+
+    def by_frame(self, frames: int) -> tuple[Array, Array]:
+        """Return the launches and the time of the work whose stack ends in each frame."""
+        return sums(self.frame, self.launches, frames), sums(self.frame, self.own_ns, frames)
+
+
+def site_work(process: ProcessView) -> SiteWork:
+    """Total the selected kernels, copies and fills, within the selected period."""
+    _ = process.stacks  # The threads must not each read it.
+    return SiteWork.summed([part for table in WORK_TABLES for part in _parts(process, table)])
+
+
+def _parts(process: ProcessView, table: str) -> list[SiteWork]:
+    rows, names = process.rows[table], WorkNames(process.whole).codes(process, table)
+
+    def of_block(block: slice) -> SiteWork:
+        at = process.selected_rows(table, block)
+        own_ns = process.durations(table, at).astype(np.int64)
+        late, waited = process.nonzero_waits(table, at)
+        own_ns[late] -= waited
+        name, ones = names.take(rows.template[at]), np.ones(len(own_ns), np.int8)
+        return SiteWork.summed([SiteWork(process.frames_of(table, at), name, ones, own_ns)])
+
+    return in_blocks(of_block, len(rows))
+
+
+def site_syncs(process: ProcessView) -> Array:
+    """Return how many of the selected synchronizations each frame made."""
+    calls, counts = process.calls, np.zeros(len(process.stacks), np.int64)
+    waits = ~process.templates_where("host_calls", "name", makes_work)
+
+    def of_block(block: slice) -> Array:
+        at = np.flatnonzero(waits.take(calls.template[block])) + block.start
+        return process.frames_of("host_calls", at[process.selected_mask("host_calls")[at]])
+
+    for frames in in_blocks(of_block, len(calls)) if waits.any() else ():
+        np.add.at(counts, frames, 1)
+    return counts
