@@ -1,0 +1,12 @@
+// The calling thread's machine stack, for programs in C, C++ and other compiled languages.
+#pragma once
+
+#include "callsites/tree/call_tree.h"
+
+namespace gpufl {
+
+// Returns the thread's return addresses as `native` frames, without those of gpufl, CUPTI and the
+// driver. The stack ends where code has no unwind tables. It takes no lock of the loader's.
+StackId native_stack();
+
+}  // namespace gpufl
