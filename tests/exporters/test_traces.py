@@ -362,7 +362,8 @@ def test_a_flood_of_warnings_does_not_hide_the_exports_own(job, trace):
 
 def test_fields_that_a_file_lacks_are_left_out(job, trace, export, tmp_path):
     optional = {name for table in FIELDS for name in FIELDS[table].keys() - required_columns(table)}
-    lacks = tuple(optional - {"bytes"})  # Only a range can do without its bytes.
+    # Only a range can do without its bytes, and only a frame without its name.
+    lacks = tuple(optional - {"bytes", "name"})
     whole, bare = job(STEP), job(dataclasses.replace(STEP, host="b", lacks=lacks))
     timeline = trace(whole, bare)
     assert (len(timeline.slices), len(timeline.arrows)) == (16, 3)

@@ -25,7 +25,11 @@ def chunks_of(file):
 _WITH_ALL_TABLES = ROOT / "tests" / "recorded" / "transformer-nvtx" / "run0-3328.gpufl"
 TABLES = json.loads(chunks_of(_WITH_ALL_TABLES)[0][1])["tables"]
 READY = {"note": "readiness", "state": "ready", "init_ms": 1.5, "from_first_kernel": True}
-PACKED = {table: msgspec.to_builtins(table_layout(table).packed) for table in OWN_FIELDS}
+# That file is older than stacks, so its rows have no `call_site` to pack.
+PACKED = {
+    table: msgspec.to_builtins(table_layout(table, without=["call_site"]).packed)
+    for table in OWN_FIELDS
+}
 CLOSE = (END, b"")
 
 
