@@ -1,0 +1,89 @@
+"""Reads the source files that a capture's frames name, as they were when they ran.
+
+Only the capture's own copies are read, since nothing could prove that a local file is what ran. So
+a capture from elsewhere never makes a report read a local file. docs/format.md describes the names.
+"""
+
+from __future__ import annotations
+
+import enum
+import hashlib
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpufl.errors import CaptureFormatError
+from gpufl.format import cubins
+from gpufl.format.file_names import SOURCES
+from gpufl.source.kept_sources import MAX_SOURCE_BYTES
+from gpufl.source.source_files import SourceFile
+
+
+class Omission(enum.Enum):
+    """Why recording kept no copy. An empty file with the name as its extension says so."""
+
+    changed = (
+        "{} changed while the program ran, so its text may not be what ran. Capture again, and "
+        "leave it as it is until its first kernel has run."
+    )
+    large = "{} did not fit in the capture. Look its lines up in an editor."
+    unreadable = "{} could not be read as a source file when the program ran."
+
+
+_NAME = re.compile(rf"([0-9a-f]{{32}})-([0-9a-f]{{8}})\.(txt|{'|'.join(Omission.__members__)})")
+
+
+def _key(path: str) -> str:
+    return hashlib.sha256(f"frames {path}".encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+def stored_name(path: str, content: bytes | Omission) -> str:
+    """Return the name in `sources/` for a file's text, or for the reason why it is missing."""
+    if isinstance(content, Omission):
+        return f"{_key(path)}-00000000.{content.name}"
+    return f"{_key(path)}-{zlib.crc32(content):08x}.txt"
+
+
+class FrameSources:
+    """The files that the frames of a capture name. Pass it `StoredCapture.directories`."""
+
+    def __init__(self, directories: Sequence[Path]) -> None:
+        self._copies: dict[str, dict[int, Path]] = defaultdict(dict)
+        self._omissions: dict[str, set[str]] = defaultdict(set)
+        self._read: dict[str, SourceFile] = {}
+        for name, path in cubins.stored_files(directories, SOURCES, _NAME):
+            if name[3] != "txt":
+                self._omissions[name[1]].add(name[3])
+            elif not path.is_symlink():  # Recording makes none, and one could lead to a local file.
+                self._copies[name[1]].setdefault(int(name[2], 16), path)
+
+    def get(self, path: str) -> SourceFile:
+        """Return the lines of a frame's `file`, or else a `problem` that says why there are none.
+
+        Secrets are masked. The text is the user's, so it must be escaped where it is shown.
+        """
+        if path not in self._read:
+            self._read[path] = self._find(path)
+        return self._read[path]
+
+    def _find(self, path: str) -> SourceFile:
+        copies, omissions = self._copies[_key(path)], self._omissions[_key(path)]
+        if len(copies) > 1:
+            return SourceFile([], f"Several versions of {path} ran. Report on one run at a time.")
+        # One process's copy says nothing of what another ran after the file had changed.
+        if copies and Omission.changed.name not in omissions:
+            [(checksum, copy)] = copies.items()
+            try:
+                # bytes.splitlines() splits where Python does. str's also splits at form feeds.
+                return SourceFile(
+                    cubins.read_checked(copy, checksum, MAX_SOURCE_BYTES).splitlines()
+                )
+            except CaptureFormatError as error:
+                return SourceFile([], str(error))
+        if omissions:
+            return SourceFile([], Omission[min(omissions)].value.format(path))
+        if path.startswith("<"):
+            return SourceFile([], f"{path} is no file, but text given to `python -c` or exec().")
+        return SourceFile([], f"The capture has no copy of {path}.")
