@@ -34,6 +34,7 @@ class CaptureFile:
     layouts: dict[str, TableLayout]
     header_digest: bytes = b""  # Copies of one file have the same digest.
     note_count: int = 0
+    directory: Path = Path()  # The one that it was read from.
 
     strings: list[bytes] = field(default_factory=list, repr=False)
     row_counts: dict[str, int] = field(default_factory=dict)

@@ -30,6 +30,7 @@ from gpufl.format.folder import (
 from gpufl.format.locating import Located, locate
 from gpufl.format.manifest import Run, add_telemetry, read_manifest
 from gpufl.format.merge import Contents, merge
+from gpufl.format.origins import Origins, read_origins
 from gpufl.format.telemetry import Track, find_tracks
 from gpufl.model.names.demangling import decode, demangle_all
 from gpufl.model.wording import shown
@@ -111,6 +112,11 @@ class StoredCapture:
         """The telemetry of each process on each of its devices, in that order."""
         found = find_tracks(self.runs, self.files)
         return sorted(found, key=lambda track: (track.process, track.device))
+
+    @cached_property
+    def origins(self) -> dict[Path, Origins]:
+        """Each directory has its own, since the same generated file can stand for other lines."""
+        return {directory: read_origins(directory) for directory in self.directories}
 
     @cached_property
     def _cubins(self) -> StoredCubins:
@@ -202,7 +208,9 @@ def _add_files(
         if isinstance(file := found[path / name], str):
             contents.unreadable[name] = file
         else:
-            contents.files += [file] if file else []
+            if file:
+                file.directory = path
+                contents.files.append(file)
             is_capture = True
     contents.unreadable = {
         name: contents.unreadable[name] for name in _manifest_first(contents.unreadable)

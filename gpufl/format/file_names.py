@@ -12,7 +12,8 @@ FILE_PATTERN = "*.gpufl"
 REQUEST = "request.json"
 CUBINS = "cubins"
 SOURCES = "sources"
-SUBFOLDERS = (CUBINS, SOURCES)
+ORIGINS = "origins"
+SUBFOLDERS = (CUBINS, SOURCES, ORIGINS)
 
 
 def is_manifest(name: str) -> bool:

@@ -23,6 +23,7 @@ from gpufl.errors import CaptureFormatError
 from gpufl.format import cubins
 from gpufl.format.file_names import CUBINS, SOURCES
 from gpufl.format.folder import open_regular
+from gpufl.format.writing.once import write_once
 from gpufl.model.wording import shown
 from gpufl.source.line_header import DECODING_ERRORS, CompiledFile, compiled_files
 
@@ -201,18 +202,7 @@ class SourceKeeper:
             self._write(copy_name(file, content), content)
 
     def _write(self, name: str, content: bytes) -> None:
-        """The file appears whole or not at all, even if this process is killed."""
-        path = self._directory / SOURCES / name
-        if path.exists():  # Another launcher of the job came first.
-            return
-        path.parent.mkdir(0o700, exist_ok=True)
-        draft = path.with_name(f"{name}.{os.urandom(6).hex()}.gpufl-draft")
-        try:
-            draft.touch(0o600, exist_ok=False)
-            draft.write_bytes(content)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_once(self._directory / SOURCES / name, content)
 
 
 @contextlib.contextmanager

@@ -27,7 +27,7 @@ class Kind(enum.IntEnum):
     BACKWARD = enum.auto()
 
 
-_KINDS = {kind.name.lower(): kind for kind in Kind}
+KINDS = {kind.name.lower(): kind for kind in Kind}
 TEXT_COLUMNS = ("name", "file", "detail")
 # These say what a frame is, wherever it stands in a tree.
 COLUMNS = ("kind", *TEXT_COLUMNS, "line", "begins_call")
@@ -155,7 +155,7 @@ def read_frames(rows: Rows, codes: Callable[[Array], Array], texts: Sequence[str
         numbers[used] = [number(texts[code]) for code in codes(used).tolist()]
         return np.append(np.int32(0), numbers.take(stored))
 
-    kind = text_column("kind", lambda text: _KINDS.get(text, Kind.UNKNOWN)).astype(np.int8)
+    kind = text_column("kind", lambda text: KINDS.get(text, Kind.UNKNOWN)).astype(np.int8)
     name, file, detail = (
         text_column(each, lambda text: own.setdefault(text, len(own))) for each in TEXT_COLUMNS
     )

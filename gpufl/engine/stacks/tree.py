@@ -8,6 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from gpufl.engine.stacks.frames import FrameTree, Kind, read_frames
+from gpufl.engine.stacks.origins import splice
 from gpufl.engine.stacks.owners import Owner, frame_owners
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array
@@ -52,5 +53,6 @@ def read_stacks(whole: StoredCapture, index: int) -> Stacks:
     """Return the stacks of one process. If it recorded none, there is only frame 0."""
     rows = whole.files[index].tables.get("frames") or Rows.empty("frames")
     tree = read_frames(rows, partial(whole.texts.codes, index), whole.texts)
-    # Origins are spliced into the tree here, before anything is derived from it.
+    if origins := whole.origins.get(whole.files[index].directory):
+        tree = splice(tree, origins)
     return Stacks.of(tree, frame_owners(tree))

@@ -103,6 +103,7 @@ def measured_passes(stored: StoredCapture) -> set[str]:
 def describe_processes(stored: StoredCapture, verdict: Verdict) -> list[Process]:
     """Return an entry for each file, then one for each process that failed before it had a file."""
     verdict.gaps.extend(stored.unreadable)
+    verdict.cautions.extend(why for each in stored.origins.values() for why in each.damage)
     processes = {file: _Observed(file) for file in stored.files}
     processes |= {each.file: each for run in stored.runs for each in _observed_in(run)}
     several_hosts = len({file.metadata.host for file in stored.files}) > 1

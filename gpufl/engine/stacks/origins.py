@@ -1,0 +1,105 @@
+"""Splices into a tree the source that its generated lines and return addresses stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gpufl.engine.stacks.frames import COLUMNS, KINDS, Frame, FrameTree, Kind
+from gpufl.format.origins import ByCaller, OriginFrame, Origins
+from gpufl.model.arrays import Array
+
+# No real program comes near this. It keeps a damaged capture from filling the memory.
+_MOST_ADDED = 2_000_000
+
+
+def splice(tree: FrameTree, origins: Origins) -> FrameTree:
+    """Return the tree with its origins. The frames that they replace stay, but have no work."""
+    matches = list(_matches(tree, origins))
+    if not matches:
+        return tree
+    callers = {caller for _, by_caller in matches for caller in by_caller if caller}
+    is_caller = np.zeros(len(tree), np.bool_)
+    for at in np.flatnonzero(tree.where_text(tree.name, {n for _, n in callers}.__contains__)):
+        is_caller[at] = (tree[at].file, tree[at].name) in callers
+    caller_of, module_of = tree.innermost(is_caller), tree.innermost(tree.kind == Kind.MODULE)
+
+    added: dict[tuple[int, Frame], int] = {}
+    end = np.arange(len(tree), dtype=np.int32)  # This takes over each frame's children and work.
+    outside = np.full(len(tree), -1, np.int32)  # For a replaced frame, its caller's parent.
+    for at, by_caller in matches:
+        caller = tree[caller_of[at]]
+        if (source := by_caller.get((caller.file, caller.name))) is not None:
+            above = outside[at] = int(end[tree.parent[caller_of[at]]])
+            frames = _placed(source, tree[module_of[caller_of[at]]].name)
+        else:
+            above, frames = at, _without_caller(by_caller)
+        if len(added) < _MOST_ADDED:
+            for frame in frames:
+                above = added.setdefault((above, frame), len(tree) + len(added))
+        end[at] = above
+
+    # One autograd node stands for a whole compiled function, so the generated line at which it was
+    # made says nothing of where its backward work comes from.
+    parent, is_backward = end.take(tree.parent), tree.kind == Kind.BACKWARD
+    made_outside = outside.take(tree.innermost((outside >= 0) | is_backward).take(tree.parent))
+    parent = np.where(is_backward & (made_outside >= 0), made_outside, parent)
+    return _extended(replace(tree, parent=parent, site_frames=end.take(tree.site_frames)), added)
+
+
+def _matches(tree: FrameTree, origins: Origins) -> Iterator[tuple[int, ByCaller]]:
+    in_files = tree.where_text(tree.file, origins.files.__contains__)
+    for at in np.flatnonzero(in_files[1:]).tolist():
+        if by_caller := origins.frames.get(tree[at + 1][2:]):
+            yield at + 1, by_caller
+
+
+def _without_caller(by_caller: ByCaller) -> list[Frame]:
+    """Return the frames to follow one whose stack has none of the callers that were named."""
+    if None in by_caller:
+        return _placed(by_caller[None], "")
+    # Backward work has such a stack if its forward one is unknown. Its lines may still be certain.
+    lines = {tuple(each for each in one if each.kind == "python") for one in by_caller.values()}
+    return _placed(lines.pop(), "") if len(lines) == 1 else []
+
+
+def _placed(source: Sequence[OriginFrame], module: str) -> list[Frame]:
+    """Return the frames, with each module whose name starts with a dot placed under `module`."""
+    frames, root = [], ""
+    for each in source:
+        kind, name = KINDS.get(each.kind, Kind.UNKNOWN), each.name
+        if kind == Kind.MODULE and name.startswith("."):
+            if not module:  # As in any stack, the outermost module is then the root.
+                module, root = each.detail, name
+            name = module + name.removeprefix(root)
+        frames.append(Frame(kind, name, each.file, each.line, each.detail))
+    return frames
+
+
+def _extended(tree: FrameTree, added: dict[tuple[int, Frame], int]) -> FrameTree:
+    """Return the tree with more frames, in an order that puts parents first again."""
+    texts = {text: code for code, text in enumerate(tree.texts)}
+
+    def code(text: str) -> int:
+        return texts.setdefault(text, len(texts))
+
+    rows = [
+        (above, each.kind, code(each.name), code(each.file), code(each.detail), each.line, 0)
+        for above, each in added
+    ]
+    names = ("parent", *COLUMNS)
+    columns: dict[str, Array] = {
+        name: np.append(old := getattr(tree, name), values.astype(old.dtype))
+        for name, values in zip(names, np.array(rows).reshape(-1, len(names)).T, strict=True)
+    }
+    unordered = FrameTree(
+        tree.texts, site_ids=tree.site_ids, site_frames=tree.site_frames, **columns
+    )
+    order = np.argsort(unordered.depth, kind="stable")
+    place = np.argsort(order).astype(np.int32)
+    columns = {name: values.take(order) for name, values in columns.items()}
+    columns["parent"] = place.take(columns["parent"])
+    sites = place.take(tree.site_frames)
+    return FrameTree(list(texts), site_ids=tree.site_ids, site_frames=sites, **columns)
