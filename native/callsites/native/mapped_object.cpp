@@ -41,7 +41,8 @@ struct Mapping {
 };
 
 Mapping mapping_around(uintptr_t address) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> maps(std::fopen("/proc/self/maps", "re"), std::fclose);
+  const std::unique_ptr<FILE, int (*)(FILE*)> maps(std::fopen("/proc/self/maps", "re"),
+                                                   std::fclose);
   std::string line(8192, 0), started_path;
   uintptr_t started_at = 0;
   while (maps && std::fgets(line.data(), static_cast<int>(line.size()), maps.get())) {

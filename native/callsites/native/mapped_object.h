@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "host/imports.h"
+#include "callsites/native/unwind_rule.h"
 
 namespace gpufl {
 
@@ -18,6 +18,11 @@ struct MappedObject {
   // Returns whether the instruction still belongs to this object, and not to one that has been
   // loaded in its place.
   bool still_holds(uintptr_t instruction) const;
+
+  // Returns a rule whose CFA is unknown if the object has none for the instruction.
+  UnwindRule rule_at(uintptr_t instruction) const {
+    return find_unwind_rule(instruction, unwind_index, readable).value_or(UnwindRule{});
+  }
 
   AddressRange code;
   std::string path, build_id;

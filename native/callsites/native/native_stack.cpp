@@ -8,10 +8,10 @@
 #include <deque>
 #include <map>
 #include <mutex>
-#include <optional>
+#include <tuple>
 
 #include "callsites/native/mapped_object.h"
-#include "callsites/native/unwind_rule.h"
+#include "callsites/native/tail_calls.h"
 #include "host/own_memory.h"
 #include "host/per_process.h"
 
@@ -22,7 +22,7 @@ using Base = UnwindRule::Base;
 
 constexpr size_t max_depth = 1024;
 // These bound the memory to about 10 MiB.
-constexpr size_t max_sites = 1 << 16, max_objects = 1024;
+constexpr size_t max_sites = 1 << 15, max_objects = 1024;
 
 constexpr auto too_deep = "Some stacks lack their outer frames, since they are over 1,024 deep.";
 constexpr auto too_much_code =
@@ -31,47 +31,61 @@ constexpr auto no_tables =
     "Some work has no stack, since the code that launched it has no unwind tables. Compile it with "
     "-fasynchronous-unwind-tables.";
 
-// All that a walk needs to know about one return address. It never changes.
+// All that a walk needs to know about a return from one function to one address. It never changes.
 struct Site {
-  uintptr_t pc;
-  const MappedObject* object;
+  uintptr_t pc = 0;
+  const MappedObject* object = nullptr;
+  Function callee;
   UnwindRule rule;
-  std::optional<FrameId> frame;
+  // From the inside out: those of the functions that have left by a tail call, and its own.
+  std::array<FrameId, max_tail_calls + 1> frames{};
+  uint8_t frame_count = 0;
+
+  Function function() const { return {object, rule.function.first}; }
+
+  void add_frame(const MappedObject& in, uintptr_t address) {
+    const uintptr_t offset = address - in.bias;
+    if (in.is_ours || in.path.empty() || offset > UINT32_MAX) return;
+    frames[frame_count++] = CallTree::of_process().intern(
+        {Frame::Kind::native, {}, in.path, static_cast<uint32_t>(offset), in.build_id});
+  }
 };
 
 // The return addresses that the process has met. Finding one again usually takes no lock.
 class Sites {
  public:
-  // `checked` is an object that is known to be loaded. Returns null if there is no more room.
-  const Site* find(uintptr_t pc, const MappedObject* checked) {
-    std::atomic<const Site*>& slot = recent_[pc * 0x9E3779B97F4A7C15 >> (64 - slot_bits)];
+  // The callee's object must be loaded. Returns null if there is no more room.
+  const Site* find(uintptr_t pc, Function callee) {
+    auto& slot = recent_[(pc + 7 * callee.start) * 0x9E3779B97F4A7C15 >> (64 - slot_bits)];
     const Site* site = slot.load(std::memory_order_acquire);
-    if (site && site->pc == pc && (site->object == checked || site->object->still_holds(pc - 1))) {
+    if (site && site->pc == pc && site->callee.start == callee.start &&
+        site->callee.object == callee.object &&
+        (site->object == callee.object || site->object->still_holds(pc - 1))) {
       return site;
     }
-    site = learn(pc);
+    site = learn(pc, callee);
     slot.store(site, std::memory_order_release);
     return site;
   }
 
  private:
+  using Key = std::tuple<uintptr_t, const MappedObject*, uintptr_t, const MappedObject*>;
   static constexpr int slot_bits = 14;
 
   // A call can be a function's last instruction, so all that is looked up is the byte before `pc`.
-  [[gnu::noinline]] const Site* learn(uintptr_t pc) {
+  [[gnu::noinline]] const Site* learn(uintptr_t pc, Function callee) {
     const std::lock_guard lock(mutex_);
     const MappedObject* object = object_with(pc - 1);
     if (!object) return nullptr;
-    if (const auto known = all_.find({pc, object}); known != all_.end()) return &known->second;
+    const Key key{pc, object, callee.start, callee.object};
+    if (const auto known = all_.find(key); known != all_.end()) return &known->second;
     if (all_.size() == max_sites) return nullptr;
-    Site site{pc, object, {}, {}};
-    site.rule = find_unwind_rule(pc - 1, object->unwind_index, object->readable).value_or(site.rule);
-    const uintptr_t offset = pc - object->bias;
-    if (!object->is_ours && !object->path.empty() && offset <= UINT32_MAX) {
-      site.frame = CallTree::of_process().intern(
-          {Frame::Kind::native, {}, object->path, static_cast<uint32_t>(offset), object->build_id});
+    Site site{pc, object, callee, object->rule_at(pc - 1)};
+    for (const TailCall& call : tail_calls_between(*object, pc, callee)) {
+      site.add_frame(*call.object, call.end);
     }
-    return &all_.emplace(std::pair(pc, object), site).first->second;
+    site.add_frame(*object, pc);
+    return &all_.emplace(key, site).first->second;
   }
 
   const MappedObject* object_with(uintptr_t instruction) {
@@ -86,7 +100,7 @@ class Sites {
 
   std::array<std::atomic<const Site*>, 1 << slot_bits> recent_{};
   std::mutex mutex_;
-  std::map<std::pair<uintptr_t, const MappedObject*>, Site> all_;
+  std::map<Key, Site> all_;
   std::deque<MappedObject> objects_;
 };
 
@@ -173,19 +187,19 @@ class Walk {
   Sites& sites = per_process<Sites>();
   std::array<FrameId, max_depth> frames;
   size_t depth = 0;
-  const MappedObject* checked = nullptr;
+  Function callee;
   for (size_t steps = 0; steps < 2 * max_depth; ++steps) {
-    const Site* site = sites.find(walk.pc(), checked);
+    const Site* site = sites.find(walk.pc(), callee);
     if (!site) {
       tree.note_gap(too_much_code);
       return StackId::empty;
     }
-    checked = site->object;
-    if (site->frame && depth == max_depth) {
+    callee = site->function();
+    if (depth + site->frame_count > max_depth) {
       tree.note_gap(too_deep);
       break;
     }
-    if (site->frame) frames[depth++] = *site->frame;
+    for (size_t at = 0; at < site->frame_count; ++at) frames[depth++] = site->frames[at];
     if (!walk.step(site->rule)) break;
   }
   if (depth == 0) tree.note_gap(no_tables);

@@ -61,10 +61,15 @@ class Cursor {
   uint64_t encoded(uint8_t encoding) {
     switch (encoding & 7) {
       case 0:
-      case 4: return fixed<uint64_t>();
-      case 1: return leb(encoding & 8);
-      case 3: return encoding & 8 ? static_cast<uint64_t>(fixed<int32_t>()) : fixed<uint32_t>();
-      default: fail(); return 0;
+      case 4:
+        return fixed<uint64_t>();
+      case 1:
+        return leb(encoding & 8);
+      case 3:
+        return encoding & 8 ? static_cast<uint64_t>(fixed<int32_t>()) : fixed<uint32_t>();
+      default:
+        fail();
+        return 0;
     }
   }
 
@@ -160,34 +165,60 @@ class Interpreter {
     const bool has_register = std::binary_search(with_register.begin(), with_register.end(), code);
     const uint64_t number = has_register ? program.unsigned_leb() : 0;
     switch (code) {
-      case 0x00:          // nop
-      case 0x2D: return;  // negate_ra_state: the walk strips every address of its signature.
-      case 0x02: return advance(program.byte());
-      case 0x03: return advance(program.fixed<uint16_t>());
-      case 0x04: return advance(program.fixed<uint32_t>());
-      case 0x05: return save(number, program.unsigned_leb());  // offset_extended
-      case 0x11: return save(number, program.signed_leb());    // offset_extended_sf
-      case 0x06: return restore(number);                       // restore_extended
-      case 0x07: return set(number, {});                       // undefined
-      case 0x08: return set(number, {Base::unchanged});        // same_value
-      case 0x09:                                               // register
-      case 0x14:                                               // val_offset
-      case 0x15: program.unsigned_leb(); return set(number, {});
-      case 0x10: return set(number, read_expression(program, false));
-      case 0x16: read_expression(program, false); return set(number, {});  // val_expression
-      case 0x0A: return remembered_.push_back(rule_);
+      case 0x00:  // nop
+      case 0x2D:
+        return;  // negate_ra_state: the walk strips every address of its signature.
+      case 0x02:
+        return advance(program.byte());
+      case 0x03:
+        return advance(program.fixed<uint16_t>());
+      case 0x04:
+        return advance(program.fixed<uint32_t>());
+      case 0x05:
+        return save(number, program.unsigned_leb());  // offset_extended
+      case 0x11:
+        return save(number, program.signed_leb());  // offset_extended_sf
+      case 0x06:
+        return restore(number);  // restore_extended
+      case 0x07:
+        return set(number, {});  // undefined
+      case 0x08:
+        return set(number, {Base::unchanged});  // same_value
+      case 0x09:                                // register
+      case 0x14:                                // val_offset
+      case 0x15:
+        program.unsigned_leb();
+        return set(number, {});
+      case 0x10:
+        return set(number, read_expression(program, false));
+      case 0x16:
+        read_expression(program, false);
+        return set(number, {});  // val_expression
+      case 0x0A:
+        return remembered_.push_back(rule_);
       case 0x0B:  // restore_state
         if (remembered_.empty()) return program.fail();
         rule_ = remembered_.back();
         return remembered_.pop_back();
-      case 0x0C: return set_cfa(place_at(base_of(number), program.unsigned_leb()));
-      case 0x12: return set_cfa(place_at(base_of(number), program.signed_leb() * common_.data_unit));
-      case 0x0D: return set_cfa({rule_.cfa_is_stored ? Base::unknown : base_of(number), rule_.cfa.offset});
-      case 0x0E: rule_.cfa = place_at(rule_.cfa.base, program.unsigned_leb()); return;
-      case 0x13: rule_.cfa = place_at(rule_.cfa.base, program.signed_leb() * common_.data_unit); return;
-      case 0x0F: return set_cfa(read_expression(program, true), true);
-      case 0x2E: program.unsigned_leb(); return;  // GNU_args_size
-      default: return program.fail();
+      case 0x0C:
+        return set_cfa(place_at(base_of(number), program.unsigned_leb()));
+      case 0x12:
+        return set_cfa(place_at(base_of(number), program.signed_leb() * common_.data_unit));
+      case 0x0D:
+        return set_cfa({rule_.cfa_is_stored ? Base::unknown : base_of(number), rule_.cfa.offset});
+      case 0x0E:
+        rule_.cfa = place_at(rule_.cfa.base, program.unsigned_leb());
+        return;
+      case 0x13:
+        rule_.cfa = place_at(rule_.cfa.base, program.signed_leb() * common_.data_unit);
+        return;
+      case 0x0F:
+        return set_cfa(read_expression(program, true), true);
+      case 0x2E:
+        program.unsigned_leb();
+        return;  // GNU_args_size
+      default:
+        return program.fail();
     }
   }
 
@@ -260,10 +291,13 @@ std::optional<UnwindRule> find_unwind_rule(uintptr_t instruction, uintptr_t inde
   const int relation = common.address_encoding & 0xF0;
   if (relation != 0 && relation != from_here) return std::nullopt;
   const uintptr_t origin = relation == from_here ? own.at() : 0;
-  const uint64_t distance = instruction - origin - own.encoded(common.address_encoding);
-  if (distance >= own.encoded(common.address_encoding)) return std::nullopt;
+  const uintptr_t start = origin + own.encoded(common.address_encoding);
+  const AddressRange function{start, own.encoded(common.address_encoding)};
+  if (instruction - start >= function.size) return std::nullopt;
   if (common.has_extras) own.take(own.unsigned_leb());
-  return Interpreter(common, distance).run(shared, own);
+  std::optional<UnwindRule> rule = Interpreter(common, instruction - start).run(shared, own);
+  if (rule) rule->function = function;
+  return rule;
 }
 
 }  // namespace gpufl

@@ -18,6 +18,7 @@ struct UnwindRule {
     int32_t offset = 0;
   };
 
+  AddressRange function;
   Place cfa;
   Place saved_fp{Base::unchanged}, saved_pc;
   // `cfa` says where the CFA is stored, as in a frame that has realigned the stack.
@@ -26,8 +27,8 @@ struct UnwindRule {
   bool is_signal_frame = false;
 };
 
-// Returns the rule at an instruction, or none if the object has no such rule. `index` is the address
-// of its .eh_frame_hdr. Nothing outside `readable` is read, whatever the tables say.
+// Returns the rule at an instruction, or none if the object has no such rule. `index` is the
+// address of its .eh_frame_hdr. Nothing outside `readable` is read, whatever the tables say.
 std::optional<UnwindRule> find_unwind_rule(uintptr_t instruction, uintptr_t index,
                                            const std::vector<AddressRange>& readable);
 
