@@ -18,15 +18,15 @@ from gpufl.model.names.demangling import decode
 INSTRUCTION_BYTES = 16  # This holds from Volta on, which is the first GPU that the passes run on.
 
 _HEADER = struct.Struct("<6s2xB31xQI8xHH")
-_IDENTITY = b"\x7fELF\x02\x01"  # A 64-bit, little-endian ELF file starts like this.
-_SECTION = np.dtype(
+IDENTITY = b"\x7fELF\x02\x01"  # A 64-bit, little-endian ELF file starts like this.
+SECTION = np.dtype(
     {
         "names": ["name", "type", "flags", "address", "offset", "size", "link", "info"],
         "formats": ["<u4", "<u4", "<u8", "<u8", "<u8", "<u8", "<u4", "<u4"],
         "itemsize": 64,
     }
 )
-_SYMBOL = np.dtype(
+SYMBOL = np.dtype(
     {
         "names": ["name", "info", "other", "section", "value", "size"],
         "formats": ["<u4", "u1", "u1", "<u2", "<u8", "<u8"],
@@ -60,12 +60,12 @@ class Function(NamedTuple):
 class Cubin:
     def __init__(self, image: bytes) -> None:
         self.image = image
-        if len(image) < _HEADER.size or not image.startswith(_IDENTITY):
+        if len(image) < _HEADER.size or not image.startswith(IDENTITY):
             raise DamagedCubinError("it has no ELF header")
         _, abi_version, table_at, flags, count, names_index = _HEADER.unpack_from(image)
         self.sm: int = (flags >> 8 if abi_version >= 8 else flags) & 0xFF
-        first = self._array(table_at, 1, _SECTION)[0]
-        self._sections = self._array(table_at, count or int(first["size"]), _SECTION)
+        first = self._array(table_at, 1, SECTION)[0]
+        self._sections = self._array(table_at, count or int(first["size"]), SECTION)
         self._names = self.section(int(first["link"]) if names_index == _XINDEX else names_index)
 
     def _array(self, offset: int, count: int, dtype: np.dtype[Any]) -> Array:
@@ -106,7 +106,7 @@ class Cubin:
         """The symbol table, each symbol's section, and the string table with their names."""
         if not (tables := self._of_type(_SYMTAB)):
             raise DamagedCubinError("it has no symbols")
-        symbols = self._rows(tables[0], _SYMBOL)
+        symbols = self._rows(tables[0], SYMBOL)
         sections = symbols["section"].astype(np.int64)
         for table in self._of_type(_SYMTAB_SHNDX)[:1]:
             if len(wide := self._rows(table, np.dtype("<u4"))) == len(symbols):
