@@ -20,4 +20,8 @@ void poll_call_sites();
 // Returns the calling thread's stack. It takes no lock of the host's, least of all Python's GIL.
 StackId current_call_site();
 
+// Says that the calling thread has launched a piece of work or put one into a graph, after its
+// stack was taken. The next piece is then not the first of the operators that are open.
+void note_work_launched();
+
 }  // namespace gpufl

@@ -66,8 +66,12 @@ void dispatch(CallbackListener& listener, CUpti_CallbackId id, const CUpti_Resou
     case CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING:
       return listener.on_module_unloading(module());
     case CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED:
+      listener.on_node_set(graph->node, true);
+      // The types up to this one are the kernel, the copy and the fill.
+      if (graph->nodeType <= CU_GRAPH_NODE_TYPE_MEMSET) listener.on_work_node_added();
+      return;
     case CUPTI_CBID_RESOURCE_GRAPH_NODE_SET_PARAMS:
-      return listener.on_node_set(graph->node, id == CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED);
+      return listener.on_node_set(graph->node, false);
     case CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED:
       return listener.on_node_cloned(graph->node, graph->originalNode);
     case CUPTI_CBID_RESOURCE_GRAPHNODE_DESTROY_STARTING:

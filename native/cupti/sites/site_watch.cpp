@@ -64,7 +64,10 @@ void SiteWatch::tick() {
 }
 
 void SiteWatch::on_driver_call(const DriverCall& call) {
-  if (submits_work(call.kind)) return on_submission(call);
+  if (submits_work(call.kind)) {
+    on_submission(call);
+    if (operators_ && call.succeeded) note_work_launched();
+  }
   if (call.kind == Kind::graph_instantiate) instantiating = !call.returned;
   if (call.kind == Kind::begin_capture && call.succeeded) count_stream_capture(1);
   if (call.kind == Kind::end_capture && call.returned) count_stream_capture(-1);
@@ -85,6 +88,11 @@ void SiteWatch::on_node_set(CUgraphNode node, bool is_new) {
   uint64_t id = 0;
   if (!is_new || instantiating || cupti_.cuptiGetGraphNodeId(node, &id)) return;
   GraphSites::of_process().add_node(id, current_call_site());
+}
+
+// Between windows, no callback reports the call that made the node.
+void SiteWatch::on_work_node_added() {
+  if (operators_ && !instantiating) note_work_launched();
 }
 
 void SiteWatch::on_node_cloned(CUgraphNode node, CUgraphNode original) {

@@ -40,6 +40,7 @@ class SiteWatch final : public CallbackListener {
 
   void on_driver_call(const DriverCall& call) override;
   void on_node_set(CUgraphNode node, bool is_new) override;
+  void on_work_node_added() override;
   void on_node_cloned(CUgraphNode node, CUgraphNode original) override;
 
  private:
