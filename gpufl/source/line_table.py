@@ -156,6 +156,10 @@ def _distance_from_user(path: str) -> int:
     return 2 if _BUILT_IN.search(path) else 1 if _LIBRARY.search(path) else 0
 
 
+def is_installed_header(path: str) -> bool:
+    return _distance_from_user(path) > 0
+
+
 def own_frame(frames: Frames) -> Frame | None:
     """Return the innermost frame in the user's code, or failing that, in a library's."""
     return min(frames, key=lambda frame: _distance_from_user(frame.file.path), default=None)

@@ -36,6 +36,8 @@ def splice(tree: FrameTree, origins: Origins) -> FrameTree:
             frames = _placed(source, tree[module_of[caller_of[at]]].name)
         else:
             above, frames = at, _without_caller(by_caller)
+            if frames and tree.kind[at] == Kind.NATIVE:  # An address adds nothing to its source.
+                above = int(end[tree.parent[at]])
         if len(added) < _MOST_ADDED:
             for frame in frames:
                 above = added.setdefault((above, frame), len(tree) + len(added))

@@ -14,6 +14,7 @@ import numpy as np
 
 from gpufl.engine.stacks.frames import FrameTree, Kind
 from gpufl.model.arrays import Array
+from gpufl.source.native import ownership
 
 
 class Owner(enum.IntEnum):
@@ -122,6 +123,8 @@ def frame_owners(tree: FrameTree) -> Array:
     owner: Array = by_text.take(tree.file) * is_line
     if (from_string := is_line & tree.where_text(tree.file, "<string>".__eq__)).any():
         _judge_strings(tree, owner, from_string)
+    if (is_source := tree.kind == Kind.SOURCE).any():
+        _judge_native_source(tree, owner, is_source)
     return owner
 
 
@@ -135,3 +138,23 @@ def _judge_strings(tree: FrameTree, owner: Array, from_string: Array) -> None:
     is_users = is_command | (owner.take(caller) == Owner.USER)
     judged = np.where(generated, Owner.FRAMEWORK, np.where(is_users, Owner.USER, Owner.LIBRARY))
     owner[from_string] = judged[from_string]
+
+
+def _judge_native_source(tree: FrameTree, owner: Array, is_source: Array) -> None:
+    """Set the owner of compiled functions. The file of one that has no line is its binary."""
+    has_line = is_source & (tree.line > 0)
+    bare = is_source & ~has_line & (tree.name > 0)
+    owner[bare] = Owner.USER
+    owner[bare & tree.where_text(tree.file, ownership.is_installed_object)] = Owner.LIBRARY
+
+    marked = is_source & tree.where_text(tree.detail, ownership.TOOLKIT.__eq__)
+    in_library = tree.innermost(marked & tree.where_text(tree.name, ownership.is_library_call)) > 0
+    owner[
+        marked
+        | (is_source & tree.where_text(tree.name, ownership.is_runtime_function))
+        | (has_line & tree.where_text(tree.file, ownership.is_runtime_file))
+        | (bare & (in_library | tree.where_text(tree.file, ownership.is_runtime_object)))
+    ] = Owner.FRAMEWORK
+    # Beneath a line of the user's, a function that was compiled without -g is taken for a library.
+    below_line = tree.innermost(has_line & (owner == Owner.USER)) > 0
+    owner[bare & below_line & (owner == Owner.USER)] = Owner.LIBRARY

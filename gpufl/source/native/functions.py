@@ -27,7 +27,7 @@ _LAMBDA_WRAPPER = re.compile(r"__nv_h?dl_wrapper_t")
 
 
 def qualified_name(demangled: str) -> str:
-    """Return a function's name and scopes, with no return type, parameters or template arguments."""
+    """Return a function's name and scopes, without its types and template arguments."""
     kept, depth = [], 0
     text = _QUALIFIERS.sub("", demangled.replace("(anonymous namespace)::", ""))
     for token in _TOKEN.findall(text):

@@ -112,10 +112,7 @@ def _resolve(object_: _Object, run: _Run, deadline: float) -> _Resolved:
             # A call can end a function or a line, so it is the byte before the return that counts.
             places = sorted(offset - 1 for offset in run.offsets[object_])
             symbols = file.symbols_at(places)
-        if not file.has_debug_information or is_runtime_object(path):
-            asked = []
-        else:  # An address without a line makes addr2line read all of the DWARF.
-            asked = [at for at in places if not _is_prebuilt(symbols.get(at, b""))]
+        asked = places if file.has_debug_information and not is_runtime_object(path) else []
         lines = calls_at(path, asked, max(deadline - time.monotonic(), 0)) if asked else {}
         if os.stat(path).st_ctime_ns != status.st_ctime_ns:
             return _Resolved()
@@ -125,10 +122,6 @@ def _resolve(object_: _Object, run: _Run, deadline: float) -> _Resolved:
             {at: each for at, each in calls.items() if each}, unread, status.st_mtime_ns
         )
     return _Resolved()
-
-
-def _is_prebuilt(symbol: bytes) -> bool:
-    return symbol == b"_start" or (is_toolkit_symbol(decode(symbol)) and symbol[:2] != b"_Z")
 
 
 def _joined(symbol: bytes | None, calls: list[Call]) -> list[Call]:
@@ -150,7 +143,9 @@ def _origins(run: _Run, resolved: dict[_Object, _Resolved]) -> list[Origin]:
     def is_toolkits(call: Call, callees: list[Call]) -> bool:
         name = names[call.symbol]
         if not call.line:
-            return kernels.has_signature(name) or is_toolkit_symbol(decode(call.symbol))
+            # A function that calls the driver itself may well bear its kernel's name.
+            is_kernel = bool(callees) and kernels.has_signature(name)
+            return is_kernel or is_toolkit_symbol(decode(call.symbol))
         return any(kernels.has_stub(name, decode(callee.symbol)) for callee in callees)
 
     origins = []

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from gpufl.source.line_table import is_installed_header
+
 # These are the `detail` of a frame of kind `source`. docs/format.md describes them.
 TOOLKIT, UNREAD = "toolkit", "unread"
 
@@ -24,6 +26,8 @@ _RUNTIME_FILE = re.compile(
 _RUNTIME_FUNCTION = re.compile(
     r"(?:std|__gnu_cxx|thrust|cub|cuda|cutlass|cute)::|_start$|__libc_|_?_?clone3?$|start_thread$"
 )
+# A static copy of one of NVIDIA's libraries has functions of any name behind these.
+_LIBRARY_CALL = re.compile(r"(?:cu(?:blas|dnn|fft|rand|solver|sparse|tensor)|nccl)[A-Z]")
 
 
 def is_runtime_object(path: str) -> bool:
@@ -35,8 +39,13 @@ def is_installed_object(path: str) -> bool:
 
 
 def is_runtime_file(path: str) -> bool:
-    return bool(_RUNTIME_FILE.search(path))
+    """The headers among these are those that the listings of a kernel's lines pass over too."""
+    return bool(_RUNTIME_FILE.search(path)) or is_installed_header(path)
 
 
 def is_runtime_function(name: str) -> bool:
     return bool(_RUNTIME_FUNCTION.match(name))
+
+
+def is_library_call(name: str) -> bool:
+    return bool(_LIBRARY_CALL.match(name))
