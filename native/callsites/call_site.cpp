@@ -1,14 +1,19 @@
 #include "callsites/call_site.h"
 
+#include "callsites/python/interpreter.h"
+#include "callsites/python/stacks.h"
 #include "callsites/torch/operators/observer.h"
 
 namespace gpufl {
 
 void follow_call_sites(Following wanted) { follow_operators(wanted.operators); }
 
-void poll_call_sites() { poll_operators(); }
+void poll_call_sites() {
+  python::look_for_interpreter();
+  poll_operators();
+}
 
-StackId current_call_site() { return with_operators(StackId::empty); }
+StackId current_call_site() { return with_operators(python_stack(StackId::empty)); }
 
 void note_work_launched() { note_work_of_operators(); }
 

@@ -1,0 +1,77 @@
+// What has been read from code objects, so that a frame seen before costs a few loads.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <unordered_map>
+
+#include "callsites/python/interpreter.h"
+#include "callsites/python/line_table.h"
+#include "callsites/python/objects.h"
+#include "callsites/tree/call_tree.h"
+
+namespace gpufl::python {
+
+class Code {
+ public:
+  // What the function is to PyTorch, if its `self` turns out to be a module.
+  enum class Role : uint8_t { other, module_call, forward };
+
+  // Returns nothing if there is no code object at the address.
+  static std::optional<Code> read(const Interpreter& python, Address address);
+
+  // Returns whether the code object that is now at the address is the one that was read.
+  bool is_current(Memory& memory) const;
+  // Returns the frame for an instruction's index, which is -1 before the first.
+  FrameId frame_at(CallTree& tree, int64_t instruction) {
+    if (instruction != last_instruction_) look_up(tree, instruction);
+    return last_frame_;
+  }
+  size_t bytes() const;
+
+  Address address = 0;
+  uint64_t checked_in_walk = 0;
+  int32_t first_traceable = 0;
+  // The local variables that may hold `self` or its cell, or -1 if the function has no `self`.
+  int32_t self_local = -1;
+  Role role = Role::other;
+
+ private:
+  void look_up(CallTree& tree, int64_t instruction);
+
+  int64_t last_instruction_ = INT64_MIN;
+  FrameId last_frame_ = FrameId::lost;
+  bool has_version_ = false;
+  Evidence evidence_;
+  Characters name_, file_, line_table_;
+  uint32_t first_line_ = 0;
+  std::vector<LineRun> runs_;
+  std::vector<FrameId> frames_of_runs_;  // `lost` until a run is first used
+};
+
+// Not thread-safe.
+class CodeCache {
+ public:
+  // Ends the life of what `find` has returned.
+  void begin_walk();
+  // Returns null if there is no code object at the address.
+  Code* find(const Interpreter& python, Memory& memory, Address address) {
+    Code*& recent = recent_[address / 16 % recent_.size()];
+    if (!recent || recent->address != address ||
+        (recent->checked_in_walk != walk_ && !recent->is_current(memory))) {
+      recent = find_or_read(python, memory, address);
+    }
+    if (recent) recent->checked_in_walk = walk_;
+    return recent;
+  }
+
+ private:
+  Code* find_or_read(const Interpreter& python, Memory& memory, Address address);
+
+  uint64_t walk_ = 0;
+  size_t bytes_ = 0;
+  std::array<Code*, 509> recent_{};
+  std::unordered_map<Address, Code> codes_;
+};
+
+}  // namespace gpufl::python

@@ -1,0 +1,90 @@
+// The two ways to read the interpreter's memory, behind one interface.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace gpufl::python {
+
+using Address = uintptr_t;
+
+class Memory {
+ public:
+  // Plain loads, for what the calling thread's own frames keep alive.
+  static Memory direct() { return Memory(nullptr); }
+  // Reads through the kernel, which no address can crash. What cannot be read comes back as zeros.
+  // It keeps the blocks that it has read, so make a new one to see a change.
+  static Memory checked() { return Memory(std::make_unique<Blocks>()); }
+
+  bool has_failed() const { return failed_; }
+
+  template <class T = Address>
+  T read(Address address) {
+    if (blocks_) return static_cast<T>(read_checked(address, sizeof(T)));
+    T value;
+    std::memcpy(&value, pointer_to(address), sizeof value);
+    return value;
+  }
+  std::string bytes(Address address, size_t count);
+  // Returns a C string, cut to a length that no name reaches.
+  std::string c_string(Address address);
+  bool has_bytes(Address address, const char* expected, size_t count) {
+    if (blocks_) return bytes(address, count) == std::string_view(expected, count);
+    return std::memcmp(pointer_to(address), expected, count) == 0;
+  }
+  bool has_c_string(Address address, const char* expected) {
+    if (blocks_) return c_string(address) == expected;
+    return std::strcmp(pointer_to(address), expected) == 0;
+  }
+
+ private:
+  // A block is aligned, so it lies within one page.
+  static constexpr size_t block_bytes = 512;
+  struct Block {
+    Address address = 1;
+    std::array<char, block_bytes> bytes;
+  };
+  using Blocks = std::array<Block, 16>;
+
+  explicit Memory(std::unique_ptr<Blocks> blocks) : blocks_(std::move(blocks)) {}
+  static const char* pointer_to(Address address) {
+    return reinterpret_cast<const char*>(address);  // NOLINT(performance-no-int-to-ptr)
+  }
+  uint64_t read_checked(Address address, size_t count);
+  void copy(Address address, char* to, size_t count);
+
+  std::unique_ptr<Blocks> blocks_;
+  bool failed_ = false;
+};
+
+// The words that a cached answer was worked out from. Python reuses the addresses of what it frees,
+// so the answer stands only while they are unchanged. They are compared in the order of reading, up
+// to the first difference, so an object is touched only once a live one is seen to point to it.
+class Evidence {
+ public:
+  // Reads a word, and notes the bits of it that `mask` selects.
+  uint64_t read(Memory& memory, Address address, uint64_t mask = UINT64_MAX) {
+    words_.push_back({address, mask, memory.read<uint64_t>(address) & mask});
+    return words_.back().value;
+  }
+
+  bool holds(Memory& memory) const {
+    for (const Word& word : words_) {
+      if ((memory.read<uint64_t>(word.address) & word.mask) != word.value) return false;
+    }
+    return true;
+  }
+
+ private:
+  struct Word {
+    Address address;
+    uint64_t mask, value;
+  };
+  std::vector<Word> words_;
+};
+
+}  // namespace gpufl::python
