@@ -20,15 +20,17 @@ if TYPE_CHECKING:
 # the first for its average row, and the second in all.
 _LONG_NAME_BYTES = 4 << 10
 _REPEATED_BYTES = 256 << 20
+# In a longer table, so do the columns that say which line, module and so on each row belongs to.
+_MANY_ROWS = 1_000_000
 
 
-def _with_plain_text(table: pa.Table) -> pa.Table:
+def _with_plain_text(table: pa.Table, but: Collection[str] = ()) -> pa.Table:
     """Decode the dictionary-encoded text columns, which Arrow can neither sort nor search."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
     for index, column in enumerate(table.schema):
-        if not pa.types.is_dictionary(column.type):
+        if not pa.types.is_dictionary(column.type) or column.name in but:
             continue
         repeated_bytes = sum(
             pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0
@@ -63,35 +65,45 @@ class Capture:
     def __repr__(self) -> str:
         return f"gpufl.Capture({str(self.path)!r})"
 
-    def _table(self, name: str) -> pa.Table:
-        from gpufl.format.arrow_tables import ArrowTables
+    def _timed_table(self, name: str) -> pa.Table:
+        from gpufl.engine.selection import view_of
+        from gpufl.exporters.stack_columns import DERIVED_TEXTS, timed_table
 
-        return ArrowTables(self._stored).table(name)
+        table = timed_table(view_of(self._stored), name)
+        return _with_plain_text(table, but=DERIVED_TEXTS if table.num_rows > _MANY_ROWS else ())
 
     @cached_property
     def kernels(self) -> pa.Table:
         """A row per kernel execution."""
-        return _with_plain_text(self._table("kernels"))
+        return self._timed_table("kernels")
 
     @cached_property
     def memcpys(self) -> pa.Table:
         """A row per copy."""
-        return _with_plain_text(self._table("memcpys"))
+        return self._timed_table("memcpys")
 
     @cached_property
     def memsets(self) -> pa.Table:
         """A row per fill."""
-        return _with_plain_text(self._table("memsets"))
+        return self._timed_table("memsets")
 
     @cached_property
     def host_calls(self) -> pa.Table:
         """A row per call that launched work or waited for it."""
-        return _with_plain_text(self._table("host_calls"))
+        return self._timed_table("host_calls")
 
     @cached_property
     def ranges(self) -> pa.Table:
         """A row per `gpufl.range()` or NVTX range."""
-        return _with_plain_text(self._table("ranges"))
+        return self._timed_table("ranges")
+
+    @cached_property
+    def frames(self) -> pa.Table:
+        """A row per frame of each process's tree of stacks. A `call_site` is a `frame_id` here."""
+        from gpufl.engine.selection import view_of
+        from gpufl.exporters.stack_columns import frames_table
+
+        return _with_plain_text(frames_table(view_of(self._stored)))
 
     @cached_property
     def pc_samples(self) -> pa.Table:
@@ -112,7 +124,9 @@ class Capture:
     @cached_property
     def telemetry(self) -> pa.Table:
         """A row per sample of each GPU that a process used, with a column per series."""
-        return self._table("telemetry")
+        from gpufl.format.arrow_tables import ArrowTables
+
+        return ArrowTables(self._stored).table("telemetry")
 
     def summary(
         self,

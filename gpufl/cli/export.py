@@ -1,4 +1,4 @@
-"""Write a capture as a trace or as tables, for other tools."""
+"""Write a capture as a trace, as tables or as folded stacks, for other tools."""
 
 from __future__ import annotations
 

@@ -17,9 +17,11 @@ import pyarrow.compute as pc
 from gpufl.engine.timeline.telemetry import TelemetrySteps
 from gpufl.exporters.byte_columns import BINARY, Bytes, column_of, end_to_end, join, only_where
 from gpufl.exporters.export import Export, Plan, Writer, first_line, plain_files
+from gpufl.exporters.frame_labels import frame_label
 from gpufl.exporters.trace import HOST, Trace, keep_apart, lay_out_trace
 from gpufl.exporters.trace_counters import XID_CATEGORY, XID_TRACK, counters_of, xids_of
 from gpufl.exporters.trace_labels import Arguments
+from gpufl.exporters.trace_stacks import TraceStacks
 from gpufl.model.arrays import Array, group
 from gpufl.model.process import Device
 from gpufl.model.selection import spell_ranks
@@ -113,6 +115,7 @@ class _ChromeWriter:
             b',"cat":%b,"name":%b' % (_json(label.category), _json(label.name))
             for label in trace.labels
         )
+        self._stacks = trace.stacks and _Stacks(trace, trace.stacks)
         self._telemetry: dict[int, dict[int, TelemetrySteps]] = {}  # by process and device
         for steps in trace.telemetry:
             self._telemetry.setdefault(steps.track.process, {})[steps.track.device] = steps
@@ -139,7 +142,10 @@ class _ChromeWriter:
         for steps, pid, tid in sampled:
             stream.writelines(_telemetry_events(steps, pid, tid))
         other = {**export.metadata(), "processes": [export.processes[each] for each in processes]}
-        stream.write(b'\n],\n"otherData":%b}\n' % _json({"gpufl": other}))
+        stream.write(b"\n],\n")
+        if self._stacks:
+            stream.writelines(self._stacks.frames_of(spans))
+        stream.write(b'"otherData":%b}\n' % _json({"gpufl": other}))
 
     def _track_ids(
         self, processes: Sequence[int]
@@ -195,12 +201,14 @@ class _ChromeWriter:
         untimed, place = trace.untimed[slices], track_ids.of(trace.track[slices])
         duration = join(b',\n{"ph":"X","dur":', _microseconds(end_ns - start_ns))
         members = (join(b",%b:" % _json(key), _value(each)) for key, each in arguments.items())
-        listed = join(*members, skip_nulls=True)
+        frame, charged_to = self._stacks.members(slices) if self._stacks else (b"", b"")
+        listed = join(*members, charged_to, skip_nulls=True)
         parts = [
             pc.if_else(untimed, pa.scalar(b',\n{"ph":"i","s":"t"', BINARY), duration),
             self._labels.take(trace.label[slices]),
             place,
             _microseconds(start_ns),
+            frame,
             b',"args":{',
             listed if isinstance(listed, bytes) else pc.binary_replace_slice(listed, 0, 1, b""),
             b"}}",
@@ -208,6 +216,37 @@ class _ChromeWriter:
         if (launched := trace.call[slices] >= 0).any():
             parts.append(only_where(launched, arrows.encode(slices)))
         return join(*parts, skip_nulls=True)
+
+
+class _Stacks:
+    """A slice's `sf` is the key of its innermost frame in the file's `stackFrames`."""
+
+    def __init__(self, trace: Trace, stacks: TraceStacks) -> None:
+        self._trace, self._stacks = trace, stacks
+        self._keys = column_of(b',"sf":%d' % at if at else b"" for at in stacks.frames)
+        self._arguments = column_of(
+            b"," + _json(found)[1:-1] if (found := stacks.arguments(at)) else b""
+            for at in stacks.frames
+        )
+
+    def members(self, slices: Array) -> tuple[Bytes, Bytes]:
+        """Return what each slice adds to its event, and to its `args`."""
+        index = self._stacks.index[slices]
+        return self._keys.take(index), self._arguments.take(index * ~self._trace.launches[slices])
+
+    def frames_of(self, spans: Sequence[slice]) -> Iterator[bytes]:
+        """Yield the `stackFrames` that those slices need."""
+        tree, is_used = self._stacks.tree, np.zeros(len(self._stacks.tree), np.bool_)
+        for span in spans:
+            is_used[np.take(self._stacks.frames, self._stacks.index[span])] = True
+        yield b'"stackFrames":{'
+        needed = np.flatnonzero(tree.inclusive(is_used)[1:]) + 1
+        for number, at in enumerate(needed.tolist()):
+            frame, parent = tree[at], tree.parent[at]
+            entry = {"name": frame_label(frame), "category": frame.kind.name.lower()}
+            entry |= {"parent": str(parent)} if parent else {}
+            yield b'%b\n"%d":%b' % (b"," * (number > 0), at, _json(entry))
+        yield b"},\n"
 
 
 class _TrackIds:

@@ -97,9 +97,18 @@ class Export:
         return planner(self)
 
     def was_recorded(self, table: str) -> bool:
-        """Return whether the capture has "host_calls" or "ranges", or was set to record them."""
+        """Return whether the capture has a table that an option records, or was set to."""
         files = self.view.whole.files
-        return any(file.metadata.recorded(table) or file.has_rows(table) for file in files)
+        option = "stacks" if table == "frames" else table
+        return any(file.metadata.recorded(option) or file.has_rows(table) for file in files)
+
+    def warn_of_no_times(self, subject: str) -> None:
+        """Say that a trace or a flame graph is empty, and why if that is known."""
+        why = (
+            ": only the kernel pass has times, and this capture has nothing of it. Capture with "
+            "--pass kernel or --pass all"
+        )
+        self.warnings.append(f"{subject} is empty{why * ('kernel' not in self.measured_passes)}.")
 
     @property
     def notices(self) -> list[str]:

@@ -14,6 +14,7 @@ TABLES = (
     "memsets",
     "host_calls",
     "ranges",
+    "frames",
     "pc_samples",
     "sass",
     "processes",
@@ -51,5 +52,6 @@ FORMATS = {
             compressed=True,
         ),
         Format("csv", (".csv",), "gpufl.exporters.table_files:plan_csv", by_table=True),
+        Format("collapsed", (".folded", ".collapsed"), "gpufl.exporters.collapsed:plan"),
     )
 }

@@ -5,20 +5,23 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from enum import IntEnum
-from functools import partial
+from functools import cache, partial
 from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpufl.engine.stacks.frames import Frame
 from gpufl.engine.timeline.telemetry import TelemetrySteps
 from gpufl.exporters.byte_columns import BINARY, Bytes, column_of, end_to_end, join, only_where
 from gpufl.exporters.export import Export, Plan
+from gpufl.exporters.frame_labels import frame_name, from_root, has_line
 from gpufl.exporters.protobuf import fixed64, integer, message, text
 from gpufl.exporters.trace import HOST, Trace, keep_apart, lay_out_trace
 from gpufl.exporters.trace_counters import XID_CATEGORY, XID_TRACK, counters_of, xids_of
 from gpufl.exporters.trace_labels import Arguments
+from gpufl.exporters.trace_stacks import TraceStacks
 from gpufl.model.arrays import Array
 
 # These are the field numbers and values of perfetto_trace.proto that the export uses.
@@ -52,6 +55,7 @@ class Event(IntEnum):
     COUNTER_VALUE = 44
     FLOW = 47
     FLOW_END = 48
+    CALLSTACK_IID = 56
 
 
 class Argument(IntEnum):
@@ -61,6 +65,7 @@ class Argument(IntEnum):
     TEXT = 6
     NAME = 10
     ITEM = 12
+    TEXT_IID = 17
 
 
 class Descriptor(IntEnum):
@@ -85,10 +90,21 @@ class Interned(IntEnum):
     CATEGORY = 1
     NAME = 2
     ARGUMENT_NAME = 3
+    FUNCTION_NAME = 5
+    FRAME = 6
+    CALLSTACK = 7
+    SOURCE_PATH = 18
+    ARGUMENT_TEXT = 29
+
+
+class StackFrame(IntEnum):
+    FUNCTION_NAME_IID = 2
+    SOURCE_PATH_IID = 5
+    LINE = 6
 
 
 class Entry(IntEnum):
-    """An interned name, or a clock's reading."""
+    """An interned name, a callstack with a value for each frame, or a clock's reading."""
 
     ID = 1
     VALUE = 2
@@ -161,7 +177,7 @@ class _SliceEncoder:
 
     def __init__(self, trace: Trace, stream: BinaryIO) -> None:
         self._trace, self._stream = trace, stream
-        self._iids: dict[int, dict[str, int]] = {kind: {} for kind in Interned}
+        self._iids: dict[int, dict[Bytes, int]] = {kind: {} for kind in Interned}
         self._labels = column_of(
             integer(Event.CATEGORY_IID, self._intern(Interned.CATEGORY, label.category))
             + integer(Event.NAME_IID, self._intern(Interned.NAME, label.name))
@@ -170,15 +186,56 @@ class _SliceEncoder:
         launched = np.flatnonzero(trace.call >= 0)
         self._launched = launched[np.argsort(trace.call[launched], kind="stable")]
         self._launchers = trace.call[self._launched]
+        if trace.stacks:
+            self._callstacks = column_of(self._intern_callstacks(trace.stacks))
+            argument = cache(self._interned_argument)
+            arguments = map(trace.stacks.arguments, trace.stacks.frames)
+            self._charged_to = column_of(
+                b"".join(itertools.starmap(argument, each.items())) for each in arguments
+            )
 
     def _intern(self, kind: int, name: str) -> int:
+        return self._intern_fields(kind, text(Entry.VALUE, name))
+
+    def _intern_fields(self, kind: int, fields: Bytes) -> int:
         iids = self._iids[kind]
-        if name not in iids:
-            iids[name] = len(iids) + 1
-            entry = message(kind, integer(Entry.ID, iids[name]), text(Entry.VALUE, name))
+        if fields not in iids:
+            iids[fields] = len(iids) + 1
+            entry = message(kind, integer(Entry.ID, iids[fields]), fields)
             flags = integer(Packet.FLAGS, NEEDS_STATE)
             self._stream.write(_packet(flags, message(Packet.INTERNED, entry)))
-        return iids[name]
+        return iids[fields]
+
+    def _intern_callstacks(self, stacks: TraceStacks) -> Iterator[Bytes]:
+        """Yield the field by which an event refers to each stack, and first nothing for none."""
+
+        @cache
+        def entry(frame: Frame) -> Bytes:
+            name = self._intern(Interned.FUNCTION_NAME, frame_name(frame))
+            fields = integer(StackFrame.FUNCTION_NAME_IID, name)
+            if has_line(frame):
+                path = self._intern(Interned.SOURCE_PATH, frame.file)
+                fields += integer(StackFrame.SOURCE_PATH_IID, path)
+                fields += integer(StackFrame.LINE, max(frame.line, 0))
+            return integer(Entry.VALUE, self._intern_fields(Interned.FRAME, fields))
+
+        parents, entry_at = stacks.tree.parent.tolist(), cache(lambda at: entry(stacks.tree[at]))
+        yield b""
+        for at in stacks.frames[1:]:
+            entries = b"".join(map(entry_at, from_root(parents, at)))
+            yield integer(Event.CALLSTACK_IID, self._intern_fields(Interned.CALLSTACK, entries))
+
+    def _interned_argument(self, name: str, value: str) -> Bytes:
+        return message(
+            Event.ARGUMENT,
+            integer(Argument.NAME_IID, self._intern(Interned.ARGUMENT_NAME, name)),
+            integer(Argument.TEXT_IID, self._intern(Interned.ARGUMENT_TEXT, value)),
+        )
+
+    def _stack(self, slices: Array) -> Iterator[pa.Array]:
+        if stacks := self._trace.stacks:
+            yield self._charged_to.take(stacks.index[slices] * ~self._trace.launches[slices])
+            yield self._callstacks.take(stacks.index[slices])
 
     def encode(self, slices: Array, arguments: Arguments) -> pa.Array:
         """Return each slice's begin packet followed by its end packet.
@@ -193,6 +250,7 @@ class _SliceEncoder:
             track,
             self._labels.take(trace.label[slices]),
             *(self._argument(name, value) for name, value in arguments.items()),
+            *self._stack(slices),
             *self._arrows(slices),
         )
         end = message(Packet.EVENT, integer(Event.TYPE, END), track)

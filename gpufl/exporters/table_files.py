@@ -65,7 +65,7 @@ def _telemetry_tables(export: Export) -> list[str]:
 
 
 def _was_measured(table: str, export: Export) -> bool:
-    if table in ("host_calls", "ranges"):
+    if table in ("host_calls", "ranges", "frames"):
         return export.was_recorded(table)
     if table == "telemetry":
         return table in _telemetry_tables(export)

@@ -12,6 +12,7 @@ from gpufl.device.xid_codes import explain
 from gpufl.engine.selection import SelectedCapture
 from gpufl.engine.timeline.telemetry import xids_in
 from gpufl.exporters.export import Export
+from gpufl.exporters.stack_columns import frames_table, timed_table
 from gpufl.format.arrow_tables import TEXT, ArrowTables
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array, sum_by
@@ -58,21 +59,28 @@ class SelectedTables:
                 return self._xids()
             case "processes":
                 return self._process_table()
+            case "frames":
+                return frames_table(self._view)
+            case "telemetry":
+                return self._telemetry()
             case _:
-                return self._stored_table(name)
+                return self._timed(name)
 
-    def _stored_table(self, name: str) -> pa.Table:
-        view = self._view
-        # The rows of ranks that are not selected are never built, nor read again from the disk.
-        table = ArrowTables(view.whole).table(name, set(np.flatnonzero(~view.processes).tolist()))
-        if name == "telemetry" and view.selection.by_time:
-            times, (start_ns, end_ns) = table["time_ns"].to_numpy(), view.period
-            mask = (times >= start_ns) & (times <= end_ns)
-        elif name != "telemetry" and view.selection.within_processes:
-            mask = np.concatenate(self._masks[name])
-        else:
+    def _timed(self, name: str) -> pa.Table:
+        table = timed_table(self._view, name)
+        if not self._view.selection.within_processes:
             return table
+        mask = np.concatenate(self._masks[name])
         return table if mask.all() else table.filter(mask)
+
+    def _telemetry(self) -> pa.Table:
+        view = self._view
+        left_out = set(np.flatnonzero(~view.processes).tolist())
+        table = ArrowTables(view.whole).table("telemetry", left_out)
+        if not view.selection.by_time:
+            return table
+        times, (start_ns, end_ns) = table["time_ns"].to_numpy(), view.period
+        return table.filter((times >= start_ns) & (times <= end_ns))
 
     @cached_property
     def _masks(self) -> dict[str, list[Array]]:

@@ -19,6 +19,7 @@ from gpufl.engine.timeline.telemetry import telemetry_steps
 from gpufl.exporters.byte_columns import batches, in_order
 from gpufl.exporters.export import Export
 from gpufl.exporters.trace_labels import UNFINISHED, Arguments, Label, arguments_of, labels_of
+from gpufl.exporters.trace_stacks import TraceStacks
 from gpufl.model.arrays import Array, group
 
 HOST = -1  # This stands in for the device of a call or a range.
@@ -91,6 +92,8 @@ class Trace:
         self.labels, self.label = self._label()
         self.tracks, self.track = self._lay_out()
         self.telemetry = telemetry_steps(view, self.origin_ns)
+        frame = np.concatenate([each.frame for each in self._tables])[self._events]
+        self.stacks = TraceStacks(view, self.process, frame) if frame.any() else None
 
     def _column(self, field: str, absent: int = 0) -> Array:
         """Return a field of all tables' events, end to end. A table without it gives `absent`."""
@@ -159,6 +162,13 @@ class Trace:
         ids: Array = self._column("correlation_id")[self._events]
         return ids
 
+    @cached_property
+    def launches(self) -> Array:
+        """A mask of the calls that an arrow leaves. Their work bears the arguments of the stack."""
+        mask = np.zeros(len(self.call) + 1, np.bool_)
+        mask[self.call] = True
+        return mask[:-1]
+
     def slices_of(self, process: int) -> slice:
         first, last = np.searchsorted(self.process, np.array([process, process + 1], np.int32))
         return slice(int(first), int(last))
@@ -190,13 +200,8 @@ class Trace:
 def lay_out_trace(export: Export) -> Trace:
     """Return the export's trace, and add what the user should know about it to the notices."""
     trace = Trace(export.view)
-    if "kernel" not in export.measured_passes:
-        export.warnings.append(
-            "The trace is empty: only the kernel pass has times, and this capture has nothing of "
-            "it. Capture with --pass kernel or --pass all."
-        )
-    elif not trace.processes:
-        export.warnings.append("The trace is empty.")
+    if "kernel" not in export.measured_passes or not trace.processes:
+        export.warn_of_no_times("The trace")
     elif not export.was_recorded("host_calls"):
         export.notes.append("The capture has no host calls, so the trace has no arrows.")
     if trace.unfinished_work:

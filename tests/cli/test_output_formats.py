@@ -66,8 +66,8 @@ def test_an_explicit_format_wins(tmp_path, command, name, form, start):
         ("report", "x.PDF", "in .txt, .json, .md or .html, or give --format"),
         ("diff", "x.html", "in .txt, .json or .md, or give --format"),
         ("export", "x.html", "run `gpufl report DIR -o FILE.html`"),
-        ("export", "x.json.zst", "in .pftrace, .json, .parquet or .csv, or give --format"),
-        ("export", "tables", "in .pftrace, .json, .parquet or .csv, or give --format"),
+        ("export", "x.json.zst", "in .pftrace, .json, .parquet, .csv or .folded, or give --format"),
+        ("export", "tables", "in .pftrace, .json, .parquet, .csv or .folded, or give --format"),
     ],
 )
 def test_a_format_that_the_command_lacks_says_what_to_type(tmp_path, capsys, command, name, remedy):

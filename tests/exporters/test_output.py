@@ -24,7 +24,7 @@ def test_a_directory_keeps_its_other_contents(export, tmp_path):
     assert (tmp_path / "notes.txt").read_text() == "mine"
     assert "memory_latency" in (tmp_path / "kernels.csv").read_text()
     assert (tmp_path / "kernels.csv").stat().st_mode & 0o777 == 0o600
-    assert len(os.listdir(tmp_path)) == 9
+    assert len(os.listdir(tmp_path)) == 10
 
 
 def test_a_single_file_goes_into_a_directory_under_its_own_name(export, tmp_path):

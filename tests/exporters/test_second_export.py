@@ -30,7 +30,7 @@ def test_no_table_of_the_first_capture_is_left(
     export, tmp_path, sampled, plain, form, first_flags, flags
 ):
     export(sampled, form, tmp_path / "out", *first_flags)
-    assert len(os.listdir(tmp_path / "out")) == 10
+    assert len(os.listdir(tmp_path / "out")) == 11
     said = export(plain, form, tmp_path / "out", *flags)
     export(plain, form, tmp_path / "fresh", *flags)
     assert sorted(os.listdir(tmp_path / "out")) == sorted(os.listdir(tmp_path / "fresh"))
@@ -56,7 +56,7 @@ def test_one_table_or_another_format_removes_nothing(export, tmp_path, sampled, 
     export(sampled, "parquet", tmp_path / "out")
     export(plain, "parquet", tmp_path / "out", "--table", "kernels")
     export(plain, "csv", tmp_path / "out")
-    assert len(os.listdir(tmp_path / "out")) == 18
+    assert len(os.listdir(tmp_path / "out")) == 20
 
 
 def ranks(job, start_ns, *numbers):

@@ -12,7 +12,7 @@ from support.made_up import Process
 
 import gpufl
 
-TABLES = ["kernels", "memcpys", "memsets", "host_calls", "ranges", "pc_samples", "sass"]
+TABLES = ["kernels", "memcpys", "memsets", "host_calls", "ranges", "frames", "pc_samples", "sass"]
 REAL = [RECORDED, Path(__file__).parents[1] / "recorded" / "planted-sync_in_loop"]
 FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", "\n=1", "  =1", "\uff1d1", "'quoted"]
 HARMLESS = ['a,"b"\n=1', "a=b", "naïve 核", "", " a"]
@@ -95,7 +95,7 @@ def test_unfinished_work_has_empty_times_and_parquet_carries_the_verdict(job, ex
 def test_a_table_that_no_pass_recorded_is_told_from_one_without_rows(job, export, tmp_path):
     process = Process(kernels=[kernel("k", 0, 1)], options={"host_calls": False})
     said = export(job(process), "csv", tmp_path / "out")
-    assert "Not recorded, and so empty: host_calls, pc_samples, sass." in said
+    assert "Not recorded, and so empty: host_calls, frames, pc_samples, sass." in said
 
 
 def test_filters_choose_rows_and_leave_their_times_alone(job, export, tmp_path):

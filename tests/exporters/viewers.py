@@ -19,6 +19,7 @@ class Slice:
     track: object
     row: str  # the names of its process and its track
     inside: "Slice | None" = None
+    stack: list = field(default_factory=list)  # from the outside in, as `name (file:line)`
 
     @property
     def times(self):
@@ -79,7 +80,7 @@ def read_perfetto(path):
         for kind, entries in packet.interned_data.ListFields():
             for entry in entries:
                 assert entry.iid not in interned[kind.name]
-                interned[kind.name][entry.iid] = entry.name
+                interned[kind.name][entry.iid] = _interned(kind.name, entry, interned)
         if packet.HasField("clock_snapshot"):
             clocks = {clock.clock_id: clock.timestamp for clock in packet.clock_snapshot.clocks}
             timeline = Timeline(clocks[1] - clocks[6])
@@ -115,6 +116,17 @@ def read_perfetto(path):
     return timeline
 
 
+def _interned(kind, entry, interned):
+    if kind == "callstacks":
+        return [interned["frames"][iid] for iid in entry.frame_ids]
+    if kind != "frames":
+        return entry.name if hasattr(entry, "name") else entry.str.decode()
+    name = interned["function_names"][entry.function_name_id]
+    if not entry.HasField("source_path_iid"):
+        return name
+    return f"{name} ({interned['source_paths'][entry.source_path_iid]}:{entry.line_number})"
+
+
 def _describe(track, rows, pids):
     assert track.uuid not in rows
     if track.HasField("process"):
@@ -135,15 +147,21 @@ def _begun(packet, rows, interned):
     name = interned["event_names"][event.name_iid] if event.name_iid else event.name
     (category,) = [interned["event_categories"][i] for i in event.category_iids] or event.categories
     names = interned["debug_annotation_names"]
-    args = {each.name or names[each.name_iid]: _value(each) for each in event.debug_annotations}
+    texts = interned["debug_annotation_string_values"]
+    args = {
+        each.name or names[each.name_iid]: _value(each, texts) for each in event.debug_annotations
+    }
+    stack = interned["callstacks"][event.callstack_iid] if event.HasField("callstack_iid") else []
     track = event.track_uuid
-    return Slice(name, category, packet.timestamp, None, args, track, rows[track])
+    return Slice(name, category, packet.timestamp, None, args, track, rows[track], stack=stack)
 
 
-def _value(annotation):
+def _value(annotation, texts):
+    if annotation.HasField("string_value_iid"):
+        return texts[annotation.string_value_iid]
     if kind := annotation.WhichOneof("value"):
         return getattr(annotation, kind)
-    return [_value(item) for item in annotation.array_values]
+    return [_value(item, texts) for item in annotation.array_values]
 
 
 def _nanoseconds(microseconds):
@@ -189,6 +207,11 @@ def read_chrome(path):
         }
         row = f"{names[event['pid']]} {names.get(track, '')}"
         begun = Slice(event["name"], event["cat"], now, end, args, track, row)
+        frame = event.get("sf")
+        while frame is not None:
+            entry = trace["stackFrames"][str(frame)]
+            begun.stack.insert(0, entry["name"])
+            frame = entry.get("parent")
         timeline.add(begun)
         if end is not None:
             while stack and stack[-1].end_ns <= now:

@@ -10,6 +10,7 @@ import numpy as np
 from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.process_view import ProcessView, strings_of
 from gpufl.engine.selection import SelectedCapture
+from gpufl.engine.stacks.job import row_frames
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array
 from gpufl.model.columns import FIELDS, OWN_FIELDS, TEXT
@@ -36,6 +37,8 @@ class Events:
         self.untimed = ~_joined([rows.timed() for rows in self._parts]).astype(np.bool_)
         # For work, this is each event's launch call among the events of host_calls, or -1.
         self.call = _joined([rows.columns["call"] for rows in self._parts])
+        # This is each event's innermost frame in the stacks of its own process, or 0.
+        self.frame = _joined([rows.columns["frame"] for rows in self._parts])
 
     def __len__(self) -> int:
         return len(self.template)
@@ -96,7 +99,7 @@ def read_events(view: SelectedCapture, clipped: Collection[str]) -> dict[str, Ev
 
 
 def _part(process: ProcessView, table: str, clip: bool, call_event: Array) -> Rows:
-    """Return the selected rows, with the capture's codes for their texts and a `call` column."""
+    """Return the selected rows, with the capture's codes for their texts, `call` and `frame`."""
     rows = process.rows[table]
     at = process.selected_rows(table, slice(0, len(rows)))
     texts = (field for field, kind in FIELDS[table].items() if kind == TEXT)
@@ -106,7 +109,7 @@ def _part(process: ProcessView, table: str, clip: bool, call_event: Array) -> Ro
         rows,
         template=rows.template[at],
         templates=rows.templates | {field: process.codes(table, field) for field in texts},
-        columns=columns | {"call": call_event.take(calls)},
+        columns=columns | {"call": call_event.take(calls), "frame": row_frames(process, table)[at]},
         start=process.clipped(rows.start[at]) if clip else rows.start[at],
         duration=process.durations(table, at) if clip else rows.duration[at],
         untimed=np.flatnonzero(~rows.timed()[at]),

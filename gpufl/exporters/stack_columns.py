@@ -1,0 +1,124 @@
+"""The columns that tables derive from the stored ones, and the table of frames, in Arrow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpufl.engine.selection import SelectedCapture
+from gpufl.engine.stacks.frames import Kind
+from gpufl.engine.stacks.job import row_frames
+from gpufl.engine.stacks.owners import Owner
+from gpufl.engine.stacks.tree import Stacks
+from gpufl.exporters.frame_labels import kernel_short_names, module_path, operators
+from gpufl.format.arrow_tables import TEXT, ArrowTables
+from gpufl.model.arrays import Array
+
+# These repeat a few hundred texts, however many rows there are.
+DERIVED_TEXTS = ("short_name", "file", "function", "module", "operator")
+
+
+def timed_table(view: SelectedCapture, name: str) -> pa.Table:
+    """Return all rows that the selected processes have in a table with times."""
+    # The rows of ranks that are not selected are never built, nor read again from the disk.
+    table = ArrowTables(view.whole).table(name, set(np.flatnonzero(~view.processes).tolist()))
+    columns = {"duration_ns": pc.subtract(table["end_ns"], table["start_ns"])}
+    if name == "kernels":
+        columns["short_name"] = _short_names(view, table["name"])
+    if name != "ranges":
+        table = table.drop_columns("call_site")
+        columns |= _stack_columns(view, name)
+    for heading, column in columns.items():
+        table = table.add_column(table.column_names.index("pid"), heading, column)
+    return table
+
+
+def _short_names(view: SelectedCapture, names: pa.ChunkedArray) -> pa.ChunkedArray:
+    shorts = kernel_short_names(view.whole)
+    texts = pa.array(list(shorts.values()), pa.string())
+    place = {name: at for at, name in enumerate(shorts)}
+    by_code = pa.array([place.get(name) for name in view.whole.names], pa.int32())
+    chunks = (by_code.take(chunk.indices) for chunk in names.chunks)
+    return pa.chunked_array([pa.DictionaryArray.from_arrays(at, texts) for at in chunks], TEXT)
+
+
+class _TextColumn:
+    """Gathers a column from several trees. Arrow joins tables only if all share one dictionary."""
+
+    def __init__(self, word: Callable[[str], str] = str) -> None:
+        self._word = word
+        self._numbers: dict[str, int] = {}
+        self._parts: list[pa.Array] = []
+
+    def add(self, texts: Sequence[str], codes: Array, rows: Array | slice = slice(None)) -> None:
+        """Append the text of `codes[rows]`. The code 0 stands for null."""
+        numbers = np.zeros(len(texts), np.int32)
+        for code in (np.flatnonzero(np.bincount(codes)[1:]) + 1).tolist():
+            numbers[code] = self._numbers.setdefault(self._word(texts[code]), len(self._numbers))
+        self._parts.append(pa.array(numbers.take(codes)[rows], mask=(codes == 0)[rows]))
+
+    def finished(self) -> pa.ChunkedArray:
+        texts = pa.array(list(self._numbers), pa.string())
+        chunks = [pa.DictionaryArray.from_arrays(each, texts, safe=False) for each in self._parts]
+        return pa.chunked_array(chunks, TEXT)
+
+
+def _numbers(parts: Sequence[Array]) -> pa.ChunkedArray:
+    """Return a column in which 0 has become null."""
+    return pa.chunked_array([pa.array(p, pa.int32(), mask=p == 0) for p in parts], pa.int32())
+
+
+def _stack_columns(view: SelectedCapture, table: str) -> dict[str, pa.ChunkedArray]:
+    file, function, operator = _TextColumn(), _TextColumn(), _TextColumn()
+    module = _TextColumn(module_path)
+    sites, lines, backward = [], [], []
+    for process in view.each_process():
+        if not process.file.has_rows(table):
+            continue
+        stacks, frames = process.stacks, row_frames(process, table)
+        file.add(stacks.texts, stacks.file.take(stacks.user_line), frames)
+        function.add(stacks.texts, stacks.name.take(stacks.user_line), frames)
+        module.add(stacks.texts, stacks.name.take(stacks.module), frames)
+        operator.add(stacks.texts, stacks.name.take(operators(stacks)), frames)
+        sites.append(frames)
+        lines.append(stacks.line.take(stacks.user_line).take(frames))
+        backward.append(pa.array((stacks.backward > 0).take(frames), mask=frames == 0))
+    return {
+        "call_site": _numbers(sites),
+        "file": file.finished(),
+        "line": _numbers(lines),
+        "function": function.finished(),
+        "module": module.finished(),
+        "backward": pa.chunked_array(backward, pa.bool_()),
+        "operator": operator.finished(),
+    }
+
+
+def frames_table(view: SelectedCapture) -> pa.Table:
+    """Return a row for each frame of the selected processes, with the origins spliced in."""
+    texts = {name: _TextColumn() for name in ("kind", "name", "file", "detail", "owner")}
+    kinds, owners = ([each.name.lower() for each in names] for names in (Kind, Owner))
+    trees: list[Stacks] = []
+    pids, indices = [], []
+    for process in view.each_process():
+        trees.append(tree := process.stacks)
+        pids.append(process.file.metadata.pid)
+        indices.append(process.index)
+        for name, column in texts.items():
+            words = {"kind": kinds, "owner": owners}.get(name, tree.texts)
+            column.add(words, getattr(tree, name), slice(1, None))
+    sizes = [len(tree) - 1 for tree in trees]
+    columns = {
+        "frame_id": _numbers([np.arange(1, len(tree)) for tree in trees]),
+        "parent_id": _numbers([tree.parent[1:] for tree in trees]),
+        **{name: texts[name].finished() for name in ("kind", "name", "file")},
+        "line": _numbers([tree.line[1:] for tree in trees]),
+        **{name: texts[name].finished() for name in ("detail", "owner")},
+        "begins_call": pa.chunked_array([tree.begins_call[1:] for tree in trees], pa.bool_()),
+        "pid": np.repeat(np.array(pids, np.int32), sizes),
+        "process": np.repeat(np.array(indices, np.int32), sizes),
+    }
+    return pa.table(columns)
