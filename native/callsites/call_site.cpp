@@ -1,5 +1,6 @@
 #include "callsites/call_site.h"
 
+#include "callsites/native/native_stack.h"
 #include "callsites/python/interpreter.h"
 #include "callsites/python/stacks.h"
 #include "callsites/torch/operators/observer.h"
@@ -13,7 +14,11 @@ void poll_call_sites() {
   poll_operators();
 }
 
-StackId current_call_site() { return with_operators(python_stack(StackId::empty)); }
+StackId current_call_site() {
+  StackId stack = python_stack(StackId::empty);
+  if (stack == StackId::empty) stack = native_stack();
+  return with_operators(stack);
+}
 
 void note_work_launched() { note_work_of_operators(); }
 

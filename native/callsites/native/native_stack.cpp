@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <climits>
 #include <deque>
 #include <map>
 #include <mutex>
@@ -21,6 +22,8 @@ namespace {
 using Base = UnwindRule::Base;
 
 constexpr size_t max_depth = 1024;
+// AArch64 can sign a return address in the bits above these.
+constexpr uintptr_t address_bits = (uintptr_t{1} << 48) - 1;
 // These bound the memory to about 10 MiB.
 constexpr size_t max_sites = 1 << 15, max_objects = 1024;
 
@@ -104,6 +107,15 @@ class Sites {
   std::deque<MappedObject> objects_;
 };
 
+bool host_is_python() {
+  std::array<char, PATH_MAX> path{};
+  if (readlink("/proc/self/exe", path.data(), path.size() - 1) <= 0) return false;
+  const std::string_view text(path.data());
+  return text.substr(text.rfind('/') + 1, 6) == "python";
+}
+
+const bool in_python = host_is_python();
+
 AddressRange stack_of_thread() {
   // With no limit on its size, the main thread's stack is said to reach down to the heap.
   constexpr size_t max_bytes = 64 << 20;
@@ -133,7 +145,7 @@ class Walk {
     if (rule.cfa_is_stored) cfa = load(cfa);
     // Only a signal's handler can be on another stack than its caller.
     if (cfa <= sp_ && !rule.is_signal_frame) return false;
-    const uintptr_t pc = load(address_of(rule.saved_pc, cfa));
+    const uintptr_t pc = load(address_of(rule.saved_pc, cfa)) & address_bits;
     if (rule.saved_fp.base != Base::unchanged) fp_ = load(address_of(rule.saved_fp, cfa));
     sp_ = cfa;
     // An interrupted instruction is given the address that it would return to if it were a call.
@@ -176,15 +188,20 @@ class Walk {
 }  // namespace
 
 [[gnu::noinline]] StackId native_stack() {
+  if (in_python) return StackId::empty;
   CallTree& tree = CallTree::of_process();
-#if defined(__x86_64__)
-  // Asking for the frame's address gives this function a frame pointer.
-  const auto* own = static_cast<const uintptr_t*>(__builtin_frame_address(0));
-  Walk walk(own[1], reinterpret_cast<uintptr_t>(own + 2), own[0]);
-#else
-  Walk walk(0, 0, 0);
-#endif
   Sites& sites = per_process<Sites>();
+  // The calls above have made this function save its return address.
+  uintptr_t pc = 0, sp = 0, fp = 0;
+#if defined(__x86_64__)
+  asm volatile("mov %%rbp, %0; mov %%rsp, %1; lea 0(%%rip), %2"
+               : "=r"(fp), "=r"(sp), "=r"(pc)
+               :
+               : "memory");
+#else
+  asm volatile("mov %0, x29; mov %1, sp; adr %2, .+4" : "=r"(fp), "=r"(sp), "=r"(pc) : : "memory");
+#endif
+  Walk walk(pc, sp, fp);
   std::array<FrameId, max_depth> frames;
   size_t depth = 0;
   Function callee;

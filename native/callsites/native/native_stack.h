@@ -7,6 +7,8 @@ namespace gpufl {
 
 // Returns the thread's return addresses as `native` frames, without those of gpufl, CUPTI and the
 // driver. The stack ends where code has no unwind tables. It takes no lock of the loader's.
+// In Python's own executable it is empty: a thread without Python frames is a framework's worker,
+// whose frames would lead to no line of the user's.
 StackId native_stack();
 
 }  // namespace gpufl

@@ -1,5 +1,7 @@
 #include "callsites/native/tail_calls.h"
 
+#include <array>
+
 namespace gpufl {
 namespace {
 
@@ -22,7 +24,11 @@ struct Branch {
   uintptr_t end = 0, target = 0;
 };
 
-// Decodes the x86-64 jump at an address, or the call if `is_call`. The target is 0 for other bytes.
+#if defined(__x86_64__)
+constexpr uintptr_t instruction_unit = 1, return_address_bytes = 8;
+constexpr std::array<uintptr_t, 2> call_sizes{5, 6};
+
+// Decodes the jump at an address, or the call if `is_call`. The target is 0 for other bytes.
 Branch branch_at(const MappedObject& object, uintptr_t at, bool is_call) {
   const auto first = read<uint8_t>(object, at), second = read<uint8_t>(object, at + 1);
   const auto relative = [&](uintptr_t end, auto distance) {
@@ -46,11 +52,37 @@ uintptr_t past_linkage_table(const MappedObject& object, uintptr_t target) {
   if (read<uint8_t>(object, at) == 0xF2) ++at;
   return read<uint16_t>(object, at) == 0x25FF ? branch_at(object, at, false).target : target;
 }
+#else
+constexpr uintptr_t instruction_unit = 4, return_address_bytes = 0;
+constexpr std::array<uintptr_t, 1> call_sizes{4};
+
+uintptr_t sign_extended(uintptr_t value, int bits) {
+  const uintptr_t sign = uintptr_t{1} << (bits - 1);
+  return ((value & (2 * sign - 1)) ^ sign) - sign;
+}
+
+// Decodes `b`, or `bl` if `is_call`.
+Branch branch_at(const MappedObject& object, uintptr_t at, bool is_call) {
+  const auto word = read<uint32_t>(object, at);
+  if (word >> 26 != (is_call ? 0x25 : 0x05)) return {};
+  return {at + 4, at + 4 * sign_extended(word, 26)};
+}
+
+// An entry of the procedure linkage table begins with `adrp x16` and `ldr x17`, perhaps after
+// `bti`.
+uintptr_t past_linkage_table(const MappedObject& object, uintptr_t target) {
+  const uintptr_t at = read<uint32_t>(object, target) == 0xD503245F ? target + 4 : target;
+  const auto page = read<uint32_t>(object, at), load = read<uint32_t>(object, at + 4);
+  if ((page & 0x9F00001F) != 0x90000010 || (load & 0xFFC003FF) != 0xF9400211) return target;
+  const uintptr_t pages = sign_extended((page >> 5 & 0x7FFFF) << 2 | (page >> 29 & 3), 21);
+  return read<uintptr_t>(object, ((at >> 12) + pages) * 4096 + uintptr_t{load >> 10 & 0xFFF} * 8);
+}
+#endif
 
 // This holds on entry to a function and at a tail call, but not at a jump within a function that
 // has a frame.
 bool has_no_frame(const UnwindRule& rule) {
-  return rule.cfa.base == UnwindRule::Base::sp && rule.cfa.offset == sizeof(uintptr_t);
+  return rule.cfa.base == UnwindRule::Base::sp && rule.cfa.offset == return_address_bytes;
 }
 
 class Search {
@@ -81,7 +113,7 @@ class Search {
     if ((bytes_read_ += entry.function.size) > max_code_bytes) return;
     // Every byte is tried, since only a disassembler knows where instructions begin. Other bytes
     // all but never look like a jump from a place without a frame to a function's first byte.
-    for (uintptr_t at = target; at - target < entry.function.size; ++at) {
+    for (uintptr_t at = target; at - target < entry.function.size; at += instruction_unit) {
       const Branch jump = branch_at(object, at, false);
       if (jump.target == 0 || jump.target - target < entry.function.size) continue;
       if (jump.end - target > entry.function.size || !has_no_frame(object.rule_at(at))) continue;
@@ -104,7 +136,7 @@ std::vector<TailCall> tail_calls_between(const MappedObject& caller, uintptr_t p
   if (callee.start == 0 || caller.is_ours || !has_no_frame(callee.object->rule_at(callee.start))) {
     return {};
   }
-  for (const uintptr_t bytes : {5U, 6U}) {
+  for (const uintptr_t bytes : call_sizes) {
     const Branch call = branch_at(caller, pc - bytes, true);
     if (call.end == pc) return Search(caller, callee).from(call.target);
   }
