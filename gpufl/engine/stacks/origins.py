@@ -13,6 +13,7 @@ from gpufl.model.arrays import Array
 
 # No real program comes near this. It keeps a damaged capture from filling the memory.
 _MOST_ADDED = 2_000_000
+_RESUMED = "torch_dynamo_resume_in_"
 
 
 def splice(tree: FrameTree, origins: Origins) -> FrameTree:
@@ -32,7 +33,7 @@ def splice(tree: FrameTree, origins: Origins) -> FrameTree:
     for at, by_caller in matches:
         caller = tree[caller_of[at]]
         if (source := by_caller.get((caller.file, caller.name))) is not None:
-            above = outside[at] = int(end[tree.parent[caller_of[at]]])
+            above = outside[at] = int(end[_called_from(tree, caller_of[at])])
             frames = _placed(source, tree[module_of[caller_of[at]]].name)
         else:
             above, frames = at, _without_caller(by_caller)
@@ -54,8 +55,20 @@ def splice(tree: FrameTree, origins: Origins) -> FrameTree:
 def _matches(tree: FrameTree, origins: Origins) -> Iterator[tuple[int, ByCaller]]:
     in_files = tree.where_text(tree.file, origins.files.__contains__)
     for at in np.flatnonzero(in_files[1:]).tolist():
-        if by_caller := origins.frames.get(tree[at + 1][2:]):
+        _, _, file, line, detail = tree[at + 1]
+        own, others = (origins.frames.get((file, each, detail)) for each in (line, 0))
+        if by_caller := own or others:
             yield at + 1, by_caller
+
+
+def _called_from(tree: FrameTree, at: int) -> int:
+    """Return the frame that called a compiled function.
+
+    After a graph break the function goes on in a copy of itself, which it calls.
+    """
+    while _RESUMED in tree[at].name and tree.file[tree.parent[at]] == tree.file[at]:
+        at = tree.parent[at]
+    return int(tree.parent[at])
 
 
 def _without_caller(by_caller: ByCaller) -> list[Frame]:
