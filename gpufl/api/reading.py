@@ -136,26 +136,27 @@ class Capture:
         range: str | Sequence[str] | None = None,
         ranks: Collection[int] | None = None,
         arch: str | os.PathLike[str] | Mapping[str, object] | None = None,
+        line: str | None = None,
     ) -> Summary:
         """Return what `gpufl report --format json` prints.
 
-        The arguments stand for --from, --to, --range, --rank and --arch.
+        The arguments stand for --from, --to, --range, --rank, --arch and --line.
         """
         from gpufl.device.arch_file import read_arch
         from gpufl.engine.selection import select
-        from gpufl.model.selection import Selection
+        from gpufl.model.selection import Selection, parse_line
         from gpufl.sections.summary import summarize
 
         ceilings = None if arch is None else read_arch(arch)
         chosen = select(self._stored, Selection(start_ns, end_ns, range, ranks))
-        return summarize(chosen, arch=ceilings)
+        return summarize(chosen, arch=ceilings, line=None if line is None else parse_line(line))
 
     def listings(self, kernel: str) -> list[Listing]:
         """Return the annotated source and SASS of the kernels that a name or a regex selects."""
         from gpufl.engine.selection import view_of
-        from gpufl.sections.lines.listing import matching_listings
+        from gpufl.sections.lines.listing import matching_kernels, matching_listings
 
-        return matching_listings(view_of(self._stored), self.summary(), kernel)
+        return matching_listings(view_of(self._stored), matching_kernels(self.summary(), kernel))
 
     def _repr_html_(self) -> str:
         from gpufl.reporters.html import notebook_html

@@ -54,8 +54,13 @@ def summarize(path: Path, output: Output, quiet: bool) -> bool:
         from gpufl.reporters.text.report import write_text
 
         with contextlib.suppress(OSError):
-            write_text(summary, sys.stderr, _KERNELS_SHOWN, brief=True)
+            write_text(summary, sys.stderr, _KERNELS_SHOWN, brief=True, captures=[str(path)])
             print(file=sys.stderr)
     if not quiet:
-        say(f"saved; see all of it with `gpufl report {shlex.quote(str(path))}`")
+        from gpufl.sections.stacks.tables import first_line, line_command
+
+        command = f"gpufl report {shlex.quote(str(path))}"
+        say(f"saved; see all of it with `{command}`")
+        if prints and (line := first_line(summary)):
+            say(f"see the line with the most GPU time with `{line_command(command, line)}`")
     return complete

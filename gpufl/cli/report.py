@@ -15,6 +15,7 @@ from gpufl.tools.output import writing
 if TYPE_CHECKING:
     from gpufl.device.arch_file import Arch
     from gpufl.engine.selection import SelectedCapture
+    from gpufl.model.summary import Kernel
     from gpufl.sections.lines.types import Listing
 
 DEFAULT_TOP = 20
@@ -36,10 +37,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
         f"(default: {DEFAULT_TOP})",
     )
     add(
+        "--line",
+        metavar="FILE:LINE",
+        help="show one line of the program, with its source, callers, callees and kernels; the end "
+        "of the file's path is enough",
+    )
+    add(
         "--kernel",
         metavar="REGEX",
-        help="show the annotated source and SASS of the kernels whose name has a match, or of the "
-        "one that a report prints under this name",
+        help="show the launching lines, annotated source and SASS of the kernels whose name has a "
+        "match, or of the one that a report prints under this name",
     )
     about = "look in this folder for source files that the capture lacks; may be repeated"
     add("--source-dir", metavar="DIR", type=Path, action="append", default=[], help=about)
@@ -57,6 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
     from gpufl.device.arch_file import read_arch
     from gpufl.engine.selection import select
     from gpufl.format.directory import read_directories
+    from gpufl.model.selection import parse_line
 
     if arguments.top < 0:
         raise UsageError("--top must be 0 or more.")
@@ -69,6 +77,7 @@ def run(arguments: argparse.Namespace) -> int:
     form = arguments.format = arguments.format or formats.format_of("report", output) or "text"
     if form == "html" and output is None and sys.stdout.isatty():
         raise UsageError("A page is not for the terminal. Add -o report.html.")
+    arguments.line = None if arguments.line is None else parse_line(arguments.line)
     selection = filters.selection(arguments)
     arch = None if arguments.arch is None else read_arch(arguments.arch)
     # A page's timeline needs the rows of all ranks at once.
@@ -88,12 +97,15 @@ def _write(
 ) -> None:
     from gpufl.sections.summary import summarize
 
-    summary, form = summarize(view, arch=arch), arguments.format
+    summary, form = summarize(view, arch=arch, line=arguments.line), arguments.format
     listings: list[Listing] | None = None
+    kernels: list[Kernel] = []
     if arguments.kernel is not None:
-        from gpufl.sections.lines.listing import matching_listings
+        from gpufl.sections.lines.listing import matching_kernels, matching_listings
 
-        listings = matching_listings(view, summary, arguments.kernel)
+        kernels = matching_kernels(summary, arguments.kernel)
+        has_lines = any(each["call_sites"] for each in kernels)
+        listings = matching_listings(view, kernels, needed=not has_lines)
     if form == "json":
         from gpufl.reporters.json_report import write_json
 
@@ -105,12 +117,12 @@ def _write(
     elif form == "markdown":
         from gpufl.reporters.markdown import write_markdown
 
-        write_markdown(summary, listings, stream, arguments.top)
-    elif listings is None:
+        write_markdown(summary, listings, stream, arguments.top, kernels, arguments.directories)
+    elif listings is None and not arguments.line:
         from gpufl.reporters.text.report import write_text
 
-        write_text(summary, stream, arguments.top)
+        write_text(summary, stream, arguments.top, captures=arguments.directories)
     else:
         from gpufl.reporters.text.listing import write_annotated
 
-        write_annotated(summary, listings, stream, arguments.top)
+        write_annotated(summary, listings or (), stream, arguments.top, kernels)

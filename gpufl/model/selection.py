@@ -5,8 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from gpufl.errors import UsageError
+
+if TYPE_CHECKING:
+    from gpufl.model.summary import Location
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,16 @@ class Selection:
 
     def __bool__(self) -> bool:
         return self.within_processes or self.ranks is not None
+
+
+def parse_line(given: str) -> Location:
+    """Return the file and the line that --line names."""
+    if not (found := re.fullmatch(r"(.+):([0-9]{1,9})", given.strip(), re.DOTALL)):
+        raise UsageError(
+            f"--line takes FILE:LINE, such as model.py:41, and not {given[:200]!r}. The report's "
+            "table of lines has them in that form."
+        )
+    return {"file": found[1], "line": int(found[2])}
 
 
 def spell_ranks(ranks: Collection[int]) -> str:

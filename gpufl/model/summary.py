@@ -33,6 +33,31 @@ class Location(TypedDict):
     line: int
 
 
+class SourceLine(Location):
+    """A line of a stack."""
+
+    function: str
+    short_file: str  # The end of the path that tells it from the capture's other files.
+    text: str | None
+
+
+class Cost(TypedDict):
+    """What the work of some stacks cost."""
+
+    launches: int
+    gpu_ns: int
+    backward_ns: int
+    syncs: int
+
+
+class LaunchingLine(SourceLine):
+    launches: int
+    gpu_ns: int
+    backward_ns: int
+    library_line: SourceLine | None
+    compiled: str | None  # What a compiler made the kernel from.
+
+
 class FindingEntry(TypedDict):
     kind: str
     title: str
@@ -156,6 +181,7 @@ class Kernel(KernelName):
     own_p95_ns: int | None
     shape: Shape | None
     occupancy: Occupancy | None
+    call_sites: list[LaunchingLine] | None
     # The pcsampling pass measures these.
     samples: int | None
     stalls: dict[str, int] | None

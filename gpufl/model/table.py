@@ -120,7 +120,7 @@ class Column:
         kind: Kind[_Value],
         values: Iterable[_Value | None],
         *,
-        links: Iterable[Link] | None = None,
+        links: Iterable[Link | None] | None = None,
         short: str | None = None,
         elastic: bool | None = None,
         optional: bool = False,
@@ -129,6 +129,8 @@ class Column:
         self.heading, self.short, self.style = heading, short or heading, kind.style
         self.is_figure = kind.style in ("figure", "share")
         self.elastic = kind.style in ("name", "path", "list") if elastic is None else elastic
+        # An elastic column is cut to this width before an optional one is dropped.
+        self.comfortable = 32
         self.optional, self.repeated = optional, repeated
         self.cells = [UNMEASURED if value is None else kind.cell(value) for value in values]
         if links is not None:
@@ -154,6 +156,7 @@ class Table:
     left_out: int = 0  # the number of rows that --top cut off
     _: KW_ONLY
     lead: str | None = None  # items between commas, on one line under the title
+    next_step: str | None = None  # a sentence above the rows, which says what to run next
     notes: Sequence[str] = ()
     place: Place = Place.BODY
     brief: bool = False  # whether it is part of the summary that `gpufl launch` ends with

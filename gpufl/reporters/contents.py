@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from gpufl.model.summary import Kernel
 from gpufl.model.table import Notice, Place, Table
+from gpufl.model.verdict import counted
 from gpufl.sections.section import Report, Section
+from gpufl.sections.stacks import OneLine
+from gpufl.sections.stacks.tables import kernel_lines_table
 from gpufl.sections.summary import SECTIONS, Summary
 
 
 class Contents:
     """The notices and the tables of a summary, with `top` rows each, or all rows if it is 0."""
 
-    def __init__(self, summary: Summary, top: int) -> None:
-        self.report = Report(summary, top)
+    def __init__(self, summary: Summary, top: int, captures: Sequence[str] = ()) -> None:
+        self.report = Report(summary, top, captures)
         self.notices: list[Notice] = []
         self.notices_left_out = 0
         self.by_section: dict[type[Section[Summary]], list[Table]] = {}
@@ -25,6 +31,19 @@ class Contents:
         """Return the tables in those places, or in any place, in the order of their sections."""
         every = (table for tables in self.by_section.values() for table in tables)
         return [table for table in every if not places or table.place in places]
+
+
+def asked_for(
+    report: Report[Summary], kernels: Sequence[Kernel], has_listings: bool
+) -> list[Table]:
+    """Return the tables of --line, and those of the lines that launched the kernels of --kernel."""
+    shown, left_out = report.first([each for each in kernels if each["call_sites"]])
+    tables = [*OneLine.tables(report), *(kernel_lines_table(report, each) for each in shown)]
+    if shown:
+        more = f"That leaves out {counted(left_out, 'kernel')}: narrow --kernel, or add --top 0."
+        sass = "To see inside a kernel, capture with `gpufl launch --pass all`."
+        tables[-1].notes = [more] * bool(left_out) + [sass] * (not has_listings)
+    return [each for each in tables if each.rows]
 
 
 def breakdowns(table: Table, opened: int, top: int) -> list[list[Table]]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO, TypeVar
 
+from gpufl.model.summary import Kernel
 from gpufl.model.table import (
     DECIMAL,
     NAME,
@@ -21,7 +22,7 @@ from gpufl.model.table import (
 from gpufl.model.wording import QUOTED_CODE, clip, file_and_line, percent, printable, ratio
 from gpufl.reporters import listings as code_rows
 from gpufl.reporters import overview
-from gpufl.reporters.contents import Contents, breakdowns
+from gpufl.reporters.contents import Contents, asked_for, breakdowns
 from gpufl.sections.lines.types import ListedInstruction, Listing, Measures
 from gpufl.sections.section import Report
 from gpufl.sections.summary import Summary
@@ -68,8 +69,7 @@ def _cell_text(column: Column, cell: Cell) -> str:
 def table_blocks(table: Table, level: str = "##", more: str = _MORE) -> Iterator[str]:
     """Yield the table's heading, rows and notes. `more` says how to see the rows left out."""
     yield f"{level} {prose(table.title)}"
-    if table.lead:
-        yield prose(table.lead)
+    yield from map(prose, filter(None, (table.lead, table.next_step)))
     rows = [
         [column.heading for column in table.columns],
         ["--:" if column.is_figure else "---" for column in table.columns],
@@ -82,24 +82,34 @@ def table_blocks(table: Table, level: str = "##", more: str = _MORE) -> Iterator
 
 
 def write_markdown(
-    summary: Summary, listings: Sequence[Listing] | None, stream: TextIO, top: int
+    summary: Summary,
+    listings: Sequence[Listing] | None,
+    stream: TextIO,
+    top: int,
+    kernels: Sequence[Kernel] = (),
+    captures: Sequence[str] = (),
 ) -> None:
-    """Write the `top` rows of each table, or all of them if it is 0."""
-    contents = Contents(summary, top)
+    """Write the `top` rows of each table, or all if it is 0. `kernels` are those of --kernel."""
+    contents = Contents(summary, top, captures)
     report = contents.report
-    spent = overview.time_spent(report)
     blocks = [
         *_heading(report),
-        *_notices(contents),
-        *_tables(contents.tables(Place.ALERT), top),
-        *_findings(report),
-        *(table_blocks(spent.table()) if spent else ()),
-        *_tables(contents.tables(Place.FIRST_SCREEN), top),
-        *_tables(contents.tables(Place.BODY, Place.DETAILS), top),
+        *(() if summary["line"] else _whole_report(contents, top)),
+        *_tables(asked_for(report, kernels, bool(listings)), top),
     ]
     for listing, cubin in zip(listings or (), code_rows.cubin_labels(listings or ()), strict=True):
         blocks += [f"## {code(report.short(listing['name']))}{cubin}", *_listing(listing, top)]
     stream.write("\n\n".join(blocks) + "\n")
+
+
+def _whole_report(contents: Contents, top: int) -> Iterator[str]:
+    yield from _notices(contents)
+    yield from _tables(contents.tables(Place.ALERT), top)
+    yield from _findings(contents.report)
+    if spent := overview.time_spent(contents.report):
+        yield from table_blocks(spent.table())
+    yield from _tables(contents.tables(Place.FIRST_SCREEN), top)
+    yield from _tables(contents.tables(Place.BODY, Place.DETAILS), top)
 
 
 def _tables(tables: Iterable[Table], top: int, level: str = "##") -> Iterator[str]:
@@ -139,7 +149,7 @@ def _findings(report: Report[Summary]) -> Iterator[str]:
         return
     yield "## Findings"
     if not findings:
-        yield overview.NO_FINDINGS
+        yield overview.no_findings(report.summary)
     for number, finding in enumerate(findings, 1):
         title = f"{number}. **{prose(finding['title'])}**"
         if finding["kernel"]:

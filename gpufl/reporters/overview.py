@@ -15,7 +15,12 @@ from gpufl.sections.processes.missing_ranks import named_ranks
 from gpufl.sections.section import Report
 from gpufl.sections.summary import Summary
 
-NO_FINDINGS = "Nothing stands out in what was measured."
+
+def no_findings(summary: Summary) -> str:
+    """Return what stands in the place of the findings if there are none."""
+    if summary["call_sites"]:
+        return "No rule applies, so start with the lines that take the most time."
+    return "Nothing stands out in what was measured."
 
 
 def verdict_in_words(summary: Summary) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Final, Generic, Protocol, TypeVar
@@ -16,7 +17,7 @@ from gpufl.engine.work import DeviceWork
 from gpufl.format.telemetry import Track
 from gpufl.model.finding import Finding
 from gpufl.model.names.short_names import short_names
-from gpufl.model.summary import Core, Process
+from gpufl.model.summary import Core, Location, Process
 from gpufl.model.table import NAME, Column, KernelLink, Notice, Table, first_rows
 from gpufl.model.verdict import Verdict
 from gpufl.model.wording import clip
@@ -36,6 +37,7 @@ class Context:
     arch: Arch | None
     processes: list[Process]  # The summary's, in the order of the capture's files.
     measured: set[str]  # The passes that have something to report.
+    line: Location | None = None  # What --line names. Its file may be the end of a path.
 
     def __post_init__(self) -> None:
         # Warnings about this report rather than the capture, such as an unsuitable arch file.
@@ -66,9 +68,11 @@ class Context:
 class Report(Generic[_Shown]):
     """A summary that is being shown, with `top` rows in each table, or all of them if it is 0."""
 
-    def __init__(self, summary: _Shown, top: int) -> None:
+    def __init__(self, summary: _Shown, top: int, captures: Sequence[str] = ()) -> None:
+        """`captures` are the paths that the user gave, which the next commands repeat."""
         self.summary: Final = summary
         self.top = top
+        self.command = f"gpufl report {shlex.join(captures or ['DIR'])}"
         self._several_processes = len({each["process"] for each in summary["time"] or ()}) > 1
         # A gap can end at a kernel that a filter leaves out, so those have names too.
         named = (*summary["kernels"], *summary["filtered_out_kernels"])
@@ -85,13 +89,19 @@ class Report(Generic[_Shown]):
         return clip(self.short_names.get(name) or short_names([name])[name])
 
     def name_column(
-        self, heading: str, names: Sequence[str], *, elastic: bool = False, optional: bool = False
+        self,
+        heading: str,
+        names: Sequence[str | None],
+        *,
+        elastic: bool = False,
+        optional: bool = False,
     ) -> Column:
         """Return a column of kernels, copies or fills, given their full names.
 
         Unless it is `elastic`, a terminal drops optional columns rather than cut these names.
         """
-        labels, links = map(self.short, names), map(KernelLink, names)
+        labels = (None if name is None else self.short(name) for name in names)
+        links = (None if name is None else KernelLink(name) for name in names)
         return Column(heading, NAME, labels, links=links, elastic=elastic, optional=optional)
 
     def process(self, index: int) -> str:

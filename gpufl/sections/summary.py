@@ -20,6 +20,7 @@ from gpufl.format.directory import StoredCapture
 from gpufl.model.blocks import blocks, in_threads
 from gpufl.model.columns import OWN_FIELDS
 from gpufl.model.finding import ranked
+from gpufl.model.summary import Location
 from gpufl.model.verdict import Verdict
 from gpufl.model.workers import in_processes
 from gpufl.sections import (
@@ -34,6 +35,7 @@ from gpufl.sections import (
     roofline,
     samples,
     sass,
+    stacks,
     telemetry,
     time,
     transfers,
@@ -43,6 +45,7 @@ from gpufl.sections import (
 from gpufl.sections.kernels.entries import finish_kernels
 from gpufl.sections.processes.accounts import describe_processes, measured_passes
 from gpufl.sections.section import Context, Section
+from gpufl.sections.stacks.types import Keys as StackKeys
 
 SCHEMA = 1
 # A process costs as much as this many rows, even if it has none.
@@ -54,6 +57,7 @@ class Summary(
     unfinished.Keys,
     samples.Keys,
     sass.Keys,
+    StackKeys,
     ranges.Keys,
     roofline.Keys,
     graphs.Keys,
@@ -77,6 +81,10 @@ SECTIONS: list[type[Section[Summary]]] = [
     kernels.Kernels,
     samples.Samples,
     sass.Sass,
+    stacks.CallSites,
+    stacks.CallTree,
+    stacks.Modules,
+    stacks.OneLine,
     ranges.Ranges,
     roofline.Rooflines,
     lines.Lines,
@@ -89,18 +97,21 @@ SECTIONS: list[type[Section[Summary]]] = [
 
 
 def summarize(
-    capture: StoredCapture | SelectedCapture, details: bool = True, arch: Arch | None = None
+    capture: StoredCapture | SelectedCapture,
+    details: bool = True,
+    arch: Arch | None = None,
+    line: Location | None = None,
 ) -> Summary:
     """Summarize a capture, or a selection of it. The verdict is always on the whole capture.
 
-    Without `details`, the detailed sections and the findings are null.
+    Without `details`, the detailed sections and the findings are null. `line` is that of --line.
     """
     view, verdict = view_of(capture), Verdict()
     entries = describe_processes(view.whole, verdict)
-    asked = whole = Context(view, details, arch, entries, measured_passes(view.whole))
+    asked = whole = Context(view, details, arch, entries, measured_passes(view.whole), line)
     if view.selection:
         copies = [entry.copy() for entry in entries]
-        whole = replace(asked, view=view.unfiltered, details=False, processes=copies)
+        whole = replace(asked, view=view.unfiltered, details=False, processes=copies, line=None)
     totals, whole_totals = _reduce_processes(asked, whole)
 
     summary = whole_summary = _summarize(whole, whole_totals, None)

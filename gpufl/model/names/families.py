@@ -23,11 +23,32 @@ _PATTERNS = {
 # Names and patterns are compared in lower case, since re.IGNORECASE makes a search much slower.
 _FAMILIES = {family: re.compile(text.lower()) for family, text in _PATTERNS.items()}
 _SEARCHED_CHARACTERS = 300
+# The kernels that come compiled in PyTorch and NVIDIA's libraries, or that XLA or Inductor write.
+# CUTLASS and CUB are headers, so only the forms that those libraries ship count.
+_PREBUILT = re.compile(
+    r"""(?:void\ |std::enable_if<.*?>::type\ )?(?:
+        (?:at|at_cuda_detail|c10d?|pytorch_flash|stream_executor|xla|jax|cudnn\w*|cublas\w*|magma\w*
+            |cusparse|cusolver\w*|gemv\w*|internal(?=::gemv))::
+      | \(anonymous\ namespace\)::(?:softmax_warp_|elementwise_kernel_with_index)
+      | cutlass::Kernel2?<cutlass_\d+_ | fmha_cutlass[FB]_ | nvjet_ | cudnn | cublas | magma_
+      | sm\d+_xmma_ | (?:volta|turing|ampere|hopper|cutlass3x)_ | gemv(?:2[NT]|NSP|k)_kernel
+      | (?:splitKreduce|nchwToNhwc|nhwcToNchw|nhwcAddPadding|dot_kernel<.*cublas)
+      | implicit_convolve_sgemm | triton_(?:poi|per|red|spl|tem|for|mix|unk)_
+      | (?:loop|input|gemm|triton_softmax|triton_gemm)_\w*?(?:fusion|dot)[\w.]*$
+      | (?:fusion|wrapped_[a-z_]+)(?:[_.]\d+)*$
+    )""",
+    re.VERBOSE,
+)
 
 
 def is_communication(name: str) -> bool:
     """Return whether the kernel is one of NCCL's, which exchange data between ranks."""
     return _NCCL_KERNEL.match(name) is not None
+
+
+def is_prebuilt(name: str) -> bool:
+    """Return whether the name shows that the kernel is not one that the user compiles."""
+    return is_communication(name) or _PREBUILT.match(name[:_SEARCHED_CHARACTERS]) is not None
 
 
 def family(name: str) -> str | None:

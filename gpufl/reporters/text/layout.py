@@ -87,7 +87,7 @@ class _Strip:
     @property
     def comfortable_width(self) -> int:
         """The width to which the column is cut before an optional one is dropped."""
-        return min(self.width, 2 * _NARROWEST) if self.column.elastic else self.width
+        return min(self.width, self.column.comfortable) if self.column.elastic else self.width
 
     def _text(self, cell: Cell, short: bool) -> str:
         if self._labels and isinstance(cell.link, KernelLink):
@@ -136,7 +136,7 @@ def lay_out(
     texts = [strip for strip in strips if not strip.column.is_figure]
     for cuttable, least in ((elastic, _NARROWEST), (texts, _NARROWEST // 2)):
         while too_wide() and (spare := [strip for strip in cuttable if strip.width > least]):
-            max(spare, key=lambda strip: strip.width).width -= 1
+            max(spare, key=lambda strip: strip.width / strip.column.comfortable).width -= 1
     rows = zip(*(strip.lines() for strip in strips), strict=True)
     return [_GUTTER.join(row).rstrip() for row in rows], dropped
 
@@ -154,6 +154,8 @@ def table_lines(
     yield Text(f"\n{table.title}", "bold")
     if table.lead:
         yield Text(_first_items(table.lead, width))
+    if table.next_step:
+        yield Text(table.next_step, "cyan")  # It is not wrapped, so that it can be copied.
     yield Text(headings, "bold")
     yield Text(("-" if ascii_only else "─") * max(map(cell_len, (headings, *rows))))
     yield Text("\n").join(map(Text, rows, map(row_style, table.rows)))

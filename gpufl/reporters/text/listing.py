@@ -8,9 +8,11 @@ from typing import TextIO, TypeVar
 
 from rich.text import Text
 
+from gpufl.model.summary import Kernel
 from gpufl.model.verdict import counted
 from gpufl.model.wording import share
 from gpufl.reporters import listings as remarks
+from gpufl.reporters.contents import asked_for
 from gpufl.reporters.listings import WAITS_NAMED, SourceLine, cubin_labels, location, source_lines
 from gpufl.reporters.text.code_table import CodeTable, Row
 from gpufl.reporters.text.layout import make_console
@@ -28,13 +30,20 @@ _SHORT_RUN = 6  # So few cold rows are shown too, since leaving them out would s
 
 
 def write_annotated(
-    summary: Summary, listings: Sequence[Listing], stream: TextIO, top: int
+    summary: Summary,
+    listings: Sequence[Listing],
+    stream: TextIO,
+    top: int,
+    kernels: Sequence[Kernel] = (),
 ) -> None:
-    """Write the listings under the verdict on the capture."""
+    """Write what --line and --kernel ask for, under the verdict. `kernels` are those that match."""
     console = make_console(stream)
-    report = TextReport(summary, top, console.width)
+    report = TextReport(summary, top, console.width, console.options.ascii_only)
     console.print(*report.heading(), sep="\n")
-    write_listings(listings, stream, top, Report(summary, top).short)
+    shown = Report(summary, top)
+    for line in report.tables(asked_for(shown, kernels, bool(listings))):
+        console.print(line)
+    write_listings(listings, stream, top, shown.short)
     for line in report.ending():
         console.print(line)
 

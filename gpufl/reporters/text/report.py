@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import TextIO
 
@@ -44,20 +44,30 @@ _COLOURS = {"compute": "green", "communication": "magenta", "copies": "cyan", "i
 _VERDICT_STYLES = {True: "bold green", False: "bold red", None: "bold yellow"}
 
 
-def write_text(summary: Summary, stream: TextIO, top: int, brief: bool = False) -> None:
+def write_text(
+    summary: Summary, stream: TextIO, top: int, brief: bool = False, captures: Sequence[str] = ()
+) -> None:
     """Write the `top` rows of each table, or all of them if it is 0.
 
     `brief` leaves out the evidence and most tables, so that the first screen stays in view.
     """
     console = make_console(stream)
-    for line in TextReport(summary, top, console.width, console.options.ascii_only).lines(brief):
+    report = TextReport(summary, top, console.width, console.options.ascii_only, captures)
+    for line in report.lines(brief):
         console.print(line)
 
 
 class TextReport:
-    def __init__(self, summary: Summary, top: int, width: int, ascii_only: bool = False) -> None:
+    def __init__(
+        self,
+        summary: Summary,
+        top: int,
+        width: int,
+        ascii_only: bool = False,
+        captures: Sequence[str] = (),
+    ) -> None:
         self._summary, self._top, self._width, self._ascii_only = summary, top, width, ascii_only
-        self._report = Report(summary, top)
+        self._report, self._captures = Report(summary, top), captures
         shorts = {name: printable(short) for name, short in self._report.short_names.items()}
         name_width = min(max(width - _BESIDE_NAMES, _NAME_WIDTHS[0]), _NAME_WIDTHS[1])
         self._labels = KernelLabels(partial(fit_names, shorts), name_width)
@@ -67,20 +77,20 @@ class TextReport:
         return self._labels.label(name, self._report.short(name))
 
     def lines(self, brief: bool = False) -> Iterator[Text]:
-        contents = Contents(self._summary, self._top)
+        contents = Contents(self._summary, self._top, self._captures)
         yield from self.heading()
         yield from self._notices(contents)
-        yield from self._tables(contents.tables(Place.ALERT))
+        yield from self.tables(contents.tables(Place.ALERT))
         yield from self._time_spent()
         yield from self._top_findings()
-        yield from self._tables(contents.tables(Place.FIRST_SCREEN))
+        yield from self.tables(contents.tables(Place.FIRST_SCREEN))
         rest = contents.tables(Place.BODY, Place.DETAILS)
         # Without times the first screen is nearly empty, so even the brief form shows the rest.
         if brief and self._summary["time"]:
-            yield from self._tables(table for table in rest if table.brief)
+            yield from self.tables(table for table in rest if table.brief)
         else:
             yield from self._findings_in_full()
-            yield from self._tables(rest)
+            yield from self.tables(rest)
         yield from self.ending()
 
     def heading(self) -> Iterator[Text]:
@@ -140,12 +150,12 @@ class TextReport:
             further = counted(left_out, f"further {contents.notices[-1].noun}")
             yield Text(f"and {further}: {SEE_ALL}", "dim")
 
-    def _tables(self, tables: Iterable[Table]) -> Iterator[Text]:
+    def tables(self, tables: Iterable[Table]) -> Iterator[Text]:
         opened, rows = self._limit(_ROWS_BROKEN_DOWN), min(self._top, _BREAKDOWN_ROWS)
         for table in tables:
             yield from table_lines(table, self._width, self._labels, self._ascii_only)
             for parts in breakdowns(table, opened, rows):
-                yield from self._tables(parts)
+                yield from self.tables(parts)
 
     def _time_spent(self) -> Iterator[Text]:
         if not (spent := overview.time_spent(self._report)):
@@ -174,7 +184,9 @@ class TextReport:
         if (findings := self._summary["findings"]) is None:
             return
         if not findings:
-            yield Text(f"\nFindings: {overview.NO_FINDINGS.lower().rstrip('.')}", "bold")
+            instead = overview.no_findings(self._summary).lower().rstrip(".")
+            yield Text("")
+            yield from wrapped(f"Findings: {instead}", self._width, style="bold")
             return
         shown, left_out = first_rows(findings, _FINDINGS_FIRST)
         which = f"the first {len(shown)} of {len(findings)}, " if left_out else ""

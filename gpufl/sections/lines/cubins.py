@@ -18,6 +18,7 @@ from gpufl.format.directory import StoredCapture
 from gpufl.format.file_names import CUBINS
 from gpufl.format.folder import USE_ORIGINAL
 from gpufl.model.arrays import Array
+from gpufl.model.names.families import is_prebuilt
 from gpufl.model.verdict import Verdict, counted
 from gpufl.sections.lines.counts import FunctionId, functions_with_data
 from gpufl.source import scoreboards
@@ -98,8 +99,9 @@ def _cause(stored: StoredCapture) -> str:
 
 _NO_LINE_TABLE = (
     "This code has no line table. To get one, compile with -lineinfo (nvcc, NVRTC), pass "
-    'options=("-lineinfo",) (CuPy), or set TRITON_DISABLE_LINE_INFO=0 (Triton, torch.compile).'
+    'options=("-lineinfo",) (CuPy), or set TRITON_DISABLE_LINE_INFO=0 (Triton).'
 )
+_PREBUILT = "A library or a compiler supplied this code, with no line table."
 _BY_OFFSET = "Counts are shown by offset alone."
 _NOT_STORED = (
     f"The capture has no cubin with this function. Copy its {CUBINS} folder along with it, or "
@@ -181,7 +183,8 @@ class _Reader:
                 own.notes.append(failure)
             try:
                 own.lines = SectionLines(cubin, table, function.section) or None
-                own.notes += [] if own.lines else [_NO_LINE_TABLE]
+                if not own.lines:
+                    own.notes.append(_PREBUILT if is_prebuilt(each.name) else _NO_LINE_TABLE)
             except DamagedCubinError as error:
                 own.notes.append(damaged(each.crc, error))
         return found

@@ -12,7 +12,7 @@ from gpufl.errors import UsageError
 from gpufl.format.folder import USE_ORIGINAL
 from gpufl.model.names.demangling import demangle_all
 from gpufl.model.names.patterns import kernels_named
-from gpufl.model.summary import Core
+from gpufl.model.summary import Core, Kernel
 from gpufl.model.verdict import counted, some_names
 from gpufl.sections.lines.counts import Counts, FunctionId, Measured, read_counts
 from gpufl.sections.lines.cubins import FunctionCode, read_code
@@ -28,8 +28,8 @@ _MOST_FILE_PROBLEMS = 2
 _CAPTURE_AGAIN = "Capture with `gpufl launch --pass all`."
 
 
-def matching_listings(view: SelectedCapture, summary: Core, pattern: str) -> list[Listing]:
-    """Return the listings of the kernels that --kernel names, in the report's order."""
+def matching_kernels(summary: Core, pattern: str) -> list[Kernel]:
+    """Return the kernels that --kernel names, in the report's order."""
     kernels, labels = summary["kernels"], set[tuple[str, str]]()
     for each in (*kernels, *summary["filtered_out_kernels"]):
         labels |= {(each["name"], each["name"]), (each["name"], each["short_name"])}
@@ -43,10 +43,19 @@ def matching_listings(view: SelectedCapture, summary: Core, pattern: str) -> lis
     if not matches:
         known = some_names((each["short_name"] for each in kernels), 8) or "no kernels"
         raise UsageError(f"--kernel matches no kernel. The capture has: {known}.")
-    if not measured_passes(view.whole) & {"pcsampling", "sass"}:
-        raise UsageError(f"--kernel needs PC samples or SASS counts. {_CAPTURE_AGAIN}")
-    if found := listings(view, [each["name"] for each in matches]):
+    return matches
+
+
+def matching_listings(
+    view: SelectedCapture, matches: Sequence[Kernel], needed: bool = True
+) -> list[Listing]:
+    """Return the kernels' listings. If there are none and they are `needed`, raise a UsageError."""
+    is_measured = bool(measured_passes(view.whole) & {"pcsampling", "sass"})
+    found = listings(view, [each["name"] for each in matches]) if is_measured else []
+    if found or not needed:
         return found
+    if not is_measured:
+        raise UsageError(f"--kernel needs PC samples or SASS counts. {_CAPTURE_AGAIN}")
     raise UsageError(
         f"No sample or count fell in {some_names(each['short_name'] for each in matches)}. "
         f"{_CAPTURE_AGAIN} For a short kernel, also lower --sampling-period."

@@ -1,0 +1,32 @@
+"""Short names for source files, which `--line` takes back."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+_MOST_STEPS = 32  # Paths that are alike for longer than this are shown whole.
+_SAY_NOTHING_ALONE = ("__init__.py", "__main__.py")
+
+
+def short_paths(files: Iterable[str]) -> dict[str, str]:
+    """Return the shortest end of each path that no other of these paths ends in."""
+    pending, found = {file: file.split("/") for file in files}, {}
+    for steps in range(1, _MOST_STEPS):
+        ends = {file: "/".join(parts[-steps:]) for file, parts in pending.items()}
+        counts = Counter(ends.values())
+        for file, end in ends.items():
+            if end == file or (counts[end] == 1 and end not in _SAY_NOTHING_ALONE):
+                found[file] = end
+                del pending[file]
+    return found | {file: file for file in pending}
+
+
+def files_ending_in(end: str, files: Iterable[str]) -> list[str]:
+    """Return the file that has this whole path, or else those whose last steps it is."""
+    every = list(files)
+    if end in every:
+        return [end]
+    while end.startswith(("./", "../", "~/")):
+        end = end.partition("/")[2]
+    return [file for file in every if f"/{file}".endswith(f"/{end}")]

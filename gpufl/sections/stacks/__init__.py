@@ -1,0 +1,104 @@
+"""Where the GPU's time goes in the user's own code: by line, from the top down, and by module."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import compress
+
+from gpufl.engine.process_view import ProcessView
+from gpufl.engine.stacks.merging import Profile, ProfileSum
+from gpufl.engine.stacks.owners import Owner
+from gpufl.engine.work import WorkNames
+from gpufl.errors import UsageError
+from gpufl.model.table import Place, Table
+from gpufl.sections.section import Context, Report, Section
+from gpufl.sections.stacks import tables
+from gpufl.sections.stacks.call_sites import call_sites, launching_lines
+from gpufl.sections.stacks.call_tree import call_tree
+from gpufl.sections.stacks.costs import Costs
+from gpufl.sections.stacks.line import line_report
+from gpufl.sections.stacks.modules import modules
+from gpufl.sections.stacks.naming import LineNames
+from gpufl.sections.stacks.types import Keys
+
+
+class CallSites(Section[Keys]):
+    """Sets all the keys that come from stacks. The sections below only show them."""
+
+    light = True
+    position = 10
+
+    def __init__(self) -> None:
+        self._profiles = ProfileSum()
+
+    def add_process(self, context: Context, process: ProcessView) -> None:
+        if "frames" in context.tables_with_rows:
+            self._profiles.add(Profile.of(process))
+
+    def summarize(self, context: Context, summary: Keys) -> None:
+        whole, profile = context.view.whole, self._profiles.total()
+        files = list(compress(whole.files, context.view.processes))
+        if not profile or not any(file.has_rows("frames") for file in files):
+            return
+        stacks, names = profile.stacks, WorkNames(whole)
+        costs, lines = Costs(profile, len(whole.names)), LineNames(whole, stacks)
+        summary["call_sites"] = call_sites(costs, lines, names)
+        summary["outside_call_sites"] = costs.total(stacks.user_line == 0)
+        summary["call_tree"] = call_tree(costs, stacks.owner > Owner.FRAMEWORK, lines)
+        summary["modules"] = modules(costs)
+        by_code = launching_lines(costs, lines)
+        by_name = {
+            whole.names[code]: each for code, each in by_code.items() if code < costs.kernels
+        }
+        for kernel in summary["kernels"]:
+            kernel["call_sites"] = by_name.get(kernel["name"], [])
+        if context.line:
+            has_operators = any(file.metadata.options.get("ops") for file in files)
+            try:
+                summary["line"] = line_report(context.line, costs, lines, names, has_operators)
+            except UsageError as error:
+                filtered = " This is within the filters." if context.view.selection else ""
+                raise UsageError(f"{error}{filtered}") from None
+
+    @staticmethod
+    def tables(report: Report[Keys]) -> Iterator[Table]:
+        yield tables.call_sites_table(report)
+
+
+class CallTree(Section[Keys]):
+    position = 11
+    title = "Call tree"
+
+    @staticmethod
+    def tables(report: Report[Keys]) -> Iterator[Table]:
+        # A tree without branches would only repeat the table of lines.
+        if any(each["depth"] > 1 for each in report.summary["call_tree"] or ()):
+            tree = report.summary["call_tree"] or []
+            yield tables.tree_table(report, "Call tree, from the top down", tree, Place.BODY)
+
+
+class Modules(Section[Keys]):
+    position = 12
+    title = "Modules"
+
+    @staticmethod
+    def tables(report: Report[Keys]) -> Iterator[Table]:
+        yield tables.modules_table(report, report.summary["modules"] or [], Place.BODY)
+
+
+class OneLine(Section[Keys]):
+    """What --line shows."""
+
+    needs_pass = None
+
+    def summarize(self, context: Context, summary: Keys) -> None:
+        if context.line and not summary["line"]:
+            raise UsageError(
+                "--line needs stacks, and no selected process has any. Capture again with the "
+                "kernel pass, and without --no-stacks."
+            )
+
+    @staticmethod
+    def tables(report: Report[Keys]) -> Iterator[Table]:
+        if line := report.summary["line"]:
+            yield from tables.line_tables(report, line)

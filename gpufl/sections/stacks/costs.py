@@ -1,0 +1,96 @@
+"""What the work of each stack cost, and sums of that over groups of stacks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gpufl.engine.stacks.merging import Profile
+from gpufl.engine.stacks.totals import SiteWork
+from gpufl.model.arrays import Array, group, sums
+from gpufl.model.summary import Cost
+
+# A cost is a row of four numbers, which are in the order of as_cost().
+LAUNCHES, GPU_NS, BACKWARD_NS, SYNCS = range(4)
+
+
+def as_cost(row: Sequence[int]) -> Cost:
+    launches, gpu_ns, backward_ns, syncs = row
+    return {"launches": launches, "gpu_ns": gpu_ns, "backward_ns": backward_ns, "syncs": syncs}
+
+
+def summed(groups: Array, rows: Array, count: int) -> Array:
+    """Return the sum of each group's costs."""
+    return np.stack([sums(groups, column, count) for column in rows.T], axis=1)
+
+
+def heaviest(groups: Array, amounts: Array, count: int) -> Array:
+    """Return the index of each group's largest amount, the first if they tie, or else -1."""
+    order, found = np.argsort(-amounts, kind="stable")[::-1], np.full(count, -1)
+    found[groups[order]] = order  # Where an index repeats, numpy keeps the last value.
+    return found
+
+
+class Charge(NamedTuple):
+    """The cost of a group of stacks."""
+
+    frame: int  # The innermost frame of the stack with the most time.
+    cost: Cost
+    name: int  # The index in WorkNames of what took the most time, or -1 if nothing ran.
+
+
+class Costs:
+    """A profile's costs by frame. The first `kernels` codes of WorkNames are those of kernels."""
+
+    def __init__(self, profile: Profile, kernels: int) -> None:
+        self.profile, self.stacks, self.kernels = profile, profile.stacks, kernels
+        work = profile.work
+        # As everywhere in the report, copies and fills are not counted as launches.
+        launches = np.where(work.name < kernels, work.launches, 0)
+        launches, gpu_ns = work._replace(launches=launches).by_frame(len(self.stacks))
+        # The cost of the stack that ends in each frame.
+        self.own = np.stack(
+            [launches, gpu_ns, gpu_ns * (self.stacks.backward > 0), profile.syncs], 1
+        )
+        self.used = profile.syncs > 0  # A mask of the frames in which anything selected ends.
+        self.used[work.frame] = True
+
+    @cached_property
+    def line_number(self) -> Array:
+        """A number for each frame's file and line. That of frame 0 is 0."""
+        return group(self.stacks.file, self.stacks.line)[0]
+
+    def total(self, stacks: Array) -> Cost:
+        """Return the cost of the stacks that a mask marks."""
+        return as_cost(self.own[stacks].sum(axis=0).tolist())
+
+    def within(self, stacks: Array) -> Costs:
+        """Return the costs of only the stacks that a mask marks."""
+        rows = stacks.take(self.profile.work.frame)
+        work = SiteWork(*(column[rows] for column in self.profile.work))
+        return Costs(Profile(self.stacks, work, self.profile.syncs * stacks), self.kernels)
+
+    def charges(self, stacks: Array, *keys: Array) -> list[Charge]:
+        """Group the stacks that a mask marks by keys. The groups with the most time come first."""
+        frames, work = np.flatnonzero(self.used & stacks), self.profile.work
+        groups, first = group(*(key.take(frames) for key in keys))
+        costs = summed(groups, self.own[frames], len(first))
+        members = frames[heaviest(groups, self.own[frames, GPU_NS], len(first))]
+
+        group_of = np.zeros(len(self.stacks), np.int32)
+        group_of[frames] = groups
+        rows = stacks.take(work.frame)
+        by_name = SiteWork(*(column[rows] for column in work._replace(frame=group_of[work.frame])))
+        by_name = SiteWork.summed([by_name])
+        names = np.append(by_name.name, -1)[heaviest(by_name.frame, by_name.own_ns, len(first))]
+
+        order = np.lexsort((-costs[:, SYNCS], -costs[:, GPU_NS]))
+        rows_of = (
+            members[order].tolist(),
+            map(as_cost, costs[order].tolist()),
+            names[order].tolist(),
+        )
+        return list(map(Charge, *rows_of))

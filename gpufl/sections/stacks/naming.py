@@ -1,0 +1,38 @@
+"""Turns frames into the lines that the report names, with their short paths and their text."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpufl.engine.stacks.frames import FrameTree
+from gpufl.engine.stacks.owners import Owner
+from gpufl.engine.stacks.paths import short_paths
+from gpufl.engine.stacks.tree import Stacks
+from gpufl.format.directory import StoredCapture
+from gpufl.model.summary import SourceLine
+from gpufl.source.frame_sources import FrameSources
+
+
+class LineNames:
+    """Names the lines of a tree. Paths are shortened against all files in it, shown or not."""
+
+    def __init__(self, whole: StoredCapture, stacks: Stacks) -> None:
+        codes = np.unique(stacks.file[stacks.owner != Owner.NOBODY]).tolist()
+        self.short_files = short_paths(stacks.texts[code] for code in codes)
+        self.sources = FrameSources(whole.directories)
+        self._known: dict[tuple[str, int, str], SourceLine] = {}
+
+    def line(self, tree: FrameTree, at: int) -> SourceLine:
+        """Name a frame of the tree, or of one that was folded from it. Do not alter the result."""
+        key = tree.texts[tree.file.item(at)], tree.line.item(at), tree.texts[tree.name.item(at)]
+        if key not in self._known:
+            file, line, function = key
+            text = self.sources.get(file).text(line)
+            self._known[key] = {
+                "file": file,
+                "line": line,
+                "function": function,
+                "short_file": self.short_files[file],
+                "text": text and text.strip(),
+            }
+        return self._known[key]
