@@ -3,8 +3,8 @@
 
 #include "callsites/nvtx/nvtx.h"
 #include "callsites/nvtx/open_ranges.h"
-#include "cupti/code/demangle.h"
 #include "gpufl.h"
+#include "host/demangle.h"
 #include "session/probe.h"
 #include "session/session.h"
 

@@ -3,22 +3,30 @@
 #include "callsites/native/native_stack.h"
 #include "callsites/python/interpreter.h"
 #include "callsites/python/stacks.h"
+#include "callsites/torch/autograd.h"
 #include "callsites/torch/operators/observer.h"
 
 namespace gpufl {
 
-void follow_call_sites(Following wanted) { follow_operators(wanted.operators); }
+void follow_call_sites(Following wanted) {
+  find_autograd();
+  follow_autograd(wanted.stacks);
+  follow_operators(wanted.operators);
+}
 
 void poll_call_sites() {
   python::look_for_interpreter();
+  find_autograd();
   poll_operators();
 }
 
-StackId current_call_site() {
-  StackId stack = python_stack(StackId::empty);
-  if (stack == StackId::empty) stack = native_stack();
-  return with_operators(stack);
+StackId program_stack() {
+  const Backward backward = current_backward();
+  const StackId stack = python_stack(backward.stack, backward.waiting_frame);
+  return stack == StackId::empty ? native_stack() : stack;
 }
+
+StackId current_call_site() { return with_operators(program_stack()); }
 
 void note_work_launched() { note_work_of_operators(); }
 

@@ -20,6 +20,9 @@ void poll_call_sites();
 // Returns the calling thread's stack. It takes no lock of the host's, least of all Python's GIL.
 StackId current_call_site();
 
+// Returns the same without its operators. An autograd node hands this on to its backward work.
+StackId program_stack();
+
 // Says that the calling thread has launched a piece of work or put one into a graph, after its
 // stack was taken. The next piece is then not the first of the operators that are open.
 void note_work_launched();

@@ -39,16 +39,20 @@ class LoadedObject {
     return !name_.empty() && segment_with(PT_LOAD, reinterpret_cast<uintptr_t>(code));
   }
 
-  void redirect(const std::vector<Redirect>& redirects) const {
+  // Returns how many slots it found. With `own_too`, the object may itself define the functions.
+  size_t redirect(const std::vector<Redirect>& redirects, bool own_too = false) const {
     // This waits for a dlopen that is still relocating the object, and keeps the object mapped.
     void* handle = dlopen(name_.empty() ? nullptr : name_.c_str(), RTLD_LAZY | RTLD_NOLOAD);
-    if (!handle) return;
+    if (!handle) return 0;
     link_map* map = nullptr;
+    size_t found = 0;
     if (dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0 && map->l_addr == base_) {
-      redirect_table(map->l_ld, DT_JMPREL, DT_PLTRELSZ, 0, redirects);
-      redirect_table(map->l_ld, DT_RELA, DT_RELASZ, value(map->l_ld, DT_RELACOUNT), redirects);
+      const size_t relative = value(map->l_ld, DT_RELACOUNT);
+      found = redirect_table(map->l_ld, DT_JMPREL, DT_PLTRELSZ, 0, redirects, own_too) +
+              redirect_table(map->l_ld, DT_RELA, DT_RELASZ, relative, redirects, own_too);
     }
     dlclose(handle);
+    return found;
   }
 
   // Returns an empty range unless the address is in this object.
@@ -90,26 +94,31 @@ class LoadedObject {
   }
 
   // The first `relative` relocations are skipped: they name no symbol, and can number millions.
-  void redirect_table(const Elf64_Dyn* dynamic, Elf64_Sxword tag, Elf64_Sxword size_tag,
-                      size_t relative, const std::vector<Redirect>& redirects) const {
+  size_t redirect_table(const Elf64_Dyn* dynamic, Elf64_Sxword tag, Elf64_Sxword size_tag,
+                        size_t relative, const std::vector<Redirect>& redirects,
+                        bool own_too) const {
     const auto* relocations = table<Elf64_Rela>(dynamic, tag);
     const auto* symbols = table<Elf64_Sym>(dynamic, DT_SYMTAB);
     const auto* names = table<char>(dynamic, DT_STRTAB);
-    if (!relocations || !symbols || !names) return;
+    if (!relocations || !symbols || !names) return 0;
+    size_t found = 0;
     const size_t count = value(dynamic, size_tag) / sizeof(Elf64_Rela);
     for (size_t at = relative; at < count; ++at) {
       const Elf64_Rela& relocation = relocations[at];
       const auto type = ELF64_R_TYPE(relocation.r_info);
       const Elf64_Sym& symbol = symbols[ELF64_R_SYM(relocation.r_info)];
-      if ((type != call_slot && type != address_slot) || symbol.st_shndx != SHN_UNDEF) continue;
+      if (type != call_slot && type != address_slot) continue;
+      if (symbol.st_shndx != SHN_UNDEF && !own_too) continue;
       const std::string_view name = names + symbol.st_name;
       for (const Redirect& each : redirects) {
         if (each.symbol != name) continue;
         const uintptr_t slot = base_ + relocation.r_offset;
         if (each.only_from && *at_address<void*>(slot) != each.only_from) continue;
         store(slot, reinterpret_cast<uintptr_t>(each.replacement));
+        ++found;
       }
     }
+    return found;
   }
 
   // Returns null if no segment of that type contains the address.
@@ -165,6 +174,17 @@ void redirect_export(void* function, void* replacement) {
   for (const LoadedObject& object : loaded_objects(none_seen)) {
     object.store(reinterpret_cast<uintptr_t>(&symbol->st_value), value);
   }
+}
+
+bool redirect_calls(std::string_view symbol, void* function, void* replacement) {
+  redirect_export(function, replacement);
+  bool reached_own = false;
+  unsigned long long none_seen = 0;
+  for (const LoadedObject& object : loaded_objects(none_seen)) {
+    const bool defines = object.is_library_with(function);
+    if (object.redirect({{symbol, replacement}}, defines) > 0 && defines) reached_own = true;
+  }
+  return reached_own;
 }
 
 void redirect_imports(const std::vector<Redirect>& redirects, unsigned long long& loads_seen) {

@@ -34,4 +34,9 @@ void redirect_imports(const std::vector<Redirect>& redirects, unsigned long long
 // dlsym, and the imports that are not yet bound.
 void redirect_export(void* function, void* replacement);
 
+// Points all calls of a library's exported function at the replacement: the library's own, and
+// those of objects that are loaded later too. Virtual calls, and those that were inlined or bound
+// when the library was linked, are out of reach. Returns whether the library's own were in reach.
+bool redirect_calls(std::string_view symbol, void* function, void* replacement);
+
 }  // namespace gpufl

@@ -4,9 +4,9 @@
 #include <array>
 #include <utility>
 
-#include "cupti/code/demangle.h"
 #include "cupti/driver/contexts.h"
 #include "host/clock.h"
+#include "host/demangle.h"
 
 namespace gpufl {
 namespace {

@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "cupti/callbacks/driver_calls.h"
-#include "cupti/code/demangle.h"
 #include "format/writer.h"
+#include "host/demangle.h"
 #include "host/launcher_link.h"
 
 namespace gpufl {

@@ -6,7 +6,7 @@
 #include <array>
 #include <string>
 
-#include "cupti/code/demangle.h"
+#include "host/demangle.h"
 #include "host/failure.h"
 #include "passes/sass/sass_options.h"
 

@@ -1,0 +1,25 @@
+// Links the work of PyTorch's backward pass to the forward code that made it.
+#pragma once
+
+#include "callsites/tree/call_tree.h"
+
+namespace gpufl {
+
+// Starts to watch the autograd engine once PyTorch is loaded. It is thread-safe, and too slow for a
+// launch.
+void find_autograd();
+
+// While this is on, each new autograd node notes the stack that makes it.
+void follow_autograd(bool on);
+
+// The outer part of the calling thread's stack. Both fields are empty outside a backward pass.
+struct Backward {
+  // The stack that made the running node, or else that of backward(), and then a `backward` frame.
+  StackId stack = StackId::empty;
+  // The Python frame that waits for the engine on this thread. Only those inside it follow `stack`.
+  const void* waiting_frame = nullptr;
+};
+
+Backward current_backward();
+
+}  // namespace gpufl
