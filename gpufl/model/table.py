@@ -12,6 +12,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from gpufl.model import wording
+from gpufl.model.names import short_names
 
 _Value = TypeVar("_Value")
 _Value_contra = TypeVar("_Value_contra", contravariant=True)
@@ -67,6 +68,8 @@ UNMEASURED = Cell("-")
 class Kind(Generic[_Value_contra]):
     style: Style
     cell: Callable[[_Value_contra], Cell]
+    cut: Callable[[str, int], str] = short_names.cut  # fits a text to a width
+    comfortable: int = 32  # the width to which a column is cut before an optional one is dropped
 
 
 def figure(word: Callable[[_Number], str], style: Style = "figure") -> Kind[_Number]:
@@ -129,8 +132,7 @@ class Column:
         self.heading, self.short, self.style = heading, short or heading, kind.style
         self.is_figure = kind.style in ("figure", "share")
         self.elastic = kind.style in ("name", "path", "list") if elastic is None else elastic
-        # An elastic column is cut to this width before an optional one is dropped.
-        self.comfortable = 32
+        self.cut, self.comfortable = kind.cut, kind.comfortable
         self.optional, self.repeated = optional, repeated
         self.cells = [UNMEASURED if value is None else kind.cell(value) for value in values]
         if links is not None:

@@ -90,15 +90,15 @@ class _Strip:
         return min(self.width, self.column.comfortable) if self.column.elastic else self.width
 
     def _text(self, cell: Cell, short: bool) -> str:
-        if self._labels and isinstance(cell.link, KernelLink):
+        if self._labels and isinstance(cell.link, KernelLink) and not (short and cell.short):
             return self._labels.label(cell.link.name, cell.text)
         indent = "  " * min(cell.depth - 1, _DEEPEST_INDENT)
         return indent + (cell.short if cell.short and (short or cell.depth) else cell.text)
 
     def _cut(self, cell: Cell, text: str) -> str:
-        if self._labels and isinstance(cell.link, KernelLink):
+        if self._labels and isinstance(cell.link, KernelLink) and text != cell.short:
             return self._labels.label(cell.link.name, cell.text, self.width)
-        return (_first_items if self.column.style == "list" else cut)(text, self.width)
+        return (_first_items if self.column.style == "list" else self.column.cut)(text, self.width)
 
     def lines(self) -> Iterator[str]:
         cells = map(self._cut, self.column.cells, self._texts)
