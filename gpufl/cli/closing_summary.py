@@ -57,7 +57,8 @@ def summarize(path: Path, output: Output, quiet: bool) -> bool:
             write_text(summary, sys.stderr, _KERNELS_SHOWN, brief=True, captures=[str(path)])
             print(file=sys.stderr)
     if not quiet:
-        from gpufl.sections.stacks.tables import first_line, line_command
+        from gpufl.sections.stacks.columns import line_command
+        from gpufl.sections.stacks.tables import first_line
 
         command = f"gpufl report {shlex.quote(str(path))}"
         say(f"saved; see all of it with `{command}`")

@@ -123,7 +123,7 @@ class Column:
         kind: Kind[_Value],
         values: Iterable[_Value | None],
         *,
-        links: Iterable[Link | None] | None = None,
+        links: Iterable[Link] | None = None,
         short: str | None = None,
         elastic: bool | None = None,
         optional: bool = False,

@@ -9,7 +9,7 @@ from gpufl.model.table import Notice, Place, Table
 from gpufl.model.verdict import counted
 from gpufl.sections.section import Report, Section
 from gpufl.sections.stacks import OneLine
-from gpufl.sections.stacks.tables import kernel_lines_table
+from gpufl.sections.stacks.line_tables import kernel_lines_table
 from gpufl.sections.summary import SECTIONS, Summary
 
 

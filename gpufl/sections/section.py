@@ -89,19 +89,13 @@ class Report(Generic[_Shown]):
         return clip(self.short_names.get(name) or short_names([name])[name])
 
     def name_column(
-        self,
-        heading: str,
-        names: Sequence[str | None],
-        *,
-        elastic: bool = False,
-        optional: bool = False,
+        self, heading: str, names: Sequence[str], *, elastic: bool = False, optional: bool = False
     ) -> Column:
         """Return a column of kernels, copies or fills, given their full names.
 
         Unless it is `elastic`, a terminal drops optional columns rather than cut these names.
         """
-        labels = (None if name is None else self.short(name) for name in names)
-        links = (None if name is None else KernelLink(name) for name in names)
+        labels, links = map(self.short, names), map(KernelLink, names)
         return Column(heading, NAME, labels, links=links, elastic=elastic, optional=optional)
 
     def process(self, index: int) -> str:

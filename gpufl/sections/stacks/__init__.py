@@ -17,6 +17,7 @@ from gpufl.sections.stacks.call_sites import call_sites, launching_lines
 from gpufl.sections.stacks.call_tree import call_tree
 from gpufl.sections.stacks.costs import Costs
 from gpufl.sections.stacks.line import line_report
+from gpufl.sections.stacks.line_tables import line_tables
 from gpufl.sections.stacks.modules import modules
 from gpufl.sections.stacks.naming import LineNames
 from gpufl.sections.stacks.types import Keys
@@ -101,4 +102,4 @@ class OneLine(Section[Keys]):
     @staticmethod
     def tables(report: Report[Keys]) -> Iterator[Table]:
         if line := report.summary["line"]:
-            yield from tables.line_tables(report, line)
+            yield from line_tables(report, line)
