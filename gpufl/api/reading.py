@@ -106,6 +106,16 @@ class Capture:
         return _with_plain_text(frames_table(view_of(self._stored)))
 
     @cached_property
+    def marks(self) -> pa.Table:
+        """A row per NVTX mark."""
+        return self._timed_table("marks")
+
+    @cached_property
+    def payloads(self) -> pa.Table:
+        """A row per field of the NVTX payload of a range or a mark."""
+        return self._timed_table("payloads")
+
+    @cached_property
     def pc_samples(self) -> pa.Table:
         """A row per instruction and stall reason."""
         from gpufl.engine.selection import view_of

@@ -25,7 +25,7 @@ from gpufl.format.directory import StoredCapture
 from gpufl.format.file_reader import all_tables
 from gpufl.model.arrays import Array
 from gpufl.model.blocks import filled
-from gpufl.model.columns import OWN_FIELDS
+from gpufl.model.columns import OWN_FIELDS, PAYLOAD_OWNERS
 from gpufl.model.rows import Rows
 
 
@@ -176,10 +176,27 @@ class ProcessView(ProcessRows):
         return self._masks[table]
 
     def _in_ranges(self, table: str) -> Array:
+        if table == "marks":
+            return self._marks_in_ranges()
+        if table == "payloads":
+            owners = [
+                self.rows[name].values(id_field)[self.selected_mask(name)]
+                for name, id_field in PAYLOAD_OWNERS.items()
+            ]
+            return np.isin(self.rows[table].values("event_id"), np.concatenate(owners))
         if table not in WORK_TABLES:
             return self.matching_ranges if table == "ranges" else self.owned_calls[:-1]
         owned, calls = self.owned_calls, self.call_of[table]
         return filled(lambda block: owned.take(calls[block]), len(calls), np.bool_)
+
+    def _marks_in_ranges(self) -> Array:
+        """A range owns the marks that it would own if they were launch calls."""
+        marks, ranges, matching = self.rows["marks"], self.ranges, self.matching_ranges
+        nested = np.isin(marks.values("parent_id"), ranges.values("range_id")[matching])
+        of_all = np.flatnonzero(matching & (ranges.values("all_threads") != 0))
+        periods = intervals.union(*ranges.times(of_all))
+        mask: Array = nested | (intervals.containing(marks.start, *periods) >= 0)
+        return mask
 
     def _in_period(self, table: str) -> Array:
         rows = self.rows[table]

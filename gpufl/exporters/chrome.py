@@ -198,13 +198,13 @@ class _ChromeWriter:
     ) -> pa.Array:
         trace = self._trace
         start_ns, end_ns = trace.start_ns[slices], trace.end_ns[slices]
-        untimed, place = trace.untimed[slices], track_ids.of(trace.track[slices])
+        instant, place = trace.instant[slices], track_ids.of(trace.track[slices])
         duration = join(b',\n{"ph":"X","dur":', _microseconds(end_ns - start_ns))
         members = (join(b",%b:" % _json(key), _value(each)) for key, each in arguments.items())
         frame, charged_to = self._stacks.members(slices) if self._stacks else (b"", b"")
         listed = join(*members, charged_to, skip_nulls=True)
         parts = [
-            pc.if_else(untimed, pa.scalar(b',\n{"ph":"i","s":"t"', BINARY), duration),
+            pc.if_else(instant, pa.scalar(b',\n{"ph":"i","s":"t"', BINARY), duration),
             self._labels.take(trace.label[slices]),
             place,
             _microseconds(start_ns),

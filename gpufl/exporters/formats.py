@@ -19,8 +19,9 @@ TABLES = (
     "sass",
     "processes",
 )
-TELEMETRY_TABLES = ("telemetry", "xids")  # A capture that has nothing for them gets no such files.
-ALL_TABLES = (*TABLES, *TELEMETRY_TABLES)
+# A capture that has nothing for these gets no such files.
+NVTX_TABLES, TELEMETRY_TABLES = ("marks", "payloads"), ("telemetry", "xids")
+ALL_TABLES = (*TABLES, *NVTX_TABLES, *TELEMETRY_TABLES)
 
 
 class Format(NamedTuple):

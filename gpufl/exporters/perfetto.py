@@ -243,10 +243,10 @@ class _SliceEncoder:
         They need not be in order of time, since the viewer sorts them and keeps the order of ties.
         """
         trace = self._trace
-        untimed, track = trace.untimed[slices], integer(Event.TRACK, trace.track[slices] + 1)
+        instant, track = trace.instant[slices], integer(Event.TRACK, trace.track[slices] + 1)
         begin = message(
             Packet.EVENT,
-            integer(Event.TYPE, np.where(untimed, INSTANT, BEGIN)),
+            integer(Event.TYPE, np.where(instant, INSTANT, BEGIN)),
             track,
             self._labels.take(trace.label[slices]),
             *(self._argument(name, value) for name, value in arguments.items()),
@@ -257,7 +257,7 @@ class _SliceEncoder:
         flags = integer(Packet.FLAGS, NEEDS_STATE)
         return join(
             _packet(integer(Packet.TIMESTAMP, trace.start_ns[slices]), flags, begin),
-            only_where(~untimed, _packet(integer(Packet.TIMESTAMP, trace.end_ns[slices]), end)),
+            only_where(~instant, _packet(integer(Packet.TIMESTAMP, trace.end_ns[slices]), end)),
             skip_nulls=True,
         )
 

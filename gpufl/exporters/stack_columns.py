@@ -16,6 +16,7 @@ from gpufl.engine.stacks.tree import Stacks
 from gpufl.exporters.frame_labels import kernel_short_names, module_path, operators
 from gpufl.format.arrow_tables import TEXT, ArrowTables
 from gpufl.model.arrays import Array
+from gpufl.model.columns import PAYLOAD_NUMBERS, TIMES
 
 # These repeat a few hundred texts, however many rows there are.
 DERIVED_TEXTS = ("short_name", "file", "function", "module", "operator")
@@ -25,6 +26,10 @@ def timed_table(view: SelectedCapture, name: str) -> pa.Table:
     """Return all rows that the selected processes have in a table with times."""
     # The rows of ranks that are not selected are never built, nor read again from the disk.
     table = ArrowTables(view.whole).table(name, set(np.flatnonzero(~view.processes).tolist()))
+    if name == "marks":
+        return table
+    if name == "payloads":
+        return _with_typed_values(table)
     columns = {"duration_ns": pc.subtract(table["end_ns"], table["start_ns"])}
     if name == "kernels":
         columns["short_name"] = _short_names(view, table["name"])
@@ -34,6 +39,18 @@ def timed_table(view: SelectedCapture, name: str) -> pa.Table:
     for heading, column in columns.items():
         table = table.add_column(table.column_names.index("pid"), heading, column)
     return table
+
+
+def _with_typed_values(payloads: pa.Table) -> pa.Table:
+    """Give each type of value a column of its own, which is null in the rows of other types."""
+    kind, bits = payloads["type"].cast(pa.string()), payloads["bits"].fill_null(0).to_numpy()
+    values = {name: pa.array(bits.view(dtype)) for name, dtype in PAYLOAD_NUMBERS.items()}
+    typed = {
+        name: pc.if_else(pc.equal(kind, name), column, pa.scalar(None, column.type))
+        for name, column in {**values, "text": payloads["text"]}.items()
+    }
+    first, last = ("event_id", *TIMES, "key"), ("pid", "process")
+    return pa.table({n: payloads[n] for n in first} | typed | {n: payloads[n] for n in last})
 
 
 def _short_names(view: SelectedCapture, names: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -17,7 +17,7 @@ from pyarrow.csv import CSVWriter
 
 from gpufl.exporters.byte_columns import batches
 from gpufl.exporters.export import Export, Plan, Writer, first_line, plain_files
-from gpufl.exporters.formats import ALL_TABLES, TABLES
+from gpufl.exporters.formats import ALL_TABLES, NVTX_TABLES, TABLES
 from gpufl.exporters.tables import SelectedTables
 from gpufl.model.passes import PASSES
 
@@ -39,7 +39,9 @@ def _plan_tables(
     is_ours: Callable[[Path], bool],
 ) -> Plan:
     """Plan a file for each table. `is_ours` tells whether gpufl wrote an existing file."""
-    names = [export.table] if export.table else [*TABLES, *_telemetry_tables(export)]
+    stored = export.view.whole.files
+    nvtx = [name for name in NVTX_TABLES if any(file.has_rows(name) for file in stored)]
+    names = [export.table] if export.table else [*TABLES, *nvtx, *_telemetry_tables(export)]
     if unmeasured := [name for name in names if not _was_measured(name, export)]:
         export.notes.append(f"Not recorded, and so empty: {', '.join(unmeasured)}.")
     tables = SelectedTables(export)
@@ -67,6 +69,9 @@ def _telemetry_tables(export: Export) -> list[str]:
 def _was_measured(table: str, export: Export) -> bool:
     if table in ("host_calls", "ranges", "frames"):
         return export.was_recorded(table)
+    if table in NVTX_TABLES:
+        files = export.view.whole.files
+        return any(table in file.layouts and file.metadata.recorded("ranges") for file in files)
     if table == "telemetry":
         return table in _telemetry_tables(export)
     if table == "xids":

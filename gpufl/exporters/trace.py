@@ -15,6 +15,7 @@ from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.selection import SelectedCapture, origin_ns
 from gpufl.engine.timeline.events import EVENT_TABLES, read_events
 from gpufl.engine.timeline.lanes import assign_lanes, assign_nested_lanes
+from gpufl.engine.timeline.payloads import Payloads
 from gpufl.engine.timeline.telemetry import telemetry_steps
 from gpufl.exporters.byte_columns import batches, in_order
 from gpufl.exporters.export import Export
@@ -57,8 +58,8 @@ class Track(NamedTuple):
 class Trace:
     """A slice for each event. Each array has an entry per slice, in order of process and start.
 
-    Times count from `origin_ns`. Work without times is an instant on a track of its own, where its
-    launch call ended, or else where its process was last seen.
+    Times count from `origin_ns`. A mark is an instant. So is work without times, on a track of its
+    own, where its launch call ended, or else where its process was last seen.
     """
 
     def __init__(self, view: SelectedCapture) -> None:
@@ -67,7 +68,8 @@ class Trace:
         self._tables = [events[name] for name in EVENT_TABLES]
         sizes = list(map(len, self._tables))
         self._firsts = np.cumsum([0, *sizes])
-        _, first_call, first_work, *_ = self._firsts
+        _, first_mark, first_call, first_work, *_ = self._firsts
+        self._payloads = Payloads(events["payloads"])
         launch = np.concatenate([events[name].call for name in WORK_TABLES])
         launch = np.where(launch < 0, -1, launch + first_call)
         process, call = self._column("process"), np.concatenate([np.full(first_work, -1), launch])
@@ -78,9 +80,10 @@ class Trace:
         self.unfinished_work = int(untimed[first_work:].sum())
 
         # Of slices that start together, the outer comes first: a range, and then the longest.
-        is_range = np.arange(len(call)) < first_call
+        is_range = np.arange(len(call)) < first_mark
         self._events = np.lexsort((-end, ~is_range, start, process))
         self.process, self.untimed = process[self._events], untimed[self._events]
+        self.instant = self.untimed | ((self._events >= first_mark) & (self._events < first_call))
         self.start_ns, self.end_ns = start[self._events], end[self._events]
         del start, end
         position = np.empty(len(call), np.int64)
@@ -126,7 +129,7 @@ class Trace:
     def _lay_out(self) -> tuple[list[Track], Array]:
         """Return the tracks from top to bottom, and each slice's index among them."""
         device = self._column("device", HOST)[self._events]
-        on_host = self._events < self._firsts[2]
+        on_host = self._events < self._firsts[EVENT_TABLES.index(WORK_TABLES[0])]
         kind = np.where(on_host, np.int8(_THREAD), np.int8(_STREAM))
         kind[self._column("all_threads")[self._events] != 0] = _ALL_THREADS
         kind[self.untimed] = _UNFINISHED
@@ -191,7 +194,8 @@ class Trace:
             positions, parts = [], []
             for index in np.flatnonzero(np.bincount(table_of)):
                 own = table_of == index
-                arguments = arguments_of(self._tables[index], events[own] - self._firsts[index])
+                rows = events[own] - self._firsts[index]
+                arguments = arguments_of(self._tables[index], rows, self._payloads)
                 positions.append(chosen[own])
                 parts.append(encode(chosen[own], arguments))
             yield in_order(positions, parts)

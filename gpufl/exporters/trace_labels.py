@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpufl.engine.timeline.events import Events
+from gpufl.engine.timeline.payloads import Field, Payloads
 from gpufl.model.arrays import Array, group
 
 # Work without times gets its own category, since readers expect a duration in PyTorch's.
 UNFINISHED = "unfinished"
+# Each key of a payload takes a column as long as the batch of events.
+_MOST_PAYLOAD_KEYS = 256
 
 # An argument is a column, or a column for each axis. It is null where an event lacks it.
 Arguments = dict[str, "pa.Array | tuple[pa.Array, ...]"]
@@ -37,6 +42,7 @@ def _copy_label(kind: str, source: str | None, destination: str | None) -> Label
 # For each table, the text fields that name an event, and the function that takes them.
 _LABELS: dict[str, tuple[list[str], Callable[..., Label]]] = {
     "ranges": (["name"], lambda name: Label("user_annotation", name)),
+    "marks": (["name"], lambda name: Label("mark", name)),
     "host_calls": (["name"], _call_label),
     "kernels": (["symbol"], lambda name: Label("kernel", name)),
     "memcpys": (["kind", "source_memory", "destination_memory"], _copy_label),
@@ -55,13 +61,40 @@ def labels_of(events: Events) -> tuple[list[Label], Array]:
     return [label(*each) for each in zip(*texts, strict=True)], index
 
 
-def arguments_of(events: Events, chosen: Array) -> Arguments:
+def arguments_of(events: Events, chosen: Array, payloads: Payloads) -> Arguments:
     """Return the arguments of the chosen events, without those that none of them has."""
+    arguments = _Columns(events, chosen).arguments()
+    for key, column in _payload_columns(payloads.fields(events, chosen), len(chosen)).items():
+        arguments[f"payload {key}" if key in arguments else key] = column
     return {
         key: value
-        for key, value in _Columns(events, chosen).arguments().items()
+        for key, value in arguments.items()
         if (value[0] if isinstance(value, tuple) else value).null_count < len(chosen)
     }
+
+
+def _payload_columns(fields: Iterable[Field], count: int) -> dict[str, pa.Array]:
+    """Return a column for each key. It is text if the viewers' numbers cannot hold its values."""
+    by_key: dict[str, list[Field]] = defaultdict(list)
+    for field in fields:
+        by_key[field.key].append(field)
+    columns = {}
+    for key, own in islice(by_key.items(), _MOST_PAYLOAD_KEYS):
+        values = own[0].values
+        if len(own) > 1 or not _are_plain_numbers(values):
+            values = np.array(
+                [str(value) for each in own for value in each.values.tolist()], object
+            )
+        index = np.full(count, -1)
+        index[np.concatenate([each.at for each in own])] = np.arange(len(values))
+        columns[key] = pa.array(values).take(pa.array(index, mask=index < 0))
+    return columns
+
+
+def _are_plain_numbers(values: Array) -> bool:
+    if values.dtype.kind == "f":
+        return bool(np.isfinite(values).all())
+    return values.dtype.kind in "iu" and int(values.max()) < 2**63
 
 
 @dataclass
@@ -79,6 +112,8 @@ class _Columns:
                 **{key: self._number(key) for key in ("flops", "bytes")},
                 "cut": self._number("cut", usual=0),
             }
+        if table == "marks":
+            return {"domain": self._text("domain")}
         if table == "host_calls":
             return {"correlation": self._number("correlation_id")}
         return {

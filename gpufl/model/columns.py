@@ -121,7 +121,26 @@ TABLES: dict[str, dict[str, Column]] = {
         **_alike("parent_id line", Column("int32", zero_is_null=True)),
         "begins_call": _INT32,
     },
+    "marks": {
+        "name": _NAME,
+        "domain": _TEXT,
+        **_TIMES,
+        "mark_id": _ID,
+        "parent_id": _OPTIONAL_ID,
+        "thread": _INT32,
+    },
+    "payloads": {
+        "event_id": _ID,
+        **_TIMES,
+        **_alike("key type", _KEY_TEXT),
+        "bits": _ID,
+        "text": _TEXT,
+    },
 }
+# The tables whose rows can have payloads, and the column that a payload's `event_id` refers to.
+PAYLOAD_OWNERS = {"ranges": "range_id", "marks": "mark_id"}
+# How to read a payload's `bits`, by its `type`. Any other type has its value in `text`.
+PAYLOAD_NUMBERS = {"int": "int64", "uint": "uint64", "float": "float64"}
 
 # The type of each column, by table.
 FIELDS = {

@@ -71,6 +71,16 @@ const std::vector<PackedColumn>& packed_columns(Table table) {
     static const auto* ranges = new Columns{PACKED_TIMES, PACKED(range_id), PACKED(parent_id)};
     return *ranges;
   }
+  if (table == Table::marks) {
+    using Row = MarkRow;
+    static const auto* marks = new Columns{PACKED_TIMES, PACKED(mark_id), PACKED(parent_id)};
+    return *marks;
+  }
+  if (table == Table::payloads) {
+    using Row = PayloadRow;
+    static const auto* payloads = new Columns{PACKED_TIMES, PACKED(event_id), PACKED(bits)};
+    return *payloads;
+  }
   static const auto* none = new Columns;
   return *none;
 }
@@ -115,6 +125,16 @@ Json describe_tables() {
                                         FIELD(thread), FIELD(range_id), OPTIONAL_FIELD(parent_id),
                                         FIELD(all_threads), FIELD(cut), OPTIONAL_FIELD(flops),
                                         OPTIONAL_FIELD(bytes), FIELD(dtype)}));
+  }
+  {
+    using Row = MarkRow;
+    tables.object("marks", table<Row>({FIELD(name), FIELD(domain), FIELD(start_ns), FIELD(end_ns),
+                                       FIELD(thread), FIELD(mark_id), OPTIONAL_FIELD(parent_id)}));
+  }
+  {
+    using Row = PayloadRow;
+    tables.object("payloads", table<Row>({FIELD(event_id), FIELD(start_ns), FIELD(end_ns),
+                                          FIELD(key), FIELD(type), FIELD(bits), FIELD(text)}));
   }
   {
     using Row = PcSampleRow;

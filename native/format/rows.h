@@ -27,11 +27,14 @@ enum class Table : uint32_t {
   host_calls,
   ranges,
   frames,
+  marks,
+  payloads,
 };
 
 // Lost rows of these tables are counted apart, so that the other losses add up to the GPU's work.
 inline bool is_host_table(Table table) {
-  return table == Table::host_calls || table == Table::ranges;
+  return table == Table::host_calls || table == Table::ranges || table == Table::marks ||
+         table == Table::payloads;
 }
 
 struct RowCount {
@@ -95,6 +98,23 @@ struct RangeRow {
   uint64_t start_ns, end_ns, range_id, parent_id, flops, bytes;
   StringId name, domain, dtype;
   uint32_t thread, all_threads, cut;
+};
+
+// An instant, whose two times are equal. Marks and ranges take their ids from one count.
+struct MarkRow {
+  static constexpr Table table = Table::marks;
+  uint64_t start_ns, end_ns, mark_id, parent_id;
+  StringId name, domain;
+  uint32_t thread, unused;
+};
+
+// One field of a payload, with the times and the id of its range or mark. Numbers are packed, so
+// that values which never repeat make no templates.
+struct PayloadRow {
+  static constexpr Table table = Table::payloads;
+  uint64_t start_ns, end_ns, event_id, bits;
+  StringId key, type, text;
+  uint32_t unused;
 };
 
 // The rows below are increments: a reader sums those that share their other fields.

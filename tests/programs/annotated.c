@@ -20,7 +20,7 @@ int push_in_domain(const char* name) {
   nvtxEventAttributes_t event = {NVTX_VERSION, NVTX_EVENT_ATTRIB_STRUCT_SIZE};
   event.messageType = NVTX_MESSAGE_TYPE_REGISTERED;
   event.message.registered = nvtxDomainRegisterStringA(domain(), name);
-  nvtxMarkA("ignored");
+  nvtxMarkA("no range");
   return nvtxDomainRangePushEx(domain(), &event);
 }
 int pop_in_domain(void) { return nvtxDomainRangePop(domain()); }

@@ -10,11 +10,11 @@ from support.machine import ROOT
 NVTX = "nvtx = ctypes.CDLL('./libannotated.so')"
 
 
-def build_annotated(machine):
-    """Builds the library that `NVTX` loads, against the headers of NVIDIA's wheel."""
+def build_annotated(machine, name="annotated"):
+    """Builds the library that `NVTX` loads, or another, against the headers of NVIDIA's wheel."""
     folders = (Path(entry, "nvidia/cu13/include") for entry in sys.path)
     include = next(folder for folder in folders if (folder / "nvtx3").is_dir())
-    source, library = ROOT / "tests/programs/annotated.c", machine.folder / "libannotated.so"
+    source, library = ROOT / f"tests/programs/{name}.c", machine.folder / f"lib{name}.so"
     subprocess.run(
         ["gcc", "-shared", "-fPIC", f"-I{include}", source, "-o", library, "-ldl"], check=True
     )

@@ -58,6 +58,8 @@ class Process:
     sass_counts: list | dict = ()
     sass_launches: list | dict = ()
     frames: list | dict = ()
+    marks: list | dict = ()
+    payloads: list | dict = ()
     passes: tuple = ("kernel",)
     rank: int | None = None
     host: str = "a"

@@ -16,7 +16,8 @@ from gpufl.model.arrays import Array
 from gpufl.model.columns import FIELDS, OWN_FIELDS, TEXT
 from gpufl.model.rows import Rows
 
-EVENT_TABLES = ("ranges", "host_calls", *WORK_TABLES)
+EVENT_TABLES = ("ranges", "marks", "host_calls", *WORK_TABLES)
+_READ_TABLES = (*EVENT_TABLES, "payloads")
 
 
 class Events:
@@ -83,7 +84,7 @@ def _joined(columns: Sequence[Array]) -> Array:
 
 def read_events(view: SelectedCapture, clipped: Collection[str]) -> dict[str, Events]:
     """Return each table's events. Only those of the `clipped` tables are cut to the period."""
-    parts: dict[str, dict[int, Rows]] = {table: {} for table in EVENT_TABLES}
+    parts: dict[str, dict[int, Rows]] = {table: {} for table in _READ_TABLES}
     earlier_calls = 0
     for process in view.each_process():
         selected_calls = process.selected_mask("host_calls")
@@ -92,7 +93,7 @@ def read_events(view: SelectedCapture, clipped: Collection[str]) -> dict[str, Ev
         count = int(np.count_nonzero(selected_calls))
         call_event[:-1][selected_calls] = np.arange(earlier_calls, earlier_calls + count)
         earlier_calls += count
-        for table in EVENT_TABLES:
+        for table in _READ_TABLES:
             if process.selected_mask(table).any():
                 parts[table][process.index] = _part(process, table, table in clipped, call_event)
     return {table: Events(view.whole, table, found) for table, found in parts.items()}

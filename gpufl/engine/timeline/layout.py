@@ -89,7 +89,7 @@ class IntervalRows:
         return blocks, block
 
 
-TABLES_OF_LAYER = {"ranges": ("ranges",), "calls": ("host_calls",), "work": WORK_TABLES}
+TABLES_OF_LAYER = {"ranges": ("ranges", "marks"), "calls": ("host_calls",), "work": WORK_TABLES}
 MOST_TRACKS = 4096  # This limit and _MOST_ROWS hold for each layer.
 FARTHEST_NS = 2**60  # Times are cut to this, so that a damaged one cannot overflow a difference.
 _MOST_ROWS = 16384

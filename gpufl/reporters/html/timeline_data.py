@@ -14,6 +14,7 @@ from gpufl.engine.joins import WORK_TABLES, call_kind
 from gpufl.engine.selection import SelectedCapture, origin_ns
 from gpufl.engine.timeline.events import EVENT_TABLES, Events, read_events
 from gpufl.engine.timeline.layout import MOST_TRACKS, TABLES_OF_LAYER, Blocks, Track, lay_out
+from gpufl.engine.timeline.payloads import Payloads
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array, group
 from gpufl.model.columns import LAUNCH_SHAPE
@@ -26,7 +27,13 @@ from gpufl.reporters.html.timeline_telemetry import TimelineTelemetry
 from gpufl.sections.section import Report
 from gpufl.sections.summary import Summary
 
-_NAMED_BY = {"ranges": "name", "host_calls": "name", "kernels": "symbol", "memcpys": "kind"}
+_NAMED_BY = {
+    "ranges": "name",
+    "marks": "name",
+    "host_calls": "name",
+    "kernels": "symbol",
+    "memcpys": "kind",
+}
 _LONGEST_RANGE = 1000  # The table of ranges cuts names here too, so both searches see one text.
 MOST_SLICES = 300_000
 _MOST_NAMES = 20_000
@@ -70,8 +77,8 @@ class EventNames:
         text = self._strings.texts[code]
         if table == "memcpys":
             return EventName(clip(f"memcpy {text}"), "copy")
-        if table == "ranges":
-            return EventName(clip(text, _LONGEST_RANGE), "range")
+        if table in TABLES_OF_LAYER["ranges"]:
+            return EventName(clip(text, _LONGEST_RANGE), table.removesuffix("s"))
         return EventName(clip(text), "sync" if call_kind(text) == "sync" else "call")
 
 
@@ -181,6 +188,7 @@ class TimelineSection:
         shape_texts, shape[slices] = shapes(
             self._events, events["work"][alone], scaled(_MOST_SHAPES, scale)
         )
+        self._add_payloads(blocks["ranges"], events["ranges"], shape, shape_texts, scale)
         call = self._calls(events["work"][alone], *merged["calls"])
         launch[slices] = np.where(call < 0, -1, call + len(events["ranges"]))
 
@@ -212,6 +220,20 @@ class TimelineSection:
             telemetry_notes=telemetry.notes,
             gpus=self._telemetry.gpus,
         )
+
+    def _add_payloads(
+        self, blocks: Blocks, events: Array, shape: Array, texts: list[str], scale: float
+    ) -> None:
+        """Give each range or mark that is a slice of its own its payload in place of a shape."""
+        payloads, numbers, first = Payloads(self._events["payloads"]), dict[str, int](), 0
+        for table in (self._events[name] for name in TABLES_OF_LAYER["ranges"]):
+            own = (events >= first) & (events < first + len(table))
+            slices = np.flatnonzero(own & (blocks.count == 1))
+            for at, text in payloads.texts(table, events[slices] - first).items():
+                if text in numbers or len(numbers) < scaled(_MOST_SHAPES, scale):
+                    shape[slices[at]] = numbers.setdefault(text, len(texts) + len(numbers))
+            first += len(table)
+        texts += [clip(text, _LONGEST_RANGE) for text in numbers]
 
     def _merged_away(
         self, merged: dict[str, tuple[Blocks, Array]], named: Array, most: int

@@ -1,15 +1,11 @@
 #include "callsites/nvtx/nvtx.h"
 
-#define NVTX_NO_IMPL
-#include <nvtx3/nvToolsExt.h>
-#include <nvtx3/nvToolsExtPayload.h>
-
 #include <algorithm>
-#include <set>
 
 #include "callsites/nvtx/open_ranges.h"
+#include "callsites/nvtx/payloads.h"
+#include "callsites/nvtx/registry.h"
 #include "host/failure.h"
-#include "host/per_process.h"
 
 namespace gpufl::nvtx {
 namespace {
@@ -17,45 +13,20 @@ namespace {
 using Style = Range::Style;
 using Event = const nvtxEventAttributes_t*;
 
-constexpr size_t max_registered_bytes = 8 << 20;
-constexpr size_t registered_overhead = 96;
-
 std::string text_of(const char* text) { return Range::bounded(text); }
 
-// Converts wide text to UTF-8 without the C library, whose result depends on the host's locale.
 std::string text_of(const wchar_t* wide) {
   std::string text;
   for (; wide && *wide && text.size() + 4 <= Range::max_name_bytes; ++wide) {
-    const auto code = std::min<uint32_t>(static_cast<uint32_t>(*wide), 0x10FFFF);
-    const int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-    const uint32_t lead = more == 0 ? 0 : 0xFF80U >> more;
-    text += static_cast<char>(lead | code >> (6 * more));
-    for (int left = more - 1; left >= 0; --left) {
-      text += static_cast<char>(0x80 | ((code >> (6 * left)) & 0x3F));
-    }
+    append_utf8(text, static_cast<char32_t>(*wide));
   }
   return text;
 }
 
-// The names of domains and registered strings. A handle points to its text, which is never freed.
-class Registry {
- public:
-  const char* add(std::string text) {
-    const std::lock_guard lock(mutex_);
-    if (bytes_ > max_registered_bytes && !texts_.count(text)) return "(too many names)";
-    const auto [place, added] = texts_.insert(std::move(text));
-    if (added) bytes_ += place->size() + registered_overhead;
-    return place->c_str();
-  }
-
- private:
-  std::mutex mutex_;
-  std::set<std::string> texts_;
-  size_t bytes_ = 0;
-};
+bool is_whole(Event event) { return event && event->size >= sizeof *event; }
 
 std::string text_of(const nvtxEventAttributes_t* event) {
-  if (!event || event->size < sizeof *event) return "";
+  if (!is_whole(event)) return "";
   switch (event->messageType) {
     case NVTX_MESSAGE_TYPE_ASCII:
       return text_of(event->message.ascii);
@@ -66,6 +37,20 @@ std::string text_of(const nvtxEventAttributes_t* event) {
     default:
       return "";
   }
+}
+
+// This stands for a name, unless one of the payloads holds the message.
+std::string text_of(Payloads) { return "(payload)"; }
+
+template <class Text>
+PayloadValues values_of(std::string_view, const Text*) {
+  return {};
+}
+PayloadValues values_of(std::string_view domain, Event event) {
+  return is_whole(event) ? read_payloads(domain, *event) : PayloadValues();
+}
+PayloadValues values_of(std::string_view domain, Payloads payloads) {
+  return read_payloads(domain, payloads);
 }
 
 std::string_view name_of(nvtxDomainHandle_t domain) {
@@ -89,8 +74,10 @@ Range range_of(Style style, nvtxDomainHandle_t domain, Message message) {
   Range range;
   range.style = style;
   range.all_threads = style == Style::loose;
-  range.name = without_call_numbers(text_of(message));
   range.domain = name_of(domain);
+  auto [fields, own_message] = values_of(range.domain, message);
+  range.name = without_call_numbers(own_message ? *std::move(own_message) : text_of(message));
+  range.payload = std::move(fields);
   return range;
 }
 
@@ -122,6 +109,18 @@ void end_in(nvtxDomainHandle_t, nvtxRangeId_t id) {
 }
 
 template <class Message>
+void mark_in(nvtxDomainHandle_t domain, Message message) {
+  attempt([&] {
+    OpenRanges& ranges = OpenRanges::of_process();
+    if (ranges.is_recording()) ranges.mark(range_of(Style::pushed, domain, message));
+  });
+}
+
+template <class Message>
+void mark(Message message) {
+  mark_in(nullptr, message);
+}
+template <class Message>
 int push(Message message) {
   return push_in(nullptr, message);
 }
@@ -134,22 +133,43 @@ void end(nvtxRangeId_t id) { end_in(nullptr, id); }
 
 template <class Text>
 const char* make_domain(Text text) {
-  return or_zero([&] { return per_process<Registry>().add(text_of(text)); });
+  return or_zero([&] { return register_text(text_of(text)); });
 }
 template <class Text>
 const char* make_string(nvtxDomainHandle_t, Text text) {
   return make_domain(text);
 }
 
-// Payloads are not read, so such a range has no name. NCCL pushes plainly, and pops with a payload.
-using Payloads = const nvtxPayloadData_t*;
-constexpr const char* payload_name = "(payload)";
-int push_with(nvtxDomainHandle_t domain, Payloads, size_t) { return push_in(domain, payload_name); }
-int pop_with(nvtxDomainHandle_t domain, Payloads, size_t) { return pop_in(domain); }
-nvtxRangeId_t start_with(nvtxDomainHandle_t domain, Payloads, size_t) {
-  return start_in(domain, payload_name);
+using Data = const nvtxPayloadData_t*;
+void mark_with(nvtxDomainHandle_t domain, Data data, size_t count) {
+  mark_in(domain, Payloads{data, count});
 }
-void end_with(nvtxDomainHandle_t, nvtxRangeId_t id, Payloads, size_t) { end(id); }
+int push_with(nvtxDomainHandle_t domain, Data data, size_t count) {
+  return push_in(domain, Payloads{data, count});
+}
+nvtxRangeId_t start_with(nvtxDomainHandle_t domain, Data data, size_t count) {
+  return start_in(domain, Payloads{data, count});
+}
+
+// NCCL pushes plainly where it makes a communicator, and gives its id with the pop.
+int pop_with(nvtxDomainHandle_t domain, Data data, size_t count) {
+  return or_zero([&] {
+    const std::string_view name = name_of(domain);
+    return OpenRanges::of_process().pop(name, read_payloads(name, {data, count}).fields);
+  });
+}
+void end_with(nvtxDomainHandle_t domain, nvtxRangeId_t id, Data data, size_t count) {
+  attempt([&] {
+    OpenRanges::of_process().end(id, read_payloads(name_of(domain), {data, count}).fields);
+  });
+}
+
+uint64_t make_schema(nvtxDomainHandle_t domain, const nvtxPayloadSchemaAttr_t* attributes) {
+  return or_zero([&] { return attributes ? register_schema(name_of(domain), *attributes) : 0; });
+}
+uint64_t make_enum(nvtxDomainHandle_t domain, const nvtxPayloadEnumAttr_t* attributes) {
+  return or_zero([&] { return attributes ? register_enum(name_of(domain), *attributes) : 0; });
+}
 
 // One of the function tables of a copy of NVTX. The functions that we leave unset do nothing.
 class Slots {
@@ -171,6 +191,9 @@ class Slots {
 };
 
 void attach_plain_ranges(const Slots& core) {
+  core.set(NVTX_CBID_CORE_MarkA, mark<const char*>);
+  core.set(NVTX_CBID_CORE_MarkW, mark<const wchar_t*>);
+  core.set(NVTX_CBID_CORE_MarkEx, mark<Event>);
   core.set(NVTX_CBID_CORE_RangePop, pop);
   core.set(NVTX_CBID_CORE_RangePushA, push<const char*>);
   core.set(NVTX_CBID_CORE_RangePushW, push<const wchar_t*>);
@@ -193,6 +216,7 @@ bool attach(const void* (*get_table)(unsigned)) {
   if (!tables) return false;
   attach_plain_ranges({*tables, NVTX_CB_MODULE_CORE});
   const Slots domains(*tables, NVTX_CB_MODULE_CORE2);
+  domains.set(NVTX_CBID_CORE2_DomainMarkEx, mark_in<Event>);
   domains.set(NVTX_CBID_CORE2_DomainRangePushEx, push_in<Event>);
   domains.set(NVTX_CBID_CORE2_DomainRangePop, pop_in);
   domains.set(NVTX_CBID_CORE2_DomainRangeStartEx, start_in<Event>);
@@ -208,15 +232,21 @@ bool attach_extension(void* module_info) {
   const auto* module = static_cast<const nvtxExtModuleInfo_t*>(module_info);
   // The low byte of the compatibility id counts additions.
   if (!module || module->moduleId != NVTX_EXT_PAYLOAD_MODULEID ||
-      module->compatId >> 8 != NVTX_EXT_PAYLOAD_COMPATID >> 8 || module->segmentsCount == 0 ||
-      module->segments->slotCount <= NVTX3EXT_CBID_nvtxRangeEndPayload) {
+      module->compatId >> 8 != NVTX_EXT_PAYLOAD_COMPATID >> 8 || module->segmentsCount == 0) {
     return false;
   }
-  intptr_t* slots = module->segments->functionSlots;
-  slots[NVTX3EXT_CBID_nvtxRangePushPayload] = reinterpret_cast<intptr_t>(push_with);
-  slots[NVTX3EXT_CBID_nvtxRangePopPayload] = reinterpret_cast<intptr_t>(pop_with);
-  slots[NVTX3EXT_CBID_nvtxRangeStartPayload] = reinterpret_cast<intptr_t>(start_with);
-  slots[NVTX3EXT_CBID_nvtxRangeEndPayload] = reinterpret_cast<intptr_t>(end_with);
+  const auto set = [&](size_t slot, auto* function) {
+    const nvtxExtModuleSegment_t& segment = *module->segments;
+    if (slot < segment.slotCount)
+      segment.functionSlots[slot] = reinterpret_cast<intptr_t>(function);
+  };
+  set(NVTX3EXT_CBID_nvtxPayloadSchemaRegister, make_schema);
+  set(NVTX3EXT_CBID_nvtxPayloadEnumRegister, make_enum);
+  set(NVTX3EXT_CBID_nvtxMarkPayload, mark_with);
+  set(NVTX3EXT_CBID_nvtxRangePushPayload, push_with);
+  set(NVTX3EXT_CBID_nvtxRangePopPayload, pop_with);
+  set(NVTX3EXT_CBID_nvtxRangeStartPayload, start_with);
+  set(NVTX3EXT_CBID_nvtxRangeEndPayload, end_with);
   return true;
 }
 

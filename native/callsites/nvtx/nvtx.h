@@ -10,7 +10,7 @@ namespace gpufl::nvtx {
 // Installs our functions in a copy of NVTX. Each library has one, which asks at its first call.
 bool attach(const void* (*get_table)(unsigned));
 
-// Does the same for an extension of NVTX. Only the payload extension's ranges are taken.
+// Does the same for an extension of NVTX. Only the payload extension is taken.
 bool attach_extension(void* module_info);
 
 // Returns a comma list of the libraries whose copy had started without us at the first call.

@@ -30,9 +30,9 @@ uint64_t OpenRanges::begin(Range range) {
   return begin_locked(std::move(range));
 }
 
-void OpenRanges::end(uint64_t id) {
+void OpenRanges::end(uint64_t id, PayloadFields fields) {
   const HostLock lock(mutex_);
-  end_locked(id);
+  end_locked(id, std::move(fields));
 }
 
 int OpenRanges::push(Range range) {
@@ -45,7 +45,7 @@ int OpenRanges::push(Range range) {
   return depth;
 }
 
-int OpenRanges::pop(std::string_view domain) {
+int OpenRanges::pop(std::string_view domain, PayloadFields fields) {
   const HostLock lock(mutex_);
   const auto found = threads_.find(thread_id());
   if (found == threads_.end()) return -1;
@@ -59,8 +59,21 @@ int OpenRanges::pop(std::string_view domain) {
     const Range& range = open_.at(id);
     return range.style == Range::Style::pushed && range.domain == domain;
   });
-  if (newest != thread.nested.rend()) end_locked(*newest);
+  if (newest != thread.nested.rend()) end_locked(*newest, std::move(fields));
   return depth;
+}
+
+void OpenRanges::mark(Range mark) {
+  const HostLock lock(mutex_);
+  if (!sink_) return;
+  mark.id = ++last_id;
+  mark.thread = thread_id();
+  const auto found = threads_.find(mark.thread);
+  if (found != threads_.end() && !found->second.nested.empty()) {
+    mark.parent_id = found->second.nested.back();
+  }
+  mark.start_ns = sink_->now();
+  sink_->add_mark(mark);
 }
 
 int OpenRanges::depth_in(const Thread& thread, std::string_view domain) const {
@@ -91,11 +104,12 @@ uint64_t OpenRanges::begin_locked(Range range) {
   return id;
 }
 
-void OpenRanges::end_locked(uint64_t id) {
+void OpenRanges::end_locked(uint64_t id, PayloadFields fields) {
   const uint64_t end_ns = sink_ ? sink_->now() : 0;
   const auto node = open_.extract(id);
   if (!node) return;
-  const Range& range = node.mapped();
+  Range& range = node.mapped();
+  for (PayloadField& field : fields) set_field(range.payload, std::move(field));
   if (const auto found = threads_.find(range.thread); found != threads_.end()) {
     auto& [nested, untracked_pushes] = found->second;
     const auto place = std::find(nested.rbegin(), nested.rend(), id);
@@ -116,6 +130,7 @@ void OpenRanges::cut_all(bool write) {
 
 void OpenRanges::record_to(RangeSink& sink) {
   const std::lock_guard lock(mutex_);
+  recording_ = true;
   if (std::exchange(sink_, &sink) != &sink) cut_all(false);
 }
 
@@ -124,6 +139,7 @@ void OpenRanges::stop_recording_to(RangeSink& sink) {
   if (sink_ != &sink) return;
   const auto failure = attempt([&] { cut_all(true); });
   sink_ = nullptr;
+  recording_ = false;
   sink.flush();
   if (failure) throw Failure(*failure);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <cstring>
 #include <mutex>
@@ -7,6 +8,8 @@
 #include <string_view>
 #include <unordered_map>
 #include <vector>
+
+#include "callsites/nvtx/payload_field.h"
 
 namespace gpufl {
 
@@ -29,6 +32,7 @@ struct Range {
   std::string_view domain;  // The text is never freed.
   std::string dtype;
   uint64_t flops = 0, bytes = 0;
+  PayloadFields payload;
 
   uint64_t id = 0, parent_id = 0, start_ns = 0;
   uint32_t thread = 0;
@@ -42,6 +46,8 @@ class RangeSink {
   virtual ~RangeSink() = default;
   virtual uint64_t now() const = 0;
   virtual void add(const Range& range, uint64_t end_ns) = 0;
+  // A mark is an instant, at `start_ns`.
+  virtual void add_mark(const Range& mark) = 0;
   virtual void count_lost() = 0;
   virtual void flush() = 0;
 };
@@ -57,10 +63,15 @@ class OpenRanges {
 
   // Returns 0 if too many are open. Ending that id does nothing.
   uint64_t begin(Range range);
-  void end(uint64_t id);
+  // The fields that come with an end or a pop are added to the range's payload.
+  void end(uint64_t id, PayloadFields fields = {});
   // These return the range's depth in its domain, counted from 0, or -1 if there is nothing to pop.
   int push(Range range);
-  int pop(std::string_view domain);
+  int pop(std::string_view domain, PayloadFields fields = {});
+
+  // A mark is kept only while something is recording.
+  bool is_recording() const { return recording_; }
+  void mark(Range mark);
 
   // A range that is open when recording starts or stops is cut at that moment.
   void record_to(RangeSink& sink);
@@ -75,7 +86,7 @@ class OpenRanges {
   };
 
   uint64_t begin_locked(Range range);
-  void end_locked(uint64_t id);
+  void end_locked(uint64_t id, PayloadFields fields);
   int depth_in(const Thread& thread, std::string_view domain) const;
   void cut_all(bool write);
 
@@ -83,6 +94,7 @@ class OpenRanges {
   std::unordered_map<uint64_t, Range> open_;
   std::unordered_map<uint32_t, Thread> threads_;
   RangeSink* sink_ = nullptr;
+  std::atomic<bool> recording_{false};
 };
 
 }  // namespace gpufl

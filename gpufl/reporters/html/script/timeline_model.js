@@ -9,6 +9,7 @@ const COLOURS_OF_KIND = {
   call: ["slate"],
   sync: ["rose"],
   range: ["mist"],
+  mark: ["rose"],
 };
 
 /** The slices as columns, ordered by row and time, and where each row lies. */
