@@ -8,6 +8,7 @@ from scenarios.costs import Costs
 from scenarios.endings import Endings
 from scenarios.hangs import Hangs
 from scenarios.identities import Identities
+from scenarios.native_stacks import NativeStacks
 from scenarios.telemetry import Telemetry
 from scenarios.trees import Trees
 from scenarios.windows import Windows
@@ -25,5 +26,6 @@ class Scenarios(
     Attribution,
     Costs,
     Telemetry,
+    NativeStacks,
 ):
     pass

@@ -1,0 +1,32 @@
+"""The stacks of a C++ program, through every kind of frame."""
+
+from support.native_programs import build, marked_stacks
+
+
+class NativeStacks:
+    def test_a_native_stack_is_exact_or_ends_early(self, machine):
+        program = build("stacks.cpp", machine.folder / "stacks", "-g")
+        small, large = (
+            build("plugin.cpp", machine.folder / name, "-g", "-shared", "-fPIC", f"-DROOM={room}")
+            for name, room in (("small.so", 200), ("large.so", 2000))
+        )
+        result = machine.launch([program, small, large, small]).whole()
+        assert len(set(result.out.split())) < 3, "no plugin took the address of another"
+        stacks = marked_stacks(result)
+        assert stacks.pop("deeper") == ["recurse"] * 1023 + ["leaf"]
+        assert "over 1,024 deep" in result.warnings
+        assert stacks == {
+            "inlined": ["main_inlined", "inlined"],
+            "alloca": ["main_alloca", "alloca", "leaf"],
+            "realigned": ["main_realigned", "realigned"],
+            "tail_calls": ["main_tail_calls", "first_jump", "second_jump", "leaf"],
+            "ambiguous": ["main_ambiguous", "leaf"],
+            "deep": ["main_deep", *["recurse"] * 1001, "leaf"],
+            "signal": ["main_signal", "raise", "handler", "leaf"],
+            "fiber": ["fiber", "leaf"],
+            "generated": ["leaf"],
+            "lying": ["leaf"],
+            "warm_up": ["beside_the_loader()"],
+            "thread": ["thread"],
+            **{f"plugin{number}": ["main_plugin", "plugin"] for number in (1, 2, 3)},
+        }
