@@ -33,9 +33,11 @@ class Location(TypedDict):
     line: int
 
 
-class SourceLine(Location):
+class SourceLine(TypedDict):
     """A line of a stack."""
 
+    file: str
+    line: int | None  # None for a function that was compiled without -g. `file` is its binary.
     function: str
     short_file: str  # The end of the path that tells it from the capture's other files.
     text: str | None

@@ -60,8 +60,9 @@ class Costs:
 
     @cached_property
     def line_number(self) -> Array:
-        """A number for each frame's file and line. That of frame 0 is 0."""
-        return group(self.stacks.file, self.stacks.line)[0]
+        """A number for each frame's file and line, or else function. That of frame 0 is 0."""
+        stacks = self.stacks
+        return group(stacks.file, stacks.line, stacks.name * (stacks.line == 0))[0]
 
     def total(self, stacks: Array) -> Cost:
         """Return the cost of the stacks that a mask marks."""

@@ -27,10 +27,10 @@ class LineNames:
         key = tree.texts[tree.file.item(at)], tree.line.item(at), tree.texts[tree.name.item(at)]
         if key not in self._known:
             file, line, function = key
-            text = self.sources.get(file).text(line)
+            text = self.sources.get(file).text(line) if line else None
             self._known[key] = {
                 "file": file,
-                "line": line,
+                "line": line or None,
                 "function": function,
                 "short_file": self.short_files[file],
                 "text": text and text.strip(),

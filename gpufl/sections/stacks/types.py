@@ -64,6 +64,7 @@ class LineReport(LineCost):
 class Keys(Core):
     call_sites: list[CallSite] | None
     outside_call_sites: Cost | None
+    call_sites_note: str | None
     call_tree: list[TreeLine] | None
     modules: list[Module] | None
     line: LineReport | None

@@ -23,9 +23,8 @@ from gpufl.model.names.demangling import decode, demangle_all
 from gpufl.source.native.debug_lines import Call, calls_at
 from gpufl.source.native.functions import KernelFunctions, is_toolkit_symbol, qualified_name
 from gpufl.source.native.object_file import ObjectFile
-from gpufl.source.native.ownership import TOOLKIT, UNREAD, is_runtime_object
+from gpufl.source.native.ownership import TIME_FOR_LINES_S, TOOLKIT, UNREAD, is_runtime_object
 
-TIME_FOR_LINES_S = 10
 _OBJECTS_AT_ONCE = 4
 
 

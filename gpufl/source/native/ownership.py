@@ -8,6 +8,7 @@ from gpufl.source.line_table import is_installed_header
 
 # These are the `detail` of a frame of kind `source`. docs/format.md describes them.
 TOOLKIT, UNREAD = "toolkit", "unread"
+TIME_FOR_LINES_S = 10  # The lines that addr2line has not found by then are `unread`.
 
 _RUNTIME_OBJECT = re.compile(
     r"""/(?:ld-|lib(?:c|pthread|stdc\+\+|c\+\+|gcc_s|[gi]?omp\d*|tbb|[at]san|python[\d.]+t?|ffi)[-.]
