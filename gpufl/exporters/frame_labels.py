@@ -47,7 +47,8 @@ def frame_name(frame: Frame) -> str:
 
 
 def has_line(frame: Frame) -> bool:
-    return bool(frame.file) and frame.kind != Kind.NATIVE
+    is_binary = frame.kind == Kind.NATIVE or (frame.kind == Kind.SOURCE and not frame.line)
+    return bool(frame.file) and not is_binary
 
 
 def frame_label(frame: Frame) -> str:

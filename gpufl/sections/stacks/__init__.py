@@ -15,6 +15,7 @@ from gpufl.sections.section import Context, Report, Section
 from gpufl.sections.stacks import tables
 from gpufl.sections.stacks.call_sites import call_sites, launching_lines
 from gpufl.sections.stacks.call_tree import call_tree
+from gpufl.sections.stacks.compiled_programs import kernel_with_line, why_no_functions, why_no_lines
 from gpufl.sections.stacks.costs import Costs
 from gpufl.sections.stacks.line import line_report
 from gpufl.sections.stacks.line_tables import line_tables
@@ -45,6 +46,8 @@ class CallSites(Section[Keys]):
         costs, lines = Costs(profile, len(whole.names)), LineNames(whole, stacks)
         summary["call_sites"] = call_sites(costs, lines, names)
         summary["outside_call_sites"] = costs.total(stacks.user_line == 0)
+        summary["call_sites_note"] = why_no_lines(costs)
+        context.cautions += filter(None, [why_no_functions(costs)])
         summary["call_tree"] = call_tree(costs, stacks.owner > Owner.FRAMEWORK, lines)
         summary["modules"] = modules(costs)
         by_code = launching_lines(costs, lines)
@@ -59,7 +62,9 @@ class CallSites(Section[Keys]):
                 summary["line"] = line_report(context.line, costs, lines, names, has_operators)
             except UsageError as error:
                 filtered = " This is within the filters." if context.view.selection else ""
-                raise UsageError(f"{error}{filtered}") from None
+                advice = f" {note}" if (note := summary["call_sites_note"]) else ""
+                inside = kernel_with_line(context.view, context.line)
+                raise UsageError(inside or f"{error}{filtered}{advice}") from None
 
     @staticmethod
     def tables(report: Report[Keys]) -> Iterator[Table]:
@@ -95,7 +100,8 @@ class OneLine(Section[Keys]):
     def summarize(self, context: Context, summary: Keys) -> None:
         if context.line and not summary["line"]:
             raise UsageError(
-                "--line needs stacks, and no selected process has any. Capture again with the "
+                kernel_with_line(context.view, context.line)
+                or "--line needs stacks, and no selected process has any. Capture again with the "
                 "kernel pass, and without --no-stacks."
             )
 

@@ -52,7 +52,9 @@ _ROUGH_PERCENT: Kind[float] = Kind("figure", lambda value: Cell(f"{value:.0%}", 
 
 
 def label(line: SourceLine) -> str:
-    """Return a line as --line takes it."""
+    """Return a line as --line takes it, or else its function."""
+    if line["line"] is None:
+        return f"{line['function']}()"
     return f"{line['short_file']}:{line['line']}"
 
 
@@ -80,7 +82,8 @@ def chief_kernel_column(report: Report[Keys], lines: Sequence[ChargedLine]) -> C
 
 
 def source_column(lines: Iterable[SourceLine]) -> Column:
-    texts = (each["text"] or (each["function"] and f"in {each['function']}") for each in lines)
+    places = ((e["text"], e["function"] if e["line"] else e["short_file"]) for e in lines)
+    texts = (text or (place and f"in {place}") for text, place in places)
     return Column("Source", _CODE, (text.expandtabs(1) or None for text in texts))
 
 

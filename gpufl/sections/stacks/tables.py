@@ -38,7 +38,8 @@ _MOST_BENEATH = 8
 
 def first_line(summary: Keys) -> SourceLine | None:
     """Return the line to look at first."""
-    return next(iter(summary["call_sites"] or ()), None)
+    first = next(iter(summary["call_sites"] or ()), None)
+    return first if first and first["line"] else None
 
 
 def gpu_ns(summary: Keys) -> int:
@@ -77,6 +78,7 @@ def call_sites_table(report: Report[Keys]) -> Table:
     notes = ["An indented line is a library's, and is part of the line above it."] * is_opened
     if (outside := summary["outside_call_sites"]) and (ns := outside["gpu_ns"]):
         notes.append(f"{duration(ns)} of GPU time ({share(ns, whole)}) has no line.")
+    notes += filter(None, [summary["call_sites_note"]])
     first = first_line(summary)
     return Table(
         f"Your lines: {duration(whole)} of GPU time",
