@@ -17,6 +17,7 @@ from gpufl.api.reading import Capture
 from gpufl.errors import NotReadyError, UsageError
 from gpufl.format.file_names import CUBINS
 from gpufl.record import native
+from gpufl.record.inductor.live import keep_origins
 from gpufl.record.options import KEYWORD_TYPES, OPTIONS, Keywords, parse_passes
 from gpufl.record.output import Output, identify
 from gpufl.record.settings import NVTX_VARIABLE, Settings
@@ -146,6 +147,8 @@ class Recording:
                 raise failure
             message = f"gpufl: the capture is incomplete: {failure}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
+        if self._settings.encoded["stacks"] == "1" and (problem := keep_origins(self.path, True)):
+            warnings.warn(f"gpufl: {problem}", RuntimeWarning, stacklevel=2)
         # The launcher copies source files as the job runs. Here, a thread that did so would take
         # the GIL from the program.
         if os.path.exists(self.path / CUBINS):

@@ -183,6 +183,7 @@ class _Run:
             "GPUFL_PROFILER_API": str(int(self._launch.windows.profiler_api)),
             "GPUFL_DEADLOCKING": "\n".join(self._deadlocking),
             "GPUFL_AWAIT_LAUNCHER": "1",
+            "GPUFL_PYTHON_PACKAGE": os.path.dirname(os.path.dirname(os.path.abspath(__file__))),
         }
         library = str(native.library_path())
         environment["CUDA_INJECTION64_PATH"] = library

@@ -4,6 +4,7 @@
 #include "callsites/python/interpreter.h"
 #include "callsites/python/stacks.h"
 #include "callsites/torch/autograd.h"
+#include "callsites/torch/inductor.h"
 #include "callsites/torch/operators/observer.h"
 
 namespace gpufl {
@@ -23,6 +24,7 @@ void poll_call_sites() {
 StackId program_stack() {
   const Backward backward = current_backward();
   const StackId stack = python_stack(backward.stack, backward.waiting_frame);
+  watch_for_compiled_code(stack);
   return stack == StackId::empty ? native_stack() : stack;
 }
 

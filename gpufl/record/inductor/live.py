@@ -9,93 +9,123 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType
+from typing import TYPE_CHECKING
 
 from ...format.writing.origins import Origin, write_origins
 from .matching import Generated, find_origins
 from .traced import function_name, read_traced
 
+if TYPE_CHECKING:
+    from torch.fx import GraphModule
+
 # The objects of these packages wrap a compiled graph in one another, as do functions and these.
 _PACKAGES = ("torch._functorch.", "torch._dynamo.backends.", "torch._inductor.output_code")
 _HOLDERS = {"cell", "partial", "method", "tuple"}
 
-
-class OriginKeeper:
-    def __init__(self, directory: Path) -> None:
-        self._directory = directory
-        self._kept: set[tuple[str, int]] = set()  # A compiled function's name, and a graph's id.
-        self._finished: set[str] = set()  # These functions have no backward graph still to come.
-
-    def keep_new(self) -> None:
-        """Store the origins of the graphs that have been compiled since the last call."""
-        if "torch._inductor.output_code" not in sys.modules:
-            return
-        from torch._dynamo.utils import CleanupManager
-
-        # For each function that it has rewritten, Dynamo lists the globals that it added.
-        rewritten = CleanupManager.instance
-        for key, reference in list(rewritten.refs.items()):
-            if code := reference():
-                for each in rewritten.values.get(key, ()):
-                    name = getattr(each, "name", "")
-                    if name.startswith("__compiled_fn") and name not in self._finished:
-                        origins = self._new_origins(name, each.scope.get(name), code)
-                        write_origins(self._directory, origins)
-
-    def _new_origins(self, name: str, function: object, code: CodeType) -> Iterator[Origin]:
-        from torch._inductor.codecache import PyCodeCache
-        from torch._inductor.output_code import CompiledFxGraph
-
-        caller, is_finished = (code.co_filename, function_name(code)), True
-        for entry, traced in _entries(function):
-            held = list(_held(entry))
-            graphs = [each for each in held if isinstance(each, CompiledFxGraph)]
-            graphs.sort(key=lambda each: bool(each.fx_kwargs.get("is_backward")))
-            # The backward graph is compiled when it first runs.
-            is_finished &= len(graphs) > 1 or not any(map(_is_autograd_function, held))
-            if new := [each for each in graphs if (name, id(each)) not in self._kept]:
-                self._kept.update((name, id(each)) for each in new)
-                paths = {each.key: each.__file__ for each in PyCodeCache.modules}
-                texts = [
-                    Generated(
-                        paths.get(each.cache_key, ""),
-                        each.source_code,
-                        each.inductor_post_grad_graph_str,
-                    )
-                    for each in graphs
-                ]
-                operations = read_traced(traced, code)
-                for graph, own in zip(graphs, texts, strict=True):
-                    if own.path and any(graph is each for each in new):
-                        backward = own if graph.fx_kwargs.get("is_backward") else None
-                        yield from find_origins(operations, texts[0], backward, caller)
-        if is_finished:
-            self._finished.add(name)
+# The origins of each compiled function that lives, by its name and then by its graphs' ids.
+_found: dict[str, dict[int, list[Origin]]] = {}
+_finished: set[str] = set()  # These functions have no backward graph still to come.
 
 
-def _entries(function: object) -> Iterator[tuple[object, object]]:
+def keep_origins(directory: Path, again: bool = False) -> str:
+    """Store the origins of new graphs, or with `again` those of all. Return what went wrong."""
+    if "torch._inductor.output_code" not in sys.modules:
+        return ""
+    problem = ""
+    origins: list[Origin] = []
+    try:
+        functions = _compiled_functions()
+        for name in _found.keys() - functions.keys():
+            del _found[name]
+            _finished.discard(name)
+        if again:
+            origins.extend(chain.from_iterable(chain(*each.values()) for each in _found.values()))
+        for name in functions.keys() - _finished:
+            try:
+                origins += _new_origins(name, *functions[name])
+            except Exception as error:  # One odd graph must not cost the others their lines.
+                _finished.add(name)
+                problem = _unreadable(error)
+        write_origins(directory, origins)
+    except OSError as error:
+        return f"Some compiled code has no lines, since they could not be stored: {error}."
+    except Exception as error:
+        return _unreadable(error)
+    return problem
+
+
+def _unreadable(error: Exception) -> str:
+    return (
+        "Some compiled code is charged to the function that was compiled, since this PyTorch keeps "
+        f"its graphs in an unknown way ({type(error).__name__}). Please report this."
+    )
+
+
+def _compiled_functions() -> dict[str, tuple[object, CodeType]]:
+    """Return, by name, each compiled function and the code that Dynamo rewrote to call it."""
+    from torch._dynamo.utils import CleanupManager
+
+    rewritten = CleanupManager.instance  # For each such code, it lists the globals that it needs.
+    return {
+        each.name: (each.scope.get(each.name), code)
+        for key, reference in list(rewritten.refs.items())
+        if (code := reference())
+        for each in rewritten.values.get(key, ())
+        if getattr(each, "name", "").startswith("__compiled_fn")
+    }
+
+
+def _new_origins(name: str, function: object, code: CodeType) -> Iterator[Origin]:
+    from torch._inductor.output_code import CompiledFxGraph
+
+    found, is_finished = _found.setdefault(name, {}), True
+    for entry, module in _entries(function):
+        held = list(_held(entry))
+        graphs = [each for each in held if issubclass(type(each), CompiledFxGraph)]
+        graphs.sort(key=lambda each: bool(vars(each)["fx_kwargs"].get("is_backward")))
+        # The backward graph is compiled when it first runs.
+        is_finished &= len(graphs) > 1 or not any(map(_is_autograd_function, held))
+        if all(id(each) in found for each in graphs):
+            continue
+        forward, *backward = (_texts(vars(each)) for each in graphs)
+        traced, caller = read_traced(module, code), (code.co_filename, function_name(code))
+        for graph, texts in zip(graphs, (None, *backward), strict=True):
+            if id(graph) not in found:
+                found[id(graph)] = list(find_origins(traced, forward, texts, caller))
+                yield from found[id(graph)]
+    if is_finished:
+        _finished.add(name)
+
+
+def _texts(graph: dict[str, str]) -> Generated:
+    path = str(sys.modules[f"torch._inductor.runtime.compile_tasks.{graph['cache_key']}"].__file__)
+    return Generated(path, graph["source_code"], graph["inductor_post_grad_graph_str"])
+
+
+def _entries(function: object) -> Iterator[tuple[object, GraphModule]]:
     """Yield each function that AOTAutograd made, with the graph that Dynamo gave it.
 
     There are several where DistributedDataParallel has had the graph split.
     """
     from torch.fx import GraphModule
 
-    seen = set()
+    entries: dict[GraphModule, object] = {}
     for each in _held(function, through_modules=True):
-        method = vars(each).get("zero_grad") if isinstance(each, FunctionType) else None
-        graph = method.__self__ if isinstance(method, MethodType) else None
-        if isinstance(graph, GraphModule) and id(graph) not in seen:
-            seen.add(id(graph))
-            yield each, graph
+        method = vars(each).get("zero_grad") if type(each) is FunctionType else None
+        if type(method) is MethodType and isinstance(method.__self__, GraphModule):
+            entries.setdefault(method.__self__, each)
+    return ((entry, module) for module, entry in entries.items())
 
 
 def _is_autograd_function(value: object) -> bool:
-    return isinstance(value, type) and value.__name__ == "CompiledFunction"
+    return issubclass(type(value), type) and getattr(value, "__name__", "") == "CompiledFunction"
 
 
 def _held(root: object, through_modules: bool = False) -> Iterator[object]:
-    """Yield what a compiled function wraps, outermost first. None of its code is run."""
+    """Yield what a compiled function wraps, outermost first. None of the program's code is run."""
     from torch.fx import GraphModule
 
     found, seen = [root], {id(root)}
@@ -106,7 +136,7 @@ def _held(root: object, through_modules: bool = False) -> Iterator[object]:
             inner = [*(each.__closure__ or ()), *vars(each).values()]
         elif kind.__name__ in _HOLDERS:
             inner = gc.get_referents(each)
-        elif kind.__module__.startswith(_PACKAGES) or _is_autograd_function(each):
+        elif str(kind.__module__).startswith(_PACKAGES) or _is_autograd_function(each):
             inner = list(getattr(each, "__dict__", {}).values())
         elif through_modules and issubclass(kind, GraphModule):
             inner = list(vars(each)["_modules"].values())

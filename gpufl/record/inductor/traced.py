@@ -71,7 +71,7 @@ def _stack(
     ]
     if frames and frames[0].file == compiled.co_filename:
         first = frames.pop(0)
-        name = function_name(compiled)
+        name = _RESUMED.sub(r"\1", function_name(compiled))
         yield first._replace(name=name) if name.endswith(first.name) else first
     # Dynamo leaves out the frames of torch.nn's own modules. Such a module waits for the next one.
     waiting = []

@@ -1,0 +1,14 @@
+// Has the program's own Python store the origins of the code that torch.compile has generated.
+// They exist only in its objects, which gpufl/record/inductor/ reads.
+#pragma once
+
+#include "callsites/tree/call_tree.h"
+
+namespace gpufl {
+
+// Call it with each Python stack of a launch. If that runs a generated wrapper in a new way, the
+// main thread is asked to have the origins stored. It does nothing unless `gpufl launch` started
+// the program, since capture() stores them itself.
+void watch_for_compiled_code(StackId stack);
+
+}  // namespace gpufl
