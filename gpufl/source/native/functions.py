@@ -5,10 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-_TOKEN = re.compile(
-    r"operator(?:\(\)|<=>|<<?=?|>>?=?|->\*?| [\w ]+)|->|[<(\[]|[>)\]]|[^<>()[\]o-]+|."
-)
-_QUALIFIERS = re.compile(r" (?:const|volatile|&&?)(?![\w:])| (?=\[clone )")
+_TOKEN = re.compile(r"\boperator(?:\(\)|\[\]|<=>|<<?=?|>>?=?|->\*?| [\w ]+)|->|\w+|.")
+_QUALIFIERS = re.compile(r"(?<=\))(?: const| volatile| &&?)+| (?=\[clone )")
 # The compiler makes copies and parts of a function under such names, and Rust adds a hash.
 _SUFFIX = re.compile(
     r"(?:\.(?:cold|part|isra|constprop|_omp_fn|llvm|lto_priv)[.\d]*)+$|::h[0-9a-f]{16}$"

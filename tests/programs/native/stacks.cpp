@@ -29,7 +29,7 @@ template <int alignment>
 APART void realigned(int bytes, int, int, int, int, int, int on_the_stack) {
   alignas(alignment) volatile char aligned[alignment];
   aligned[0] = static_cast<volatile char*>(alloca(bytes))[0] = on_the_stack;
-  LAUNCH("realigned");  // @realigned
+  if (aligned[0] == 0) LAUNCH("realigned");  // @realigned
 }
 }  // namespace frames
 
