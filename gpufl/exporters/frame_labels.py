@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from gpufl.engine.stacks.frames import Frame, Kind
-from gpufl.engine.stacks.owners import import_path
 from gpufl.engine.stacks.tree import Stacks
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array
 from gpufl.model.columns import FIELDS
 from gpufl.model.names.short_names import short_names
+from gpufl.model.owners import import_path
 
 # Some formats spell each stack out, which a damaged file could make take forever.
 _DEEPEST = 4096

@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 from gpufl.engine.selection import SelectedCapture
 from gpufl.engine.stacks.frames import Kind
 from gpufl.engine.stacks.job import row_frames
-from gpufl.engine.stacks.owners import Owner
 from gpufl.engine.stacks.tree import Stacks
 from gpufl.exporters.frame_labels import kernel_short_names, module_path, operators
 from gpufl.format.arrow_tables import TEXT, ArrowTables
 from gpufl.model.arrays import Array
 from gpufl.model.columns import PAYLOAD_NUMBERS, TIMES
+from gpufl.model.owners import Owner
 
 # These repeat a few hundred texts, however many rows there are.
 DERIVED_TEXTS = ("short_name", "file", "function", "module", "operator")

@@ -1,15 +1,11 @@
 """Reads the source files that a capture's frames name, as they were when they ran.
 
 Only the capture's own copies are read, since nothing could prove that a local file is what ran. So
-a capture from elsewhere never makes a report read a local file. docs/format.md describes the names.
+a capture from elsewhere never makes a report read a local file.
 """
 
 from __future__ import annotations
 
-import enum
-import hashlib
-import re
-import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,33 +13,9 @@ from pathlib import Path
 from gpufl.errors import CaptureFormatError
 from gpufl.format import cubins
 from gpufl.format.file_names import SOURCES
+from gpufl.source.frame_files import STORED_NAME, Omission, key_of
 from gpufl.source.kept_sources import MAX_SOURCE_BYTES
 from gpufl.source.source_files import SourceFile
-
-
-class Omission(enum.Enum):
-    """Why recording kept no copy. An empty file with the name as its extension says so."""
-
-    changed = (
-        "{} changed while the program ran, so its text may not be what ran. Capture again, and "
-        "leave it as it is until its first kernel has run."
-    )
-    large = "{} did not fit in the capture. Look its lines up in an editor."
-    unreadable = "{} could not be read as a source file when the program ran."
-
-
-_NAME = re.compile(rf"([0-9a-f]{{32}})-([0-9a-f]{{8}})\.(txt|{'|'.join(Omission.__members__)})")
-
-
-def _key(path: str) -> str:
-    return hashlib.sha256(f"frames {path}".encode(errors="backslashreplace")).hexdigest()[:32]
-
-
-def stored_name(path: str, content: bytes | Omission) -> str:
-    """Return the name in `sources/` for a file's text, or for the reason why it is missing."""
-    if isinstance(content, Omission):
-        return f"{_key(path)}-00000000.{content.name}"
-    return f"{_key(path)}-{zlib.crc32(content):08x}.txt"
 
 
 class FrameSources:
@@ -53,7 +25,7 @@ class FrameSources:
         self._copies: dict[str, dict[int, Path]] = defaultdict(dict)
         self._omissions: dict[str, set[str]] = defaultdict(set)
         self._read: dict[str, SourceFile] = {}
-        for name, path in cubins.stored_files(directories, SOURCES, _NAME):
+        for name, path in cubins.stored_files(directories, SOURCES, STORED_NAME):
             if name[3] != "txt":
                 self._omissions[name[1]].add(name[3])
             elif not path.is_symlink():  # Recording makes none, and one could lead to a local file.
@@ -69,7 +41,7 @@ class FrameSources:
         return self._read[path]
 
     def _find(self, path: str) -> SourceFile:
-        copies, omissions = self._copies[_key(path)], self._omissions[_key(path)]
+        copies, omissions = self._copies[key_of(path)], self._omissions[key_of(path)]
         if len(copies) > 1:
             return SourceFile([], f"Several versions of {path} ran. Report on one run at a time.")
         # One process's copy says nothing of what another ran after the file had changed.

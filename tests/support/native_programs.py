@@ -7,8 +7,8 @@ from pathlib import Path
 
 from support.machine import ROOT
 
-from gpufl.engine.stacks.owners import Owner
 from gpufl.engine.stacks.tree import read_stacks
+from gpufl.model.owners import Owner
 
 SOURCES = ROOT / "tests" / "programs" / "native"
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from gpufl.engine.stacks.frames import FrameTree, Kind, read_frames
 from gpufl.engine.stacks.origins import splice
-from gpufl.engine.stacks.owners import Owner, frame_owners
+from gpufl.engine.stacks.owners import frame_owners
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array
+from gpufl.model.owners import Owner
 from gpufl.model.rows import Rows
 
 

@@ -7,9 +7,9 @@ from itertools import compress
 
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.stacks.merging import Profile, ProfileSum
-from gpufl.engine.stacks.owners import Owner
 from gpufl.engine.work import WorkNames
 from gpufl.errors import UsageError
+from gpufl.model.owners import Owner
 from gpufl.model.table import Place, Table
 from gpufl.sections.section import Context, Report, Section
 from gpufl.sections.stacks import tables

@@ -7,8 +7,8 @@ from collections import defaultdict
 import numpy as np
 
 from gpufl.engine.stacks.merging import merge_trees, only_frames
-from gpufl.engine.stacks.owners import Owner
 from gpufl.model.arrays import Array
+from gpufl.model.owners import Owner
 from gpufl.sections.stacks.costs import GPU_NS, Costs, as_cost, summed
 from gpufl.sections.stacks.naming import LineNames
 from gpufl.sections.stacks.types import TreeLine

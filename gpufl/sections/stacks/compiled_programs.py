@@ -8,9 +8,9 @@ import numpy as np
 
 from gpufl.engine.selection import SelectedCapture
 from gpufl.engine.stacks.frames import Kind
-from gpufl.engine.stacks.owners import Owner
 from gpufl.engine.stacks.paths import files_ending_in
 from gpufl.model.names.short_names import short_names
+from gpufl.model.owners import Owner
 from gpufl.model.summary import Location
 from gpufl.model.wording import clip
 from gpufl.sections.lines import lines_by_kernel

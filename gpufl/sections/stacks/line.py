@@ -8,11 +8,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from gpufl.engine.stacks.frames import Kind
-from gpufl.engine.stacks.owners import Owner
 from gpufl.engine.stacks.paths import files_ending_in
 from gpufl.engine.work import WorkNames
 from gpufl.errors import UsageError
 from gpufl.model.arrays import Array, rows_in, sum_by
+from gpufl.model.owners import Owner
 from gpufl.model.summary import Location
 from gpufl.model.wording import clip
 from gpufl.sections.stacks.call_tree import call_tree

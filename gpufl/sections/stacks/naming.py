@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from gpufl.engine.stacks.frames import FrameTree
-from gpufl.engine.stacks.owners import Owner
 from gpufl.engine.stacks.paths import short_paths
 from gpufl.engine.stacks.tree import Stacks
 from gpufl.format.directory import StoredCapture
+from gpufl.model.owners import Owner
 from gpufl.model.summary import SourceLine
 from gpufl.source.frame_sources import FrameSources
 
