@@ -10,6 +10,34 @@ constexpr uint8_t generator_owner = 1, first_shim_owner = 3;
 // From 3.14, the low bits of a frame's references are tags.
 constexpr Address tag_bits = 3;
 
+// Returns the object that a frame's `self` holds, or 0.
+Address self_of(const Interpreter& python, Memory& memory, Address frame, const Code& code) {
+  if (code.self_local < 0) return 0;
+  const Address locals = frame + python.layout.frame.locals;
+  const Address self =
+      memory.read(locals + static_cast<Address>(code.self_local) * sizeof(Address)) & ~tag_bits;
+  const bool is_cell = self && memory.read(self + offset::type) == python.cell_type;
+  return is_cell ? memory.read(self + offset::cell_content) : self;
+}
+
+// One call of a module has several frames: `__call__`, `_call_impl`, and then `forward` for each
+// class that overrides it. This tells which frames begin a call.
+class ModuleCalls {
+ public:
+  bool is_in(Address module) const { return module == module_; }
+  bool begins_call(Address module, Code::Role role) {
+    const bool is_forward = role == Code::Role::forward;
+    const bool begins = module != module_ || (is_in_forward_ && !is_forward);
+    module_ = module;
+    is_in_forward_ = is_forward;
+    return begins;
+  }
+
+ private:
+  Address module_ = 0;
+  bool is_in_forward_ = false;
+};
+
 }  // namespace
 
 bool Walker::read(const Interpreter& python, Memory& memory, Address innermost, Address boundary) {
@@ -58,9 +86,20 @@ StackId Walker::extend(size_t depth, StackId outer, FrameId frame) {
 std::optional<StackId> Walker::walk(const Interpreter& python, Memory& memory, StackId outer,
                                     Address innermost, Address boundary) {
   if (!read(python, memory, innermost, boundary)) return std::nullopt;
+  modules_.begin_walk(python.layout, memory);
+  ModuleCalls calls;
   size_t depth = 0;
   for (auto frame = frames_.rbegin(); frame != frames_.rend(); ++frame) {
-    outer = extend(depth++, outer, frame->code->frame_at(tree_, frame->instruction));
+    Code& code = *frame->code;
+    const Address self = self_of(python, memory, frame->address, code);
+    if (self && (calls.is_in(self) || modules_.is_module(self))) {
+      if (code.role == Code::Role::other) {
+        if (!calls.is_in(self)) modules_.pass(self);
+      } else if (calls.begins_call(self, code.role)) {
+        outer = extend(depth++, outer, modules_.call(self));
+      }
+    }
+    outer = extend(depth++, outer, code.frame_at(tree_, frame->instruction));
   }
   return outer;
 }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "callsites/python/code_cache.h"
+#include "callsites/python/module_names.h"
 
 namespace gpufl::python {
 
@@ -36,6 +37,7 @@ class Walker {
 
   CallTree& tree_ = CallTree::of_process();
   CodeCache codes_;
+  ModuleNames modules_;
   std::vector<LiveFrame> frames_;  // innermost first
   bool has_noted_cut_ = false;
   // The last stack, from its root. Most of the next is the same, and so needs no look-up in the

@@ -1,0 +1,95 @@
+// The nn.Modules beneath one root, as `root.named_modules()` would list them.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+
+#include "callsites/python/layout.h"
+#include "callsites/python/memory.h"
+#include "callsites/tree/call_tree.h"
+
+namespace gpufl::python {
+
+// Returns whether an object's class, or one that it derives from, passes the test.
+template <class Test>
+bool has_base(const Layout& layout, Memory& memory, Address object, Test test) {
+  const Address bases = memory.read(memory.read(object + offset::type) + offset::type_mro);
+  // The most general classes come last, and nn.Module is one of them.
+  for (size_t at = bases ? memory.read<uint16_t>(bases + offset::size) : 0; at-- > 0;) {
+    if (test(memory.read(bases + layout.tuple_items + at * sizeof(Address)))) return true;
+  }
+  return false;
+}
+
+// Returns the address of the name of an object's class, which is a C string.
+inline Address class_name_of(Memory& memory, Address object) {
+  return memory.read(memory.read(object + offset::type) + offset::type_name);
+}
+
+// It holds no reference to any module, so all that it says must be checked against the evidence
+// before it is believed. It never changes, and threads share it.
+class ModuleTree {
+ public:
+  static constexpr size_t max_members = 1 << 17;
+
+  struct Member {
+    Address object = 0;
+    uint32_t parent = 0;  // The root is member 0, and a parent comes before its children.
+    std::string key, class_name;
+    Evidence link;      // It leads from the parent to this module.
+    Evidence children;  // It leads from this module to all of its children.
+    mutable std::atomic<FrameId> frame{FrameId::lost};
+  };
+
+  // Reads the `_modules` dictionaries through the kernel, from the root down.
+  ModuleTree(const Layout& layout, Address module_type, Address root);
+
+  Address root() const { return members_[0].object; }
+  size_t size() const { return members_.size(); }
+  const Member& operator[](uint32_t index) const { return members_[index]; }
+  std::optional<uint32_t> index_of(Address object) const;
+  FrameId frame_of(uint32_t index) const;
+
+  // Returns whether a member, which must be alive, has a class of the name that it had.
+  bool has_class(Memory& memory, uint32_t index) const {
+    const Member& member = members_[index];
+    return memory.has_c_string(class_name_of(memory, member.object), member.class_name.c_str());
+  }
+  // Returns whether a live object of the root's class is at its address. It makes a system call.
+  bool root_is_alive() const;
+  // Returns whether no module has been added, removed or replaced. The root must be alive.
+  bool is_current(Memory& memory) const;
+  // Returns new evidence for a member's link, if its parent still has it under the same key. The
+  // old evidence also fails when one of the parent's dictionaries has merely been resized.
+  std::optional<Evidence> read_link(const Layout& layout, uint32_t index) const;
+
+ private:
+  Address root_type_ = 0;
+  std::deque<Member> members_;
+  std::unordered_map<Address, uint32_t> indices_;
+};
+
+// The trees that any thread has read. With them, a thread that sees only an inner module, as when
+// autograd recomputes a checkpoint, can give its whole path. Thread-safe.
+class SharedTrees {
+ public:
+  using Tree = std::shared_ptr<const ModuleTree>;
+
+  // Replaces the root's earlier tree, and drops those of dead roots.
+  void add(Tree tree);
+  void drop(const Tree& tree);
+  std::vector<Tree> all() const;
+  // It counts the changes, and takes no lock.
+  uint64_t generation() const { return generation_; }
+
+ private:
+  mutable std::mutex mutex_;
+  std::vector<Tree> trees_;
+  std::atomic<uint64_t> generation_{0};
+};
+
+}  // namespace gpufl::python
