@@ -18,7 +18,7 @@ class Memory {
   static Memory direct() { return Memory(nullptr); }
   // Reads through the kernel, which no address can crash. What cannot be read comes back as zeros.
   // It keeps the blocks that it has read, so make a new one to see a change.
-  static Memory checked() { return Memory(std::make_unique<Blocks>()); }
+  static Memory checked() { return Memory(std::unique_ptr<Blocks>(new Blocks)); }
 
   bool has_failed() const { return failed_; }
 
@@ -45,7 +45,7 @@ class Memory {
   // A block is aligned, so it lies within one page.
   static constexpr size_t block_bytes = 512;
   struct Block {
-    Address address = 1;
+    Address address = 1;  // No block has this one.
     std::array<char, block_bytes> bytes;
   };
   using Blocks = std::array<Block, 16>;

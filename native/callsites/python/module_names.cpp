@@ -100,14 +100,19 @@ std::optional<FrameId> ModuleNames::frame_under_absent_root(Address module) {
   while (View* view = largest_view_with(module)) {
     if (view->tree->root_is_alive() && view->tree->has_class(*memory_, 0)) {
       Root root{view->tree->root(), view};
-      auto frame = frame_under(root, module);
-      if (!frame && refresh(root, module)) frame = frame_under(root, module);
-      if (frame) roots_.push_back(root);
-      return frame;
+      if (const auto frame = frame_under(root, module)) {
+        roots_.push_back(root);
+        return frame;
+      }
+      // A model can change between two readings, so this is not tried again in the same walk.
+      if (!refresh(root, module) || root.view->tree->index_of(module)) {
+        return frame_under(root, module);
+      }
+    } else {
+      shared_.drop(view->tree);
+      views_.erase(view->tree->root());
+      largest_views_.clear();
     }
-    shared_.drop(view->tree);
-    views_.erase(view->tree->root());
-    largest_views_.clear();
   }
   return std::nullopt;
 }

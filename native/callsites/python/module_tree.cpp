@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "callsites/python/objects.h"
-#include "host/own_memory.h"
 
 namespace gpufl::python {
 namespace {
@@ -51,7 +50,8 @@ std::vector<Child> children_of(const Layout& layout, Memory& memory, Address mod
 // The search is depth first, so a module with several parents gets the path that PyTorch gives it.
 ModuleTree::ModuleTree(const Layout& layout, Address module_type, Address root) {
   Memory memory = Memory::checked();
-  root_type_ = memory.read(root + offset::type);
+  root_marks_.read(memory, root + offset::type);
+  dict_of(layout, memory, root, root_marks_);
   const auto is_module_type = [&](Address type) { return type == module_type; };
   std::vector<Child> waiting{{root, 0, "", {}}};
   while (!waiting.empty() && size() < max_members) {
@@ -87,13 +87,8 @@ FrameId ModuleTree::frame_of(uint32_t index) const {
 }
 
 bool ModuleTree::root_is_alive() const {
-  struct {
-    uint32_t references, flags;
-    Address type;
-  } head{};
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  return read_own_memory(reinterpret_cast<void*>(root()), &head, sizeof head) &&
-         head.references > 0 && head.type == root_type_;
+  Memory memory = Memory::checked();
+  return memory.read<uint32_t>(root() + offset::reference_count) > 0 && root_marks_.holds(memory);
 }
 
 bool ModuleTree::is_current(Memory& memory) const {

@@ -59,7 +59,7 @@ class ModuleTree {
     const Member& member = members_[index];
     return memory.has_c_string(class_name_of(memory, member.object), member.class_name.c_str());
   }
-  // Returns whether a live object of the root's class is at its address. It makes a system call.
+  // Returns whether the root has not been freed. It makes a system call.
   bool root_is_alive() const;
   // Returns whether no module has been added, removed or replaced. The root must be alive.
   bool is_current(Memory& memory) const;
@@ -68,7 +68,8 @@ class ModuleTree {
   std::optional<Evidence> read_link(const Layout& layout, uint32_t index) const;
 
  private:
-  Address root_type_ = 0;
+  // The root's class and dictionary. Freed memory can keep the first, but Python clears the second.
+  Evidence root_marks_;
   std::deque<Member> members_;
   std::unordered_map<Address, uint32_t> indices_;
 };

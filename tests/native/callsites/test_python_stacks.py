@@ -1,0 +1,135 @@
+"""Python stacks on each CPython, compared with what sys._getframe says in the same place."""
+
+import itertools
+import json
+import subprocess
+import sys
+from collections import defaultdict
+
+import pytest
+from support.machine import ROOT, TORCH, WITH_TORCH
+
+PROGRAMS = ROOT / "tests" / "programs"
+CASES = PROGRAMS / "stacks"
+VERSIONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
+MAX_DEPTH = 4096
+CALL_FRAMES = ("__call__", "_wrapped_call_impl", "forward")
+
+
+def python_folder(version):
+    if not (folder := ROOT / ".venv" / "pythons" / version).is_dir():
+        pytest.skip("install micromamba, and run scripts/install-pythons")
+    return folder
+
+
+def build(machine, name, *flags):
+    path = machine.folder / name
+    subprocess.run(["gcc", "-std=gnu17", CASES / "embedder.c", *flags, "-o", path], check=True)
+    return path
+
+
+def embedding(machine, version, *flags):
+    """Return the command of a Python that loads libpython as a shared library."""
+    library = python_folder(version) / "lib" / f"libpython{version}.so"
+    return [build(machine, "embedder", "-rdynamic", *flags), library]
+
+
+def recorded_stacks(result):
+    """Return the stack of each launch from the outside in, by kernel and in the order of launch."""
+    frames = {row["frame_id"]: row for row in result.capture._table("frames").to_pylist()}
+    stacks = defaultdict(list)
+    for kernel in result.capture.kernels.sort_by("correlation_id").to_pylist():
+        stack, at = [], kernel["call_site"]
+        while at:
+            stack.append(frames[at])
+            at = frames[at]["parent_id"]
+        stacks[kernel["name"]].append(stack[::-1])
+    return stacks
+
+
+def of_kind(kind, stack):
+    return [frame for frame in stack if frame["kind"] == kind]
+
+
+def as_stored(text):
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def assert_as_witnessed(machine, stacks):
+    """Compare with all that witness.py wrote down, and return the names of its cases."""
+    expected = defaultdict(list)
+    for line in (machine.folder / "expected.jsonl").read_text().splitlines():
+        case, frames, modules = json.loads(line)
+        frames = [(name, as_stored(file), line or None) for name, file, line in frames]
+        expected[case].append((frames[-MAX_DEPTH:], modules))
+    for case, launches in expected.items():
+        for stack, (frames, modules) in zip(stacks[case], launches, strict=True):
+            python = of_kind("python", stack)
+            assert [(each["name"], each["file"], each["line"]) for each in python] == frames, case
+            assert [each["name"] for each in of_kind("module", stack)] == modules, case
+            for outer, inner in itertools.pairwise(stack):
+                assert outer["kind"] != "module" or inner["name"].endswith(CALL_FRAMES), case
+    return set(expected)
+
+
+def assert_classes_of_modules(stacks):
+    def classes(case):
+        return [frame["detail"] for frame in of_kind("module", stacks[case][0])]
+
+    assert classes("paths") == ["Net", "Block", "Leaf"]
+    assert classes("changed_class") == ["Net", "Block"]
+
+
+@pytest.mark.parametrize(
+    ("version", "linking"), [*((each, "static") for each in VERSIONS), ("3.12", "shared")]
+)
+def test_every_stack_is_the_one_that_python_itself_sees(machine, version, linking):
+    folder = python_folder(version)
+    python = embedding(machine, version) if linking == "shared" else [folder / "bin" / "python"]
+    helper = build(machine, "helper.so", "-shared", "-fPIC")
+    result = machine.launch(
+        [*python, CASES / "every_case.py", helper],
+        "-q",
+        PYTHONPATH=f"{PROGRAMS}:{CASES / 'tiny_torch'}",
+    ).ok()
+
+    stacks = recorded_stacks(result)
+    witnessed = assert_as_witnessed(machine, stacks)
+    assert {"reused_code", "reused_modules", "finalizers", "atexit", "shutdown"} <= witnessed
+    assert set(stacks) - witnessed == {"no_thread_state", "after_finalizing"}
+    for case in set(stacks) - witnessed:
+        assert [of_kind("python", stack) for stack in stacks[case]] == [[]]
+    assert_classes_of_modules(stacks)
+    first, second = stacks["one_line"]
+    assert first[-1]["frame_id"] == second[-1]["frame_id"]
+    (warning,) = (each for each in result.summary["warnings"] if "stack" in each)
+    assert f"over {MAX_DEPTH} frames deep" in warning
+
+
+@pytest.mark.skipif(not TORCH.is_dir(), reason="run scripts/install-torch")
+def test_pytorchs_modules_and_compiled_frames_come_out_right(machine):
+    command = [sys.executable, CASES / "real_torch.py"]
+    result = machine.launch(command, "-q", PYTHONPATH=f"{PROGRAMS}:{WITH_TORCH}").ok()
+    stacks = recorded_stacks(result)
+    assert {"reused_modules", "encoder", "dynamo"} <= assert_as_witnessed(machine, stacks)
+    assert_classes_of_modules(stacks)
+    assert any("dynamo_resume" in frame["name"] for frame in stacks["dynamo"][-1])
+
+
+@pytest.mark.parametrize(
+    ("flag", "named"),
+    [
+        ('-DCLAIM="3.9.23 (main)"', "runs on Python 3.9.23."),
+        ('-DCLAIM="3.15.0 (main)"', "runs on Python 3.15.0."),
+        ('-DCLAIM="3.11.9 (main)"', "Python 3.11.9 whose memory is not laid out as expected"),
+        ('-DCLAIM="3.13.1 (main)"', "Python 3.13.1 whose memory is not laid out as expected"),
+        ("-DEXPORT=_Py_DecRefShared", "a free-threaded build"),
+        ("-DEXPORT=_Py_NegativeRefcount", "a debug build"),
+    ],
+)
+def test_an_unknown_interpreter_gives_no_stacks_and_says_why_once(machine, flag, named):
+    code = "from host import *; start(); launch('k', times=3); sync()"
+    result = machine.launch([*embedding(machine, "3.12", flag), "-c", code], "-q").ok()
+    assert [of_kind("python", stack) for stack in recorded_stacks(result)["k"]] == [[]] * 3
+    assert result.warnings.count("no Python stack") == 1
+    assert named in result.warnings

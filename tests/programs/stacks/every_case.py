@@ -1,0 +1,10 @@
+"""Runs the cases of frames.py and modules.py in a forked child."""
+
+import os
+import sys
+
+if child := os.fork():
+    sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+import modules  # noqa: F401, I001
+import frames  # noqa: F401
