@@ -22,8 +22,8 @@ def splice(tree: FrameTree, origins: Origins) -> FrameTree:
     if not matches:
         return tree
     callers = {caller for _, by_caller in matches for caller in by_caller if caller}
-    is_caller = np.zeros(len(tree), np.bool_)
-    for at in np.flatnonzero(tree.where_text(tree.name, {n for _, n in callers}.__contains__)):
+    names, is_caller = {name for _, name in callers}, np.zeros(len(tree), np.bool_)
+    for at in np.flatnonzero(tree.where_text(tree.name, names.__contains__)).tolist():
         is_caller[at] = (tree[at].file, tree[at].name) in callers
     caller_of, module_of = tree.innermost(is_caller), tree.innermost(tree.kind == Kind.MODULE)
 
