@@ -17,9 +17,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.figures import Measure, Target
-from benchmarks.simulated import KERNELS_PER_STEP, Batch, storm, training, write_capture
+from benchmarks.simulated import (
+    KERNELS_PER_STEP,
+    Batch,
+    storm,
+    training,
+    training_stacks,
+    write_capture,
+)
 
 _KERNELS = 10_000_000
+_STACKS = 10_000
 _RANKS = 1024
 _KERNELS_PER_RANK = 10_000
 _MIB = 1 << 20
@@ -89,12 +97,14 @@ def _report(capture: str, *options: str) -> list[str]:
     return ["-m", "gpufl", "report", capture, *options]
 
 
-def _check(scratch: Path, capture: str, kernels: int) -> None:
+def _check(scratch: Path, capture: str, kernels: int, has_stacks: bool = False) -> None:
     """Check that the report counts every kernel. This also warms the page and bytecode caches."""
     summary = json.loads(_run(scratch, _report(capture, "--format", "json"))[2])
     launches = sum(kernel["launches"] for kernel in summary["kernels"])
     if launches != kernels or not summary["complete"]:
         raise RuntimeError(f"{capture}: {launches} of {kernels} kernels, {summary['warnings']}")
+    if has_stacks and sum(each["launches"] for each in summary["call_sites"]) != kernels:
+        raise RuntimeError(f"{capture}: some kernels have no line.")
 
 
 def _also_as_parquet(scratch: Path, batches: Iterable[Batch]) -> Iterator[Batch]:
@@ -127,19 +137,28 @@ def _one_process(scratch: Path, rounds: int, scale: float) -> list[Measure]:
     ):
         write_capture(scratch / name, {None: batches})
         _check(scratch, name, count)
+    stacks = training_stacks(_whole_steps(_STACKS * scale))
+    write_capture(scratch / "stacks", {None: training(kernels, stacks=stacks)}, stacks)
+    _check(scratch, "stacks", kernels, has_stacks=True)
 
     base, report, small = "pyarrow group-by", "gpufl report", f"{tenth:,} kernels"
+    with_stacks = f"with {stacks.call_sites.size:,} stacks"
     contenders = {
         base: ["-c", _BASELINE, "kernels.parquet", "host_calls.parquet"],
         report: _report("training"),
+        with_stacks: _report("stacks"),
         "with --from": _report("training", "--from", "10ms"),
         "with --range": _report("training", "--range", "forward"),
         "a storm of one kernel": _report("storm"),
         "graph replays": _report("graph"),
     }
     title, large = f"Report on {kernels:,} kernels", f"{kernels:,} kernels"
-    times = Measure(f"{title}: time", "s", [Target(report, 3, base)])
-    memory = Measure(f"{title}: peak memory", "MiB", [Target(report, 1024)])
+    times = Measure(
+        f"{title}: time", "s", [Target(report, 3, base), Target(with_stacks, 1.5, report)]
+    )
+    memory = Measure(
+        f"{title}: peak memory", "MiB", [Target(report, 1024), Target(with_stacks, 1024)]
+    )
     growth = Measure("Report on ten times the kernels", "s", [Target(large, 11, small)])
     grouping_s = []
     for _ in range(rounds):
@@ -164,13 +183,17 @@ def _one_process(scratch: Path, rounds: int, scale: float) -> list[Measure]:
 
 def _many_ranks(scratch: Path, rounds: int, scale: float) -> list[Measure]:
     few = max(round(_RANKS * scale / 8), 2)
-    many = 8 * few
+    many, stacks = 8 * few, training_stacks(KERNELS_PER_STEP)
     for capture, ranks in (("few", few), ("many", many)):
-        write_capture(scratch / capture, {n: training(_KERNELS_PER_RANK, n) for n in range(ranks)})
-        _check(scratch, capture, ranks * _KERNELS_PER_RANK)
+        by_rank: dict[int | None, Iterator[Batch]] = {
+            n: training(_KERNELS_PER_RANK, n, stacks=stacks) for n in range(ranks)
+        }
+        write_capture(scratch / capture, by_rank, stacks)
+        _check(scratch, capture, ranks * _KERNELS_PER_RANK, has_stacks=True)
 
     small, large = f"{few:,} ranks", f"{many:,} ranks"
-    title, cores = f"Report on ranks of {_KERNELS_PER_RANK:,} kernels", len(os.sched_getaffinity(0))
+    title = f"Report on ranks of {_KERNELS_PER_RANK:,} kernels and {KERNELS_PER_STEP:,} stacks"
+    cores = len(os.sched_getaffinity(0))
     times = Measure(f"{title}: time", "s", [Target(large, 8.8, small)])
     memory = Measure(f"{title}: peak memory of all processes", "MiB", [Target(large, 2, small)])
     spread = Measure(f"Report on {large}: one core against all {cores}", "s")

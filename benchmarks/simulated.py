@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmarks.simulated_stacks import StepStacks, step_stacks
 from gpufl.format.writing.capture import CaptureWriter, ProcessWriter, Values, table_layout
 from gpufl.model.arrays import Array, run_starts
 from gpufl.model.columns import OWN_FIELDS
@@ -23,7 +24,7 @@ _NARROW = {
     **dict.fromkeys(("grid_y", "grid_z", "block_x", "block_y", "block_z", "registers"), "u2"),
     **dict.fromkeys(("device", "cluster_x", "cluster_y", "cluster_z"), "u2"),
 }
-_LAYOUTS = {table: table_layout(table, stored_as=_NARROW) for table in OWN_FIELDS}
+_LAYOUTS = {table: table_layout(table, stored_as=_NARROW) for table in (*OWN_FIELDS, "frames")}
 _H100: Device = {
     "device": 0,
     "name": "NVIDIA H100 80GB HBM3",
@@ -80,19 +81,23 @@ class Batch(NamedTuple):
     ids: Mapping[str, Array]  # The other columns that have a value for each row.
 
 
-def write_capture(folder: Path, by_rank: Mapping[int | None, Iterable[Batch]]) -> None:
+def write_capture(
+    folder: Path, by_rank: Mapping[int | None, Iterable[Batch]], stacks: StepStacks | None = None
+) -> None:
     """Store each rank's rows as the recorder would: with its widths, and a chunk for each flush.
 
-    A process that is no part of a job has the rank None.
+    A process that is no part of a job has the rank None. `stacks` are those that the rows name.
     """
     with CaptureWriter(folder, ["python", "train.py"]) as capture:
         for rank, batches in by_rank.items():
-            with capture.add_process(_metadata(rank), _LAYOUTS) as process:
+            with capture.add_process(_metadata(rank, bool(stacks)), _LAYOUTS) as process:
+                if stacks:
+                    process.write("frames", stacks.frames)
                 for batch in batches:
                     _write_flushes(process, batch)
 
 
-def _metadata(rank: int | None) -> ProcessMetadata:
+def _metadata(rank: int | None, stacks: bool) -> ProcessMetadata:
     return ProcessMetadata(
         host=f"node{(rank or 0) // _RANKS_PER_NODE:03}",
         pid=1000 + (rank or 0),
@@ -100,7 +105,7 @@ def _metadata(rank: int | None) -> ProcessMetadata:
         run=0,
         mode="automatic",
         passes=["kernel"],
-        options={"host_calls": True, "ranges": True},
+        options={"host_calls": True, "ranges": True, "stacks": stacks},
         environment={} if rank is None else {"RANK": str(rank)},
         readiness=Readiness("ready", init_ms=150.0, from_first_kernel=True),
         devices=[_H100],
@@ -157,15 +162,24 @@ def _in_turn(ready: Array, lengths: Array) -> Array:
     return starts
 
 
-def training(kernels: int, rank: int | None = None, in_graph: bool = False) -> Iterator[Batch]:
+def training_stacks(count: int) -> StepStacks:
+    """Return so many distinct stacks, which steps of several kinds take turns to launch from."""
+    return step_stacks(count // KERNELS_PER_STEP, KERNELS_PER_STEP, range(_BACKWARD, _OPTIMIZER))
+
+
+def training(
+    kernels: int, rank: int | None = None, in_graph: bool = False, stacks: StepStacks | None = None
+) -> Iterator[Batch]:
     """Each step uploads a batch, clears a buffer, runs its kernels, and waits for the loss."""
     draw, steps = np.random.default_rng(rank or 0), kernels // KERNELS_PER_STEP
     for first in range(0, steps, _STEPS_AT_A_TIME):
         step = np.arange(first, min(first + _STEPS_AT_A_TIME, steps))[:, None]
-        yield from _steps(step, draw, rank is not None, in_graph)
+        yield from _steps(step, draw, rank is not None, in_graph, stacks)
 
 
-def _steps(step: Array, draw: np.random.Generator, ranked: bool, in_graph: bool) -> Iterator[Batch]:
+def _steps(
+    step: Array, draw: np.random.Generator, ranked: bool, in_graph: bool, stacks: StepStacks | None
+) -> Iterator[Batch]:
     """Yield the rows of some steps. Each array here has a row for each step."""
     templates, template, usual_ns = _model(ranked, in_graph)
     on_main = np.ones(KERNELS_PER_STEP, np.bool_)
@@ -198,8 +212,10 @@ def _steps(step: Array, draw: np.random.Generator, ranked: bool, in_graph: bool)
     start = _in_turn(returned + 3000, (lengths + jittered(1300, 0.1)) * on_main)
     start[:, _BESIDE] += jittered(30_000, 0.3, len(_BESIDE))
     end = start + lengths
-    nodes = {"graph_node_id": (1 << 32) + place} if in_graph else {}
-    yield batch("kernels", templates, template, start, end, correlation_id=launch_ids, **nodes)
+    more = {"graph_node_id": (1 << 32) + place} if in_graph else {}
+    if stacks:
+        more["call_site"] = stacks.call_sites.take(step[:, 0], axis=0, mode="wrap")
+    yield batch("kernels", templates, template, start, end, correlation_id=launch_ids, **more)
 
     done, last = end.max(axis=1, keepdims=True) + 2000, returned[:, -1:]
     copies = np.hstack([begin + 50_000, done]), np.hstack([uploaded, done + 2500])

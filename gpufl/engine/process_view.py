@@ -40,10 +40,14 @@ class ProcessRows:
         self.recorded_calls = self.file.metadata.recorded("host_calls")
 
     @cached_property
+    def _tables(self) -> dict[str, Rows]:
+        """In a large job, the first use reads them from the disk."""
+        return all_tables(self.file)
+
+    @cached_property
     def rows(self) -> dict[str, Rows]:
-        """The tables with times. In a large job, the first use reads them from the disk."""
-        tables = all_tables(self.file)
-        return {name: tables.get(name) or Rows.empty(name) for name in OWN_FIELDS}
+        """The tables with times."""
+        return {name: self._tables.get(name) or Rows.empty(name) for name in OWN_FIELDS}
 
     @property
     def calls(self) -> Rows:
@@ -89,7 +93,9 @@ class ProcessRows:
 
     @cached_property
     def stacks(self) -> Stacks:
-        return read_stacks(self.whole, self.index)
+        return read_stacks(
+            self.whole, self.index, self._tables.get("frames") or Rows.empty("frames")
+        )
 
     def frames_of(self, table: str, rows: Array | slice = slice(None)) -> Array:
         """Return the index in `stacks` of each row's innermost frame, or 0 if it has no stack."""

@@ -95,8 +95,8 @@ def read_file(
 ) -> CaptureFile | None:
     """Read a file, or return None if it belongs to another `launch`.
 
-    Without `hold`, the tables with times are checked and then dropped, and all_tables() reads them
-    again. Raise CaptureFormatError if the file has no valid header.
+    Without `hold`, the frames and the tables with times are checked and then dropped, and
+    all_tables() reads them again. Raise CaptureFormatError if the file has no valid header.
     """
     with open_regular(path) as stream:
         file = _read_header(path, stream)
@@ -108,7 +108,8 @@ def read_file(
     # A writer that is still running may delete its parts before they can be read again.
     settled = not file.metadata.parts or (file.closed and not file.damage)
     if settled and not hold:
-        file.tables = {name: rows for name, rows in file.tables.items() if name not in OWN_FIELDS}
+        large = (*OWN_FIELDS, "frames")
+        file.tables = {name: rows for name, rows in file.tables.items() if name not in large}
         file.extent = extent
     return file
 

@@ -50,9 +50,8 @@ class Stacks(FrameTree):
         return self.innermost(self.kind == Kind.BACKWARD)
 
 
-def read_stacks(whole: StoredCapture, index: int) -> Stacks:
-    """Return the stacks of one process. If it recorded none, there is only frame 0."""
-    rows = whole.files[index].tables.get("frames") or Rows.empty("frames")
+def read_stacks(whole: StoredCapture, index: int, rows: Rows) -> Stacks:
+    """Return the stacks in one process's `frames`. If it recorded none, there is only frame 0."""
     tree = read_frames(rows, partial(whole.texts.codes, index), whole.texts)
     if origins := whole.origins.get(whole.files[index].directory):
         tree = splice(tree, origins)
