@@ -1,4 +1,4 @@
-"""Which ceiling limits each range that declares its work, and how near the range comes to it."""
+"""Which ceiling limits each operator, or range that declares its work, and how near it comes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,14 @@ from gpufl.model.verdict import some_names
 from gpufl.model.wording import clip, duration, per_second
 from gpufl.sections.ranges import MOST_PATHS, shortened
 from gpufl.sections.roofline.ceilings import RATED, Ceilings, ceilings_for
-from gpufl.sections.roofline.totals import BOUNDS, RangeKey, RangeSums, RooflineTotals
+from gpufl.sections.roofline.operators import operator_sums
+from gpufl.sections.roofline.totals import (
+    BOUNDS,
+    RangeKey,
+    RangeSums,
+    RooflineTotals,
+    sampled_clocks,
+)
 from gpufl.sections.section import Context, Report, Section
 
 
@@ -34,8 +41,14 @@ class SpeedOfLight(TypedDict):
     peak_tflops: float | None
 
 
+class OperatorName(TypedDict):
+    name: str
+    inputs: str
+
+
 class RooflineRange(TypedDict):
     path: list[str]
+    operator: OperatorName | None
     dtype: str | None
     gpu: str
     count: int
@@ -82,6 +95,7 @@ def _describe_range(key: RangeKey, sums: RangeSums, arch: Arch) -> RooflineRange
     fixed_ns = sums.launches * (arch.empty_kernel_us or 0) * 1e3
     return {
         "path": list(map(shortened, key.path)),
+        "operator": key.operator and {"name": key.operator.name, "inputs": key.operator.inputs},
         "dtype": key.dtype or None,
         "gpu": key.card.name,
         "count": sums.count,
@@ -110,6 +124,8 @@ def _why_unclassed(key: RangeKey, sums: RangeSums, roof: Ceilings) -> str | None
         return "it owns no finished GPU work"
     if not key.has_bytes:
         return "it declares no bytes="
+    if sums.flops and not kind and key.operator:
+        return "no ceiling is known for its type"
     if sums.flops and not kind:
         return "its dtype= is not a known one, such as bf16, fp32 or fp8"
     if sums.flops and kind and not roof["tflops"]:
@@ -216,7 +232,9 @@ def _remarks_on(entry: RooflineRange) -> Iterator[str]:
         yield f"Held to {entry['ceilings']['kind']}, for lack of a dtype="
     if entry["flops"] and not entry["dtype"]:
         yield "No speed of light without a dtype="
-    if light and light["faulty"]:
+    if light and light["faulty"] and entry["operator"]:
+        yield "Over 100% of the speed of light, so its kernels skip some of the usual arithmetic"
+    elif light and light["faulty"]:
         yield (
             "FAULTY MEASUREMENT, over 100% of the speed of light. Check flops=, dtype=, the clock, "
             "and that the range owns all its work"
@@ -252,18 +270,23 @@ class Rooflines(Section[Keys]):
     needs_pass = None
     position = 40
     about = (
-        "The least time that each range's declared work could take, beside the time that it took."
+        "The least time that each operator or range's declared work could take, beside the time "
+        "that it took."
     )
 
     def __init__(self) -> None:
         self._totals = RooflineTotals()
 
     def add_process(self, context: Context, process: ProcessView) -> None:
-        self._totals.add(process, context.tracks.get(process.index, {}), context.arch or Arch())
+        tracks, arch = context.tracks.get(process.index, {}), context.arch or Arch()
+        self._totals.add(process, tracks, arch)
+        if process.file.metadata.recorded("ops"):
+            for key, sums in operator_sums(process, sampled_clocks(tracks), arch):
+                self._totals.sums.setdefault(key, RangeSums()).merge(sums)
 
     def summarize(self, context: Context, summary: Keys) -> None:
         totals, given, arch = self._totals, context.arch, context.arch or Arch()
-        if not totals.any_declared and not given:
+        if not (totals.any_declared or totals.sums or given):
             return
         ranked = sorted(totals.sums.items(), key=lambda each: (-each[1].own_ns, each[0].path))
         ranges = [_describe_range(key, sums, arch) for key, sums in ranked[:MOST_PATHS]]
@@ -280,7 +303,10 @@ class Rooflines(Section[Keys]):
 
     def _why_none(self, context: Context) -> str:
         if not self._totals.any_declared:
-            return "no range declares its work. Give gpufl.range() flops=, bytes= and dtype=."
+            return (
+                "no range declares its work. Give gpufl.range() flops=, bytes= and dtype=, or "
+                "record PyTorch's operators with --ops."
+            )
         if context.view.selection.by_time:
             return "--from and --to cut ranges, whose work is declared as a whole. Use --range."
         return "no range with declared work is selected, or the launch calls were not recorded."
@@ -296,8 +322,9 @@ class Rooflines(Section[Keys]):
         cards = (each["gpu"] if several_cards else None for each in shown)
         flop_rates = (per_second(each["flops"], each["own_ns"]) for each in shown)
         byte_rates = (per_second(each["bytes"], each["own_ns"]) for each in shown)
+        has_operators = any(each["operator"] for each in shown)
         columns = [
-            Column("Range", NAME, map(label, shown)),
+            Column("Work" if has_operators else "Range", NAME, map(label, shown)),
             Column("Bound", TEXT, (each["bound"] for each in shown)),
             Column("GPU time", DURATION, (each["own_ns"] for each in shown)),
             Column("Roofline", DURATION, (each["roofline_ns"] for each in shown)),

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpufl.device.arch_file import Arch
 from gpufl.engine.joins import WORK_TABLES, makes_work
+from gpufl.engine.operators.charges import Operator
 from gpufl.engine.process_view import ProcessView
 from gpufl.format.telemetry import Track
 from gpufl.model.arrays import Array, group, split
@@ -46,6 +47,14 @@ class SampledClock:
         ends = [(each - self._origin).astype(np.float64) for each in (start, end)]
         integrals = ([np.interp(at, self._times, each) for at in ends] for each in self._running)
         return [np.rint(last - first).astype(np.int64) for first, last in integrals]
+
+
+def sampled_clocks(tracks: Mapping[int, Track]) -> dict[int, SampledClock]:
+    return {
+        device: SampledClock(track)
+        for device, track in tracks.items()
+        if "sm_clock" in track.series and len(track.time_ns) > 1
+    }
 
 
 _SUMS = ("launches", "gpu_ns", "launch_call_ns", "clocked_ns", "clocked_ns_mhz")
@@ -119,6 +128,7 @@ class RangeKey(NamedTuple):
     dtype: str
     card: Card
     has_bytes: bool
+    operator: Operator | None = None  # It is set if the entry is an operator's and not a range's.
 
 
 @dataclass
@@ -167,12 +177,7 @@ class RooflineTotals(Mergeable):
         self.any_declared = True
         if process.period or not process.recorded_calls:
             return
-        clocks = {
-            device: SampledClock(track)
-            for device, track in tracks.items()
-            if "sm_clock" in track.series and len(track.time_ns) > 1
-        }
-        owned, paths = owned_by_declaration(process, clocks), find_paths(process)
+        owned, paths = owned_by_declaration(process, sampled_clocks(tracks)), find_paths(process)
         flops, moved = (process.ranges.values(key, owned.example) for key in ("flops", "bytes"))
         dtypes = process.codes("ranges", "dtype")[process.ranges.template[owned.example]]
         path = paths.of_range[owned.example]

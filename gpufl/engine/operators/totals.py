@@ -1,0 +1,141 @@
+"""Sums a process's selected work, calls and FLOPs by operator."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from gpufl.engine.joins import WORK_TABLES
+from gpufl.engine.operators.charges import Charges, Operator, charges_of
+from gpufl.engine.process_view import ProcessView
+from gpufl.model.arrays import Array, group, run_starts, split, sums
+from gpufl.model.blocks import blocks
+
+_NEVER = np.iinfo(np.int64).max
+
+
+class OperatorWork(NamedTuple):
+    operator: Operator
+    device: int
+    calls: int
+    own_ns: int
+    # The calls whose FLOPs count. One that a filter cuts counts by the selected part of its time.
+    whole_calls: float
+
+    @property
+    def flops(self) -> int:
+        """It is 0 if they are not known. A float would round the product of whole calls."""
+        cost = self.operator.cost
+        return round(cost.flops * Fraction(self.whole_calls)) if cost else 0
+
+
+class SelectedWork(NamedTuple):
+    """Some selected work of one table and device, all of which belongs to operators."""
+
+    table: str
+    device: int
+    rows: Array
+    frame: Array
+    own_ns: Array  # Within the selected period.
+
+
+def selected_work(process: ProcessView) -> Iterator[SelectedWork]:
+    charged = charges_of(process.stacks).charged
+    for table in WORK_TABLES:
+        rows = process.rows[table]
+        for block in blocks(len(rows)):
+            frames = process.frames_of(table, block)
+            wanted = (charged.take(frames) > 0) & process.selected_mask(table)[block]
+            kept = np.flatnonzero(wanted & (rows.start[block] > 0))
+            for device, chosen in split(rows.values("device", block)[kept]):
+                at = kept[chosen] + block.start
+                own_ns = process.durations(table, at).astype(np.int64)
+                late, waited = process.nonzero_waits(table, at)
+                own_ns[late] -= waited
+                yield SelectedWork(table, device, at, frames[kept[chosen]], own_ns)
+
+
+class DeviceTotals:
+    """One device's selected work, by its innermost frame."""
+
+    def __init__(self, process: ProcessView, device: int) -> None:
+        self._process, self._device = process, device
+        self.pieces, self.own_ns = np.zeros((2, len(process.stacks)), np.int64)
+        self._first_ns = np.full(len(process.stacks), _NEVER)
+
+    def add(self, work: SelectedWork) -> None:
+        np.add.at(self.pieces, work.frame, 1)
+        np.add.at(self.own_ns, work.frame, work.own_ns)
+        if self._process.is_filtered:
+            np.minimum.at(
+                self._first_ns, work.frame, self._process.rows[work.table].start[work.rows]
+            )
+
+    def by_operator(self) -> Iterator[OperatorWork]:
+        charges, count = charges_of(self._process.stacks), len(self.pieces)
+        pieces = sums(charges.charged, self.pieces, count)
+        # A call may begin with the work of an operator inside it, and launch its own later.
+        begun = np.where(charges.has_flops, pieces, charges.nesting.inclusive(self.pieces))
+        calls = sums(charges.chain, begun * charges.nesting.begins_call, count)
+        whole_calls = np.bincount(charges.chain, pieces * charges.nesting.begins_call, count)
+        if self._process.is_filtered:
+            calls += self._under_way(charges)
+            whole_calls = _selected_calls(self._process, self._device)
+
+        # One frame stands for each chain that has work. The others only pass their calls on.
+        frames = np.flatnonzero(pieces)
+        frames = frames[group(charges.chain[frames])[1]]
+        chains, operators = charges.chain[frames], charges.operator[frames]
+        own_ns = sums(charges.operator.take(charges.charged), self.own_ns, count)
+        all_calls = sums(operators, calls[chains], count)
+        whole = np.bincount(operators, whole_calls[chains] * charges.has_flops[frames], count)
+        used = np.unique(operators)
+        columns = (each.tolist() for each in (used, all_calls[used], own_ns[used], whole[used]))
+        for operator, *amounts in zip(*columns, strict=True):
+            yield OperatorWork(charges.operators[operator], self._device, *amounts)
+
+    def _under_way(self, charges: Charges) -> Array:
+        """Mark the chains whose first selected work is that of a call which began before it."""
+        first_own, first_begun = np.full((2, len(self.pieces)), _NEVER)
+        np.minimum.at(first_own, charges.chain.take(charges.charged), self._first_ns)
+        within = self._first_ns.copy()
+        for above in charges.nesting.jumps():
+            np.minimum.at(within, above, within.copy())
+        begins = charges.nesting.begins_call
+        np.minimum.at(first_begun, charges.chain[begins], within[begins])
+        marks: Array = first_own < first_begun
+        return marks
+
+
+def _selected_calls(process: ProcessView, device: int) -> Array:
+    """Return each chain's calls, where each counts by the selected part of its kernels' time."""
+    charges, parts = charges_of(process.stacks), []
+    has_flops = charges.has_flops.take(charges.charged)
+    for table in WORK_TABLES:
+        rows, frames = process.rows[table], process.frames_of(table)
+        at = np.flatnonzero(has_flops.take(frames))
+        at = at[(rows.values("device", at) == device) & (rows.start[at] > 0)]
+        charged, computes = charges.charged.take(frames[at]), table == "kernels"
+        selected = process.durations(table, at) * process.selected_mask(table)[at]
+        parts.append((charged, rows.start[at], rows.duration[at] * computes, selected * computes))
+    charged, start, whole_ns, selected_ns = map(np.concatenate, zip(*parts, strict=True))
+    chain, begins = charges.chain.take(charged), charges.nesting.begins_call.take(charged)
+    # The calls of one chain follow each other, so each lasts until the next one begins.
+    order = np.lexsort((~begins, start, chain))
+    chain, begins = chain[order], begins[order]
+    begins[run_starts(chain)] = True
+    call, count = np.cumsum(begins) - 1, int(begins.sum())
+    shares = sums(call, selected_ns[order], count) / sums(call, whole_ns[order], count).clip(1)
+    return np.bincount(chain[begins], shares, len(charges.chain))
+
+
+def device_totals(process: ProcessView) -> list[DeviceTotals]:
+    totals: dict[int, DeviceTotals] = {}
+    for work in selected_work(process):
+        if work.device not in totals:
+            totals[work.device] = DeviceTotals(process, work.device)
+        totals[work.device].add(work)
+    return list(totals.values())
