@@ -36,7 +36,7 @@ def embedding(machine, version, *flags):
 
 def recorded_stacks(result):
     """Return the stack of each launch from the outside in, by kernel and in the order of launch."""
-    frames = {row["frame_id"]: row for row in result.capture._table("frames").to_pylist()}
+    frames = {row["frame_id"]: row for row in result.capture.frames.to_pylist()}
     stacks = defaultdict(list)
     for kernel in result.capture.kernels.sort_by("correlation_id").to_pylist():
         stack, at = [], kernel["call_site"]
