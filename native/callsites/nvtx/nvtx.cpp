@@ -5,6 +5,7 @@
 #include "callsites/nvtx/open_ranges.h"
 #include "callsites/nvtx/payloads.h"
 #include "callsites/nvtx/registry.h"
+#include "callsites/nvtx/xla.h"
 #include "host/failure.h"
 
 namespace gpufl::nvtx {
@@ -25,6 +26,16 @@ std::string text_of(const wchar_t* wide) {
 
 bool is_whole(Event event) { return event && event->size >= sizeof *event; }
 
+// Returns null unless the message is a registered string.
+const char* handle_of(Event event) {
+  const bool is_registered = is_whole(event) && event->messageType == NVTX_MESSAGE_TYPE_REGISTERED;
+  return is_registered ? reinterpret_cast<const char*>(event->message.registered) : nullptr;
+}
+template <class Message>
+const char* handle_of(Message) {
+  return nullptr;
+}
+
 std::string text_of(const nvtxEventAttributes_t* event) {
   if (!is_whole(event)) return "";
   switch (event->messageType) {
@@ -33,7 +44,7 @@ std::string text_of(const nvtxEventAttributes_t* event) {
     case NVTX_MESSAGE_TYPE_UNICODE:
       return text_of(event->message.unicode);
     case NVTX_MESSAGE_TYPE_REGISTERED:
-      return text_of(reinterpret_cast<const char*>(event->message.registered));
+      return xla::title_of(handle_of(event));
     default:
       return "";
   }
@@ -47,7 +58,9 @@ PayloadValues values_of(std::string_view, const Text*) {
   return {};
 }
 PayloadValues values_of(std::string_view domain, Event event) {
-  return is_whole(event) ? read_payloads(domain, *event) : PayloadValues();
+  // The payloads of XLA are its HLO and its source lines, which become the stacks of its work.
+  if (!is_whole(event) || xla::is_title(handle_of(event))) return {};
+  return read_payloads(domain, *event);
 }
 PayloadValues values_of(std::string_view domain, Payloads payloads) {
   return read_payloads(domain, payloads);
@@ -90,13 +103,20 @@ auto or_zero(Action action) noexcept {
 
 template <class Message>
 int push_in(nvtxDomainHandle_t domain, Message message) {
+  if (name_of(domain) == xla::domain) xla::enter(handle_of(message));
   return or_zero(
       [&] { return OpenRanges::of_process().push(range_of(Style::pushed, domain, message)); });
 }
 
-int pop_in(nvtxDomainHandle_t domain) {
-  return or_zero([&] { return OpenRanges::of_process().pop(name_of(domain)); });
+// NCCL pushes plainly where it makes a communicator, and gives its id with the pop.
+int pop_with(nvtxDomainHandle_t domain, const nvtxPayloadData_t* data, size_t count) {
+  const std::string_view name = name_of(domain);
+  if (name == xla::domain) xla::leave();
+  return or_zero([&] {
+    return OpenRanges::of_process().pop(name, read_payloads(name, {data, count}).fields);
+  });
 }
+int pop_in(nvtxDomainHandle_t domain) { return pop_with(domain, nullptr, 0); }
 
 template <class Message>
 nvtxRangeId_t start_in(nvtxDomainHandle_t domain, Message message) {
@@ -135,10 +155,12 @@ template <class Text>
 const char* make_domain(Text text) {
   return or_zero([&] { return register_text(text_of(text)); });
 }
-template <class Text>
-const char* make_string(nvtxDomainHandle_t, Text text) {
-  return make_domain(text);
+const char* make_string(nvtxDomainHandle_t domain, const char* text) {
+  const char* handle =
+      name_of(domain) == xla::domain ? or_zero([&] { return xla::register_text(text); }) : nullptr;
+  return handle ? handle : make_domain(text);
 }
+const char* make_wide_string(nvtxDomainHandle_t, const wchar_t* text) { return make_domain(text); }
 
 using Data = const nvtxPayloadData_t*;
 void mark_with(nvtxDomainHandle_t domain, Data data, size_t count) {
@@ -151,13 +173,6 @@ nvtxRangeId_t start_with(nvtxDomainHandle_t domain, Data data, size_t count) {
   return start_in(domain, Payloads{data, count});
 }
 
-// NCCL pushes plainly where it makes a communicator, and gives its id with the pop.
-int pop_with(nvtxDomainHandle_t domain, Data data, size_t count) {
-  return or_zero([&] {
-    const std::string_view name = name_of(domain);
-    return OpenRanges::of_process().pop(name, read_payloads(name, {data, count}).fields);
-  });
-}
 void end_with(nvtxDomainHandle_t domain, nvtxRangeId_t id, Data data, size_t count) {
   attempt([&] {
     OpenRanges::of_process().end(id, read_payloads(name_of(domain), {data, count}).fields);
@@ -223,8 +238,8 @@ bool attach(const void* (*get_table)(unsigned)) {
   domains.set(NVTX_CBID_CORE2_DomainRangeEnd, end_in);
   domains.set(NVTX_CBID_CORE2_DomainCreateA, make_domain<const char*>);
   domains.set(NVTX_CBID_CORE2_DomainCreateW, make_domain<const wchar_t*>);
-  domains.set(NVTX_CBID_CORE2_DomainRegisterStringA, make_string<const char*>);
-  domains.set(NVTX_CBID_CORE2_DomainRegisterStringW, make_string<const wchar_t*>);
+  domains.set(NVTX_CBID_CORE2_DomainRegisterStringA, make_string);
+  domains.set(NVTX_CBID_CORE2_DomainRegisterStringW, make_wide_string);
   return true;
 }
 

@@ -21,6 +21,7 @@ struct Registry {
 }  // namespace
 
 const char* register_text(std::string text) {
+  if (text.empty()) return empty_text;
   auto& [mutex, texts, bytes] = per_process<Registry>();
   const std::lock_guard lock(mutex);
   if (bytes > max_registered_bytes && !texts.count(text)) return too_many_names;

@@ -8,6 +8,9 @@ namespace gpufl::nvtx {
 // The text of everything that is registered once the registry is full.
 inline constexpr char too_many_names[] = "(too many names)";
 
+// The handle of the empty text. Its second byte can be read too.
+inline constexpr char empty_text[2] = {};
+
 // Returns a handle, which is a pointer to the text. It is never freed. Thread-safe.
 const char* register_text(std::string text);
 
