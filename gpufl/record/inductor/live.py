@@ -126,6 +126,7 @@ def _is_autograd_function(value: object) -> bool:
 
 def _held(root: object, through_modules: bool = False) -> Iterator[object]:
     """Yield what a compiled function wraps, outermost first. None of the program's code is run."""
+    from torch._dynamo import OptimizedModule
     from torch.fx import GraphModule
 
     found, seen = [root], {id(root)}
@@ -138,7 +139,7 @@ def _held(root: object, through_modules: bool = False) -> Iterator[object]:
             inner = gc.get_referents(each)
         elif str(kind.__module__).startswith(_PACKAGES) or _is_autograd_function(each):
             inner = list(getattr(each, "__dict__", {}).values())
-        elif through_modules and issubclass(kind, GraphModule):
+        elif through_modules and issubclass(kind, (GraphModule, OptimizedModule)):
             inner = list(vars(each)["_modules"].values())
         for one in inner:
             if id(one) not in seen:

@@ -9,7 +9,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import takewhile
+from itertools import groupby, takewhile
 from typing import NamedTuple
 
 from ...format.writing.origins import Origin, SourceFrame
@@ -143,10 +143,19 @@ def _code(place: str) -> str:
 def _has_same_names(traced: Traced, graph: Graph, launches: list[Launch]) -> bool:
     """Dynamo names nodes after variables, and the cache also serves source with other variables."""
     names = {each.name for each in traced.operations} | graph.nodes.keys()
-    texts = {_code(each.place) for each in traced.operations} | {""}
-    return all(name in names for launch in launches for name in launch.sources) and all(
-        _code(node.place) in texts for node in graph.nodes.values()
-    )
+    if not all(name in names for launch in launches for name in launch.sources):
+        return False
+    live = [_code(each.place) for each in traced.operations]
+    cached = [_code(node.place) for node in graph.nodes.values()]
+    if set(cached) <= {*live, ""}:
+        return True
+    # Some lines have been edited, so the same variables must still be assigned in the same order.
+    later = _assigned(live)
+    return all(each in later for each in _assigned(cached))
+
+
+def _assigned(texts: list[str]) -> Iterator[str]:
+    return (found[1] for text, _ in groupby(texts) if (found := re.match(r"([\w,]+)=", text)))
 
 
 def _gradient_sources(traced: Traced, forward: Graph, backward: Graph) -> dict[str, _Source]:
@@ -167,13 +176,15 @@ def _gradient_sources(traced: Traced, forward: Graph, backward: Graph) -> dict[s
     key = _code if has_moved else str
     at_place = defaultdict(list)
     for at, each in enumerate(traced.operations):
-        if key(each.place):
-            at_place[key(each.place)].append(at)
+        at_place[key(each.place)].append(at)
+    # A line that is nowhere to be found has become one of those that the cached graph lacks.
+    cached = {key(node.place) for node in forward.nodes.values()}
+    edited = [at for at, each in enumerate(traced.operations) if key(each.place) not in cached]
 
     users = _parameter_users(traced, forward, backward)
     candidates = []
     for name, node in nodes.items():
-        here = at_place[key(node.place)]
+        here = at_place[key(node.place)] or (edited if node.place else [])
         using = users[name].intersection(here) if users[name] else None
         candidates.append(sorted(using) if using else here)
 
