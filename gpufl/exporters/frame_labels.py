@@ -25,7 +25,8 @@ def kernel_short_names(whole: StoredCapture) -> dict[str, str]:
 
 
 def module_path(name: str) -> str:
-    return name.partition(".")[2] or name
+    """Return a module's `path` in the report, which is empty for a root."""
+    return name.partition(".")[2]
 
 
 def operators(stacks: Stacks) -> Array:

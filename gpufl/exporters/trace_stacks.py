@@ -16,7 +16,7 @@ class TraceStacks:
     def __init__(self, view: SelectedCapture, process: Array, frame: Array) -> None:
         """Take each slice's process, and its frame in that process's tree."""
         job = JobStacks(view)
-        self.tree, of_slices = job.stacks, job.frames(process, frame)
+        self.tree, of_slices = job.profile.stacks, job.frames(process, frame)
         is_used = np.bincount(of_slices, minlength=1) > 0
         is_used[0] = True
         # These are the innermost frames of the distinct stacks. The first stands for no stack.
@@ -28,9 +28,10 @@ class TraceStacks:
         """Return what the report charges the work of a stack to."""
         tree = self.tree
         line, backward = tree[tree.user_line[at]], tree.backward[at]
+        module = tree[tree.module[at]].name
         found = {
             "line": line.file and f"{line.file}:{line.line}",
-            "module": module_path(tree[tree.module[at]].name),
+            "module": module_path(module) or module,
             "backward": (tree[backward].name or "no node") if backward else "",
             "operator": tree[self._operator[at]].name,
         }

@@ -42,13 +42,20 @@ class LineLink(NamedTuple):
     line: int
 
 
+class CallSiteLink(NamedTuple):
+    """A line of the program that launched the work, where a LineLink is one of a kernel."""
+
+    file: str
+    line: int
+
+
 class PeriodLink(NamedTuple):
     process: int
     start_ns: int  # since the capture's origin
     duration_ns: int
 
 
-Link = KernelLink | LineLink | PeriodLink
+Link = KernelLink | LineLink | CallSiteLink | PeriodLink
 
 
 class Cell(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.selection import SelectedCapture
-from gpufl.engine.stacks.merging import merge_trees
+from gpufl.engine.stacks.merging import Profile, merge_trees
 from gpufl.engine.stacks.totals import SiteWork, site_syncs, site_work
 from gpufl.model.arrays import Array, sums
 
@@ -26,7 +26,7 @@ def row_frames(process: ProcessView, table: str) -> Array:
 
 
 class JobStacks:
-    """The merged tree, with the work and the synchronizations of each frame as in a Profile."""
+    """The sum of the processes' profiles, and where each one's frames are in it."""
 
     def __init__(self, view: SelectedCapture) -> None:
         """At least one process must be selected."""
@@ -38,10 +38,13 @@ class JobStacks:
             work.append(own._replace(frame=own.frame + start))
             syncs.append(site_syncs(process))
             start += len(process.stacks)
-        self.stacks, places = merge_trees(trees)
+        stacks, places = merge_trees(trees)
         self._place = np.concatenate(places)
-        self.work = SiteWork.summed([each._replace(frame=self._place[each.frame]) for each in work])
-        self.syncs = sums(self._place, np.concatenate(syncs), len(self.stacks))
+        self.profile = Profile(
+            stacks,
+            SiteWork.summed([each._replace(frame=self._place[each.frame]) for each in work]),
+            sums(self._place, np.concatenate(syncs), len(stacks)),
+        )
 
     def frames(self, process: Array, frame: Array) -> Array:
         """Return where frames of those processes' own trees are in this one."""

@@ -10,7 +10,16 @@ from collections.abc import Collection, Sequence
 from html import escape
 
 from gpufl.model.summary import Location
-from gpufl.model.table import UNMEASURED, Cell, Column, KernelLink, LineLink, Link, PeriodLink
+from gpufl.model.table import (
+    UNMEASURED,
+    CallSiteLink,
+    Cell,
+    Column,
+    KernelLink,
+    LineLink,
+    Link,
+    PeriodLink,
+)
 from gpufl.model.wording import clip, file_and_line
 from gpufl.reporters.html.source_data import LONGEST_PATH
 from gpufl.sections.section import Report
@@ -35,6 +44,10 @@ class Cells:
         if isinstance(link, LineLink) and link.kernel in self._listed:
             kernel, file = self._kernel_index[link.kernel], clip(link.file, LONGEST_PATH)
             return _anchor(text, "source", go="source", kernel=kernel, file=file, line=link.line)
+        if isinstance(link, CallSiteLink):
+            return _anchor(
+                text, "flame", go="line", file=clip(link.file, LONGEST_PATH), line=link.line
+            )
         if isinstance(link, PeriodLink):
             period = {"process": link.process, "start": link.start_ns, "duration": link.duration_ns}
             return _anchor(text, "timeline", go="time", **period)
@@ -52,7 +65,7 @@ class Cells:
     def _cell(self, column: Column, cell: Cell) -> str:
         if cell.depth:
             depth = f'style="--depth:{min(cell.depth - 1, _DEEPEST_INDENT)}"'
-            name = escape(cell.short or "")
+            name = self.link(cell.link, cell.short or "")
             return f'<td class="name step" {depth} data-depth="{cell.depth}">{name}</td>'
         style: str = "figure" if column.is_figure else column.style
         style += " none" if cell == UNMEASURED else ""

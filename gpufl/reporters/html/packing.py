@@ -5,11 +5,11 @@ from __future__ import annotations
 import base64
 import json
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gpufl.model.arrays import Array
+from gpufl.model.arrays import Array, group
 
 _LEAST_SCALE = 1 / 4096
 
@@ -47,3 +47,15 @@ def fitted(most_bytes: int, make: Callable[[float], str], besides: int = 0) -> s
 
 def scaled(limit: int, scale: float) -> int:
     return max(int(limit * scale), 1)
+
+
+def most_used(keys: Sequence[Array], weights: Array | None, most: int) -> tuple[Array, Array, int]:
+    """Keep the `most` combinations of keys with the greatest weight, or else the most rows.
+
+    Return a row of each kept one, every row's index among them or -1, and how many were left out.
+    """
+    groups, examples = group(*keys)
+    kept = np.argsort(-np.bincount(groups, weights), kind="stable")[:most]
+    index = np.full(len(examples), -1)
+    index[kept] = np.arange(len(kept))
+    return examples[kept], index[groups], len(examples) - len(kept)

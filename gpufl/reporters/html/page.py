@@ -10,13 +10,14 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple, TextIO
 
 from gpufl.engine.selection import SelectedCapture
-from gpufl.model.summary import Kernel
+from gpufl.model.summary import Kernel, SourceLine
 from gpufl.model.table import Place, Table
 from gpufl.model.wording import clip
 from gpufl.reporters import overview
 from gpufl.reporters.contents import Contents
 from gpufl.reporters.html import roofline_plot, stalls
 from gpufl.reporters.html.cells import Cells
+from gpufl.reporters.html.flame_data import FlameSection
 from gpufl.reporters.html.packing import fitted, pack, scaled
 from gpufl.reporters.html.source_data import (
     LONGEST_PATH,
@@ -38,11 +39,12 @@ from gpufl.sections.time import longest_gaps
 
 # With the script and the style, these stay under 10 MB.
 _TIMELINE_BYTES = 4_000_000
-_SOURCE_BYTES = 2_500_000
+_SOURCE_BYTES = 2_500_000  # The listings get what the flame graph leaves of this.
 _TABLES_BYTES = 3_000_000
 
 _MOST_ROWS = 2000
 _MOST_STALL_BARS = 200
+_MOST_CALL_SITES = 5
 _MOST_DEVICE_BARS = 4  # More devices share one bar, of their mean.
 _MOST_LISTINGS = 12  # This holds when the user chose none. Each may take nvdisasm a second or more.
 _LONGEST_FULL_NAME = 500_000  # This is far past any real name, and keeps one row within the budget.
@@ -50,9 +52,11 @@ _NARROW_TABLE = 65  # Tables of at most this many characters across stand side b
 _SCRIPTS = (
     "dom.js", "wording.js", "packing.js", "theme.js", "tables.js", "kernels.js", "source.js",
     "telemetry.js", "timeline_model.js", "timeline_paint.js", "timeline_details.js", "timeline.js",
-    "navigation.js", "main.js",
+    "stack_model.js", "line_pane.js", "flame.js", "navigation.js", "main.js",
 )  # fmt: skip
-_STYLES = ("theme.css", "page.css", "tables.css", "charts.css", "timeline.css", "source.css")
+_STYLES = (
+    "theme.css", "page.css", "tables.css", "charts.css", "timeline.css", "source.css", "flame.css",
+)  # fmt: skip
 
 
 class _Topic(NamedTuple):
@@ -75,9 +79,11 @@ def write_html(
     if listings is None:
         names, unlisted = _worth_listing(summary)
         listings = listing.listings(view, names) if names else []
+    flame = FlameSection(view, report)
     parts = {
-        "timeline": fitted(_TIMELINE_BYTES, TimelineSection(view, report).render),
-        "source": source_panel(report, listings, unlisted, _SOURCE_BYTES),
+        "flame": flame.html,
+        "timeline": fitted(_TIMELINE_BYTES, TimelineSection(view, report, flame).render),
+        "source": source_panel(report, listings, unlisted, _SOURCE_BYTES - len(flame.html)),
         "script": asset("script", *_SCRIPTS),
         "style": asset("style", *_STYLES),
     }
@@ -192,5 +198,15 @@ def _details(kernel: Kernel) -> dict[str, object]:
             ]
             for each in (kernel["lines"] or [])[:3]
         ],
+        "callSites": [
+            [each["gpu_ns"], each["launches"], *map(_place, filter(None, lines))]
+            for each in (kernel["call_sites"] or [])[:_MOST_CALL_SITES]
+            for lines in [(each, each["library_line"])]
+        ],
         "metrics": metrics_in_words(kernel["metrics"]),
     }
+
+
+def _place(line: SourceLine) -> dict[str, object]:
+    place = f"{clip(line['short_file'], 80)}:{line['line']}"
+    return {"path": clip(line["file"], LONGEST_PATH), "line": line["line"], "place": place}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -21,7 +21,8 @@ from gpufl.model.columns import LAUNCH_SHAPE
 from gpufl.model.names.families import is_communication
 from gpufl.model.verdict import counted
 from gpufl.model.wording import clip, duration, size
-from gpufl.reporters.html.packing import pack, scaled
+from gpufl.reporters.html.flame_data import FlameSection
+from gpufl.reporters.html.packing import most_used, pack, scaled
 from gpufl.reporters.html.templating import render
 from gpufl.reporters.html.timeline_telemetry import TimelineTelemetry
 from gpufl.sections.section import Report
@@ -82,18 +83,6 @@ class EventNames:
         return EventName(clip(text), "sync" if call_kind(text) == "sync" else "call")
 
 
-def most_used(keys: Sequence[Array], weights: Array | None, most: int) -> tuple[Array, Array, int]:
-    """Keep the `most` combinations of keys with the greatest weight, or else the most rows.
-
-    Return a row of each kept one, every row's index among them or -1, and how many were left out.
-    """
-    groups, examples = group(*keys)
-    kept = np.argsort(-np.bincount(groups, weights), kind="stable")[:most]
-    index = np.full(len(examples), -1)
-    index[kept] = np.arange(len(kept))
-    return examples[kept], index[groups], len(examples) - len(kept)
-
-
 def shapes(events: Mapping[str, Events], work: Array, most: int) -> tuple[list[str], Array]:
     """Return the commonest launch shapes and copy sizes as text, and each event's index or -1.
 
@@ -148,8 +137,8 @@ class _MergedName(NamedTuple):
 class TimelineSection:
     """Renders the timeline with the data that script/timeline_model.js reads."""
 
-    def __init__(self, view: SelectedCapture, report: Report[Summary]) -> None:
-        self._report = report
+    def __init__(self, view: SelectedCapture, report: Report[Summary], flame: FlameSection) -> None:
+        self._report, self._flame = report, flame
         self._events = read_events(view, clipped=EVENT_TABLES)
         self._layers = lay_out(self._events, origin_ns(view.whole))
         self._names = EventNames(view.whole, self._events, report)
@@ -210,6 +199,7 @@ class TimelineSection:
             name=name,
             shape=shape,
             launchStep=np.diff(launch, prepend=0),
+            stack=np.concatenate([self._stacks(name, rows) for name, rows in events.items()]),
             **telemetry.columns,
         )
         return render(
@@ -234,6 +224,12 @@ class TimelineSection:
                     shape[slices[at]] = numbers.setdefault(text, len(texts) + len(numbers))
             first += len(table)
         texts += [clip(text, _LONGEST_RANGE) for text in numbers]
+
+    def _stacks(self, layer: str, events: Array) -> Array:
+        """Return the node of each of those events in the page's tree of stacks."""
+        tables = [self._events[table] for table in TABLES_OF_LAYER[layer]]
+        process = np.concatenate([each.values("process") for each in tables])[events]
+        return self._flame.nodes(process, np.concatenate([each.frame for each in tables])[events])
 
     def _merged_away(
         self, merged: dict[str, tuple[Blocks, Array]], named: Array, most: int

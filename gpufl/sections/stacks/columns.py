@@ -13,6 +13,7 @@ from gpufl.model.table import (
     NAME,
     NUMBER,
     SHARE,
+    CallSiteLink,
     Cell,
     Column,
     KernelLink,
@@ -66,9 +67,11 @@ def line_command(command: str, line: SourceLine) -> str:
 
 def line_column(lines: Sequence[SourceLine], depths: Sequence[int] = ()) -> Column:
     """Return a column of lines, which is a tree if any depth is over 1."""
+    links = (CallSiteLink(each["file"], each["line"]) for each in lines)
     if max(depths, default=1) > 1:
-        return Column("Line", STEP, zip(depths, map(label, lines), strict=True), elastic=False)
-    return Column("Line", NAME, map(label, lines), elastic=False)
+        steps = zip(depths, map(label, lines), strict=True)
+        return Column("Line", STEP, steps, links=links, elastic=False)
+    return Column("Line", NAME, map(label, lines), links=links, elastic=False)
 
 
 def chief_kernel_column(report: Report[Keys], lines: Sequence[ChargedLine]) -> Column:

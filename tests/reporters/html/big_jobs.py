@@ -69,6 +69,34 @@ def many_ranks(folder, kernels=1000, ranks=1024):
     return write_job(folder, *job)
 
 
+def with_stacks(process, frames, lines=2000):
+    """Give the kernels the stacks of a random tree, which is about 50 frames deep."""
+    random, ids = np.random.default_rng(0), np.arange(frames) + 1
+    line = random.integers(0, lines, frames)
+    process.frames = {
+        "frame_id": ids,
+        "parent_id": (ids * random.uniform(0.65, 1, frames)).astype(np.int64),
+        "kind": "python",
+        "name": [f"function_{at // 5}" for at in line],
+        "file": [f"/app/part_{at // 100}.py" for at in line],
+        "line": line % 100 * 10 + 1,
+    }
+    process.kernels["call_site"] = ids[-1 - np.arange(len(process.kernels["symbol"])) % frames]
+    process.options = {"stacks": True}
+    return process
+
+
+def many_frames(folder, frames=100_000, kernels=1_000_000):
+    names = [f"kernel_{at}" for at in range(200)]
+    return write_job(folder, with_stacks(_steps(kernels, names), frames))
+
+
+def ranks_with_stacks(folder):
+    names = [f"kernel_{at}" for at in range(20)]
+    job = (with_stacks(_steps(1000, names, rank, rank=rank), 2000) for rank in range(1024))
+    return write_job(folder, *job)
+
+
 def long_names(folder, count=50_000):
     names = [f"flash_fwd_{at:070}({text})" for at, text in enumerate(_noise(count, 900))]
     return write_job(folder, _steps(count, names))
@@ -179,7 +207,7 @@ def _measure(name, folder):
 
 if __name__ == "__main__":
     every = ["million_kernels", "many_ranks", "long_names", "million_ranges", "huge_listings"]
-    every += ["sampled_day", "sampled_ranks"]
+    every += ["sampled_day", "sampled_ranks", "many_frames", "ranks_with_stacks"]
     for case in sys.argv[1:] or every:
         with tempfile.TemporaryDirectory() as temporary:
             _measure(case, Path(temporary))

@@ -29,7 +29,7 @@ class KernelTable extends Table {
   }
 
   describe(kernel) {
-    const { name, family, times, shape, occupancy, variants, variantCount, lines, metrics } = this.kernels[kernel];
+    const { name, family, times, shape, occupancy, variants, variantCount, lines, callSites, metrics } = this.kernels[kernel];
     const listed = this.has.listing(kernel);
     const spaced = (...facts) => element("div", "spaced", facts.flat());
     const shapeFacts = (each) => [
@@ -64,6 +64,9 @@ class KernelTable extends Table {
       "Main shape": shape ? [spaced(shapeFacts(shape), fact("blocks per SM", number(occupancy?.blocks_per_sm)))] : [],
       [`${variants.length < variantCount ? `${variants.length} of ` : ""}${number(variantCount)} shapes`]: variants.map((each) =>
         spaced(shapeFacts(each), fact("launches", number(each.launches)), fact("time", each.own_ns && duration(each.own_ns))),
+      ),
+      "Launched from": callSites.map(([ns, launches, ...places]) =>
+        spaced(places.map(lineLink), fact("launches", number(launches)), fact("time", duration(ns))),
       ),
       "Hottest lines": lines.map(describeLine),
       Counts: metrics.length ? [spaced(metrics.map((metric) => fact(...metric)))] : [],

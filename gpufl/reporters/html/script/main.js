@@ -1,8 +1,9 @@
-const [timelineData, sourceData, kernelData] = await Promise.all(
-  ["timeline-data", "source-data", "kernel-data"].map((id) => byId(id) && unpack(id)),
+const [timelineData, sourceData, kernelData, stackData, lineData] = await Promise.all(
+  ["timeline-data", "source-data", "kernel-data", "stack-data", "line-data"].map((id) => byId(id) && unpack(id)),
 );
 const kernelDetails = kernelData?.[0] ?? {};
-const timeline = timelineData && new Timeline(new Slices(...timelineData), kernelDetails);
+const flame = stackData && new Flame(new Stacks(...stackData), lineData[0], kernelDetails);
+const timeline = timelineData && new Timeline(new Slices(...timelineData), kernelDetails, flame);
 const source = sourceData && new Source(sourceData[0]);
 const tables = [...document.querySelectorAll(".table")].map((root) => {
   if (!root.closest("#kernels")) return "tree" in root.dataset ? new TreeTable(root) : new Table(root);
@@ -52,10 +53,12 @@ for (const anchor of document.querySelectorAll("a[data-go]")) {
   const { go, ...place } = anchor.dataset;
   anchor.href = fragmentOf(anchor.hash.slice(1), place);
 }
-const steps = new Steps([foldsPart, ...tables, timeline, source].filter(Boolean), {
+const steps = new Steps([foldsPart, ...tables, flame, timeline, source].filter(Boolean), {
   kernels: ({ kernel }) => kernels.reveal(kernel),
   source: ({ kernel, file, line }) => source?.reveal(kernel, file, line),
-  timeline: ({ kernel, process, start, duration }) => timeline?.revealLaunch(kernel) || timeline?.revealPeriod(process, start, duration),
+  flame: (place) => flame.reveal(place),
+  timeline: ({ kernel, process, start, duration, ...work }) =>
+    timeline?.revealLaunch(kernel) || timeline?.revealPeriod(process, start, duration) || timeline?.revealWork(work),
   other: ({ fold }) => revealFold(fold),
 });
 document.addEventListener("keydown", (event) => {

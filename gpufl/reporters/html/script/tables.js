@@ -145,7 +145,12 @@ class TreeTable extends Table {
     }
     this.branches = this.rows.filter((row) => this.children.get(row).length);
     for (const row of this.branches) {
-      row.cells[0].replaceChildren(button("opener", () => this.toggle(row), row.cells[0].textContent));
+      const [cell] = row.cells;
+      const opener = button("opener", () => this.toggle(row));
+      // A name that is a link stays one, and only the arrow beside it folds the row.
+      if (cell.querySelector("a")) opener.ariaLabel = cell.textContent;
+      else opener.append(...cell.childNodes);
+      cell.prepend(opener);
     }
     this.closed = this.closedInTree = this.firstFolds();
   }

@@ -3,13 +3,14 @@ const MOST_RELATED = 200;
 
 /** The period in view and the selected slice, and everything that changes them. */
 class Timeline {
-  constructor(slices, kernels) {
-    Object.assign(this, { slices, kernels });
+  constructor(slices, kernels, flame) {
+    Object.assign(this, { slices, kernels, flame });
     this.search = byId("timeline-search");
     this.scroller = byId("tracks");
     this.canvas = this.scroller.querySelector("canvas");
     this.canvas.parentElement.style.height = `${slices.height}px`;
     this.highlighted = null; // during a search, tells whether a slice matches
+    this.work = null; // the line or the bar of the flame graph whose work is highlighted instead
     this.painter = new Painter(this);
     this.select(-1);
     this.view(...slices.mainPeriod());
@@ -136,6 +137,9 @@ class Timeline {
     }
     const hint = element("span", "quiet", "Select a slice for its details and its launch call.");
     byId("selection").replaceChildren(...(at < 0 ? [hint] : describeSlice(slices, at, true)));
+    const stack = slices.stack[at];
+    byId("slice-stack").replaceChildren(...(stack ? this.flame.lines.stackItems(stack, this.flame.choices.frames) : []));
+    if (stack) byId("selection").append(this.flame.linkTo(stack, slices.nameOf(at).text));
     this.mark();
   }
 
@@ -170,6 +174,7 @@ class Timeline {
   highlight() {
     const { slices } = this;
     const test = searchFor(this.search.value);
+    this.work = null;
     const matches = (text, kernel) => test?.(`${text} ${searchedIn(this.kernels[kernel])}`);
     const names = new Set(slices.names.filter((name) => matches(name.text, name.kernel)));
     this.foundInBlock = new Map(slices.merged.filter(([text, kernel]) => matches(text, kernel)).map(([text, , at]) => [at, text]));
@@ -177,6 +182,21 @@ class Timeline {
     const count = test && slices.start.reduce((sum, start, at) => sum + this.highlighted(at), 0);
     byId("timeline-matches").textContent = test ? `${number(count)} ${count === 1 ? "slice matches" : "slices match"}` : "";
     this.repaint();
+  }
+
+  /** Highlights the work and the calls of a line, or of a bar of the flame graph. Returns whether there is such. */
+  highlightWork(place) {
+    const { slices } = this;
+    const [title, test] = this.flame?.workAt(place) ?? [];
+    if (!test) return false;
+    this.search.value = "";
+    this.highlight();
+    const mask = Uint8Array.from(slices.stack, (stack, at) => slices.nameOf(at).kind !== "range" && test(stack, slices.nameOf(at).text));
+    [this.work, this.highlighted] = [place, (at) => mask[at] > 0];
+    const count = mask.reduce((sum, each) => sum + each, 0);
+    const said = [`${number(count)} ${count === 1 ? "slice" : "slices"} of `, element("code", "", title), " "];
+    byId("timeline-matches").replaceChildren(...said, button("plain", () => this.highlight(), "Clear"));
+    return true;
   }
 
   selectNextHighlighted() {
@@ -207,6 +227,20 @@ class Timeline {
     return this.enter();
   }
 
+  revealWork(place) {
+    if (!this.highlightWork(place)) return false;
+    const { slices } = this;
+    const [first, last] = slices.typicalRun(this.highlighted) ?? [];
+    if (first === undefined) {
+      this.select(-1);
+      byId("selection").replaceChildren("Its work is merged into blocks, or has no times. --from and --to give a page that shows it.");
+    } else {
+      this.go(first);
+      this.centre((slices.start[first] + slices.end(last)) / 2, 4 * (slices.end(last) - slices.start[first]));
+    }
+    return this.enter();
+  }
+
   revealPeriod(process, start, length) {
     if (!Number.isFinite(start + length * 1.5)) return false;
     this.select(-1);
@@ -218,19 +252,20 @@ class Timeline {
   }
 
   save() {
-    const { from, to, selected, marked, search, scroller } = this;
+    const { from, to, selected, marked, work, search, scroller } = this;
     const { shown, xids } = this.slices.telemetry ?? {};
-    return { from, to, selected, marked, shown, xid: xids?.indexOf(this.xid), search: search.value, top: scroller.scrollTop };
+    return { from, to, selected, marked, work, shown, xid: xids?.indexOf(this.xid), search: search.value, top: scroller.scrollTop };
   }
 
-  restore({ from, to, selected, marked, shown, xid, search, top }) {
+  restore({ from, to, selected, marked, work, shown, xid, search, top }) {
     if (shown !== this.slices.telemetry?.shown) this.showSeries(shown);
     if (xid >= 0) this.selectXid(this.slices.telemetry.xids[xid]);
     else this.select(selected);
     this.mark(...(marked ?? []));
     this.view(from, to);
     this.search.value = search;
-    this.highlight();
+    if (work) this.highlightWork(work);
+    else this.highlight();
     this.scroller.scrollTop = top;
   }
 }
@@ -273,7 +308,7 @@ function listenToPointer(timeline) {
     if (!drag) {
       const [at, band] = [sliceAt(event), timeline.bandAt(yOf(event))];
       canvas.style.cursor = at >= 0 || band?.folds || xidAt(timeline, band, xOf(event)) ? "pointer" : "grab";
-      const said = at < 0 ? describeTelemetry(timeline, band, xOf(event)) : describeSlice(slices, at, false);
+      const said = at < 0 ? describeTelemetry(timeline, band, xOf(event)) : [...describeSlice(slices, at, false), ...(timeline.flame?.lines.chargedWith(slices.stack[at]) ?? [])];
       return said ? showTooltip(said, event) : hideTooltip();
     }
     drag.moved ||= Math.hypot(xOf(event) - drag.x, event.clientY - drag.y) > DRAG_PIXELS;
@@ -317,6 +352,7 @@ function listenToKeys(timeline) {
     a: () => timeline.pan(-0.2),
     d: () => timeline.pan(0.2),
     f: () => timeline.fitSelection(),
+    n: () => timeline.selectNextHighlighted(),
     0: showAll,
     ArrowLeft: () => timeline.step(-1, 0),
     ArrowRight: () => timeline.step(1, 0),

@@ -15,8 +15,8 @@ const COLOURS_OF_KIND = {
 /** The slices as columns, ordered by row and time, and where each row lies. */
 class Slices {
   constructor({ groups, names, merged, shapes, setup, telemetry }, columns) {
-    const { gap, duration, idle, count, name, shape, launchStep, slicesInRow } = columns;
-    Object.assign(this, { duration, idle, count, name, shape, shapes, setup, start: gap, launch: launchStep });
+    const { gap, duration, idle, count, name, shape, launchStep, stack, slicesInRow } = columns;
+    Object.assign(this, { duration, idle, count, name, shape, stack, shapes, setup, start: gap, launch: launchStep });
     this.first = Infinity;
     this.last = -Infinity;
     for (let at = 0; at < gap.length; at++) {
@@ -133,6 +133,22 @@ class Slices {
       if (this.nameOf(at).kernel === kernel && (best < 0 || length(at) > length(best))) best = at;
     }
     return best;
+  }
+
+  /**
+   * Returns the first and last slice of an unbroken run of wanted ones, or null. It is the run around the
+   * middle one on a stream, since the first is often a warm-up.
+   */
+  typicalRun(isWanted) {
+    const wanted = [...this.start.keys()].filter(isWanted);
+    const work = wanted.filter((at) => this.rowOf(at).band.kind === "work");
+    const [middle] = [work, wanted].filter((each) => each.length).map((each) => each[each.length >> 1]);
+    if (middle === undefined) return null;
+    const row = this.rowOf(middle);
+    let [first, last] = [middle, middle];
+    while (first > row.first && isWanted(first - 1)) first--;
+    while (last + 1 < row.stop && isWanted(last + 1)) last++;
+    return [first, last];
   }
 
   /** Returns, for each of `count` equal periods, the share in which the busiest stream worked. */

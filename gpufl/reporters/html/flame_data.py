@@ -1,0 +1,126 @@
+"""Packs the stacks for script/stack_model.js: a bounded tree of frames, with their work."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from gpufl.engine.selection import SelectedCapture
+from gpufl.engine.stacks.frames import Kind
+from gpufl.engine.stacks.job import JobStacks
+from gpufl.engine.work import WorkNames
+from gpufl.model.arrays import Array, group, sum_by
+from gpufl.model.owners import Owner
+from gpufl.model.wording import clip
+from gpufl.reporters.html.line_data import annotated_files
+from gpufl.reporters.html.packing import fitted, most_used, pack, scaled
+from gpufl.reporters.html.source_data import LONGEST_PATH
+from gpufl.reporters.html.templating import render
+from gpufl.sections.section import Report
+from gpufl.sections.stacks.costs import GPU_NS, SYNCS, Costs
+from gpufl.sections.stacks.naming import LineNames
+from gpufl.sections.summary import Summary
+
+_TREE_BYTES, _LINES_BYTES = 1_000_000, 500_000
+MOST_FRAMES = 100_000  # This also limits the pairs of a stack and a kernel.
+_MOST_NAMES = 20_000
+_LONGEST_NAME = 300
+_NOT_KEPT = -1  # This is the label of a frame that stands for those left out beneath its parent.
+
+
+class FlameSection:
+    """The flame graph and the annotated source. It has no HTML if no selected row has a stack."""
+
+    def __init__(self, view: SelectedCapture, report: Report[Summary]) -> None:
+        self._view, self._report, self.html = view, report, ""
+        if report.summary["call_sites"] is None:
+            return
+        self._job = JobStacks(view)
+        self._costs = Costs(self._job.profile, len(view.whole.names))
+        if self._costs.used[1:].any():
+            self._lines = LineNames(view.whole, self._costs.stacks)
+            tree = fitted(_TREE_BYTES, self._packed_tree)
+            files = fitted(_LINES_BYTES, annotated_files(self._costs, self._lines))
+            self.html = render("flame.html", tree=tree, files=files, left_out=self._left_out)
+
+    def nodes(self, process: Array, frame: Array) -> Array:
+        """Return where frames of those processes' own trees are in the page's tree."""
+        if not self.html:
+            return np.zeros(len(frame), np.int32)
+        found: Array = self._node.take(self._job.frames(process, frame))
+        return found
+
+    @cached_property
+    def _by_need(self) -> Array:
+        """The frames with anything in or beneath them. The most time is first, as is a parent."""
+        costs = self._costs
+        # A line that only waits has no time, but the timeline should still show its stack.
+        usual_ns = costs.own[:, GPU_NS].sum() // len(costs.own) + 1
+        need = costs.stacks.inclusive(costs.own[:, GPU_NS] + usual_ns * (costs.own[:, SYNCS] > 0))
+        order: Array = np.argsort(-need[1:], kind="stable") + 1
+        return order
+
+    def _packed_tree(self, scale: float) -> str:
+        """Keep the frames with the most time. Each kept frame gets one child for all the rest."""
+        stacks, most = self._costs.stacks, scaled(MOST_FRAMES, scale)
+        is_kept = np.zeros(len(stacks), np.bool_)
+        is_kept[0] = is_kept[self._by_need[:most]] = True
+        kept = np.flatnonzero(is_kept)
+        self._left_out = len(stacks) - len(kept)
+        self._node = (np.cumsum(is_kept) - 1).take(stacks.innermost(is_kept))
+        cut_parents, cut = np.unique(self._node[~is_kept], return_inverse=True)
+        self._node[~is_kept] = len(kept) + cut
+
+        columns = (stacks.kind, stacks.name, stacks.file, stacks.line, stacks.detail, stacks.owner)
+        label, examples = group(*(column.take(kept) for column in columns))
+        parent = np.concatenate([self._node.take(stacks.parent.take(kept)), cut_parents])
+        files: dict[str, int] = {}
+        labels = [self._label(at, files) for at in kept[examples].tolist()]
+        names, work = self._work(most, scaled(_MOST_NAMES, scale))
+        shorts = self._lines.short_files
+        paths = [
+            [clip(each, LONGEST_PATH), clip(shorts.get(each) or each.rpartition("/")[2], 80)]
+            for each in files
+        ]
+        return pack(
+            {"labels": labels, "files": paths, "names": names},
+            parentStep=np.arange(len(parent)) - parent,
+            label=np.concatenate([label, np.full(len(cut_parents), _NOT_KEPT)]),
+            isCharged=stacks.user_line.take(kept) == kept,
+            **work,
+        )
+
+    def _label(self, at: int, files: dict[str, int]) -> list[str | int]:
+        stacks = self._costs.stacks
+        kind, name, file, line, detail = stacks[at]
+        # A native frame's line is an offset, and its detail a build id.
+        detail = "" if kind == Kind.NATIVE else clip(detail, _LONGEST_NAME)
+        place = files.setdefault(file, len(files)) if file else -1
+        owner = Owner(stacks.owner[at]).name.lower()
+        return [kind.name.lower(), clip(name, _LONGEST_NAME), place, line, detail, owner]
+
+    def _work(self, most_rows: int, most_names: int) -> tuple[list[object], dict[str, Array]]:
+        """Return the names and the rows of work. The smallest rows have the name -1."""
+        costs, work = self._costs, self._costs.profile.work
+        examples, name, _ = most_used([work.name], work.own_ns, most_names)
+        name[np.argsort(-work.own_ns, kind="stable")[most_rows:]] = -1
+        keys = {
+            "workNode": self._node.take(work.frame),
+            "workName": name,
+            "isBackward": (costs.stacks.backward.take(work.frame) > 0).astype(np.int8),
+            "isKernel": (work.name < costs.kernels).astype(np.int8),
+        }
+        amounts = {"count": work.launches, "time": work.own_ns}
+        rows = sum_by(keys | amounts, list(keys), list(amounts))
+        order = np.argsort(rows["workNode"], kind="stable")
+        rows = {key: column[order] for key, column in rows.items()}
+        rows["workNode"] = np.diff(rows["workNode"], prepend=0)
+        return list(map(self._name, work.name[examples].tolist())), rows
+
+    def _name(self, code: int) -> tuple[str, int | None]:
+        """Return the name as the timeline has it, and the index among the summary's kernels."""
+        name, report = WorkNames(self._view.whole)[code], self._report
+        if code >= self._costs.kernels:
+            return clip(name), None
+        return report.short(name), report.kernel_index.get(name)

@@ -1,0 +1,172 @@
+const [FOLDED, ALL_FRAMES, MODULES_ONLY] = [0, 1, 2];
+const [ALL_WORK, FORWARD_ONLY, BACKWARD_ONLY] = [0, 1, 2];
+const LAYER_NUMBER = /\.\d+(?=\.|$)/g;
+// A label says what a frame or a piece of work is, wherever it stands. These stand for the rest.
+const WHOLE = { kind: "whole", name: "All GPU time" };
+const NO_STACK = { kind: "rest", name: "no stack" };
+const SMALLER_STACKS = { kind: "rest", name: "smaller stacks" };
+const OTHER_WORK = { kind: "rest", name: "other work" };
+
+/** The tree of frames that flame_data.py packed. Node 0 stands for no stack, and a parent precedes its children. */
+class Stacks {
+  constructor({ labels, files, names }, { parentStep, label, isCharged, workNode, ...work }) {
+    const known = labels.map(([kind, name, file, line, detail, owner]) => {
+      const [path, shortPath] = files[file] ?? [];
+      if (kind === "native") return { kind, name: `${shortPath}+0x${line.toString(16)}`, path };
+      return { kind, name, path, line, detail, owner, isLine: owner !== "nobody", place: path && `${shortPath}:${line}` };
+    });
+    this.size = parentStep.length;
+    this.parent = Int32Array.from(parentStep, (step, at) => at - step);
+    this.labels = Array.from(label, (code, at) => (at ? (known[code] ?? SMALLER_STACKS) : NO_STACK));
+    this.charged = new Int32Array(this.size); // the line that the report charges each stack with
+    this.isBackward = new Uint8Array(this.size);
+    this.hasSource = new Uint8Array(this.size); // whether a return address was traced to its function
+    for (let at = 1; at < this.size; at++) {
+      const [parent, { kind }] = [this.parent[at], this.labels[at]];
+      this.charged[at] = isCharged[at] ? at : this.charged[parent];
+      this.isBackward[at] = kind === "backward" || this.isBackward[parent];
+      if (kind === "source") this.hasSource[parent] = 1;
+    }
+    for (let row = 1; row < workNode.length; row++) workNode[row] += workNode[row - 1];
+    this.work = { node: workNode, ...work };
+    this.names = names.map(([name, kernel]) => ({ kind: kernel === null ? "copy" : "kernel", name, kernel }));
+    this.totalNs = work.time.reduce((sum, ns) => sum + ns, 0);
+    this.hasModules = known.some((each) => each.kind === "module");
+    this.hasLayers = known.some((each) => each.kind === "module" && each.name.match(LAYER_NUMBER));
+    this.trees = new Map();
+  }
+
+  /** Returns the nodes of a stack, the innermost first. */
+  walk(at) {
+    const nodes = [];
+    for (; at > 0; at = this.parent[at]) nodes.push(at);
+    return nodes;
+  }
+
+  isShown(at, frames) {
+    const { kind, owner } = this.labels[at];
+    if (frames === MODULES_ONLY) return kind === "module" || kind === "rest";
+    if (kind === "native") return frames === ALL_FRAMES || !this.hasSource[at];
+    return frames === ALL_FRAMES || kind === "compiled" || owner !== "framework";
+  }
+
+  /** Returns a mask of the stacks that have a node which passes the test. */
+  through(test) {
+    const mask = new Uint8Array(this.size);
+    for (let at = 1; at < this.size; at++) mask[at] = mask[this.parent[at]] || test(at);
+    return mask;
+  }
+
+  throughLine(path, line) {
+    return this.through((at) => isLineAt(this.labels[at], path, line));
+  }
+
+  /** Returns pairs of a key and the time of the rows of work that have it, the most time first. */
+  timeBy(keyOf) {
+    const { node, workName, time } = this.work;
+    const totals = new Map();
+    for (let row = 0; row < node.length; row++) {
+      const key = keyOf(node[row], this.names[workName[row]] ?? OTHER_WORK);
+      if (key) totals.set(key, (totals.get(key) ?? 0) + time[row]);
+    }
+    return [...totals].sort((a, b) => b[1] - a[1]);
+  }
+
+  tree(frames, mergesLayers) {
+    const key = `${frames} ${mergesLayers}`;
+    if (!this.trees.has(key)) this.trees.set(key, new FlameTree(this, frames, mergesLayers));
+    return this.trees.get(key);
+  }
+}
+
+const isLineAt = (label, path, line) => label.line === line && label.path === path;
+
+/** The stacks as one choice of frames shows them. Stacks that look alike in it are one, and end in their work. */
+class FlameTree {
+  constructor(stacks, frames, mergesLayers) {
+    this.stacks = stacks;
+    this.bars = []; // a parent precedes its children
+    this.root = this.add(null, WHOLE);
+    const [merged, mergedByText] = [new Map(), new Map()];
+    const mergedLabel = (label) => {
+      if (!mergesLayers || label.kind !== "module") return label;
+      if (!merged.has(label)) {
+        const name = label.name.replace(LAYER_NUMBER, ".*");
+        const text = `${name} ${label.detail}`;
+        // A module keeps its own name until a second one shares its bar.
+        if (mergedByText.has(text)) mergedByText.get(text).name = name;
+        else mergedByText.set(text, { ...label });
+        merged.set(label, mergedByText.get(text));
+      }
+      return merged.get(label);
+    };
+    this.barOf = [this.root]; // for each node of the stacks
+    for (let at = 1; at < stacks.size; at++) {
+      const above = this.barOf[stacks.parent[at]];
+      this.barOf.push(stacks.isShown(at, frames) ? this.child(above, mergedLabel(stacks.labels[at]), at) : above);
+    }
+    const { node, workName, isBackward, isKernel, count, time } = stacks.work;
+    this.barOf[0] = this.child(this.root, NO_STACK, 0);
+    for (let row = 0; row < node.length; row++) {
+      const bar = this.child(this.barOf[node[row]], stacks.names[workName[row]] ?? OTHER_WORK, node[row]);
+      bar.isWork = true;
+      bar.ns += time[row];
+      bar.backwardNs += time[row] * isBackward[row];
+      bar.launches += count[row] * isKernel[row];
+      bar.backwardLaunches += count[row] * isKernel[row] * isBackward[row];
+    }
+    for (let at = this.bars.length - 1; at > 0; at--) {
+      const bar = this.bars[at];
+      bar.parent.ns += bar.ns;
+      bar.parent.backwardNs += bar.backwardNs;
+      bar.parent.launches += bar.launches;
+      bar.parent.backwardLaunches += bar.backwardLaunches;
+    }
+  }
+
+  /** `node` is one of those in the stacks that the bar stands for. */
+  add(parent, label, node = 0) {
+    const depth = parent ? parent.depth + 1 : 0;
+    const bar = { id: this.bars.length, parent, label, node, depth, children: null, isWork: false, ns: 0, backwardNs: 0, launches: 0, backwardLaunches: 0 };
+    this.bars.push(bar);
+    return bar;
+  }
+
+  child(parent, label, node) {
+    parent.children ??= new Map();
+    if (!parent.children.has(label)) parent.children.set(label, this.add(parent, label, node));
+    return parent.children.get(label);
+  }
+
+  /** Returns a test of whether a stack, and the name of its work if it has any, belong to the bar. */
+  testFor(bar, pass) {
+    const { stacks, barOf } = this;
+    const within = bar.isWork || bar.label === NO_STACK ? null : stacks.through((at) => bar === this.root || barOf[at] === bar);
+    const isInBar = (at, name) => (within ? within[at] : bar.isWork ? barOf[at] === bar.parent && name === bar.label.name : !at);
+    return (at, name) => isInBar(at, name) && pass !== (stacks.isBackward[at] ? FORWARD_ONLY : BACKWARD_ONLY);
+  }
+}
+
+/** Returns a bar and those above it, the innermost first. */
+function barsUp(bar) {
+  const bars = [];
+  for (; bar; bar = bar.parent) bars.push(bar);
+  return bars;
+}
+
+/** Returns the class that gives a label its colour. */
+const colourOf = (label) => `is-${label.isLine && label.kind !== "compiled" ? label.owner : label.kind}`;
+
+/** Returns the words for a label: the main ones, and then those that may be cut off. A module is named from `outer` on. */
+function wordsOf(label, lines, outer) {
+  const { kind, name, detail, place } = label;
+  if (kind === "module") {
+    const path = outer && name.startsWith(`${outer.name}.`) ? name.slice(outer.name.length + 1) : name;
+    return [path, detail === path ? "" : detail];
+  }
+  if (kind === "backward") return ["backward", name];
+  if (!label.isLine || kind === "compiled") return [name, [detail, place].filter(Boolean).join(" ")];
+  return [place, lines.textOf(label) ?? `in ${name}`];
+}
+
+const lineLink = ({ path, line, place }) => link("flame", { file: path, line }, place, "name");
