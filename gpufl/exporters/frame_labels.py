@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from gpufl.engine.stacks.frames import Frame, Kind
-from gpufl.engine.stacks.tree import Stacks
 from gpufl.format.directory import StoredCapture
-from gpufl.model.arrays import Array
 from gpufl.model.columns import FIELDS
 from gpufl.model.names.short_names import short_names
 from gpufl.model.owners import import_path
@@ -27,11 +25,6 @@ def kernel_short_names(whole: StoredCapture) -> dict[str, str]:
 def module_path(name: str) -> str:
     """Return a module's `path` in the report, which is empty for a root."""
     return name.partition(".")[2]
-
-
-def operators(stacks: Stacks) -> Array:
-    """Return, for each frame, the operator that its work is charged to, or 0."""
-    return stacks.innermost(stacks.kind == Kind.OPERATOR)
 
 
 def frame_name(frame: Frame) -> str:

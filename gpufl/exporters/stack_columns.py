@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpufl.engine.operators.charges import charges_of
 from gpufl.engine.selection import SelectedCapture
 from gpufl.engine.stacks.frames import Kind
 from gpufl.engine.stacks.job import row_frames
 from gpufl.engine.stacks.tree import Stacks
-from gpufl.exporters.frame_labels import kernel_short_names, module_path, operators
+from gpufl.exporters.frame_labels import kernel_short_names, module_path
 from gpufl.format.arrow_tables import TEXT, ArrowTables
 from gpufl.model.arrays import Array
 from gpufl.model.columns import PAYLOAD_NUMBERS, TIMES
@@ -99,7 +100,7 @@ def _stack_columns(view: SelectedCapture, table: str) -> dict[str, pa.ChunkedArr
         file.add(stacks.texts, stacks.file.take(stacks.user_line), frames)
         function.add(stacks.texts, stacks.name.take(stacks.user_line), frames)
         module.add(stacks.texts, stacks.name.take(stacks.module), frames)
-        operator.add(stacks.texts, stacks.name.take(operators(stacks)), frames)
+        operator.add(stacks.texts, stacks.name.take(charges_of(stacks).charged), frames)
         sites.append(frames)
         lines.append(stacks.line.take(stacks.user_line).take(frames))
         backward.append(pa.array((stacks.backward > 0).take(frames), mask=frames == 0))

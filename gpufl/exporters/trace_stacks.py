@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from gpufl.engine.operators.charges import charges_of
 from gpufl.engine.selection import SelectedCapture
 from gpufl.engine.stacks.job import JobStacks
-from gpufl.exporters.frame_labels import module_path, operators
+from gpufl.exporters.frame_labels import module_path
 from gpufl.model.arrays import Array
 
 
@@ -22,7 +23,7 @@ class TraceStacks:
         # These are the innermost frames of the distinct stacks. The first stands for no stack.
         self.frames: list[int] = np.flatnonzero(is_used).tolist()
         self.index: Array = (np.cumsum(is_used, dtype=np.int32) - 1).take(of_slices)  # by slice
-        self._operator = operators(self.tree)
+        self._operator = charges_of(self.tree).charged
 
     def arguments(self, at: int) -> dict[str, str]:
         """Return what the report charges the work of a stack to."""

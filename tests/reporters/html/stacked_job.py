@@ -4,7 +4,7 @@ from support.made_up import write_job
 from support.made_up_stacks import backward, installed, launching, line, module, operator
 
 from gpufl.format.file_names import SOURCES
-from gpufl.source.frame_sources import stored_name
+from gpufl.source.frame_files import stored_name
 
 US = 1000
 FILE = "/app/train.py"

@@ -13,7 +13,7 @@ class Stacks {
     const known = labels.map(([kind, name, file, line, detail, owner]) => {
       const [path, shortPath] = files[file] ?? [];
       if (kind === "native") return { kind, name: `${shortPath}+0x${line.toString(16)}`, path };
-      return { kind, name, path, line, detail, owner, isLine: owner !== "nobody", place: path && `${shortPath}:${line}` };
+      return { kind, name, path, line, detail, owner, isLine: owner !== "nobody", place: line ? `${shortPath}:${line}` : shortPath };
     });
     this.size = parentStep.length;
     this.parent = Int32Array.from(parentStep, (step, at) => at - step);
