@@ -13,13 +13,14 @@ from gpufl.model.table import (
     Place,
     Table,
 )
-from gpufl.model.wording import duration, share
+from gpufl.model.wording import clip, duration, share
 from gpufl.sections.section import Report
 from gpufl.sections.stacks.call_tree import LEAST_SHARE
 from gpufl.sections.stacks.columns import (
     STEP,
     chief_kernel_column,
     cost_columns,
+    label,
     line_column,
     line_command,
     source_column,
@@ -78,6 +79,11 @@ def call_sites_table(report: Report[Keys]) -> Table:
     notes = ["An indented line is a library's, and is part of the line above it."] * is_opened
     if (outside := summary["outside_call_sites"]) and (ns := outside["gpu_ns"]):
         notes.append(f"{duration(ns)} of GPU time ({share(ns, whole)}) has no line.")
+    waiting = max(sites, key=lambda each: each["syncs"], default=None)
+    if waiting and waiting["syncs"] > 1 and waiting not in lines:
+        syncs = sum(each["syncs"] for each in (*sites, outside) if each)
+        most = f"{waiting['syncs']:,} of {syncs:,}"
+        notes.append(f"The line with the most synchronizations is {clip(label(waiting))}: {most}.")
     notes += filter(None, [summary["call_sites_note"]])
     first = first_line(summary)
     return Table(
