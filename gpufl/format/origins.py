@@ -36,7 +36,7 @@ class _Entry(msgspec.Struct):
     line: _Number
     frames: Annotated[list[_Number], msgspec.Meta(max_length=MAX_FRAMES)]
     detail: _Text = ""
-    caller: tuple[_Text, _Text] | None = None
+    caller: tuple[_Text, _Text, _Text] | None = None
 
 
 class _File(msgspec.Struct):
@@ -44,8 +44,7 @@ class _File(msgspec.Struct):
     origins: list[_Entry]
 
 
-Caller = tuple[str, str]
-ByCaller = dict[Caller | None, tuple[OriginFrame, ...]]
+ByCaller = dict[tuple[str, str, str] | None, tuple[OriginFrame, ...]]
 
 
 @dataclass
@@ -57,7 +56,7 @@ class Origins:
 
 
 def read_origins(directory: Path) -> Origins:
-    """Return the origins in one directory. A frame that is given two different ones gets none."""
+    """Return the origins in one directory. A frame with two different ones gets no line."""
     origins = Origins()
     for name, path in stored_files([directory], ORIGINS, NAME):
         try:
@@ -70,7 +69,7 @@ def read_origins(directory: Path) -> Origins:
             origins.files.add(entry.file)
             by_caller = origins.frames.setdefault((entry.file, entry.line, entry.detail), {})
             if by_caller.setdefault(entry.caller, frames) != frames:
-                by_caller[entry.caller] = ()
+                by_caller[entry.caller] = tuple(each for each in frames if each.kind == "backward")
     return origins
 
 

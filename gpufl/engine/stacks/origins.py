@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -22,17 +22,19 @@ def splice(tree: FrameTree, origins: Origins) -> FrameTree:
     if not matches:
         return tree
     callers = {caller for _, by_caller in matches for caller in by_caller if caller}
-    names, is_caller = {name for _, name in callers}, np.zeros(len(tree), np.bool_)
-    for at in np.flatnonzero(tree.where_text(tree.name, names.__contains__)).tolist():
-        is_caller[at] = (tree[at].file, tree[at].name) in callers
-    caller_of, module_of = tree.innermost(is_caller), tree.innermost(tree.kind == Kind.MODULE)
+    functions, lines = {caller[:2] for caller in callers}, {caller[2] for caller in callers}
+    files = {file for file, _ in functions} | {line.rpartition(":")[0] for line in lines if line}
+    caller_of = _innermost(tree, files, lambda frame: (frame.file, frame.name) in functions)
+    through_of = _innermost(tree, files, lambda frame: f"{frame.file}:{frame.line}" in lines)
+    module_of = tree.innermost(tree.kind == Kind.MODULE)
 
     added: dict[tuple[int, Frame], int] = {}
     end = np.arange(len(tree), dtype=np.int32)  # This takes over each frame's children and work.
     outside = np.full(len(tree), -1, np.int32)  # For a replaced frame, its caller's parent.
     for at, by_caller in matches:
-        caller = tree[caller_of[at]]
-        if (source := by_caller.get((caller.file, caller.name))) is not None:
+        caller, through = tree[caller_of[at]], tree[through_of[at]]
+        line = f"{through.file}:{through.line}" if through_of[at] > caller_of[at] else ""
+        if (source := by_caller.get((caller.file, caller.name, line))) is not None:
             above = outside[at] = int(end[_called_from(tree, caller_of[at])])
             frames = _placed(source, tree[module_of[caller_of[at]]].name)
         else:
@@ -59,6 +61,13 @@ def _matches(tree: FrameTree, origins: Origins) -> Iterator[tuple[int, ByCaller]
         own, others = (origins.frames.get((file, each, detail)) for each in (line, 0))
         if by_caller := own or others:
             yield at + 1, by_caller
+
+
+def _innermost(tree: FrameTree, files: set[str], test: Callable[[Frame], bool]) -> Array:
+    """Return, for each frame, the innermost one in these files that passes the test, or 0."""
+    marked = tree.where_text(tree.file, files.__contains__)
+    marked[marked] = [test(tree[at]) for at in np.flatnonzero(marked).tolist()]
+    return tree.innermost(marked)
 
 
 def _called_from(tree: FrameTree, at: int) -> int:

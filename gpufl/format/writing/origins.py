@@ -32,6 +32,15 @@ class SourceFrame(NamedTuple):
     detail: str = ""
 
 
+class Caller(NamedTuple):
+    """A function that was compiled."""
+
+    file: str
+    name: str
+    # Parts of one function can share generated code. Each is then called from its own FILE:LINE.
+    through: str = ""
+
+
 class Origin(NamedTuple):
     """The source of each stored frame that has this file, line and detail."""
 
@@ -39,9 +48,8 @@ class Origin(NamedTuple):
     line: int
     frames: tuple[SourceFrame, ...]  # Outermost first.
     detail: str = ""
-    # The file and name of a frame further out. If there is one, `frames` take the place of
-    # everything from that frame to this one. Otherwise they follow this one.
-    caller: tuple[str, str] | None = None
+    # With a caller, `frames` take the place of everything from its frame to this one.
+    caller: Caller | None = None
 
 
 def write_origins(directory: Path, origins: Iterable[Origin]) -> None:

@@ -7,6 +7,7 @@ also after a hit in its caches. So nothing has to be hooked, or be in place whil
 from __future__ import annotations
 
 import gc
+import re
 import sys
 from collections.abc import Iterator
 from itertools import chain
@@ -14,9 +15,9 @@ from pathlib import Path
 from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING
 
-from ...format.writing.origins import Origin, write_origins
-from .matching import Generated, find_origins
-from .traced import function_name, read_traced
+from ...format.writing.origins import Caller, Origin, write_origins
+from .matching import Generated, find_origins, fits, under_names_of
+from .traced import Traced, function_name, read_traced
 
 if TYPE_CHECKING:
     from torch.fx import GraphModule
@@ -25,8 +26,10 @@ if TYPE_CHECKING:
 _PACKAGES = ("torch._functorch.", "torch._dynamo.backends.", "torch._inductor.output_code")
 _HOLDERS = {"cell", "partial", "method", "tuple"}
 
-# The origins of each compiled function that lives, by its name and then by its graphs' ids.
-_found: dict[str, dict[int, list[Origin]]] = {}
+# The origins of each compiled function that lives, by its name and then by part and graph.
+_found: dict[str, dict[tuple[str, str], list[Origin]]] = {}
+# Equal graphs, such as those of two layers, share a wrapper. It has the names of just one of them.
+_named_by: dict[str, Traced] = {}
 _finished: set[str] = set()  # These functions have no backward graph still to come.
 
 
@@ -43,7 +46,7 @@ def keep_origins(directory: Path, again: bool = False) -> str:
             _finished.discard(name)
         if again:
             origins.extend(chain.from_iterable(chain(*each.values()) for each in _found.values()))
-        for name in functions.keys() - _finished:
+        for name in [each for each in functions if each not in _finished]:
             try:
                 origins += _new_origins(name, *functions[name])
             except Exception as error:  # One odd graph must not cost the others their lines.
@@ -81,21 +84,29 @@ def _compiled_functions() -> dict[str, tuple[object, CodeType]]:
 def _new_origins(name: str, function: object, code: CodeType) -> Iterator[Origin]:
     from torch._inductor.output_code import CompiledFxGraph
 
-    found, is_finished = _found.setdefault(name, {}), True
-    for entry, module in _entries(function):
-        held = list(_held(entry))
-        graphs = [each for each in held if issubclass(type(each), CompiledFxGraph)]
-        graphs.sort(key=lambda each: bool(vars(each)["fx_kwargs"].get("is_backward")))
+    found, is_finished, new = _found.setdefault(name, {}), True, []
+    for through, part in _parts(function):
+        held = list(_held(part))
+        graphs = [vars(each) for each in held if issubclass(type(each), CompiledFxGraph)]
+        graphs.sort(key=lambda each: bool(each["fx_kwargs"].get("is_backward")))
         # The backward graph is compiled when it first runs.
         is_finished &= len(graphs) > 1 or not any(map(_is_autograd_function, held))
-        if all(id(each) in found for each in graphs):
-            continue
-        forward, *backward = (_texts(vars(each)) for each in graphs)
-        traced, caller = read_traced(module, code), (code.co_filename, function_name(code))
+        module = next(filter(None, map(_traced_module, held)), None)
+        if module and any((through, each["cache_key"]) not in found for each in graphs):
+            traced, forward = read_traced(module, code), _texts(graphs[0])
+            if has_names := fits(traced, forward):
+                _named_by[forward.path] = traced
+            new.append((through, graphs, traced, has_names))
+
+    for through, graphs, traced, has_names in new:
+        forward, *backward = map(_texts, graphs)
+        if not has_names and forward.path in _named_by:
+            traced = under_names_of(traced, _named_by[forward.path])
+        caller = Caller(code.co_filename, function_name(code), through)
         for graph, texts in zip(graphs, (None, *backward), strict=True):
-            if id(graph) not in found:
-                found[id(graph)] = list(find_origins(traced, forward, texts, caller))
-                yield from found[id(graph)]
+            if (key := (through, graph["cache_key"])) not in found:
+                found[key] = list(find_origins(traced, forward, texts, caller))
+                yield from found[key]
     if is_finished:
         _finished.add(name)
 
@@ -105,30 +116,33 @@ def _texts(graph: dict[str, str]) -> Generated:
     return Generated(path, graph["source_code"], graph["inductor_post_grad_graph_str"])
 
 
-def _entries(function: object) -> Iterator[tuple[object, GraphModule]]:
-    """Yield each function that AOTAutograd made, with the graph that Dynamo gave it.
+def _parts(function: object) -> Iterator[tuple[str, object]]:
+    """Yield each part of a compiled function, with the FILE:LINE that calls it if it was split.
 
-    There are several where DistributedDataParallel has had the graph split.
+    DistributedDataParallel has a graph split, so that its gradients can be sent as they are made.
     """
-    from torch.fx import GraphModule
+    split = getattr(function, "_orig_mod", None)
+    if split is None or not hasattr(split, "graph"):
+        yield "", function
+        return
+    file = split.forward.__code__.co_filename
+    for number, line in enumerate(split.code.split("\n"), 1):
+        if call := re.search(r"self\.(compiled_\w+)\(", line):
+            yield f"{file}:{number}", getattr(split, call[1])
 
-    entries: dict[GraphModule, object] = {}
-    for each in _held(function, through_modules=True):
-        method = vars(each).get("zero_grad") if type(each) is FunctionType else None
-        if type(method) is MethodType and isinstance(method.__self__, GraphModule):
-            entries.setdefault(method.__self__, each)
-    return ((entry, module) for module, entry in entries.items())
+
+def _traced_module(value: object) -> GraphModule | None:
+    """Return Dynamo's graph, if this is the function that AOTAutograd made of it."""
+    method = vars(value).get("zero_grad") if type(value) is FunctionType else None
+    return method.__self__ if type(method) is MethodType else None
 
 
 def _is_autograd_function(value: object) -> bool:
     return issubclass(type(value), type) and getattr(value, "__name__", "") == "CompiledFunction"
 
 
-def _held(root: object, through_modules: bool = False) -> Iterator[object]:
+def _held(root: object) -> Iterator[object]:
     """Yield what a compiled function wraps, outermost first. None of the program's code is run."""
-    from torch._dynamo import OptimizedModule
-    from torch.fx import GraphModule
-
     found, seen = [root], {id(root)}
     for each in found:
         yield each
@@ -139,8 +153,6 @@ def _held(root: object, through_modules: bool = False) -> Iterator[object]:
             inner = gc.get_referents(each)
         elif str(kind.__module__).startswith(_PACKAGES) or _is_autograd_function(each):
             inner = list(getattr(each, "__dict__", {}).values())
-        elif through_modules and issubclass(kind, (GraphModule, OptimizedModule)):
-            inner = list(vars(each)["_modules"].values())
         for one in inner:
             if id(one) not in seen:
                 seen.add(id(one))

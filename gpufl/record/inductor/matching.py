@@ -12,7 +12,7 @@ from functools import cache
 from itertools import groupby, takewhile
 from typing import NamedTuple
 
-from ...format.writing.origins import Origin, SourceFrame
+from ...format.writing.origins import Caller, Origin, SourceFrame
 from .generated import Graph, Launch, read_graph, read_launches
 from .traced import Traced
 
@@ -66,7 +66,7 @@ class _Source(NamedTuple):
 
 
 def find_origins(
-    traced: Traced, forward: Generated, backward: Generated | None, caller: tuple[str, str]
+    traced: Traced, forward: Generated, backward: Generated | None, caller: Caller
 ) -> Iterator[Origin]:
     """Yield the origins in the backward wrapper if one is given, and otherwise in the forward."""
     graph, launches = read_graph(forward.graph), list(read_launches(forward.wrapper))
@@ -138,6 +138,20 @@ def _by_name(traced: Traced) -> dict[str, _Source]:
 def _code(place: str) -> str:
     """Return a line's text, without what moving or reformatting it would change."""
     return "".join(place.partition(", code: ")[2].partition("#")[0].split())
+
+
+def fits(traced: Traced, forward: Generated) -> bool:
+    """Return whether the generated code uses this graph's names."""
+    return _has_same_names(traced, read_graph(forward.graph), list(read_launches(forward.wrapper)))
+
+
+def under_names_of(traced: Traced, twin: Traced) -> Traced:
+    """Return a graph with its own stacks and all else from its twin, if they match step by step."""
+    own, others = traced.operations, twin.operations
+    if [each.operator for each in own] != [each.operator for each in others]:
+        return traced
+    pairs = zip(own, others, strict=True)
+    return twin._replace(operations=[other._replace(stack=each.stack) for each, other in pairs])
 
 
 def _has_same_names(traced: Traced, graph: Graph, launches: list[Launch]) -> bool:

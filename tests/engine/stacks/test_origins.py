@@ -11,11 +11,11 @@ from support.made_up_stacks import backward, installed, launching, line, module,
 import gpufl
 from gpufl.engine.selection import view_of
 from gpufl.format.directory import read_directories
-from gpufl.format.writing.origins import Origin, SourceFrame, write_origins
+from gpufl.format.writing.origins import Caller, Origin, SourceFrame, write_origins
 
 CALL = line("/app/train.py", 9, "main")
 COMPILED = [line("/app/net.py", 1, "forward"), installed("torch/run.py", 5, "run")]
-CALLER = ("/app/net.py", "forward")
+CALLER = Caller("/app/net.py", "forward")
 RETURN = {"kind": "native", "file": "/app/a.out", "line": 64, "detail": "b1"}
 
 
@@ -61,8 +61,13 @@ def test_source_takes_the_place_of_the_compiled_function(tmp_path):
     source = (python("forward", 4), layer, layer._replace(name=".layers.0"), python("block", 20))
     origins = [
         Origin("/cache/wrapper.py", 10, source, caller=CALLER),
-        Origin("/cache/wrapper.py", 10, (python("other", 31),), caller=("/app/net.py", "other")),
-        Origin("/cache/wrapper.py", 11, (), caller=CALLER),
+        Origin(
+            "/cache/wrapper.py", 10, (python("other", 31),), caller=CALLER._replace(name="other")
+        ),
+        Origin(
+            "/cache/wrapper.py", 10, (python("part", 6),), caller=CALLER._replace(through="s:2")
+        ),
+        Origin("/cache/wrapper.py", 0, (), caller=CALLER),
         Origin("/cache/wrapper.py", 50, (source[0], SourceFrame("backward", "B")), caller=CALLER),
     ]
     forward = [CALL, *COMPILED, generated(10)]
@@ -72,6 +77,7 @@ def test_source_takes_the_place_of_the_compiled_function(tmp_path):
         ],
         "main:9 forward:4 Stack Stack.0 block:20": forward,
         "main:9 other:31": [CALL, line("/app/net.py", 30, "other"), generated(10)],
+        "main:9 part:6": [CALL, *COMPILED, line("s", 2), generated(10)],
         "main:9": [CALL, *COMPILED, generated(11)],
         "main:9 forward:4 B": [*forward, backward("Node"), generated(50)],
         "main:9 Node hook:2": [*forward, operator("op"), backward("Node"), line("/h", 2, "hook")],
