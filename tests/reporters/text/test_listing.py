@@ -93,6 +93,14 @@ def test_counts_alone_rank_by_executions_and_show_no_samples(tmp_path, cubin):
     assert "Samples" not in text
 
 
+def test_a_kernel_that_the_user_does_not_compile_gets_no_advice_on_compiling(tmp_path):
+    name = "nvjet_tst_64x8"
+    plain = compile_cubin(SOURCE.replace("gather", name), "plain.cu", lines=False)
+    stored = capture_of(tmp_path, [plain], [sample(plain, name, 0, 500)])
+    (listing,) = listings(stored, [name], disassemble=False)
+    assert listing["note"] == "A library or a compiler supplied this code, with no line table."
+
+
 def test_with_no_line_table_the_hottest_instructions_lead(tmp_path):
     plain = compile_cubin(SOURCE, "plain.cu", lines=False)
     wait = sample(
