@@ -23,7 +23,13 @@ from gpufl.model.names.demangling import decode, demangle_all
 from gpufl.source.native.debug_lines import Call, calls_at
 from gpufl.source.native.functions import KernelFunctions, is_toolkit_symbol, qualified_name
 from gpufl.source.native.object_file import ObjectFile
-from gpufl.source.native.ownership import TIME_FOR_LINES_S, TOOLKIT, UNREAD, is_runtime_object
+from gpufl.source.native.ownership import (
+    TIME_FOR_LINES_S,
+    TOOLKIT,
+    UNREAD,
+    is_runtime_file,
+    is_runtime_object,
+)
 
 _OBJECTS_AT_ONCE = 4
 
@@ -75,7 +81,7 @@ class _Resolved:
 def store_native_origins(directory: Path, files: Sequence[Path]) -> list[tuple[str, int]]:
     """Store the origins of the files' native frames. It raises no error, as reports tell the gaps.
 
-    Return each source file that they name, with the time at which its binary was written.
+    Return each file of the user's that they name, with the time at which its binary was written.
     """
     run, deadline = _Run(), time.monotonic() + TIME_FOR_LINES_S
     for path in files:
@@ -94,7 +100,7 @@ def store_native_origins(directory: Path, files: Sequence[Path]) -> list[tuple[s
             for each in resolved.values()
             for calls in each.calls.values()
             for call in calls
-            if call.line
+            if call.line and not is_runtime_file(call.file)
         }
     )
 
