@@ -6,12 +6,20 @@ from support.native_programs import build, marked_stacks
 class NativeStacks:
     def test_a_native_stack_is_exact_or_ends_early(self, machine):
         program = build("stacks.cpp", machine.folder / "stacks", "-g")
-        small, large = (
-            build("plugin.cpp", machine.folder / name, "-g", "-shared", "-fPIC", f"-DROOM={room}")
-            for name, room in (("small.so", 200), ("large.so", 2000))
-        )
-        result = machine.launch([program, small, large, small]).whole()
-        assert len(set(result.out.split())) < 3, "no plugin took the address of another"
+        flags = ["-g", "-shared", "-fPIC"]
+        plugins = [
+            build(
+                "plugin.cpp",
+                machine.folder / f"{style}{room}.so",
+                *flags,
+                f"-DROOM={room}",
+                f"-Wl,--build-id={style}",
+            )
+            for style in ("sha1", "none")
+            for room in (200, 2000)
+        ]
+        result = machine.launch([program, *plugins, plugins[0]]).whole()
+        assert len(set(result.out.split())) < 5, "no plugin took the address of another"
         stacks = marked_stacks(result)
         assert stacks.pop("deeper") == ["recurse"] * 1023 + ["leaf"]
         assert "over 1,024 deep" in result.warnings
@@ -28,5 +36,5 @@ class NativeStacks:
             "lying": ["leaf"],
             "warm_up": ["beside_the_loader()"],
             "thread": ["thread"],
-            **{f"plugin{number}": ["main_plugin", "plugin"] for number in (1, 2, 3)},
+            **{f"plugin{number}": ["main_plugin", "plugin"] for number in range(1, 6)},
         }

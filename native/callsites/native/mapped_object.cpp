@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <elf.h>
+#include <link.h>
 #include <sys/auxv.h>
 
 #include <algorithm>
@@ -17,13 +18,16 @@
 namespace gpufl {
 namespace {
 
+using namespace std::string_view_literals;
+
 constexpr size_t first_page_bytes = 4096;
 
 // glibc has _dl_find_object from 2.35 on. It takes no lock.
 struct FoundObject {
   uint64_t flags;
-  uintptr_t start;
-  std::array<uint64_t, 14> rest;
+  uintptr_t start, end;
+  const link_map* map;
+  std::array<uint64_t, 12> rest;
 };
 const auto find_object =
     reinterpret_cast<int (*)(uintptr_t, FoundObject*)>(dlsym(RTLD_DEFAULT, "_dl_find_object"));
@@ -37,14 +41,16 @@ struct Mapping {
   AddressRange range;
   bool is_code = false;
   std::string path;
-  uintptr_t file_start = 0;  // Where the first page of the same file can be read, if anywhere.
+  uintptr_t file_offset = 0;
+  // Where the file's first page can be read. Some linkers put several segments in that page.
+  std::vector<uintptr_t> first_pages;
 };
 
 Mapping mapping_around(uintptr_t address) {
   const std::unique_ptr<FILE, int (*)(FILE*)> maps(std::fopen("/proc/self/maps", "re"),
                                                    std::fclose);
-  std::string line(8192, 0), started_path;
-  uintptr_t started_at = 0;
+  std::string line(8192, 0);
+  Mapping mapping;
   while (maps && std::fgets(line.data(), static_cast<int>(line.size()), maps.get())) {
     uintptr_t first = 0, end = 0, offset = 0;
     std::array<char, 5> access{};
@@ -55,15 +61,16 @@ Mapping mapping_around(uintptr_t address) {
     if (path_at == 0) continue;
     std::string_view path = line.c_str() + path_at;
     path = path.substr(0, std::min(path.rfind(" (deleted)\n"), path.find('\n')));
-    // Some linkers put several segments in the file's first page, so each maps that page.
-    const bool continues = path == started_path && first - started_at <= 0x10000;
-    if (offset == 0 && access[0] == 'r' && !continues) {
-      started_at = first;
-      started_path = path;
-    }
+    if (path != mapping.path && path.substr(0, 1) == "/")
+      mapping = {{}, false, std::string(path), 0, {}};
+    if (path == mapping.path && !path.empty() && offset == 0 && access[0] == 'r')
+      mapping.first_pages.push_back(first);
     if (address < first || address >= end) continue;
-    const bool has_start = path.substr(0, 1) == "/" && path == started_path;
-    return {{first, end - first}, access[2] == 'x', std::string(path), has_start ? started_at : 0};
+    if (path != mapping.path) mapping = {};
+    mapping.range = {first, end - first};
+    mapping.is_code = access[2] == 'x';
+    mapping.file_offset = offset;
+    return mapping;
   }
   return {};
 }
@@ -79,7 +86,7 @@ void read_build_id(MappedObject& object, const Elf64_Phdr& notes) {
     if (value + note.n_descsz > end) return;
     at = padded(value + note.n_descsz);
     const std::string_view owner(at_address<char>(name), note.n_namesz);
-    if (note.n_type != NT_GNU_BUILD_ID || owner != std::string_view("GNU", 4)) continue;
+    if (note.n_type != NT_GNU_BUILD_ID || owner != "GNU\0"sv) continue;
     const std::string_view id(at_address<char>(value), note.n_descsz);
     for (const char each : id) {
       for (const int shift : {4, 0}) object.build_id += "0123456789abcdef"[each >> shift & 15];
@@ -92,7 +99,7 @@ void read_build_id(MappedObject& object, const Elf64_Phdr& notes) {
 }
 
 // Returns false unless the file is an ELF object that is loaded with the instruction in its code.
-bool read_headers(MappedObject& object, uintptr_t instruction) {
+bool read_headers(MappedObject& object, uintptr_t instruction, uintptr_t file_offset) {
   const Elf64_Ehdr& file = *at_address<Elf64_Ehdr>(object.start);
   if (std::memcmp(file.e_ident, ELFMAG, SELFMAG) != 0 || file.e_phoff > first_page_bytes ||
       file.e_phoff + file.e_phnum * sizeof(Elf64_Phdr) > first_page_bytes) {
@@ -107,6 +114,7 @@ bool read_headers(MappedObject& object, uintptr_t instruction) {
     const AddressRange range{object.bias + header.p_vaddr, header.p_filesz};
     if (header.p_flags & PF_R) object.readable.push_back(range);
     if (!(header.p_flags & PF_X) || !range.has(at_address<void>(instruction))) continue;
+    if (header.p_offset + (instruction - range.first) != file_offset) continue;
     object.code = range;
     holds_instruction = true;
   }
@@ -132,14 +140,23 @@ bool read_headers(MappedObject& object, uintptr_t instruction) {
 MappedObject MappedObject::around(uintptr_t instruction) {
   const Mapping mapping = mapping_around(instruction);
   MappedObject object;
-  object.start = mapping.file_start;
-  if (!mapping.is_code || object.start == 0 || !read_headers(object, instruction)) {
+  const auto starts_at = [&](uintptr_t page) {
+    object = {};
+    object.start = page;
+    return read_headers(object, instruction,
+                        mapping.file_offset + instruction - mapping.range.first);
+  };
+  const std::vector<uintptr_t>& pages = mapping.first_pages;
+  if (!mapping.is_code || std::none_of(pages.rbegin(), pages.rend(), starts_at)) {
     object = {};
     object.code = {instruction, 1};
     if (mapping.is_code) object.code = mapping.range;
     return object;
   }
   object.path = mapping.path;
+  if (FoundObject found{}; find_object && find_object(instruction, &found) == 0) {
+    object.loader_name = found.map->l_name;
+  }
   const std::string name = object.path.substr(object.path.rfind('/') + 1);
   const auto is_named = [&](const char* prefix) { return name.rfind(prefix, 0) == 0; };
   object.is_ours = object.code.has(reinterpret_cast<const void*>(&mapping_around)) ||
@@ -156,6 +173,7 @@ bool MappedObject::still_holds(uintptr_t instruction) const {
   const bool is_loaded = find_object && find_object(instruction, &found) == 0;
   if (path.empty()) return !is_loaded || found.start == start;
   if (is_loaded && found.start == start) {
+    if (build_id.empty() && loader_name != found.map->l_name) return false;
     return std::memcmp(at_address<void>(mark_address), mark.data(), mark.size()) == 0;
   }
   return copy_of_memory(at_address<void>(mark_address), mark.size()) == mark;

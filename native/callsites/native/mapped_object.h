@@ -32,9 +32,10 @@ struct MappedObject {
   bool is_ours = false;  // It is gpufl, CUPTI or the driver.
   bool is_permanent = false;
 
-  // A copy of some bytes of the object's first page, by which it is told from any other.
+  // A copy of some bytes of the object's first page, by which it is told from any other. They
+  // are its build id if it has one. Otherwise the loader's name for it is compared too.
   uintptr_t start = 0, mark_address = 0;
-  std::string mark;
+  std::string mark, loader_name;
 };
 
 }  // namespace gpufl

@@ -24,7 +24,7 @@ using Base = UnwindRule::Base;
 constexpr size_t max_depth = 1024;
 // AArch64 can sign a return address in the bits above these.
 constexpr uintptr_t address_bits = (uintptr_t{1} << 48) - 1;
-// These bound the memory to about 10 MiB.
+// These bound the memory to about 16 MiB.
 constexpr size_t max_sites = 1 << 15, max_objects = 1024;
 
 constexpr auto too_deep = "Some stacks lack their outer frames, since they are over 1,024 deep.";
@@ -43,6 +43,10 @@ struct Site {
   // From the inside out: those of the functions that have left by a tail call, and its own.
   std::array<FrameId, max_tail_calls + 1> frames{};
   uint8_t frame_count = 0;
+  // Without a build id, a library that was rebuilt and loaded again may differ only in this.
+  std::string copy_of_entry;
+
+  bool has_same_entry() const { return copy_of_entry.empty() || copy_of_entry == rule.table_entry; }
 
   Function function() const { return {object, rule.function.first}; }
 
@@ -63,7 +67,8 @@ class Sites {
     const Site* site = slot.load(std::memory_order_acquire);
     if (site && site->pc == pc && site->callee.start == callee.start &&
         site->callee.object == callee.object &&
-        (site->object == callee.object || site->object->still_holds(pc - 1))) {
+        (site->object == callee.object || site->object->still_holds(pc - 1)) &&
+        site->has_same_entry()) {
       return site;
     }
     site = learn(pc, callee);
@@ -72,7 +77,8 @@ class Sites {
   }
 
  private:
-  using Key = std::tuple<uintptr_t, const MappedObject*, uintptr_t, const MappedObject*>;
+  using Key =
+      std::tuple<uintptr_t, const MappedObject*, uintptr_t, const MappedObject*, std::string>;
   static constexpr int slot_bits = 14;
 
   // A call can be a function's last instruction, so all that is looked up is the byte before `pc`.
@@ -80,10 +86,13 @@ class Sites {
     const std::lock_guard lock(mutex_);
     const MappedObject* object = object_with(pc - 1);
     if (!object) return nullptr;
-    const Key key{pc, object, callee.start, callee.object};
+    const UnwindRule rule = object->rule_at(pc - 1);
+    const bool can_change = object->build_id.empty() && !object->is_permanent;
+    const std::string entry(can_change ? rule.table_entry : "");
+    const Key key{pc, object, callee.start, callee.object, entry};
     if (const auto known = all_.find(key); known != all_.end()) return &known->second;
     if (all_.size() == max_sites) return nullptr;
-    Site site{pc, object, callee, object->rule_at(pc - 1)};
+    Site site{pc, object, callee, rule, {}, 0, entry};
     for (const TailCall& call : tail_calls_between(*object, pc, callee)) {
       site.add_frame(*call.object, call.end);
     }

@@ -110,7 +110,8 @@ class Search {
     if (object.is_ours || target - object.code.first >= object.code.size) return;
     const UnwindRule entry = object.rule_at(target);
     if (entry.function.first != target || !has_no_frame(entry)) return;
-    if ((bytes_read_ += entry.function.size) > max_code_bytes) return;
+    bytes_read_ += entry.function.size;
+    if (bytes_read_ > max_code_bytes) return;
     // Every byte is tried, since only a disassembler knows where instructions begin. Other bytes
     // all but never look like a jump from a place without a frame to a function's first byte.
     for (uintptr_t at = target; at - target < entry.function.size; at += instruction_unit) {

@@ -29,6 +29,8 @@ class Cursor {
   }
 
   uintptr_t at() const { return at_; }
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  std::string_view rest() const { return {reinterpret_cast<const char*>(at_), end_ - at_}; }
   bool has_more() const { return at_ < end_; }
   bool failed() const { return failed_; }
   void fail() {
@@ -285,6 +287,7 @@ std::optional<UnwindRule> find_unwind_rule(uintptr_t instruction, uintptr_t inde
   const std::optional<uintptr_t> found = search_index(instruction, {index, readable});
   if (!found) return std::nullopt;
   Cursor own = entry_at(*found);
+  const std::string_view entry = own.rest();
   const uintptr_t link = own.at();
   Cursor shared = entry_at(link - own.fixed<uint32_t>());
   const Common common = read_common(shared);
@@ -296,7 +299,9 @@ std::optional<UnwindRule> find_unwind_rule(uintptr_t instruction, uintptr_t inde
   if (instruction - start >= function.size) return std::nullopt;
   if (common.has_extras) own.take(own.unsigned_leb());
   std::optional<UnwindRule> rule = Interpreter(common, instruction - start).run(shared, own);
-  if (rule) rule->function = function;
+  if (!rule) return std::nullopt;
+  rule->function = function;
+  rule->table_entry = entry;
   return rule;
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "host/imports.h"
@@ -19,6 +20,7 @@ struct UnwindRule {
   };
 
   AddressRange function;
+  std::string_view table_entry;  // The function's entry in .eh_frame.
   Place cfa;
   Place saved_fp{Base::unchanged}, saved_pc;
   // `cfa` says where the CFA is stored, as in a frame that has realigned the stack.
