@@ -33,7 +33,8 @@ def mark_of(file, line, function):
 def marked_stacks(result, least=Owner.USER):
     """Return the marks of each kernel's stack, from the outside in."""
     stored = result.capture._stored
-    stacks, kernels = read_stacks(stored, 0), stored.files[0].tables["kernels"]
+    tables = stored.files[0].tables
+    stacks, kernels = read_stacks(stored, 0, tables["frames"]), tables["kernels"]
     names = stored.texts.codes(0, kernels.values("symbol"))
     found = {}
     for name, site in zip(names, stacks.frames_at(kernels.values("call_site")), strict=True):

@@ -145,7 +145,7 @@ def _origins(run: _Run, resolved: dict[_Object, _Resolved]) -> list[Origin]:
     short_names = {symbol: qualified_name(name) for symbol, name in names.items()}
     kernels = KernelFunctions(names[symbol] for symbol in run.kernels)
 
-    def is_toolkits(call: Call, callees: list[Call]) -> bool:
+    def is_toolkits(call: Call, callees: Sequence[Call]) -> bool:
         name = names[call.symbol]
         if not call.line:
             # A function that calls the driver itself may well bear its kernel's name.
@@ -156,7 +156,7 @@ def _origins(run: _Run, resolved: dict[_Object, _Resolved]) -> list[Origin]:
     origins = []
     for (object_, offset), calls in chains.items():
         path, frames = os.fsdecode(object_.path), []
-        below = [chains[each][0] for each in run.callees[object_, offset] if each in chains]
+        below = [chains.get(each, [Call(b"")])[0] for each in run.callees[object_, offset]]
         for at, call in enumerate(calls):
             detail = UNREAD if offset in resolved[object_].unread else ""
             if is_toolkits(call, calls[at + 1 : at + 2] or below):
