@@ -5,8 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
+from gpufl.model.owners import import_path
+
 _MOST_STEPS = 32  # Paths that are alike for longer than this are shown whole.
-_SAY_NOTHING_ALONE = ("__init__.py", "__main__.py")
+_COMMON_IN_PACKAGES = ("utils.py", "base.py", "core.py", "common.py", "generic.py")
+
+
+def _says_nothing(end: str, file: str) -> bool:
+    is_common = end in _COMMON_IN_PACKAGES and import_path(file) is not None
+    return is_common or end in ("__init__.py", "__main__.py")
 
 
 def short_paths(files: Iterable[str]) -> dict[str, str]:
@@ -16,7 +23,7 @@ def short_paths(files: Iterable[str]) -> dict[str, str]:
         ends = {file: "/".join(parts[-steps:]) for file, parts in pending.items()}
         counts = Counter(ends.values())
         for file, end in ends.items():
-            if end == file or (counts[end] == 1 and end not in _SAY_NOTHING_ALONE):
+            if end == file or (counts[end] == 1 and not _says_nothing(end, file)):
                 found[file] = end
                 del pending[file]
     return found | {file: file for file in pending}

@@ -28,12 +28,12 @@ _SEARCHED_CHARACTERS = 300
 _PREBUILT = re.compile(
     r"""(?:void\ |std::enable_if<.*?>::type\ )?(?:
         (?:at|at_cuda_detail|c10d?|pytorch_flash|stream_executor|xla|jax|cudnn\w*|cublas\w*|magma\w*
-            |cusparse|cusolver\w*|internal(?=::gemv))::
+            |\w+__\dx_cu(?:dnn|blas)|cusparse|cusolver\w*|internal(?=::gemv))::
       | \(anonymous\ namespace\)::(?:softmax_warp_|elementwise_kernel_with_index)
       | cutlass::Kernel2?<cutlass_\d+_ | fmha_cutlass[FB]_ | nvjet_ | cudnn | cublas | magma_
       | sm\d+_xmma_ | (?:volta|turing|ampere)_\w*(?:_\d+x\d+_|cudnn)
       | cutlass3x_ | gemv(?:2[NT]|NSP|k)_kernel
-      | (?:splitKreduce|nchwToNhwc|nhwcToNchw|nhwcAddPadding|dot_kernel<.*cublas)
+      | (?:gemmk1_kernel|splitKreduce|nchwToNhwc|nhwcToNchw|nhwcAddPadding|dot_kernel<.*cublas)
       | implicit_convolve_sgemm | triton_(?:poi|per|red|spl|tem|for|mix|unk)_
       | (?:loop|input|gemm|triton_softmax|triton_gemm)_\w*?(?:fusion|dot)[\w.]*$
       | (?:fusion|wrapped_[a-z_]+)(?:[_.]\d+)*$

@@ -9,12 +9,11 @@ from gpufl.engine.process_view import ProcessView
 from gpufl.engine.stacks.merging import Profile, ProfileSum
 from gpufl.engine.work import WorkNames
 from gpufl.errors import UsageError
-from gpufl.model.owners import Owner
 from gpufl.model.table import Place, Table
 from gpufl.sections.section import Context, Report, Section
 from gpufl.sections.stacks import tables
 from gpufl.sections.stacks.call_sites import call_sites, launching_lines
-from gpufl.sections.stacks.call_tree import call_tree
+from gpufl.sections.stacks.call_tree import call_tree, telling_frames
 from gpufl.sections.stacks.compiled_programs import kernel_with_line, why_no_functions, why_no_lines
 from gpufl.sections.stacks.costs import Costs
 from gpufl.sections.stacks.line import line_report
@@ -48,7 +47,7 @@ class CallSites(Section[Keys]):
         summary["outside_call_sites"] = costs.total(stacks.user_line == 0)
         summary["call_sites_note"] = why_no_lines(costs)
         context.cautions += filter(None, [why_no_functions(costs)])
-        summary["call_tree"] = call_tree(costs, stacks.owner > Owner.FRAMEWORK, lines)
+        summary["call_tree"] = call_tree(costs, telling_frames(stacks), lines)
         summary["modules"] = modules(costs)
         by_code = launching_lines(costs, lines)
         by_name = {

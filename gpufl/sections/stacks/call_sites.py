@@ -17,14 +17,20 @@ from gpufl.sections.stacks.types import CallSite, ChargedLine
 MOST_LINES_WITHIN = 100  # A call site's library lines, and a kernel's call sites.
 
 
+def charged_line(
+    costs: Costs, charge: Charge, frame: int, lines: LineNames, names: WorkNames
+) -> ChargedLine:
+    kernel = None if charge.name < 0 else names[charge.name]
+    return {**lines.line(costs.stacks, frame), **charge.cost, "kernel": kernel}
+
+
 def call_sites(costs: Costs, lines: LineNames, names: WorkNames) -> list[CallSite]:
     stacks = costs.stacks
     user, library = stacks.user_line, stacks.library_line
     user_number, library_number = costs.line_number[user], costs.line_number[library]
 
     def entry(charge: Charge, line: int) -> ChargedLine:
-        kernel = None if charge.name < 0 else names[charge.name]
-        return {**lines.line(stacks, line), **charge.cost, "kernel": kernel}
+        return charged_line(costs, charge, line, lines, names)
 
     beneath: dict[int, list[ChargedLine]] = defaultdict(list)
     for each in costs.charges(library != user, user_number, library_number):

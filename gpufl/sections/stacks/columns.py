@@ -48,7 +48,7 @@ def _cut_code(text: str, limit: int) -> str:
     return f"{text[: max(limit - 3 - tail, 0)]}...{text[len(text) - tail :]}"
 
 
-_CODE = Kind("name", NAME.cell, _cut_code)
+_CODE = Kind("name", NAME.cell, _cut_code, comfortable=26)
 _ROUGH_PERCENT: Kind[float] = Kind("figure", lambda value: Cell(f"{value:.0%}", value))
 
 
@@ -104,6 +104,6 @@ def time_columns(times: Sequence[int], backward: Sequence[int], whole: int) -> l
 def cost_columns(costs: Sequence[Cost], whole: int) -> list[Column]:
     return [
         *time_columns([e["gpu_ns"] for e in costs], [e["backward_ns"] for e in costs], whole),
-        Column("Launches", NUMBER, (each["launches"] for each in costs), optional=True),
         Column("Syncs", NUMBER, (each["syncs"] or None for each in costs), optional=True),
+        Column("Launches", NUMBER, (each["launches"] for each in costs), optional=True),
     ]

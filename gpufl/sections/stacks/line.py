@@ -15,7 +15,8 @@ from gpufl.model.arrays import Array, rows_in, sum_by
 from gpufl.model.owners import Owner
 from gpufl.model.summary import Location
 from gpufl.model.wording import clip
-from gpufl.sections.stacks.call_tree import call_tree
+from gpufl.sections.stacks.call_sites import charged_line
+from gpufl.sections.stacks.call_tree import call_tree, telling_frames
 from gpufl.sections.stacks.costs import Costs
 from gpufl.sections.stacks.modules import modules
 from gpufl.sections.stacks.naming import LineNames
@@ -38,14 +39,17 @@ def line_report(
     through = innermost > 0
     costs = every.within(through)
     heaviest = int(outermost[costs.charges(through, outermost)[0].frame])
-    caller = _telling_line(costs).take(stacks.parent[outermost])
-    stack = (
-        at for at in stacks.walk(heaviest) if at == heaviest or stacks.owner[at] > Owner.FRAMEWORK
-    )
+    telling = telling_frames(stacks)
+    last_line = stacks.innermost(stacks.owner != Owner.NOBODY)
+    caller = np.where((above := stacks.innermost(telling)) > 0, above, last_line)
+    caller = caller.take(stacks.parent[outermost])
+    stack = (at for at in stacks.walk(heaviest) if at == heaviest or telling[at])
 
-    beneath = (innermost.take(stacks.parent) > 0) & (stacks.owner != Owner.NOBODY)
-    if (outside_framework := beneath & (stacks.owner > Owner.FRAMEWORK)).any():
-        beneath = outside_framework
+    beneath = innermost.take(stacks.parent) > 0
+    callees = beneath & telling
+    if not callees.any():  # Of the framework's frames, only the last of a stack says anything.
+        callees[last_line[costs.used]] = True
+    inner = stacks.library_line
     return {
         **lines.line(stacks, heaviest),
         **costs.total(through),
@@ -56,19 +60,16 @@ def line_report(
             for each in costs.charges(caller > 0, every.line_number[caller])
         ],
         "stack": [lines.line(stacks, at).copy() for at in stack][::-1],
-        "callees": call_tree(costs, beneath, lines),
+        "callees": call_tree(costs, callees & beneath, lines),
+        "innermost_lines": [
+            charged_line(costs, each, inner[each.frame], lines, names)
+            for each in costs.charges(beneath[inner], every.line_number[inner])
+        ],
         "modules": modules(costs),
         "operators": _operations(costs, Kind.OPERATOR) if has_operators else None,
         "compiled": _operations(costs, Kind.COMPILED),
         "kernels": _kernels(costs, names),
     }
-
-
-def _telling_line(costs: Costs) -> Array:
-    """Return each stack's innermost line outside the framework, or else its innermost line."""
-    stacks = costs.stacks
-    any_line = stacks.innermost(stacks.owner != Owner.NOBODY)
-    return np.where(stacks.library_line > 0, stacks.library_line, any_line)
 
 
 def _frames_in(costs: Costs, file: str) -> Array:

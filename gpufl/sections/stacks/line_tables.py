@@ -19,6 +19,7 @@ from gpufl.model.verdict import counted
 from gpufl.model.wording import clip, duration, ratio
 from gpufl.sections.section import Report
 from gpufl.sections.stacks.columns import (
+    chief_kernel_column,
     cost_columns,
     label,
     line_column,
@@ -54,6 +55,16 @@ def line_tables(report: Report[Keys], line: LineReport) -> Iterator[Table]:
         source_column(callers),
     ]
     yield Table("Callers", columns, left_out, place=place)
+    inner, left_out = report.first(line["innermost_lines"])
+    columns = [
+        line_column(inner),
+        *cost_columns(inner, whole),
+        source_column(inner),
+        chief_kernel_column(report, inner),
+    ]
+    # Unless the tree has several levels, this would only repeat it.
+    if any(each["depth"] > 1 for each in line["callees"]):
+        yield Table("The innermost lines beneath it", columns, left_out, place=place)
     yield tree_table(report, "Callees", line["callees"], place)
     yield modules_table(report, line["modules"], place)
 

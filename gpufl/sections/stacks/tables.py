@@ -34,12 +34,20 @@ _Row = TypeVar("_Row")
 # A line with this share of the time says too little alone, so its library lines are shown too,
 # down to the second share.
 _OPENED_SHARE, _LEAST_BENEATH = 0.2, 0.01
-_MOST_BENEATH = 8
+# The first screen has room for so many rows. The user's lines with a notable share get theirs
+# first, but an opened line keeps a few for its own.
+_FIRST_ROWS, _FEWEST_BENEATH, _NOTABLE_SHARE = 7, 3, 0.05
 
 
 def first_line(summary: Keys) -> SourceLine | None:
-    """Return the line to look at first."""
-    first = next(iter(summary["call_sites"] or ()), None)
+    """Return the line with the most time, of those that are not divided among library lines."""
+    whole = gpu_ns(summary)
+    lines: list[ChargedLine] = []
+    for site in summary["call_sites"] or ():
+        beneath = _opened(site, whole, 1)
+        is_divided = 2 * sum(each["gpu_ns"] for each in site["library_lines"]) > site["gpu_ns"]
+        lines += beneath if beneath and is_divided else [site]
+    first = max(lines, key=lambda each: each["gpu_ns"], default=None)
     return first if first and first["line"] else None
 
 
@@ -55,19 +63,22 @@ def _heaviest(rows: Sequence[_Row], times: Sequence[int], top: int) -> tuple[lis
     return [rows[at] for at in kept], len(rows) - len(kept)
 
 
-def _opened(site: CallSite, whole: int, top: int) -> Sequence[ChargedLine]:
+def _opened(site: CallSite, whole: int, most: int) -> Sequence[ChargedLine]:
+    """Return the library lines to show beneath a line: at `most` so many, or all if it is 0."""
     if site["gpu_ns"] < _OPENED_SHARE * whole:
         return ()
     large = [each for each in site["library_lines"] if each["gpu_ns"] >= _LEAST_BENEATH * whole]
-    return large[:_MOST_BENEATH] if top else site["library_lines"]
+    return large[:most] if most else site["library_lines"]
 
 
 def call_sites_table(report: Report[Keys]) -> Table:
     summary, whole = report.summary, gpu_ns(report.summary)
     sites = summary["call_sites"] or []
     every: list[tuple[int, ChargedLine]] = []
+    notable = sum(each["gpu_ns"] >= _NOTABLE_SHARE * whole for each in sites)
+    most = report.top and max(_FIRST_ROWS - notable, _FEWEST_BENEATH)
     for site in sites:
-        every += [(1, site), *((2, each) for each in _opened(site, whole, report.top))]
+        every += [(1, site), *((2, each) for each in _opened(site, whole, most))]
     rows, left_out = _heaviest(every, [line["gpu_ns"] for _, line in every], report.top)
     lines, is_opened = [line for _, line in rows], any(depth > 1 for depth, _ in rows)
     columns = [
@@ -76,7 +87,9 @@ def call_sites_table(report: Report[Keys]) -> Table:
         source_column(lines),
         chief_kernel_column(report, lines),
     ]
-    notes = ["An indented line is a library's, and is part of the line above it."] * is_opened
+    notes = [
+        "Indented lines are in libraries. --line on the line above them lists all."
+    ] * is_opened
     if (outside := summary["outside_call_sites"]) and (ns := outside["gpu_ns"]):
         notes.append(f"{duration(ns)} of GPU time ({share(ns, whole)}) has no line.")
     waiting = max(sites, key=lambda each: each["syncs"], default=None)

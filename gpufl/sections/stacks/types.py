@@ -55,6 +55,7 @@ class LineReport(LineCost):
     callers: list[LineCost]
     stack: list[SourceLine]  # Of the work with the most time, from the outside in.
     callees: list[TreeLine]
+    innermost_lines: list[ChargedLine]  # These are beneath it, and outside the framework.
     modules: list[Module]
     operators: list[Operation] | None
     compiled: list[Operation]

@@ -198,10 +198,18 @@ def test_a_line_that_holds_most_time_shows_the_librarys_lines(tmp_path, report, 
         ([small, installed("hf/data.py", 5)], "k", 100),
     )
     printed = report(write_job(tmp_path / "run", process), "--format", form)
-    table = printed.partition("Your lines")[2].partition("Kernel time")[0]
+    table = printed.partition("--line llama.py:231`")[2].partition("Kernel time")[0]
     expected = ["t.py:9", "llama.py:231", "MLP.forward", "llama.py:77", "t.py:3"]
     assert sorted(expected, key=table.index) == expected
     assert "data.py" not in table
+
+
+def test_a_librarys_lines_leave_room_for_the_users_on_the_first_screen(tmp_path, report):
+    model = [([line("/t.py", 1), installed("hf/net.py", n)], "k", 7) for n in range(1, 11)]
+    own = [([line("/t.py", number)], "k", 10) for number in (2, 3, 4)]
+    screen = report(write_job(tmp_path / "run", launching(*model, *own))).splitlines()
+    named = [each.split()[0] for each in screen[:24] if " in f " in each]
+    assert named == ["t.py:1", "net.py:1", "net.py:2", "net.py:3", "t.py:2", "t.py:3", "t.py:4"]
 
 
 def test_the_line_with_most_waits_is_named_even_if_its_row_is_cut(decoder, report):

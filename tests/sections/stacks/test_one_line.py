@@ -1,6 +1,7 @@
 """`report --line`, and the lines that `--kernel` shows."""
 
 import json
+import random
 
 import pytest
 from reporters.reading import Parsed
@@ -43,6 +44,23 @@ def test_a_frameworks_line_can_be_named_and_recursion_counts_once(decoder):
     assert (found["gpu_ns"], found["operators"]) == (3960, None)
     assert rows(found["callers"], "line", "gpu_ns") == [(12, 3960)]
     assert "no copy" in found["note"]
+
+
+def test_callers_and_callees_look_past_decorators_and_the_frameworks_plumbing(tmp_path):
+    wrapper = installed("hf/generic.py", 2, "can_return_tuple.<locals>.wrapper")
+    start = [line("/t.py", 1), wrapper, installed("hf/net.py", 3)]
+    linear = [installed("torch/module.py", 4), installed("torch/linear.py", 5)]
+    process = launching(
+        ([*start, *linear], "k", 7), ([*start[:2], installed("hf/utils.py", 6)], "k", 2)
+    )
+    capture = gpufl.open(write_job(tmp_path / "run", process))
+    inner, outer = (capture.summary(line=each)["line"] for each in ("net.py:3", "t.py:1"))
+    assert [rows(inner[key], "line") for key in ("callers", "callees")] == [[(1,)], [(5,)]]
+    assert rows(outer["callees"], "depth", "line") == [(1, 3), (1, 6)]
+    assert rows(outer["innermost_lines"], "short_file", "gpu_ns") == [
+        ("net.py", 7),
+        ("hf/utils.py", 2),
+    ]
 
 
 def test_a_line_with_only_waits_can_be_named(decoder):
@@ -126,3 +144,23 @@ def test_the_kernels_of_a_real_model_are_known_to_be_prebuilt_and_the_users_are_
     own = [*names("planted-spills"), "gemm_kernel", "fusion_kernel", "ampere_gemm"]
     own += ["void cutlass::Kernel<MyGemm>(Params)", "loop_unrolled(float*)", "gemv::naive(float*)"]
     assert [name for name in own if is_prebuilt(name)] == []
+
+
+def test_nonsense_in_the_frames_and_a_very_deep_stack_are_reported_whole(tmp_path, report):
+    rng, count = random.Random(2), 20_000
+    kinds = ["python", "module", "backward", "operator", "compiled", "native", "source", "new"]
+    texts = ["", ".", "A.", "A..1", "A" + ".b" * 500, "/", "<string>", "-x.py", "é\n:1", "/a.py"]
+    frames = {
+        "frame_id": list(range(1, count + 1)),
+        "parent_id": list(range(count)),
+        "kind": ["python", *rng.choices(kinds, k=count - 1)],
+        "file": ["/a.py", *rng.choices(texts, k=count - 1)],
+        "line": [1, *rng.choices([0, 1, 2**31 - 1, 2**32 - 1], k=count - 1)],
+        **{name: rng.choices(texts, k=count) for name in ("name", "detail")},
+    }
+    kernels = [kernel(n, n + 1, call_site=rng.randrange(1, count)) for n in range(50)]
+    folder = write_job(tmp_path / "run", Process(kernels=kernels, frames=frames))
+    found = gpufl.open(folder).summary(line="a.py:1")
+    assert sum(each["gpu_ns"] for each in found["call_sites"]) == found["line"]["gpu_ns"] == 50
+    assert "Your lines: 50 ns" in report(folder)
+    assert "Callees" in report(folder, "--line", "a.py:1", "--format", "markdown")
