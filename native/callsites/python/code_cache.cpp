@@ -30,59 +30,75 @@ int32_t self_local_of(const Layout& layout, Memory& memory, Address code) {
   return 0;
 }
 
+// The hash that Python has worked out for a string or for bytes stands for their contents, however
+// long they are. Returns whether there is one. The compiler leaves one on its line tables.
+bool note_hash(Memory& memory, Address object, Evidence& evidence) {
+  if (memory.read<int64_t>(object + offset::hash) == -1) return false;
+  evidence.read(memory, object + offset::hash);
+  return true;
+}
+
 }  // namespace
 
 std::optional<Code> Code::read(const Interpreter& python, Address address) {
   const Layout& layout = python.layout;
   const auto& at = layout.code;
   Memory memory = Memory::checked();
-  Code code;
-  Evidence& evidence = code.evidence_;
   if (memory.read(address + offset::type) != python.code_type) return std::nullopt;
+  Code code;
   code.address = address;
-  code.has_version_ = at.version && evidence.read(memory, address + at.version, low_half) != 0;
-  const Address file = evidence.read(memory, address + at.file);
-  const Address name = evidence.read(memory, address + at.qualified_name);
-  const Address table = evidence.read(memory, address + at.line_table);
 
-  // Without a version, only the contents tell this code object from a later one in its place.
-  Evidence unused;
-  Evidence& contents = code.has_version_ ? unused : evidence;
-  code.first_line_ =
-      static_cast<uint32_t>(contents.read(memory, address + at.first_line, low_half));
-  code.file_ = characters_of(layout, memory, file, contents);
-  code.name_ = characters_of(layout, memory, name, contents);
-  const size_t table_bytes = contents.read(memory, table + offset::size);
+  // From 3.12 a version tells this code object from a later one in its place. Each interpreter of a
+  // process counts its own versions, so the line table's address is noted too. Without a version,
+  // all that is read here is evidence.
+  const bool has_version =
+      at.version && code.evidence_.read(memory, address + at.version, low_half);
+  const Address table = code.evidence_.read(memory, address + at.line_table);
+  const auto number = [&](uint32_t field) {
+    if (!has_version) code.evidence_.read(memory, address + field, low_half);
+    return memory.read<int32_t>(address + field);
+  };
+  const auto string = [&](uint32_t field) {
+    Evidence unused;
+    Evidence& evidence = has_version ? unused : code.evidence_;
+    const Address object = evidence.read(memory, address + field);
+    const bool has_hash = note_hash(memory, object, evidence);
+    const Characters text = characters_of(layout, memory, object, has_hash ? unused : evidence);
+    if (!has_version && !has_hash) code.texts_.push_back(text);
+    return text.utf8();
+  };
+  code.name_ = string(at.qualified_name);
+  code.file_ = string(at.file);
+  code.first_line_ = static_cast<uint32_t>(number(at.first_line));
+  code.first_traceable = at.first_traceable ? number(at.first_traceable) : 0;
+  number(at.local_count ? at.local_count : at.argument_count);
+
+  const size_t table_bytes = memory.read(table + offset::size);
   if (table_bytes > max_line_table_bytes) return std::nullopt;
-  code.line_table_.address = table + offset::bytes_data;
-  code.line_table_.bytes = memory.bytes(code.line_table_.address, table_bytes);
-  code.runs_ = decode_line_table(layout.minor, code.line_table_.bytes, code.first_line_);
+  const Address lines_at = table + offset::bytes_data;
+  Characters lines{lines_at, 1, memory.bytes(lines_at, table_bytes)};
+  code.runs_ = decode_line_table(layout.minor, lines.bytes, code.first_line_);
   code.frames_of_runs_.resize(code.runs_.size(), FrameId::lost);
-  if (code.has_version_) code.line_table_ = {};
-
-  if (at.first_traceable) {
-    code.first_traceable =
-        static_cast<int32_t>(contents.read(memory, address + at.first_traceable, low_half));
+  if (!has_version && !note_hash(memory, table, code.evidence_)) {
+    code.evidence_.read(memory, table + offset::size);
+    code.texts_.push_back(std::move(lines));
   }
-  contents.read(memory, address + at.argument_count, low_half);
-  if (at.local_count) contents.read(memory, address + at.local_count, low_half);
+
   code.self_local = self_local_of(layout, memory, address);
   code.role = role_of(text_of(layout, memory, memory.read(address + at.name)));
   if (memory.has_failed()) return std::nullopt;
   return code;
 }
 
-bool Code::is_current(Memory& memory) const {
-  const auto is_unchanged = [&](const Characters& text) {
+bool Code::has_same_texts(Memory& memory) const {
+  return std::all_of(texts_.begin(), texts_.end(), [&](const Characters& text) {
     return memory.has_bytes(text.address, text.bytes.data(), text.bytes.size());
-  };
-  return evidence_.holds(memory) && (has_version_ || (is_unchanged(name_) && is_unchanged(file_) &&
-                                                      is_unchanged(line_table_)));
+  });
 }
 
 void Code::look_up(CallTree& tree, int64_t instruction) {
   const auto intern = [&](uint32_t line) {
-    return tree.intern({Frame::Kind::python, name_.utf8(), file_.utf8(), line});
+    return tree.intern({Frame::Kind::python, name_, file_, line});
   };
   const auto run = std::partition_point(runs_.begin(), runs_.end(),
                                         [&](LineRun each) { return each.end <= instruction; });
@@ -97,9 +113,9 @@ void Code::look_up(CallTree& tree, int64_t instruction) {
 }
 
 size_t Code::bytes() const {
-  constexpr size_t fixed_bytes = 1024;
-  return fixed_bytes + name_.bytes.size() + file_.bytes.size() + line_table_.bytes.size() +
-         runs_.size() * (sizeof(LineRun) + sizeof(FrameId));
+  size_t total = 1024 + name_.size() + file_.size();
+  for (const Characters& text : texts_) total += text.bytes.size();
+  return total + runs_.size() * (sizeof(LineRun) + sizeof(FrameId));
 }
 
 void CodeCache::begin_walk() {

@@ -21,7 +21,9 @@ class Code {
   static std::optional<Code> read(const Interpreter& python, Address address);
 
   // Returns whether the code object that is now at the address is the one that was read.
-  bool is_current(Memory& memory) const;
+  bool is_current(Memory& memory) const {
+    return evidence_.holds(memory) && (texts_.empty() || has_same_texts(memory));
+  }
   // Returns the frame for an instruction's index, which is -1 before the first.
   FrameId frame_at(CallTree& tree, int64_t instruction) {
     if (instruction != last_instruction_) look_up(tree, instruction);
@@ -32,18 +34,20 @@ class Code {
   Address address = 0;
   uint64_t checked_in_walk = 0;
   int32_t first_traceable = 0;
-  // The local variables that may hold `self` or its cell, or -1 if the function has no `self`.
+  // The index of the local variable that holds `self` or its cell, or -1 if the function has no
+  // `self`.
   int32_t self_local = -1;
   Role role = Role::other;
 
  private:
+  bool has_same_texts(Memory& memory) const;
   void look_up(CallTree& tree, int64_t instruction);
 
   int64_t last_instruction_ = INT64_MIN;
   FrameId last_frame_ = FrameId::lost;
-  bool has_version_ = false;
   Evidence evidence_;
-  Characters name_, file_, line_table_;
+  std::vector<Characters> texts_;  // They are evidence too.
+  std::string name_, file_;
   uint32_t first_line_ = 0;
   std::vector<LineRun> runs_;
   std::vector<FrameId> frames_of_runs_;  // `lost` until a run is first used

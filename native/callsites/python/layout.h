@@ -13,7 +13,8 @@ inline constexpr uint32_t reference_count = 0, type = 8, size = 16;  // of any o
 inline constexpr uint32_t type_name = 24, type_basic_size = 32, type_flags = 168;
 inline constexpr uint32_t type_members = 240, type_dict = 264, type_dict_offset = 288;
 inline constexpr uint32_t type_mro = 344;
-inline constexpr uint32_t string_hash = 24, string_state = 32, bytes_data = 32, cell_content = 16;
+inline constexpr uint32_t hash = 24;  // of a string or of bytes, and -1 until Python needs it
+inline constexpr uint32_t string_state = 32, bytes_data = 32, cell_content = 16;
 inline constexpr uint32_t dict_keys = 32, dict_values = 40;
 inline constexpr uint32_t next_thread = 8;
 }  // namespace offset

@@ -1,6 +1,7 @@
 // The two ways to read the interpreter's memory, behind one interface.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstring>
@@ -20,18 +21,22 @@ class Memory {
   // It keeps the blocks that it has read, so make a new one to see a change.
   static Memory checked() { return Memory(std::unique_ptr<Blocks>(new Blocks)); }
 
+  bool is_checked() const { return blocks_ != nullptr; }
   bool has_failed() const { return failed_; }
 
-  template <class T = Address>
-  T read(Address address) {
-    if (blocks_) return static_cast<T>(read_checked(address, sizeof(T)));
+  template <class T>
+  static T load(Address address) {
     T value;
     std::memcpy(&value, pointer_to(address), sizeof value);
     return value;
   }
-  std::string bytes(Address address, size_t count);
+  template <class T = Address>
+  T read(Address address) {
+    return blocks_ ? static_cast<T>(read_checked(address, sizeof(T))) : load<T>(address);
+  }
+  [[gnu::cold]] std::string bytes(Address address, size_t count);
   // Returns a C string, cut to a length that no name reaches.
-  std::string c_string(Address address);
+  [[gnu::cold]] std::string c_string(Address address);
   bool has_bytes(Address address, const char* expected, size_t count) {
     if (blocks_) return bytes(address, count) == std::string_view(expected, count);
     return std::memcmp(pointer_to(address), expected, count) == 0;
@@ -54,7 +59,7 @@ class Memory {
   static const char* pointer_to(Address address) {
     return reinterpret_cast<const char*>(address);  // NOLINT(performance-no-int-to-ptr)
   }
-  uint64_t read_checked(Address address, size_t count);
+  [[gnu::cold]] uint64_t read_checked(Address address, size_t count);
   void copy(Address address, char* to, size_t count);
 
   std::unique_ptr<Blocks> blocks_;
@@ -73,10 +78,15 @@ class Evidence {
   }
 
   bool holds(Memory& memory) const {
-    for (const Word& word : words_) {
-      if ((memory.read<uint64_t>(word.address) & word.mask) != word.value) return false;
-    }
-    return true;
+    if (memory.is_checked()) return holds_by([&](Address at) { return memory.read(at); });
+    return holds_by([](Address at) { return Memory::load<uint64_t>(at); });
+  }
+
+  bool lies_on_page_of(Address address) const {
+    constexpr size_t smallest_page = 4096;
+    return std::all_of(words_.begin(), words_.end(), [&](const Word& word) {
+      return word.address / smallest_page == address / smallest_page;
+    });
   }
 
  private:
@@ -84,6 +94,15 @@ class Evidence {
     Address address;
     uint64_t mask, value;
   };
+
+  template <class Read>
+  bool holds_by(Read read) const {
+    for (const Word& word : words_) {
+      if ((read(word.address) & word.mask) != word.value) return false;
+    }
+    return true;
+  }
+
   std::vector<Word> words_;
 };
 

@@ -1,6 +1,11 @@
 #include "callsites/python/module_tree.h"
 
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <cerrno>
 
 #include "callsites/python/objects.h"
 
@@ -8,6 +13,17 @@ namespace gpufl::python {
 namespace {
 
 constexpr size_t max_trees = 256;
+
+// A wait on a futex returns EAGAIN at once for a word that is not the given value, and EFAULT for
+// one that cannot be read. It is several times quicker than read_own_memory.
+bool is_readable_and_not_zero(Address word) {
+  const timespec no_time{};
+  const int hosts_error = errno;
+  const bool differs =
+      syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, 0, &no_time) == -1 && errno == EAGAIN;
+  errno = hosts_error;
+  return differs;
+}
 
 struct Child {
   Address object;
@@ -39,7 +55,7 @@ std::vector<Child> children_of(const Layout& layout, Memory& memory, Address mod
     Evidence link = to_slots;
     const Address object = link.read(memory, slots.value);
     const Address key = link.read(memory, slots.key);
-    link.read(memory, key + offset::string_hash);
+    link.read(memory, key + offset::hash);
     children.push_back({object, index, text_of(layout, memory, key), std::move(link)});
   }
   return children;
@@ -71,11 +87,6 @@ ModuleTree::ModuleTree(const Layout& layout, Address module_type, Address root) 
   }
 }
 
-std::optional<uint32_t> ModuleTree::index_of(Address object) const {
-  const auto found = indices_.find(object);
-  return found == indices_.end() ? std::nullopt : std::optional(found->second);
-}
-
 FrameId ModuleTree::frame_of(uint32_t index) const {
   const Member& member = members_[index];
   if (const FrameId known = member.frame; known != FrameId::lost) return known;
@@ -87,8 +98,9 @@ FrameId ModuleTree::frame_of(uint32_t index) const {
 }
 
 bool ModuleTree::root_is_alive() const {
-  Memory memory = Memory::checked();
-  return memory.read<uint32_t>(root() + offset::reference_count) > 0 && root_marks_.holds(memory);
+  if (!is_readable_and_not_zero(root() + offset::reference_count)) return false;
+  Memory memory = root_marks_.lies_on_page_of(root()) ? Memory::direct() : Memory::checked();
+  return root_marks_.holds(memory);
 }
 
 bool ModuleTree::is_current(Memory& memory) const {

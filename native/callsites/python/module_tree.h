@@ -51,7 +51,10 @@ class ModuleTree {
   Address root() const { return members_[0].object; }
   size_t size() const { return members_.size(); }
   const Member& operator[](uint32_t index) const { return members_[index]; }
-  std::optional<uint32_t> index_of(Address object) const;
+  std::optional<uint32_t> index_of(Address object) const {
+    const auto found = indices_.find(object);
+    return found == indices_.end() ? std::nullopt : std::optional(found->second);
+  }
   FrameId frame_of(uint32_t index) const;
 
   // Returns whether a member, which must be alive, has a class of the name that it had.

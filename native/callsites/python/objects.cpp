@@ -94,7 +94,7 @@ Address item_of(const Layout& layout, Memory& memory, Address dict, std::string_
     const Address name = memory.read(slots.key);
     if (!name || memory.read(name + offset::size) != key.size()) continue;
     if (text_of(layout, memory, name) != key) continue;
-    evidence.read(memory, evidence.read(memory, slots.key) + offset::string_hash);
+    evidence.read(memory, evidence.read(memory, slots.key) + offset::hash);
     return evidence.read(memory, slots.value);
   }
   return 0;

@@ -67,7 +67,11 @@ bool Walker::read(const Interpreter& python, Memory& memory, Address innermost, 
     }
     // Python hides a frame that is still being set up, as when that sets off a finalizer.
     if (owner != generator_owner && instruction < code->first_traceable) continue;
-    frames_.push_back({frame, code, instruction});
+    // Filling it in place avoids a stall on copying what was just written.
+    LiveFrame& live = frames_.emplace_back();
+    live.address = frame;
+    live.code = code;
+    live.instruction = instruction;
   }
   if (frame && frame != boundary && !std::exchange(has_noted_cut_, true)) {
     tree_.note_gap("Some Python stacks are over " + std::to_string(max_depth) +

@@ -102,8 +102,9 @@ def test_every_stack_is_the_one_that_python_itself_sees(machine, version, linkin
     assert_classes_of_modules(stacks)
     first, second = stacks["one_line"]
     assert first[-1]["frame_id"] == second[-1]["frame_id"]
-    (warning,) = (each for each in result.summary["warnings"] if "stack" in each)
-    assert f"over {MAX_DEPTH} frames deep" in warning
+    assert f"over {MAX_DEPTH} frames deep" in result.warnings
+    assert "no Python stack" not in result.warnings
+    assert "could not be read" not in result.warnings
 
 
 @pytest.mark.skipif(not TORCH.is_dir(), reason="run scripts/install-torch")

@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import ctypes
 import gc
+import marshal
 import sys
 import threading
 
@@ -87,9 +88,11 @@ in_thread(lambda: recurse("far_deeper", 10_000)).join()
 threading.stack_size(0)
 
 
-def run(source, file):
+def run(source, file, as_if_imported=False):
     """Run code that is freed afterwards, and return the address that it had."""
     code = compile(source, file, "exec")
+    if as_if_imported:  # The strings and the line table then come without their hashes.
+        code = marshal.loads(marshal.dumps(code))
     exec(code, globals())
     return id(code)
 
@@ -100,14 +103,16 @@ run("see('names')", type("Path", (str,), {})("subclass-é.py"))
 run(f"if see:\n{' pass' + chr(10) * 5000} see(\n'long_lines'{' ' * 300}\n)\n" * 3, "long.py")
 
 # Each round's code takes the place of the last one's, and differs from it in one thing.
-addresses = []
-for number in range(40):
-    addresses.append(run("pass" + "\n" * (number + 3) + "see('reused_code')", "same.py"))
-for number in range(40):
-    addresses.append(run("see('reused_code')", f"file{number:02}.py"))
-for number in range(40):
-    run(f"def f{number:02}(): see('reused_code')\nf{number:02}()\ndel f{number:02}", "same.py")
-assert len(set(addresses)) < len(addresses) / 2
+for imported in (False, True):
+    rounds = [("pass" + "\n" * (at + 3) + "see('reused_code')", "same.py") for at in range(30)]
+    rounds += [("see('reused_code')", f"file{at:02}.py") for at in range(30)]
+    rounds += [
+        (f"def f{at:02}(): see('reused_code')\nf{at:02}()\ndel f{at:02}", "same.py")
+        for at in range(30)
+    ]
+    # Each file's name is made anew, so that it too can take the place of the last.
+    addresses = [run(source, file.encode().decode(), imported) for source, file in rounds]
+    assert len(set(addresses)) < len(addresses) / 2
 
 
 def trace(frame, event, argument):
