@@ -14,18 +14,18 @@ Code::Role role_of(std::string_view name) {
   return calls ? Code::Role::module_call : Code::Role::other;
 }
 
-int32_t self_local_of(const Layout& layout, Memory& memory, Address code) {
-  if (memory.read<int32_t>(code + layout.code.argument_count) < 1) return -1;
-  const Address names = memory.read(code + layout.code.local_names);
+int32_t self_local_of(const Layout& layout, Memory& memory, Address code, Evidence& evidence) {
+  const auto& at = layout.code;
+  if (evidence.read(memory, code + at.argument_count, low_half) == 0) return -1;
+  const Address names = memory.read(code + at.local_names);
   if (text_of(layout, memory, memory.read(names + layout.tuple_items)) != "self") return -1;
   // 3.10 moves an argument that an inner function uses to a cell behind the other variables.
-  const Address arguments = layout.minor == 10 ? memory.read(code + layout.code.cell_arguments) : 0;
-  if (!arguments) return 0;
-  const Address cell_names = memory.read(code + layout.code.cell_names);
-  const auto cells = memory.read<uint16_t>(cell_names + offset::size);
-  for (uint16_t cell = 0; cell < cells; ++cell) {
-    if (memory.read(arguments + cell * sizeof(Address)) != 0) continue;
-    return memory.read<int32_t>(code + layout.code.local_count) + cell;
+  if (!at.cell_arguments) return 0;
+  const Address arguments = evidence.read(memory, code + at.cell_arguments);
+  const auto cells = memory.read<uint16_t>(memory.read(code + at.cell_names) + offset::size);
+  for (uint16_t cell = 0; arguments && cell < cells; ++cell) {
+    if (evidence.read(memory, arguments + cell * sizeof(Address)) != 0) continue;
+    return static_cast<int32_t>(evidence.read(memory, code + at.local_count, low_half)) + cell;
   }
   return 0;
 }
@@ -54,13 +54,12 @@ std::optional<Code> Code::read(const Interpreter& python, Address address) {
   const bool has_version =
       at.version && code.evidence_.read(memory, address + at.version, low_half);
   const Address table = code.evidence_.read(memory, address + at.line_table);
+  Evidence unused;
+  Evidence& evidence = has_version ? unused : code.evidence_;
   const auto number = [&](uint32_t field) {
-    if (!has_version) code.evidence_.read(memory, address + field, low_half);
-    return memory.read<int32_t>(address + field);
+    return evidence.read(memory, address + field, low_half);
   };
   const auto string = [&](uint32_t field) {
-    Evidence unused;
-    Evidence& evidence = has_version ? unused : code.evidence_;
     const Address object = evidence.read(memory, address + field);
     const bool has_hash = note_hash(memory, object, evidence);
     const Characters text = characters_of(layout, memory, object, has_hash ? unused : evidence);
@@ -70,8 +69,7 @@ std::optional<Code> Code::read(const Interpreter& python, Address address) {
   code.name_ = string(at.qualified_name);
   code.file_ = string(at.file);
   code.first_line_ = static_cast<uint32_t>(number(at.first_line));
-  code.first_traceable = at.first_traceable ? number(at.first_traceable) : 0;
-  number(at.local_count ? at.local_count : at.argument_count);
+  code.first_traceable = at.first_traceable ? static_cast<int32_t>(number(at.first_traceable)) : 0;
 
   const size_t table_bytes = memory.read(table + offset::size);
   if (table_bytes > max_line_table_bytes) return std::nullopt;
@@ -84,7 +82,7 @@ std::optional<Code> Code::read(const Interpreter& python, Address address) {
     code.texts_.push_back(std::move(lines));
   }
 
-  code.self_local = self_local_of(layout, memory, address);
+  code.self_local = self_local_of(layout, memory, address, evidence);
   code.role = role_of(text_of(layout, memory, memory.read(address + at.name)));
   if (memory.has_failed()) return std::nullopt;
   return code;

@@ -2,12 +2,14 @@
 
 #include <dlfcn.h>
 
-#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <map>
+#include <mutex>
+#include <tuple>
 
 #include "callsites/tree/call_tree.h"
+#include "host/per_process.h"
 
 namespace gpufl::python {
 namespace {
@@ -95,9 +97,19 @@ bool bind_functions(Interpreter& python) {
               python.layout.minor < 13 ? "_Py_IsFinalizing" : "Py_IsFinalizing");
 }
 
-void examine(const std::string& description) {
+// Before 3.12, each call of Py_GetVersion writes its static buffer again.
+std::string version_from(const char* (*describe)()) {
+  struct Buffer {
+    std::mutex mutex;
+  };
+  const std::lock_guard lock(per_process<Buffer>().mutex);
+  const std::string description = describe();
+  return description.substr(0, description.find(' '));
+}
+
+void examine(const std::string& version) {
   Interpreter python;
-  python.version = description.substr(0, description.find(' '));
+  python.version = version;
   const std::string name = "Python " + python.version;
   const bool is_python_3 = python.version.rfind("3.", 0) == 0;
   const auto layout = layout_of(is_python_3 ? std::atoi(python.version.c_str() + 2) : 0);
@@ -128,7 +140,7 @@ void examine(const std::string& description) {
 void look_for_interpreter() {
   if (has_seen_one) return;
   if (const char* (*describe)() = nullptr; bind(describe, "Py_GetVersion")) {
-    examine(describe());
+    examine(version_from(describe));
     has_seen_one = true;
   } else if (symbol("PyPy_GetVersion")) {
     refuse("PyPy");

@@ -53,7 +53,7 @@ class Memory {
     Address address = 1;  // No block has this one.
     std::array<char, block_bytes> bytes;
   };
-  using Blocks = std::array<Block, 16>;
+  using Blocks = std::array<Block, 64>;
 
   explicit Memory(std::unique_ptr<Blocks> blocks) : blocks_(std::move(blocks)) {}
   static const char* pointer_to(Address address) {
