@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING
 
 from gpufl.api.reading import Capture
 from gpufl.errors import NotReadyError, UsageError
-from gpufl.format.file_names import CUBINS
 from gpufl.record import native
 from gpufl.record.inductor.live import keep_origins
 from gpufl.record.options import KEYWORD_TYPES, OPTIONS, Keywords, parse_passes
@@ -83,6 +82,8 @@ class Recording:
     def __enter__(self) -> Recording:
         if self._output is not None:
             raise UsageError("This capture has been used. Call gpufl.capture() for each block.")
+        from gpufl.source.own_keeping import OwnKeeping
+
         _wait_for_gpu()  # Earlier work must not end up in the samples.
         if "kernel" in self._settings.passes:
             _offer_to_nvtx()
@@ -90,6 +91,7 @@ class Recording:
         path = self._requested_path or Path(tempfile.mkdtemp(prefix="gpufl-"))
         output = Output(path, [self._settings.passes], member=member)
         output.runs[0]["started"] = True
+        self._keeping = OwnKeeping(output.path, self._settings.max_size)
         try:
             self._arm(output)
         except BaseException as error:
@@ -102,6 +104,7 @@ class Recording:
                         output.path.rmdir()
             raise
         self._output, self._pid = output, os.getpid()
+        self._keeping.start()
         return self
 
     def _arm(self, output: Output) -> None:
@@ -130,6 +133,7 @@ class Recording:
             return  # A forked child has left the block, and the capture is its parent's.
         last_wait_ms = _WAIT_SLICE_MS
         try:
+            self._keeping.stop()
             if not isinstance(error, KeyboardInterrupt):
                 _wait_for_gpu()
                 last_wait_ms = _LAST_WAIT_MS
@@ -149,12 +153,7 @@ class Recording:
             warnings.warn(message, RuntimeWarning, stacklevel=2)
         if self._settings.encoded["stacks"] == "1" and (problem := keep_origins(self.path, True)):
             warnings.warn(f"gpufl: {problem}", RuntimeWarning, stacklevel=2)
-        # The launcher copies source files as the job runs. Here, a thread that did so would take
-        # the GIL from the program.
-        if os.path.exists(self.path / CUBINS):
-            from gpufl.source.kept_sources import SourceKeeper
-
-            SourceKeeper(self.path).keep_new()
+        self._keeping.finish()
 
 
 def capture(

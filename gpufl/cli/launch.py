@@ -7,12 +7,13 @@ import os
 import shlex
 import shutil
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from gpufl.cli.closing_summary import summarize
 from gpufl.errors import UsageError
+from gpufl.format.file_names import FILE_PATTERN
 from gpufl.model.passes import PASSES
 from gpufl.model.series import GROUPS, SERIES
 from gpufl.record import launcher, options
@@ -23,6 +24,7 @@ from gpufl.record.output import Output, identify
 from gpufl.record.process_tree import KILL_AFTER_S
 from gpufl.record.settings import Settings
 from gpufl.record.windows import LIGHT_DURATION_S, LIGHT_EVERY_S, WindowPlan
+from gpufl.source.keeping import Keeping
 from gpufl.tools.output import say
 
 _LIGHT = {"every": LIGHT_EVERY_S, "duration": LIGHT_DURATION_S, "max_size": "256M"}
@@ -194,13 +196,12 @@ def plan_launch(arguments: argparse.Namespace) -> Launch:
     return launch
 
 
-def _source_keeping(launch: Launch, output: Output) -> Callable[[], AbstractContextManager[None]]:
-    if not any(PASSES[name].stores_cubins for name in launch.settings.passes):
-        return nullcontext
-    from gpufl.source.kept_sources import SourceKeeper, keeping_sources
-
-    keeper = SourceKeeper(output.path)
-    return lambda: keeping_sources(keeper)
+def _process_files(output: Output) -> Iterable[Path]:
+    if not output.member:
+        return output.path.glob(FILE_PATTERN)
+    # A thousand ranks must not each list the directory that they share twice a second.
+    events = (event for run in output.runs for event in list(run["events"]))
+    return {output.path / file for event in events if (file := event.get("file"))}
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -214,13 +215,15 @@ def run(arguments: argparse.Namespace) -> int:
         tell(f"paused; record with `gpufl start {shlex.quote(str(path))}`")
     if arguments.every and launch.can_detach_cupti and not arguments.detach_cupti:
         tell("CUPTI slows launches between windows too, unless --detach-cupti is given")
-    hooks = launcher.Hooks(tell, say, _source_keeping(launch, output))
+    keeping = Keeping(output.path, launch.settings.max_size, partial(_process_files, output))
+    hooks = launcher.Hooks(tell, say, partial(keeping.beside_target, launch.command))
     try:
         outcome = launcher.run_all(launch, output, hooks)
     except CommandError:
         if not output.runs[0]["started"]:
             output.discard()
         raise
+    keeping.finish()
 
     complete = False
     if not output.has_files() and not any(run["events"] for run in output.runs):

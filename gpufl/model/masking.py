@@ -97,8 +97,13 @@ _BARE_FIELD = r"""[^\s\0,}"']*"""
 # A quote that is followed by a space or a bracket closes the string that the word stands in.
 _SHELL_WORD = r"""(?x)(?:[^\s\0;&|"'\\]+ | \\[^\0"'] | "(?![\s,)}\]])[^\0"]*"
     | '(?![\s,)}\]])[^\0']*' | \\["'](?![\s,)}\]]))*"""
-_ASSIGNED_LITERAL = r"""(?x)(?<![\w.-])(?P<name>[\w.-]+)(?:["']\]?)?(?:[ ]*:[ ]*str)?[ ]*[=:][ ]*
-    (?P<quote>["'])(?P<secret>[^\n"']+)(?P=quote)"""
+# This is `a = "b"` and `"a": "b"`, or a default, as in `getenv("a", "b")` and argparse's.
+_ASSIGNED_LITERAL = r"""(?x)(?<![\w.-])(?P<name>[\w.-]+)
+    (?: (?:["']\]?)?(?:[ ]*:[ ]*str)?[ ]*[=:]
+      | (?P<default>["'](?:\)[ ]or|,(?:[ ]*type=str,)?(?:[ ]*default=)?)(?=[ ]*["'][\w+/=.-]{16}))
+    )[ ]*[bfr]?(?P<quote>["'])(?P<secret>[^\n"']+)(?P=quote)"""
+
+_RANDOM = r"(?=.*\d)(?=.*[A-Za-z\d]{12})[\w+/=.-]{16,4096}"
 
 
 class Secrecy(enum.Enum):
@@ -167,7 +172,10 @@ def mask_source(text: str) -> str:
     """Mask the secrets that a program spells out. Its code and its line numbers stay."""
 
     def literal(found: re.Match[str]) -> str:
-        is_secret = secrecy(found["name"]) is Secrecy.CERTAIN
+        level = secrecy(found["name"])
+        is_secret = level is Secrecy.CERTAIN and not found["default"]
+        if level in (Secrecy.LIKELY, Secrecy.CERTAIN) and re.fullmatch(_RANDOM, found["secret"]):
+            is_secret = True
         return _without_secret(found) if is_secret else found[0]
 
     # Most lines of a header hold no string, and passing them over saves most of the time.

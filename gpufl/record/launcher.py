@@ -38,7 +38,8 @@ class Hooks(NamedTuple):
     progress: Callable[[str], None]
     warn: Callable[[str], None]
     # The launcher forks between runs, so the caller's threads may live only inside this context.
-    beside_target: Callable[[], AbstractContextManager[None]]
+    # It is given the target's pid.
+    beside_target: Callable[[int], AbstractContextManager[None]]
 
 
 class Outcome(NamedTuple):
@@ -155,7 +156,7 @@ class _Run:
             contextlib.closing(self._watchdog),
             self._recording_telemetry() as helper,
             Target(self._launch.command, self._environment(), self._scratch, helper) as target,
-            self._beside_target(),
+            self._beside_target(target.pid),
         ):
             self._entry["started"] = True
             self._save()

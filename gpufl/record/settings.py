@@ -41,10 +41,9 @@ class Settings:
             for name, option in OPTIONS.items()
             if option.variable
         }
+        self.max_size = int(self.encoded["max_size"] or 0) or None
         self.telemetry = _plan_telemetry(
-            self.given.get("telemetry"),
-            self.given.get("telemetry_interval"),
-            int(self.encoded["max_size"] or 0) or None,
+            self.given.get("telemetry"), self.given.get("telemetry_interval"), self.max_size
         )
 
     def variables(self, run: Sequence[str]) -> dict[str, str]:

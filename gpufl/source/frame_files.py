@@ -16,7 +16,7 @@ class Omission(enum.Enum):
         "Capture again."
     )
     large = "{} did not fit in the capture. Look its lines up in an editor."
-    unreadable = "{} was no source file that recording could read."
+    unreadable = "{} was missing or was no source file when recording tried to copy it."
 
 
 STORED_NAME = re.compile(

@@ -10,12 +10,10 @@ import contextlib
 import hashlib
 import os
 import re
-import signal
 import stat
-import threading
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -41,7 +39,6 @@ _CONTROL = bytes(set(range(32)) - set(b"\t\n\v\f\r"))
 
 _COPY_NAME = re.compile(r"([0-9a-f]{32})-([0-9a-f]{8})\.(txt|changed)")
 MAX_KEPT_BYTES = 32 << 20
-_INTERVAL_S = 0.5
 
 
 class RefusedError(Exception):
@@ -79,13 +76,13 @@ class SourceText(NamedTuple):
         return compiled.path.endswith(".py") and self.mtime_s <= ran_s
 
 
-def _is_source_name(path: str) -> bool:
+def is_source_name(path: str) -> bool:
     return bool(_EXTENSION.fullmatch(PurePosixPath(path).suffix))
 
 
 def saved_as(path: str) -> str:
     """Return the name under which to save a program. NVRTC's need not have an extension."""
-    return path if _is_source_name(path) else f"{path}.cu"
+    return path if is_source_name(path) else f"{path}.cu"
 
 
 def read_source(path: Path, target: Path) -> SourceText:
@@ -93,6 +90,16 @@ def read_source(path: Path, target: Path) -> SourceText:
 
     A `#line` can name any file, so only what looks like source code is read.
     """
+    if not is_source_name(path.name) or not is_source_name(target.name):
+        raise RefusedError(
+            f"{shown(path)} was not read, since it is not named like a source file or links to "
+            f"one that is not. Copy it to {shown(saved_as(path.name))} and {NAME_THE_FOLDER}."
+        )
+    return read_text(path, target)
+
+
+def read_text(path: Path, target: Path) -> SourceText:
+    """Do the same whatever the file's name."""
 
     def refused(cause: str) -> RefusedError:
         return RefusedError(
@@ -100,11 +107,6 @@ def read_source(path: Path, target: Path) -> SourceText:
             f"name and {NAME_THE_FOLDER}."
         )
 
-    if not _is_source_name(path.name) or not _is_source_name(target.name):
-        raise RefusedError(
-            f"{shown(path)} was not read, since it is not named like a source file or links to "
-            f"one that is not. Copy it to {shown(saved_as(path.name))} and {NAME_THE_FOLDER}."
-        )
     try:
         if not stat.S_ISREG(target.stat().st_mode):
             raise refused("it is not a regular file")
@@ -203,25 +205,3 @@ class SourceKeeper:
 
     def _write(self, name: str, content: bytes) -> None:
         write_once(self._directory / SOURCES / name, content)
-
-
-@contextlib.contextmanager
-def keeping_sources(keeper: SourceKeeper) -> Iterator[None]:
-    """Keep files as the job runs, since it may outlast the next edit, or its launcher."""
-    ended = threading.Event()
-
-    def watch() -> None:
-        while not ended.wait(_INTERVAL_S):
-            keeper.keep_new()
-
-    # The new thread inherits this mask. Otherwise it could take a signal that the launcher awaits.
-    thread = threading.Thread(target=watch, daemon=True)
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    thread.start()
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join()
-        keeper.keep_new()

@@ -156,6 +156,13 @@ def test_source_loses_the_secrets_that_it_spells_out_and_keeps_its_code():
         if password == "": secret = keys[token]
     """
     assert mask_source(source.replace("§", SECRET)) == source.replace("§", "***")
+    source = """
+        wandb.login(key="§"); login(token=f'§'); connect(password=b"§")
+        os.environ.setdefault("WANDB_API_KEY", "§"); os.getenv("TOKEN") or "§"
+        parser.add_argument("--api-key", type=str, default="§")
+        load(key="model.layers.0.self_attn.q_proj.weight"); ("password", "confirmation_of_it")
+    """
+    assert mask_source(source.replace("§", BODY)) == source.replace("§", "***")
     assert mask_source(f"login('hf_{BODY}')") == "login('***')"
     key = "-----BEGIN PRIVATE KEY-----\n{0}\n{0}\n-----END PRIVATE KEY-----\n"
     assert mask_source(key.format(BODY)) == key.format("***")

@@ -1,6 +1,10 @@
 #include "callsites/tree/frame_rows.h"
 
+#include <sys/stat.h>
+
 #include <array>
+#include <climits>
+#include <cstdlib>
 
 namespace gpufl {
 namespace {
@@ -9,6 +13,7 @@ namespace {
 constexpr std::array<std::string_view, 6> kind_names{"python", "native",   "compiled",
                                                      "module", "operator", "backward"};
 constexpr size_t bytes_beside_a_text = 128;
+constexpr size_t max_noted_files = 4096;
 
 }  // namespace
 
@@ -57,7 +62,28 @@ uint32_t FrameRows::add(const Frame& frame, uint32_t parent_id, std::vector<Fram
                   intern(frame.name), intern(frame.file), intern(frame.detail), frame.line,
                   frame.begins_call});
   bytes_ += sizeof(FrameRow);
+  note_new_file(frame);
   return ++last_id_;
+}
+
+// The launcher watches for these notes, and copies the files while the program runs. It may have
+// another working directory or file system, so the note says what this process finds at the path.
+void FrameRows::note_new_file(const Frame& frame) {
+  const bool is_python = frame.kind == Frame::Kind::python;
+  if (!is_python && frame.kind != Frame::Kind::native) return;
+  if (noted_files_.size() == max_noted_files || !noted_files_.insert(frame.file).second) return;
+  const std::string file(frame.file);
+  Json note =
+      Json().text("kind", kind_names.at(static_cast<size_t>(frame.kind))).text("file", file);
+  std::array<char, PATH_MAX> path{};
+  struct stat found{};
+  if (is_python && realpath(file.c_str(), path.data()) && stat(path.data(), &found) == 0) {
+    const int64_t mtime_ns = found.st_mtim.tv_sec * 1'000'000'000 + found.st_mtim.tv_nsec;
+    if (file != path.data()) note.text("path", path.data());
+    note.number("size", found.st_size).number("mtime_ns", mtime_ns);
+  }
+  bytes_ += note.str().size();
+  writer_.note("frame_file", std::move(note));
 }
 
 StringId FrameRows::intern(std::string_view text) {

@@ -2,6 +2,7 @@
 
 #include <mutex>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "callsites/tree/call_tree.h"
@@ -25,12 +26,14 @@ class FrameRows {
   uint32_t& written_id(StackId stack);
   uint32_t add(const Frame& frame, uint32_t parent_id, std::vector<FrameRow>& rows);
   StringId intern(std::string_view text);
+  void note_new_file(const Frame& frame);
 
   Writer& writer_;
   const uint64_t max_bytes_;
   std::mutex mutex_;
   std::vector<uint32_t> ids_;  // By StackId.
   std::unordered_map<std::string_view, StringId> texts_;
+  std::unordered_set<std::string_view> noted_files_;
   uint32_t last_id_ = 0;
   uint64_t bytes_ = 0;
 };
