@@ -149,9 +149,9 @@ def test_the_default_output_is_kept_only_if_it_holds_something(machine):
 def test_files_are_private_and_hold_only_the_variables_they_need(machine):
     result = machine.launch(ONE_KERNEL, API_TOKEN="hunter2", RANK=3).whole()
     assert result.summary["processes"][0]["rank"] == 3
-    for file in result.path.iterdir():
-        assert stat.S_IMODE(file.stat().st_mode) == 0o600
-        assert b"hunter2" not in file.read_bytes()
+    for file in result.path.rglob("*"):
+        assert stat.S_IMODE(file.stat().st_mode) == (0o700 if file.is_dir() else 0o600)
+        assert file.is_dir() or b"hunter2" not in file.read_bytes()
 
 
 def test_each_process_of_a_tree_has_its_own_file(machine):

@@ -23,7 +23,8 @@ LINE = "    launch('k')  # é"
 
 def shown(path):
     """Return, by the name of each file of a capture's frames, its innermost line or its problem."""
-    stacks, sources = read_stacks(read_directories([path]), 0), FrameSources([path])
+    stored, sources = read_directories([path]), FrameSources([path])
+    stacks = read_stacks(stored, 0, stored.files[0].tables["frames"])
     frames = (stacks[at] for at in range(1, len(stacks)))
     return {
         os.path.basename(each.file): (source := sources.get(each.file)).text(each.line)

@@ -61,7 +61,7 @@ def stacks_by_case(path):
     """Return the stacks of all work, in EXPECTED's form. Unmarked lines of set-up are left out."""
     tags = ["", *(line.partition("# @")[2] for line in PROGRAM.read_text().splitlines())]
     stored = read_directories([path])
-    stacks, found = read_stacks(stored, 0), defaultdict(set)
+    stacks, found = read_stacks(stored, 0, stored.files[0].tables["frames"]), defaultdict(set)
     tables = (stored.files[0].tables.get(name) for name in ("kernels", "memcpys", "memsets"))
     sites = {
         at for rows in filter(None, tables) for at in stacks.frames_at(rows.values("call_site"))
