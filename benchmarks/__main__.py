@@ -22,6 +22,7 @@ from benchmarks import (
     overhead,
     report_speed,
     sampling,
+    stacks,
     start_up,
     telemetry_cost,
 )
@@ -52,6 +53,7 @@ class _Run:
 
 PARTS: dict[str, Callable[[_Run], list[Measure]]] = {
     "overhead": _Run.overhead,
+    "stacks": lambda run: stacks.measure(run.toolkit, run.rounds, run.copies),
     "light": lambda run: light_mode.measure(run.toolkit, run.rounds, run.steps),
     "sampling": lambda run: sampling.measure(run.toolkit, run.few_rounds, 2 * run.copies),
     "footprint": lambda run: footprint.measure(run.toolkit, run.few_rounds),

@@ -22,10 +22,12 @@ from benchmarks.workers import (
 BARE = "no profiler"
 FLOOR, FLOOR_NO_CALLS = "floor", "floor, no calls"
 FLOOR_SMALL = "floor, gpufl's buffer size"
-CAPTURE, CAPTURE_EXCLUSIVE = "in capture()", "in capture(exclusive=True)"
-GPUFL, GPUFL_NO_CALLS = "gpufl", "gpufl --no-host-calls"
-GPUFL_EXCLUSIVE = "gpufl --exclusive"
+CAPTURE = "in capture()"
+GPUFL, GPUFL_NO_CALLS = "gpufl", "gpufl --no-stacks --no-host-calls"
+GPUFL_NO_STACKS, GPUFL_OPS = "gpufl --no-stacks", "gpufl --ops"
 NSYS, TORCH_PROFILER, PROTON = "Nsight Systems", "torch.profiler", "Proton"
+TORCH_STACKS, TORCH_SHAPES = "torch.profiler with stacks", "torch.profiler with stacks and shapes"
+PROTON_PYTHON = "Proton with Python's context"
 NCU = "Nsight Compute"
 SAMPLING, SAMPLING_FLOOR = "gpufl --pass pcsampling", "floor of sampling"
 SASS = "gpufl --pass sass"
@@ -65,11 +67,18 @@ class Contender(NamedTuple):
     time_slice: Callable[[Worker, Slice], float] = _plain_slice
 
 
-def _torch_profiler_slice(worker: Worker, work: Slice) -> float:
-    worker("enter_torch_profiler")
-    seconds = _plain_slice(worker, work._replace(units=min(work.units, _TORCH_PROFILER_UNITS)))
-    worker("leave")
-    return seconds
+def _torch_profiler(**options: bool) -> Contender:
+    def time_slice(worker: Worker, work: Slice) -> float:
+        worker("enter_torch_profiler", None, options)
+        seconds = _plain_slice(worker, work._replace(units=min(work.units, _TORCH_PROFILER_UNITS)))
+        worker("leave")
+        return seconds
+
+    return Contender(time_slice=time_slice)
+
+
+def _proton(context: str) -> Contender:
+    return Contender(prepare=lambda worker: worker("enter_proton", str(worker.output), context))
 
 
 def _floor(calls: bool = True, buffer_kib: int = 8192) -> Contender:
@@ -77,10 +86,8 @@ def _floor(calls: bool = True, buffer_kib: int = 8192) -> Contender:
     return Contender(lambda kit: Worker(kit, (), **kit.injecting("floor"), **settings))
 
 
-def _in_capture(**options: Any) -> Contender:
-    return Contender(
-        prepare=lambda worker: worker("enter_gpufl", {"output": str(worker.output), **options})
-    )
+def _enter_capture(worker: Worker) -> None:
+    worker("enter_gpufl", {"output": str(worker.output)})
 
 
 def _launched(*options: str) -> Contender:
@@ -116,19 +123,22 @@ CONTENDERS = {
     FLOOR_SMALL: _floor(buffer_kib=256),  # The recorder's buffers have this size.
     FLOOR_NO_CALLS: _floor(calls=False),
     GPUFL: _launched(),
-    GPUFL_NO_CALLS: _launched("--no-host-calls"),
-    GPUFL_EXCLUSIVE: _launched("--exclusive"),
+    GPUFL_NO_CALLS: _launched("--no-stacks", "--no-host-calls"),
+    GPUFL_NO_STACKS: _launched("--no-stacks"),
+    GPUFL_OPS: _launched("--ops"),
     NSYS: Contender(lambda kit: Worker(kit, under_nsys())),
-    TORCH_PROFILER: Contender(time_slice=_torch_profiler_slice),
-    PROTON: Contender(prepare=lambda worker: worker("enter_proton", str(worker.output))),
+    TORCH_PROFILER: _torch_profiler(),
+    TORCH_STACKS: _torch_profiler(with_stack=True),
+    TORCH_SHAPES: _torch_profiler(with_stack=True, record_shapes=True),
+    PROTON: _proton("shadow"),
+    PROTON_PYTHON: _proton("python"),
     SAMPLING: _launched("--pass", "pcsampling"),
     SAMPLING_FLOOR: Contender(lambda kit: Worker(kit, (), **kit.injecting("sampling_floor"))),
     SASS: _launched("--pass", "sass", "--no-memory-metrics"),
     NCU: Contender(lambda kit: Worker(kit, under_ncu())),
     LIGHT: _between_windows(),
     LIGHT_DETACHED: _between_windows("--detach-cupti"),
-    CAPTURE: _in_capture(),
-    CAPTURE_EXCLUSIVE: _in_capture(exclusive=True),
+    CAPTURE: Contender(prepare=_enter_capture),
     AFTER: _after_capture(),
     AFTER_DETACHED: _after_capture(detach_cupti=True),
 }

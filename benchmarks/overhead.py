@@ -37,46 +37,48 @@ WORKLOADS = {
 STEPS = ("launch_bound", "gemm_bound")
 _STORMS = ("storm", "threads", "graph")
 
-# The workloads that each contender runs.
-_ENTRIES: dict[str, Sequence[str]] = {
+Entries = dict[str, Sequence[str]]  # The workloads that each contender runs.
+_ENTRIES: Entries = {
     **dict.fromkeys([c.BARE, c.FLOOR], (*WORKLOADS,)),
     c.FLOOR_SMALL: _STORMS,
-    **dict.fromkeys([c.GPUFL, c.GPUFL_EXCLUSIVE, c.FLOOR_NO_CALLS], (*WORKLOADS,)),
+    **dict.fromkeys([c.GPUFL, c.GPUFL_NO_STACKS, c.FLOOR_NO_CALLS], (*WORKLOADS,)),
     **dict.fromkeys([c.GPUFL_NO_CALLS, c.NSYS, c.TORCH_PROFILER, c.PROTON], (*WORKLOADS,)),
-    **dict.fromkeys([c.LIGHT, c.LIGHT_DETACHED, c.CAPTURE, c.CAPTURE_EXCLUSIVE], ("launch_bound",)),
+    **dict.fromkeys([c.LIGHT, c.LIGHT_DETACHED, c.CAPTURE], ("launch_bound",)),
     **dict.fromkeys([c.AFTER, c.AFTER_DETACHED], ("storm", "launch_bound")),
 }
 _TARGETS = [
-    Target(c.GPUFL, 1.03, c.FLOOR),
-    Target(c.GPUFL, 1.03, c.FLOOR_SMALL),
+    *(Target(ours, 1.03, c.FLOOR) for ours in (c.GPUFL, c.GPUFL_NO_STACKS)),
+    Target(c.GPUFL_NO_STACKS, 1.03, c.FLOOR_SMALL),
     Target(c.GPUFL_NO_CALLS, 1.03, c.FLOOR_NO_CALLS),
     # Proton keeps totals and no timeline, so it does not record as much.
-    *(Target(ours, 1, c.NSYS) for ours in (c.GPUFL, c.GPUFL_NO_CALLS)),
-    *(Target(ours, 1, c.TORCH_PROFILER) for ours in (c.GPUFL, c.GPUFL_NO_CALLS)),
+    *(
+        Target(ours, 1, peer)
+        for peer in (c.NSYS, c.TORCH_PROFILER)
+        for ours in (c.GPUFL, c.GPUFL_NO_STACKS, c.GPUFL_NO_CALLS)
+    ),
     *(Target(ours, 1.02, c.BARE) for ours in (c.AFTER, c.AFTER_DETACHED)),
 ]
-
-
-def _targets(workload: str) -> list[Target]:
-    running = {name for name, workloads in _ENTRIES.items() if workload in workloads}
-    return [each for each in _TARGETS if {each.contender, each.against} <= running]
 
 
 class _Pool:
     """The live workers. One that fails is noted as missing, and the others go on."""
 
-    def __init__(self) -> None:
+    def __init__(self, entries: Entries, targets: Sequence[Target]) -> None:
+        self.entries = entries
         self.live: list[tuple[str, Worker]] = []
-        self.measures = {
-            name: Measure(each.title, each.unit, _targets(name)) for name, each in WORKLOADS.items()
-        }
+        self.measures: dict[str, Measure] = {}
+        for workload, spec in WORKLOADS.items():
+            if running := [name for name, workloads in entries.items() if workload in workloads]:
+                own = [each for each in targets if {each.contender, each.against} <= {*running}]
+                values: dict[str, list[float]] = {name: [] for name in running}
+                self.measures[workload] = Measure(spec.title, spec.unit, own, values)
 
     @contextlib.contextmanager
     def failing_alone(self, name: str, worker: Worker | None = None) -> Iterator[None]:
         try:
             yield
         except MissingError as error:
-            for workload in _ENTRIES[name]:
+            for workload in self.entries[name]:
                 self.measures[workload].missing[name] = str(error)
             if worker:
                 self.live.remove((name, worker))
@@ -94,7 +96,7 @@ class _Pool:
         work = next_slice(workload)
 
         def take_turn(name: str, worker: Worker) -> None:
-            if workload in _ENTRIES[name]:
+            if workload in self.entries[name]:
                 time_slice(self.measures[workload], work, name, worker)
 
         random.shuffle(self.live)
@@ -118,22 +120,26 @@ def warm_up(worker: Worker, workloads: Sequence[str]) -> None:
         worker("run", workload, 2 * WORKLOADS[workload].lead_in)
 
 
-def measure(toolkit: Toolkit, rounds: int, copies: int) -> dict[str, Measure]:
+def measure(
+    toolkit: Toolkit,
+    rounds: int,
+    copies: int,
+    entries: Entries = _ENTRIES,
+    targets: Sequence[Target] = _TARGETS,
+) -> dict[str, Measure]:
     """Measure each workload. A contender has `copies` processes, since no two are equally fast."""
-    pool = _Pool()
+    pool = _Pool(entries, targets)
     with contextlib.ExitStack() as stack:
-        for name in _ENTRIES:
-            for workload in _ENTRIES[name]:
-                pool.measures[workload].values[name] = []
+        for name in entries:
             for _ in range(copies):
                 with pool.failing_alone(name):
                     worker = stack.enter_context(c.CONTENDERS[name].start(toolkit))
                     pool.live.append((name, worker))
-        pool.for_each(lambda name, worker: warm_up(worker, _ENTRIES[name]), at_once=True)
+        pool.for_each(lambda name, worker: warm_up(worker, entries[name]), at_once=True)
         pool.for_each(lambda name, worker: c.CONTENDERS[name].prepare(worker))
         for _ in range(rounds):
-            for workload, spec in WORKLOADS.items():
-                for _ in range(spec.slices):
+            for workload in pool.measures:
+                for _ in range(WORKLOADS[workload].slices):
                     pool.take_turns(workload)
         _check_records(pool)
     return pool.measures
@@ -142,7 +148,7 @@ def measure(toolkit: Toolkit, rounds: int, copies: int) -> dict[str, Measure]:
 def _check_records(pool: _Pool) -> None:
     """A contender that lost records would look cheap, so it is shown as missing."""
     counts: dict[str, tuple[int, ...]] = {}
-    floors = {c.GPUFL: c.FLOOR, c.GPUFL_EXCLUSIVE: c.FLOOR, c.GPUFL_NO_CALLS: c.FLOOR_NO_CALLS}
+    floors = {c.GPUFL: c.FLOOR, c.GPUFL_NO_STACKS: c.FLOOR, c.GPUFL_NO_CALLS: c.FLOOR_NO_CALLS}
 
     def end(name: str, worker: Worker) -> None:
         if name in (*floors.values(), c.FLOOR_SMALL):
@@ -153,7 +159,7 @@ def _check_records(pool: _Pool) -> None:
         worker.close()
 
     def check(name: str, worker: Worker) -> None:
-        if name not in (*floors, c.CAPTURE, c.CAPTURE_EXCLUSIVE):
+        if name not in (*floors, c.CAPTURE, c.GPUFL_OPS):
             return
         kernels = count_launches(worker.output)
         if floors.get(name) in counts and kernels != (expected := counts[floors[name]][0]):

@@ -58,20 +58,22 @@ def enter_gpufl(options: dict[str, Any]) -> None:
     _entered.enter_context(gpufl.capture(**options))
 
 
-def enter_torch_profiler(trace: str | None = None) -> None:
+def enter_torch_profiler(trace: str | None = None, options: dict[str, bool] | None = None) -> None:
     import torch
 
-    # Without the operators, it is at its cheapest and records what gpufl does.
-    profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
+    # It is cheapest without the CPU's activity, but stacks and shapes need that.
+    kinds = torch.profiler.ProfilerActivity
+    activities = [kinds.CPU, kinds.CUDA] if options else [kinds.CUDA]
+    profiler = torch.profiler.profile(activities=activities, **options or {})
     if trace:
         _entered.callback(profiler.export_chrome_trace, trace)
     _entered.enter_context(profiler)
 
 
-def enter_proton(output: str) -> None:
+def enter_proton(output: str, context: str) -> None:
     from triton import profiler
 
-    profiler.start(output)
+    profiler.start(output, context=context)
     _entered.callback(profiler.finalize)
 
 

@@ -34,19 +34,23 @@ def graph(count: int) -> None:
 
 
 @cache
-def _trainer(gemm_bound: bool) -> Callable[[int], None]:
+def _trainer(workload: str) -> Callable[[int], None]:
     import torch
     from torch import nn
 
     torch.manual_seed(0)
     with torch.device("cuda"):
-        if gemm_bound:
+        if workload == "gemm_bound":
             layers = [each for _ in range(6) for each in (nn.Linear(4096, 4096), nn.GELU())]
             model, batch = nn.Sequential(*layers).bfloat16(), torch.randn(8192, 4096).bfloat16()
             optimizer = torch.optim.SGD(model.parameters(), 1e-3)
         else:
-            layers = [nn.TransformerEncoderLayer(128, 4, 256, batch_first=True) for _ in range(6)]
-            model, batch = nn.Sequential(*layers), torch.randn(8, 32, 128)
+            width, tokens = (128, 32) if workload == "launch_bound" else (1024, 1024)
+            layers = [
+                nn.TransformerEncoderLayer(width, width // 32, 2 * width, batch_first=True)
+                for _ in range(6)
+            ]
+            model, batch = nn.Sequential(*layers), torch.randn(8, tokens, width)
             optimizer = torch.optim.AdamW(model.parameters())
 
     def train(count: int) -> None:
@@ -60,8 +64,12 @@ def _trainer(gemm_bound: bool) -> Callable[[int], None]:
 
 
 def launch_bound(count: int) -> None:
-    _trainer(False)(count)
+    _trainer("launch_bound")(count)
 
 
 def gemm_bound(count: int) -> None:
-    _trainer(True)(count)
+    _trainer("gemm_bound")(count)
+
+
+def transformer(count: int) -> None:
+    _trainer("transformer")(count)

@@ -137,6 +137,8 @@ extern "C" {
 void fake_set_hooks(const Hooks* hooks) { driver().hooks = hooks; }
 
 void fake_restart_correlation() { driver().correlation = 0; }
+// Stands for so many calls that get no record, such as cuEventQuery.
+void fake_skip_calls(uint32_t calls) { driver().correlation += calls; }
 
 bool fake_invalidate_captures() {
   const std::lock_guard lock(driver().mutex);

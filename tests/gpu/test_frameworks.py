@@ -59,14 +59,16 @@ def test_twenty_captures_around_pytorch_triton_and_cupy(machine, passes, when):
                     assert kernel["inst_executed"] == times * once[kernel["name"]]["inst_executed"]
 
 
-def test_torch_profiler_inside_a_launched_job_makes_the_capture_incomplete(machine):
+def test_torch_profiler_inside_a_launched_job_gets_its_trace_and_leaves_ours_incomplete(machine):
     result = machine.launch("""
         import time, torch
         tensor = torch.ones(8, device="cuda")
         time.sleep(0.3)
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
-            tensor.cos_()
+        with torch.profiler.profile(with_stack=True) as own:
+            tensor.cos_(); torch.cuda.synchronize()
+        say(sum("cos_kernel" in event.name for event in own.events()))
     """).ok()
+    assert result.out == "1\n"
     assert not result.summary["complete"]
     assert "took over CUPTI's records" in result.warnings
 

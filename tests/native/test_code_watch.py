@@ -59,7 +59,7 @@ def test_such_a_kernel_is_found_in_a_module_that_is_older_than_the_capture(machi
 def test_launches_pay_for_callbacks_only_while_those_are_needed(machine):
     ask = "say(loaded_cupti().fake_slows_launches())"
     program = f"{ONE_KERNEL}{ask}; unload('k'); {ask}"
-    assert machine.launch(program).whole().out.split() == ["0", "1"]
+    assert machine.launch(program, "--no-stacks").whole().out.split() == ["0", "1"]
     settle = "while loaded_cupti().fake_slows_launches() > {}: time.sleep(0.02)\n"
     machine.launch(ONE_KERNEL + settle.format(0), "--duration", "0.3").whole()
     machine.python(f"""start()

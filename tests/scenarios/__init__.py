@@ -3,6 +3,7 @@
 from scenarios.attribution import Attribution
 from scenarios.basics import Basics
 from scenarios.bounds import Bounds
+from scenarios.call_sites import CallSites
 from scenarios.concurrency import Concurrency
 from scenarios.costs import Costs
 from scenarios.endings import Endings
@@ -24,6 +25,7 @@ class Scenarios(
     Bounds,
     Windows,
     Attribution,
+    CallSites,
     Costs,
     Telemetry,
     NativeStacks,
