@@ -86,5 +86,5 @@ class Bounds:
         # Memory rises when the disk falls behind, by up to the queue's share of the cap.
         assert max(resident) - resident[0] < 100
         assert result.column("launches")["k"] + result.process["dropped"] == 10_000_000
-        for file in result.path.iterdir():
+        for file in result.path.glob("*.gpufl"):
             file.unlink()
