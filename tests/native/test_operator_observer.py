@@ -17,7 +17,7 @@ def operators(result, name):
 
 def flops(result, name):
     """The program runs each case twice."""
-    return sum(each["flops"] or 0 for each in operators(result, name)) / 2
+    return result.capture.summary(range=f"^{name}$")["arithmetic"]["flops"] / 2
 
 
 def calls(result, name):

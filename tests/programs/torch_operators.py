@@ -32,6 +32,8 @@ class Launching(TorchDispatchMode):
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         if not self.stream:
             host.sync()  # A wait is not the call's first work.
+        if operator is aten.mm.default and not self.stream:
+            host.copy_and_fill(8, 0)  # cuBLAS often begins with a fill.
         host.launch("inside", times=2, ms=0.001, stream=self.stream)
         return operator(*args, **(kwargs or {}))
 

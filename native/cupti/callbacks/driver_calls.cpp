@@ -97,12 +97,12 @@ std::optional<DriverCall> read_call(CUpti_CallbackId id, const CUpti_CallbackDat
   const auto* watched = std::find_if(watched_calls.begin(), watched_calls.end(),
                                      [&](const WatchedCall& call) { return call.id == id; });
   const bool returned = data.callbackSite == CUPTI_API_EXIT;
-  if (watched == watched_calls.end()) {
-    if (!is_transfer(data.functionName)) return std::nullopt;
-    return DriverCall{Kind::transfer, data.context, data.correlationId, returned};
-  }
-  DriverCall call{watched->kind, data.context, data.correlationId, returned};
+  const bool listed = watched != watched_calls.end();
+  if (!listed && !is_transfer(data.functionName)) return std::nullopt;
+  DriverCall call{listed ? watched->kind : Kind::transfer, data.context, data.correlationId,
+                  returned};
   call.succeeded = call.returned && *static_cast<CUresult*>(data.functionReturnValue) == 0;
+  if (!listed) return call;
   if (watched->read) watched->read(data.functionParams, call);
   if (watched->per_thread_stream && !call.stream) call.stream = CU_STREAM_PER_THREAD;
   return call;

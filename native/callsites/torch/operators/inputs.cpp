@@ -33,17 +33,18 @@ std::string dtype_name(size_t dtype) {
 
 // Only these operators' FLOPs depend on their scalars. Those of others, such as an index or a step
 // count, would make each call a new frame.
-bool needs_scalars(const char* name) {
-  return std::strstr(name, "convolution") || std::strstr(name, "attention");
+bool needs_scalars(const char* name, size_t arguments) {
+  // Counting the arguments first spares most operators the search.
+  return arguments >= 7 && (std::strstr(name, "convolution") || std::strstr(name, "attention"));
 }
 
 }  // namespace
 
-void Inputs::copy_from(const Api& api, const RecordFunction& record) {
-  const bool with_scalars = needs_scalars(api.name(&record));
+void Inputs::copy_from(const Api& api, const char* name, Span<Value> arguments) {
+  const bool with_scalars = needs_scalars(name, arguments.size);
   size_ = 0;
   size_t told = 0;  // The arguments after this say nothing.
-  for (const Value& value : api.inputs(record)) {
+  for (const Value& value : arguments) {
     const size_t start = size_;
     if (!add(api, value, with_scalars)) {
       words_[start] = more;

@@ -13,7 +13,7 @@ namespace gpufl::torch {
 class Inputs {
  public:
   // It allocates nothing, and leaves out the arguments for which there is no room.
-  void copy_from(const Api& api, const RecordFunction& record);
+  void copy_from(const Api& api, const char* name, Span<Value> arguments);
 
   // Inputs with the same bytes have the same text.
   std::string_view bytes() const {

@@ -7,7 +7,7 @@
 namespace gpufl::torch {
 namespace {
 
-constexpr size_t most_known_frames = 8192;
+constexpr size_t most_known_stacks = 1 << 16;
 
 // Operators still run after the main thread's thread_local objects have been destroyed, so this has
 // no destructor. A pthread key frees it, when any other thread ends.
@@ -36,7 +36,7 @@ void OpenOperators::enter(const Api& api, const RecordFunction& record) noexcept
   call.record = &record;
   call.name = api.name(&record);
   call.has_work = false;
-  call.inputs.copy_from(api, record);
+  call.inputs.copy_from(api, call.name, api.inputs(record));
   ++depth_;
 }
 
@@ -55,20 +55,33 @@ void OpenOperators::note_work() noexcept {
 }
 
 StackId OpenOperators::appended_to(StackId outer) {
+  if (depth_ == 0) return outer;
   CallTree& tree = CallTree::of_process();
-  if (tree_ != &tree || frames_.size() >= most_known_frames) frames_.clear();
+  if (tree_ != &tree || stacks_.size() >= most_known_stacks) stacks_.clear();
   tree_ = &tree;
-  for (size_t at = 0; at < depth_; ++at) outer = tree.extend(outer, frame_of(calls_[at]));
-  return outer;
+  const uint64_t hash = hash_with(outer);
+  if (const auto known = stacks_.find(hash); known != stacks_.end()) return known->second;
+  StackId stack = outer;
+  for (size_t at = 0; at < depth_; ++at) {
+    const Call& call = calls_[at];
+    const std::string detail = call.inputs.text();
+    stack =
+        tree.extend(stack, Frame{Frame::Kind::operation, call.name, {}, 0, detail, !call.has_work});
+  }
+  return stacks_[hash] = stack;
 }
 
-FrameId OpenOperators::frame_of(const Call& call) {
-  key_.assign(call.name).append({'\0', call.has_work ? '1' : '0'}).append(call.inputs.bytes());
-  if (const auto known = frames_.find(key_); known != frames_.end()) return known->second;
-  const std::string detail = call.inputs.text();
-  const FrameId id =
-      tree_->intern({Frame::Kind::operation, call.name, {}, 0, detail, !call.has_work});
-  return frames_.emplace(key_, id).first->second;
+// A new stack has the hash of a known one with a chance of at most 1 in 10^14.
+uint64_t OpenOperators::hash_with(StackId outer) const {
+  auto hash = static_cast<uint64_t>(outer);
+  const auto add = [&](uint64_t part) { hash = (hash ^ hash >> 32) * 0x9E3779B97F4A7C15 + part; };
+  for (size_t at = 0; at < depth_; ++at) {
+    // The name's text counts, since a library of operators can be unloaded.
+    add(std::hash<std::string_view>()(calls_[at].name));
+    add(std::hash<std::string_view>()(calls_[at].inputs.bytes()));
+    add(calls_[at].has_work);
+  }
+  return hash;
 }
 
 }  // namespace gpufl::torch

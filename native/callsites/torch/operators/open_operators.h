@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <string>
 #include <unordered_map>
 
 #include "callsites/torch/operators/inputs.h"
@@ -30,16 +29,16 @@ class OpenOperators {
     Inputs inputs;
   };
 
-  FrameId frame_of(const Call& call);
+  uint64_t hash_with(StackId outer) const;
 
   // Operators that are nested deeper than this count as part of their callers.
   std::array<Call, 24> calls_;
   size_t depth_ = 0;
 
-  // The frames that this thread has lately had from `tree_`. A forked child has another tree.
+  // The stacks that this thread has lately had from `tree_`, by hash, so that a launch needs one
+  // look-up however many operators are open. A forked child has another tree.
   CallTree* tree_ = nullptr;
-  std::unordered_map<std::string, FrameId> frames_;
-  std::string key_;
+  std::unordered_map<uint64_t, StackId> stacks_;
 };
 
 }  // namespace gpufl::torch

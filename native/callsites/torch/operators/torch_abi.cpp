@@ -30,7 +30,9 @@ Span<T> span_of(const std::array<T, count>& values) {
 template <class T>
 std::optional<T> try_read(const void* object, size_t offset = 0) {
   T value;
-  if (!read_own_memory(static_cast<const char*>(object) + offset, &value, sizeof value)) return {};
+  if (!read_own_memory(static_cast<const char*>(object) + offset, static_cast<void*>(&value),
+                       sizeof value))
+    return {};
   return value;
 }
 
@@ -91,7 +93,7 @@ struct Trial {
     if (!api.is_operator(record) || std::strcmp(api.name(&record), "aten::amax") != 0) {
       return "an operator's name";
     }
-    const Value* inputs = api.inputs(record).data;
+    const Value* inputs = field_at<Span<Value>>(&record, api.inputs_at).data;
     using Ends = std::array<const Value*, 2>;
     const auto elements_at = find_field<Ends>(inputs[1].object, [](const Ends& ends) {
       const auto found = try_read<std::array<Value, 2>>(ends[0]);

@@ -17,7 +17,7 @@ struct RecordFunction;
 template <class T>
 T field_at(const void* object, size_t offset) {
   T value;
-  std::memcpy(&value, static_cast<const char*>(object) + offset, sizeof value);
+  std::memcpy(static_cast<void*>(&value), static_cast<const char*>(object) + offset, sizeof value);
   return value;
 }
 
@@ -110,7 +110,7 @@ struct Api {
   Span<int64_t> sizes(const void* tensor) const {
     const auto rank = field_at<size_t>(tensor, rank_at);
     if (rank > most_inline_sizes) return {field_at<const int64_t*>(tensor, sizes_at()), rank};
-    return {static_cast<const int64_t*>(tensor) + sizes_at() / sizeof(int64_t), rank};
+    return {reinterpret_cast<const int64_t*>(static_cast<const char*>(tensor) + sizes_at()), rank};
   }
 };
 
