@@ -11,7 +11,7 @@ import numpy as np
 
 from gpufl.engine.operators.charges import Operator, charges_of
 from gpufl.engine.operators.inputs import parse, tensors
-from gpufl.engine.operators.totals import device_totals
+from gpufl.engine.operators.totals import operator_totals
 from gpufl.engine.process_view import ProcessView
 from gpufl.model.arrays import Array, rows_in, sum_by
 from gpufl.model.summary import SourceLine
@@ -116,13 +116,13 @@ class Operators(Section[Keys]):
     def add_process(self, context: Context, process: ProcessView) -> None:
         if not process.file.metadata.recorded("ops"):
             return
-        for totals in device_totals(process):
-            for work in totals.by_operator():
-                sums = self._sums.setdefault(work.operator, _Sums())
-                sums.calls += work.calls
-                sums.own_ns += work.own_ns
-                sums.flops += work.flops
-            self._add_lines(process, totals.own_ns)
+        totals = operator_totals(process)
+        for work in totals.work:
+            sums = self._sums.setdefault(work.operator, _Sums())
+            sums.calls += work.calls
+            sums.own_ns += work.own_ns
+            sums.flops += work.flops
+        self._add_lines(process, totals.own_ns)
 
     def _add_lines(self, process: ProcessView, own_ns: Array) -> None:
         tree, charges = process.stacks, charges_of(process.stacks)

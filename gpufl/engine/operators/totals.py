@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -33,7 +34,7 @@ class OperatorWork(NamedTuple):
 
 
 class SelectedWork(NamedTuple):
-    """Some selected work of one table and device, all of which belongs to operators."""
+    """Some selected work of one table and device."""
 
     table: str
     device: int
@@ -42,13 +43,13 @@ class SelectedWork(NamedTuple):
     own_ns: Array  # Within the selected period.
 
 
-def selected_work(process: ProcessView) -> Iterator[SelectedWork]:
-    charged = charges_of(process.stacks).charged
+def selected_work(process: ProcessView, of_frames: Array) -> Iterator[SelectedWork]:
+    """Yield the selected work whose innermost frames a mask marks."""
     for table in WORK_TABLES:
         rows = process.rows[table]
         for block in blocks(len(rows)):
             frames = process.frames_of(table, block)
-            wanted = (charged.take(frames) > 0) & process.selected_mask(table)[block]
+            wanted = of_frames.take(frames) & process.selected_mask(table)[block]
             kept = np.flatnonzero(wanted & (rows.start[block] > 0))
             for device, chosen in split(rows.values("device", block)[kept]):
                 at = kept[chosen] + block.start
@@ -58,7 +59,7 @@ def selected_work(process: ProcessView) -> Iterator[SelectedWork]:
                 yield SelectedWork(table, device, at, frames[kept[chosen]], own_ns)
 
 
-class DeviceTotals:
+class _DeviceTotals:
     """One device's selected work, by its innermost frame."""
 
     def __init__(self, process: ProcessView, device: int) -> None:
@@ -132,10 +133,25 @@ def _selected_calls(process: ProcessView, device: int) -> Array:
     return np.bincount(chain[begins], shares, len(charges.chain))
 
 
-def device_totals(process: ProcessView) -> list[DeviceTotals]:
-    totals: dict[int, DeviceTotals] = {}
-    for work in selected_work(process):
-        if work.device not in totals:
-            totals[work.device] = DeviceTotals(process, work.device)
-        totals[work.device].add(work)
-    return list(totals.values())
+class OperatorTotals(NamedTuple):
+    work: list[OperatorWork]
+    own_ns: Array  # By the work's innermost frame.
+
+
+# Several sections ask, and each result is freed with its process.
+_known: WeakKeyDictionary[ProcessView, OperatorTotals] = WeakKeyDictionary()
+
+
+def operator_totals(process: ProcessView) -> OperatorTotals:
+    if process not in _known:
+        devices: dict[int, _DeviceTotals] = {}
+        for work in selected_work(process, charges_of(process.stacks).charged > 0):
+            if work.device not in devices:
+                devices[work.device] = _DeviceTotals(process, work.device)
+            devices[work.device].add(work)
+        own_ns = sum(
+            (each.own_ns for each in devices.values()), np.zeros(len(process.stacks), np.int64)
+        )
+        listed = [each for device in devices.values() for each in device.by_operator()]
+        _known[process] = OperatorTotals(listed, own_ns)
+    return _known[process]

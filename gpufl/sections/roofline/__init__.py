@@ -233,7 +233,10 @@ def _remarks_on(entry: RooflineRange) -> Iterator[str]:
     if entry["flops"] and not entry["dtype"]:
         yield "No speed of light without a dtype="
     if light and light["faulty"] and entry["operator"]:
-        yield "Over 100% of the speed of light, so its kernels skip some of the usual arithmetic"
+        yield (
+            "Over 100% of the speed of light. Either its kernels need fewer FLOPs than the "
+            "formula, as Winograd's do, or some of its work is missing"
+        )
     elif light and light["faulty"]:
         yield (
             "FAULTY MEASUREMENT, over 100% of the speed of light. Check flops=, dtype=, the clock, "

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpufl.device.arch_file import Arch
 from gpufl.engine.operators.charges import charges_of
-from gpufl.engine.operators.totals import SelectedWork, device_totals, selected_work
+from gpufl.engine.operators.totals import SelectedWork, operator_totals, selected_work
 from gpufl.engine.process_view import ProcessView
 from gpufl.model.arrays import Array, sums
 from gpufl.sections.roofline.ceilings import Card, ceilings_for
@@ -28,7 +28,7 @@ def operator_sums(
         return
     place = {operator: at for at, operator in enumerate(charges.operators)}
     totals = _totals_by_device(process, clocks)
-    for work in (each for device in device_totals(process) for each in device.by_operator()):
+    for work in operator_totals(process).work:
         if not (work.flops and (cost := work.operator.cost)):
             continue
         own = {name: int(each[place[work.operator]]) for name, each in totals[work.device].items()}
@@ -55,7 +55,7 @@ def _totals_by_device(
     totals: dict[int, dict[str, Array]] = defaultdict(
         lambda: {"on_tensor_cores": np.zeros(count, np.int64)}
     )
-    for work in selected_work(process):
+    for work in selected_work(process, charges.has_flops.take(charges.charged)):
         amounts = _times(process, work, clocks.get(work.device))
         if work.table == "kernels":
             amounts["launches"] = np.ones(len(work.rows), np.int8)
