@@ -216,7 +216,7 @@ class Keywords(TypedDict, total=False):
     exclusive: Annotated[
         bool,
         Option(
-            "record host calls through callbacks, and keep other profilers out of the process",
+            "keep other profilers out of the process, and always record calls through callbacks",
             "GPUFL_EXCLUSIVE",
             passes=("kernel",),
             default=False,
