@@ -7,7 +7,7 @@ from collections import Counter
 from functools import cache, partial
 from typing import BinaryIO
 
-from gpufl.engine.stacks.merging import Profile, ProfileSum
+from gpufl.engine.profiles.merging import Profile, ProfileSum
 from gpufl.engine.work import WorkNames
 from gpufl.exporters.export import Export, Plan
 from gpufl.exporters.frame_labels import frame_label, from_root, kernel_short_names

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpufl.engine.operators.charges import charges_of
+from gpufl.engine.profiles.job import row_frames
 from gpufl.engine.selection import SelectedCapture
 from gpufl.engine.stacks.frames import Kind
-from gpufl.engine.stacks.job import row_frames
 from gpufl.engine.stacks.tree import Stacks
 from gpufl.exporters.frame_labels import kernel_short_names, module_path
 from gpufl.format.arrow_tables import TEXT, ArrowTables

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from gpufl.engine.operators.charges import charges_of
+from gpufl.engine.profiles.job import JobStacks
 from gpufl.engine.selection import SelectedCapture
-from gpufl.engine.stacks.job import JobStacks
 from gpufl.exporters.frame_labels import module_path
 from gpufl.model.arrays import Array
 

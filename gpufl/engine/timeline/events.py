@@ -9,8 +9,8 @@ import numpy as np
 
 from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.process_view import ProcessView, strings_of
+from gpufl.engine.profiles.job import row_frames
 from gpufl.engine.selection import SelectedCapture
-from gpufl.engine.stacks.job import row_frames
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array
 from gpufl.model.columns import FIELDS, OWN_FIELDS, TEXT

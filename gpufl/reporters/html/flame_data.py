@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from gpufl.engine.profiles.job import JobStacks
 from gpufl.engine.selection import SelectedCapture
 from gpufl.engine.stacks.frames import Kind
-from gpufl.engine.stacks.job import JobStacks
 from gpufl.engine.work import WorkNames
 from gpufl.model.arrays import Array, group, sum_by
 from gpufl.model.owners import Owner

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import compress
 
 from gpufl.engine.process_view import ProcessView
-from gpufl.engine.stacks.merging import Profile, ProfileSum
+from gpufl.engine.profiles.merging import Profile, ProfileSum
 from gpufl.engine.work import WorkNames
 from gpufl.errors import UsageError
 from gpufl.model.table import Place, Table

@@ -7,7 +7,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from gpufl.engine.stacks.merging import merge_trees, only_frames
+from gpufl.engine.profiles.merging import merge_trees, only_frames
 from gpufl.engine.stacks.tree import Stacks
 from gpufl.model.arrays import Array
 from gpufl.model.owners import Owner

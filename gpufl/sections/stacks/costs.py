@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpufl.engine.stacks.merging import Profile
-from gpufl.engine.stacks.totals import SiteWork
+from gpufl.engine.profiles.merging import Profile
+from gpufl.engine.profiles.totals import SiteWork
 from gpufl.model.arrays import Array, group, sums
 from gpufl.model.summary import Cost
 

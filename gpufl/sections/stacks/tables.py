@@ -95,8 +95,8 @@ def call_sites_table(report: Report[Keys]) -> Table:
     waiting = max(sites, key=lambda each: each["syncs"], default=None)
     if waiting and waiting["syncs"] > 1 and waiting not in lines:
         syncs = sum(each["syncs"] for each in (*sites, outside) if each)
-        most = f"{waiting['syncs']:,} of {syncs:,}"
-        notes.append(f"The line with the most synchronizations is {clip(label(waiting))}: {most}.")
+        part = f"{waiting['syncs']:,} of {syncs:,}"
+        notes.append(f"The line with the most synchronizations is {clip(label(waiting))}: {part}.")
     notes += filter(None, [summary["call_sites_note"]])
     first = first_line(summary)
     return Table(

@@ -8,8 +8,8 @@ import pytest
 from support.made_up import Process, write_job
 from support.made_up_stacks import backward, installed, launching, line, module
 
+from gpufl.engine.profiles.merging import Profile, ProfileSum
 from gpufl.engine.selection import view_of
-from gpufl.engine.stacks.merging import Profile, ProfileSum
 from gpufl.engine.work import WorkNames
 from gpufl.format.directory import read_directories
 

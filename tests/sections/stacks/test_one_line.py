@@ -11,7 +11,9 @@ from support.made_up_stacks import installed, launching, line
 from support.timeline_rows import kernel
 
 import gpufl
+from gpufl.format.directory import read_directories
 from gpufl.model.names.families import is_prebuilt
+from gpufl.sections.summary import summarize
 
 
 def rows(entries, *keys):
@@ -135,7 +137,8 @@ def test_what_a_compiler_fused_is_shown(tmp_path, report):
 
 def test_the_kernels_of_a_real_model_are_known_to_be_prebuilt_and_the_users_are_not():
     def names(*captures):
-        summaries = (gpufl.open(ROOT / "tests/recorded" / each).summary() for each in captures)
+        paths = (ROOT / "tests/recorded" / each for each in captures)
+        summaries = (summarize(read_directories([each]), details=False) for each in paths)
         return [kernel["name"] for each in summaries for kernel in each["kernels"]]
 
     xla = ["loop_add_fusion_3", "input_reduce_fusion", "gemm_fusion_dot_1", "wrapped_transpose"]

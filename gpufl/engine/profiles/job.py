@@ -6,9 +6,9 @@ import numpy as np
 
 from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
+from gpufl.engine.profiles.merging import Profile, merge_trees
+from gpufl.engine.profiles.totals import SiteWork, site_syncs, site_work
 from gpufl.engine.selection import SelectedCapture
-from gpufl.engine.stacks.merging import Profile, merge_trees
-from gpufl.engine.stacks.totals import SiteWork, site_syncs, site_work
 from gpufl.model.arrays import Array, sums
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpufl.engine.process_view import ProcessView
+from gpufl.engine.profiles.totals import SiteWork, site_syncs, site_work
 from gpufl.engine.stacks.frames import COLUMNS, TEXT_COLUMNS
-from gpufl.engine.stacks.totals import SiteWork, site_syncs, site_work
 from gpufl.engine.stacks.tree import Stacks
 from gpufl.model.arrays import Array, group, sums
 

@@ -1,0 +1,1 @@
+"""The selected work, summed by stack within a process (totals.py) and over processes."""
