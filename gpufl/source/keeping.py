@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from gpufl.format.file_names import CUBINS, ORIGINS
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _INTERVAL_S = 0.25
 _MAX_SCRIPT_BYTES = 1 << 20
+_MAX_BINARIES = 64
 
 
 class Keeping:
@@ -39,6 +40,7 @@ class Keeping:
         self._growing: dict[Path, GrowingFile] = {}
         self._pids: dict[Path, int] = {}
         self._with_native_frames: set[Path] = set()
+        self._binaries: dict[str, BinaryIO] = {}
         self._origin_names: set[str] = set()
         self._scripts: dict[tuple[int, str], bytes] = {}  # The key is a pid and a path.
 
@@ -78,9 +80,19 @@ class Keeping:
             from gpufl.source.frame_keeper import NamedFile
             from gpufl.source.native.origins import store_native_origins
 
-            files = store_native_origins(self._directory, sorted(self._with_native_frames))
-            self._frames.read(NamedFile(file, built_ns=built_ns) for file, built_ns in files)
+            processes = sorted(self._with_native_frames)
+            files = store_native_origins(self._directory, processes, self._binaries)
+            self._frames.read(NamedFile(file, built_ns=ns) for file, ns in files.items())
             self._frames.write()
+        while self._binaries:
+            self._binaries.popitem()[1].close()
+
+    def _hold_binary(self, path: str) -> None:
+        """A linker puts a new file in its place, so an open one stays what ran."""
+        has_room = len(self._binaries) < _MAX_BINARIES
+        if has_room and path not in self._binaries and os.path.isfile(path):
+            with contextlib.suppress(OSError):
+                self._binaries[path] = open(path, "rb")  # noqa: SIM115
 
     def _hold_script(self, command: Sequence[str], pid: int) -> None:
         """Read the script at once, as Python does. It is often edited while the job is loading."""
@@ -120,6 +132,7 @@ class Keeping:
                     return NamedFile(note["file"], note.get("path"), stamp)
                 case "frame_file", "native":
                     self._with_native_frames.add(process_file)
+                    self._hold_binary(note["file"])
                 case None, _:
                     self._pids[process_file] = note.get("pid", 0)
         return None

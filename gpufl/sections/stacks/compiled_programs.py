@@ -43,7 +43,7 @@ def why_no_functions(costs: Costs) -> str | None:
     binary = stacks.texts[np.bincount(stacks.file[frames[frames > 0]]).argmax()]
     return (
         f"The stacks in {clip(binary, 400)} have only addresses. For functions and lines, compile "
-        "it with `-g`, do not strip it, and leave it in place until `gpufl launch` has ended."
+        "it with `-g`, do not strip or overwrite it, and let `gpufl launch` finish."
     )
 
 

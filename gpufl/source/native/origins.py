@@ -6,18 +6,18 @@ import contextlib
 import os
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from gpufl.errors import CaptureFormatError
 from gpufl.format.capture_file import CaptureFile
 from gpufl.format.file_reader import find_parts, read_file
-from gpufl.format.folder import list_names, open_regular
+from gpufl.format.folder import list_names
 from gpufl.format.writing.origins import Origin, SourceFrame, write_origins
 from gpufl.model.names.demangling import decode, demangle_all
 from gpufl.source.native.debug_lines import Call, calls_at
@@ -78,9 +78,12 @@ class _Resolved:
     modified_ns: int = 0
 
 
-def store_native_origins(directory: Path, files: Sequence[Path]) -> list[tuple[str, int]]:
+def store_native_origins(
+    directory: Path, files: Sequence[Path], held: Mapping[str, BinaryIO]
+) -> dict[str, int]:
     """Store the origins of the files' native frames. It raises no error, as reports tell the gaps.
 
+    `held` has the binaries that were opened during the run, in case a build has replaced them.
     Return each file of the user's that they name, with the time at which its binary was written.
     """
     run, deadline = _Run(), time.monotonic() + TIME_FOR_LINES_S
@@ -89,44 +92,48 @@ def store_native_origins(directory: Path, files: Sequence[Path]) -> list[tuple[s
             parts = find_parts(list_names(directory)).get(path.name, {})
             if file := read_file(path, parts, launch=None):
                 run.add(file)
+
+    def resolve(object_: _Object) -> _Resolved:
+        paths = [os.fsdecode(object_.path)]
+        if stream := held.get(paths[0]):
+            paths.append(f"/proc/{os.readlink('/proc/self')}/fd/{stream.fileno()}")
+        for path in paths:
+            with contextlib.suppress(OSError, ValueError):
+                return _resolve(path, object_, run, deadline)
+        return _Resolved()
+
     with ThreadPoolExecutor(_OBJECTS_AT_ONCE) as pool:
-        found = pool.map(lambda each: _resolve(each, run, deadline), run.offsets)
-        resolved = dict(zip(run.offsets, found, strict=True))
+        resolved = dict(zip(run.offsets, pool.map(resolve, run.offsets), strict=True))
     with contextlib.suppress(OSError):
         write_origins(directory, _origins(run, resolved))
-    return sorted(
-        {
-            (call.file, each.modified_ns)
-            for each in resolved.values()
-            for calls in each.calls.values()
-            for call in calls
-            if call.line and not is_runtime_file(call.file)
-        }
-    )
+    return {
+        call.file: each.modified_ns
+        for each in sorted(resolved.values(), key=lambda each: -each.modified_ns)
+        for calls in each.calls.values()
+        for call in calls
+        if call.line and not is_runtime_file(call.file)
+    }
 
 
-def _resolve(object_: _Object, run: _Run, deadline: float) -> _Resolved:
-    """Return nothing unless the file is the one that ran, from the first read to the last."""
-    path = os.fsdecode(object_.path)
-    with contextlib.suppress(CaptureFormatError, OSError, ValueError):
-        with open_regular(Path(path)) as stream:
-            status, file = os.fstat(stream.fileno()), ObjectFile(stream)
-            is_older = status.st_ctime_ns <= run.started_ns[object_]
-            if file.build_id != object_.build_id or not (object_.build_id or is_older):
-                return _Resolved()
-            # A call can end a function or a line, so it is the byte before the return that counts.
-            places = sorted(offset - 1 for offset in run.offsets[object_])
-            symbols = file.symbols_at(places)
-        asked = places if file.has_debug_information and not is_runtime_object(path) else []
-        lines = calls_at(path, asked, max(deadline - time.monotonic(), 0)) if asked else {}
-        if os.stat(path).st_ctime_ns != status.st_ctime_ns:
-            return _Resolved()
-        calls = {at + 1: _joined(symbols.get(at), lines.get(at, [])) for at in places}
-        unread = {at + 1 for at in asked if at not in lines}
-        return _Resolved(
-            {at: each for at, each in calls.items() if each}, unread, status.st_mtime_ns
-        )
-    return _Resolved()
+def _resolve(path: str, object_: _Object, run: _Run, deadline: float) -> _Resolved:
+    """Raise ValueError unless the file is the one that ran, from the first read to the last."""
+    if not os.path.isfile(path):
+        raise ValueError("it is gone")
+    with open(path, "rb") as stream:
+        status, file = os.fstat(stream.fileno()), ObjectFile(stream)
+        is_older = status.st_ctime_ns <= run.started_ns[object_]
+        if file.build_id != object_.build_id or not (object_.build_id or is_older):
+            raise ValueError("it has been rebuilt")
+        # A call can end a function or a line, so it is the byte before the return that counts.
+        places = sorted(offset - 1 for offset in run.offsets[object_])
+        symbols = file.symbols_at(places)
+    is_wanted = file.has_debug_information and not is_runtime_object(os.fsdecode(object_.path))
+    lines = calls_at(path, places, max(deadline - time.monotonic(), 0)) if is_wanted else {}
+    if os.stat(path).st_ctime_ns != status.st_ctime_ns:
+        raise ValueError("it has been rebuilt")
+    calls = {at + 1: _joined(symbols.get(at), lines.get(at, [])) for at in places}
+    unread = {at + 1 for at in places if is_wanted and at not in lines}
+    return _Resolved({at: each for at, each in calls.items() if each}, unread, status.st_mtime_ns)
 
 
 def _joined(symbol: bytes | None, calls: list[Call]) -> list[Call]:

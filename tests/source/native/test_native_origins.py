@@ -1,16 +1,20 @@
 """The functions and lines of a C++ program, from its launch to the report."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import time
 
+import psutil
 import pytest
+from support.machine import ROOT, eventually
 from support.native_programs import SOURCES, build, mark_of, marked_stacks
 
+import gpufl
 from gpufl.source.native.debug_lines import Call, calls_at
 
-SCALE, SHIFT = "scale(float*)", "void shift<float>(float*)"
+SHIFT = "void shift<float>(float*)"
 
 
 @pytest.fixture(scope="module")
@@ -35,8 +39,8 @@ def test_work_belongs_to_the_launch_or_the_library_call_on_any_machine(machine, 
     result = machine.launch([program]).whole()
     program.unlink()
     assert marked_stacks(result) == {
-        SCALE: ["main_scale", "overload"],
-        SHIFT: ["main_shift", "last_statement"],
+        "_Z5scalePf": ["main_scale", "overload"],
+        "_Z5shiftIfEvPT_": ["main_shift", "last_statement"],
         "sort": ["main_sort"],
         "axpy": ["main_saxpy"],
     }
@@ -44,7 +48,8 @@ def test_work_belongs_to_the_launch_or_the_library_call_on_any_machine(machine, 
     (site,) = (each for each in result.summary["call_sites"] if each["kernel"] == SHIFT)
     assert (site["file"], site["function"]) == (str(SOURCES / "as_nvcc_makes.cpp"), "cudaStep")
     shown = machine.gpufl("report", result.path, "--line", f"as_nvcc_makes.cpp:{site['line']}").ok()
-    assert "shift(values);" in shown.out and "cudaStep(&value);" in shown.out
+    assert "shift(values);" in shown.out
+    assert "cudaStep(&value);" in shown.out
 
 
 def test_without_lines_it_belongs_to_the_function_and_the_report_says_what_gives_lines(
@@ -60,7 +65,8 @@ def test_without_lines_it_belongs_to_the_function_and_the_report_says_what_gives
     }
     assert {(each["file"], each["line"]) for each in sites} == {(str(program), None)}
     assert result.err.count("Compile with `-g`") == 1
-    assert "cudaStep()" in result.err and "--line" not in result.err
+    assert "cudaStep()" in result.err
+    assert "--line" not in result.err
     assert "Compile with `-g`" in machine.gpufl("report", result.path, "--line", "app.cu:3").err
 
 
@@ -69,6 +75,28 @@ def test_lines_come_from_a_separate_debug_file(machine, built):
     subprocess.run(["objcopy", "--only-keep-debug", built, debug], check=True)
     program = copy_of(built, machine, "--strip-all", f"--add-gnu-debuglink={debug}")
     assert charged(machine.launch([program]).whole())[SHIFT] == "last_statement"
+
+
+def test_a_binary_that_is_replaced_during_the_run_keeps_its_lines(machine, built):
+    program = copy_of(built, machine)
+    script = '"$0"; until [ -e go ]; do sleep 0.02; done'
+    with machine.start(["sh", "-c", script, program], "-q") as job:
+        launcher = psutil.Process(job.process.pid)
+        eventually(lambda: str(program) in (each.path for each in launcher.open_files()))
+        program.unlink()
+        shutil.copy("/bin/true", program)
+        (machine.folder / "go").touch()
+        assert charged(job.result().whole())[SHIFT] == "last_statement"
+
+
+def test_a_line_inside_a_kernel_leads_to_the_listing_that_has_it(machine):
+    recorded = ROOT / "tests" / "recorded" / "planted-memory_latency"
+    kernel = next(each for each in gpufl.open(recorded).summary()["kernels"] if each["lines"])
+    line = kernel["lines"][0]
+    refused = machine.gpufl("report", recorded, "--line", f"{line['file']}:{line['line']}")
+    advice = shlex.split(refused.err.split("`")[1])
+    assert (refused.status, advice[0]) == (2, "--kernel")
+    assert f"{line['line']} " in machine.gpufl("report", recorded, *advice).ok().out
 
 
 def test_without_addr2line_the_report_names_functions_and_the_cause(machine, built):
