@@ -57,7 +57,7 @@ void reconcile_locked() {
 }
 
 // That list is a static object, which calibrating has made. So it is destroyed after this has run.
-void on_exit() {
+void stop_changing_observers() {
   const std::lock_guard lock(state.mutex);
   state.exiting = true;
 }
@@ -74,7 +74,7 @@ void note_unknown(const std::string& part) {
 void calibrate(const Libtorch& libtorch) {
   try {
     const torch::Api api = torch::calibrate(libtorch);
-    std::atexit(on_exit);
+    std::atexit(stop_changing_observers);
     const std::lock_guard lock(state.mutex);
     state.api = api;
     state.calibrated = true;
