@@ -2,12 +2,13 @@
 
 import os
 import signal
+import sys
 import time
 import zipfile
 from types import SimpleNamespace
 
 import pytest
-from support.machine import eventually
+from support.machine import ROOT, eventually
 
 from gpufl.engine.stacks.tree import read_stacks
 from gpufl.format.directory import read_directories
@@ -86,6 +87,15 @@ def test_files_as_people_save_them_show_the_line_that_ran(machine, folder):
     assert "no copy" in found["functional.py"]
     assert "exec()" in found["<string>"]
     assert not any(b"hunter2" in each.read_bytes() for each in result.path.glob("sources/*"))
+
+    copy = machine.new_path()
+    machine.run(
+        [sys.executable, ROOT / "scripts/copy-capture", "--sources", result.path, copy]
+    ).ok()
+    assert shown(copy)["plain.py"] == LINE
+    assert shown(copy)["modeling.py"].endswith("/site-packages/transformers/modeling.py.")
+    stored = b"".join(each.read_bytes() for each in copy.rglob("*") if each.is_file())
+    assert bytes(folder.path) not in stored
 
 
 def test_a_killed_job_keeps_what_ran_and_never_shows_an_edit(machine, folder):
