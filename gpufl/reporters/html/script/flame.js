@@ -1,5 +1,6 @@
 const BAR_HEIGHT = 20;
 const NARROWEST_BAR = 2;
+const ROOMY_BAR = 260; // A narrower one has only the gist of its label, and no share.
 const MOST_BARS = 3000;
 const LEGEND = {
   user: "Your code",
@@ -22,7 +23,7 @@ class Flame {
     this.layers = byId("flame-layers").firstElementChild;
     this.layers.parentElement.hidden = !stacks.hasLayers;
     this.frames.options[MODULES_ONLY].hidden = !stacks.hasModules;
-    this.pass.hidden = !stacks.work.isBackward.includes(1);
+    this.pass.hidden = !stacks.hasBackward;
     this.nodes = new Map(); // the element of each bar that is drawn
     const used = new Set([...new Set(stacks.labels), ...stacks.names].map(colourOf));
     const keys = Object.entries(LEGEND).filter(([kind]) => used.has(`is-${kind}`));
@@ -39,6 +40,10 @@ class Flame {
 
   timeOf(bar) {
     return [bar.ns, bar.ns - bar.backwardNs, bar.backwardNs][this.shownPass];
+  }
+
+  shareOf(ns) {
+    return percent(ns / (this.timeOf(this.tree.root) || 1));
   }
 
   childrenOf(bar) {
@@ -96,7 +101,11 @@ class Flame {
   barElement({ bar, left, width }) {
     const outer = bar.label.kind === "module" && barsUp(bar.parent).find((each) => each.label.kind === "module")?.label;
     const [main, more] = wordsOf(bar.label, this.lines, outer);
-    const node = element("div", `flame ${colourOf(bar.label)}`, width * this.width > 24 && [main, " ", element("span", "", more)]);
+    const node = element("div", `flame ${colourOf(bar.label)}`);
+    if (width * this.width >= ROOMY_BAR) {
+      node.append(main, " ", element("span", "", bar.parent ? more : duration(this.timeOf(bar))));
+      if (bar.parent) node.dataset.share = this.shareOf(this.timeOf(bar));
+    } else if (width * this.width > 24) node.append(gistOf(bar.label, this.lines, outer));
     Object.assign(node.style, { left: `${100 * left}%`, width: `${100 * width}%`, top: `${bar.depth * BAR_HEIGHT}px` });
     if (this.shownPass === ALL_WORK && bar.backwardNs) node.style.setProperty("--backward", `${(100 * bar.backwardNs) / bar.ns}%`);
     node.classList.toggle("above", bar.depth < this.zoomed.depth);
@@ -156,11 +165,10 @@ class Flame {
   describe(bar) {
     const { label, ns, backwardNs, launches, backwardLaunches } = bar;
     const [main, more] = wordsOf(label, this.lines);
-    const share = percent(this.timeOf(bar) / (this.timeOf(this.tree.root) || 1));
     const isMixed = this.shownPass === ALL_WORK && backwardNs > 0 && backwardNs < ns;
     return [
       element("code", "", element("b", "", main), " ", label.isLine && label.kind !== "compiled" ? `in ${label.name}` : more),
-      fact("GPU time", `${duration(this.timeOf(bar))} (${share})`),
+      fact("GPU time", `${duration(this.timeOf(bar))} (${this.shareOf(this.timeOf(bar))})`),
       isMixed && fact("Forward", duration(ns - backwardNs)),
       isMixed && fact("Backward", duration(backwardNs)),
       fact("Launches", number([launches, launches - backwardLaunches, backwardLaunches][this.shownPass] || null)),
@@ -191,8 +199,8 @@ class Flame {
     }
     this.found.sort((a, b) => this.timeOf(b) - this.timeOf(a));
     const ns = this.found.reduce((sum, bar) => sum + this.timeOf(bar), 0);
-    const share = percent(ns / (this.timeOf(this.tree.root) || 1));
-    byId("flame-matches").textContent = test ? `${duration(ns)} (${share}) in ${number(this.found.length)} ${this.found.length === 1 ? "match" : "matches"}` : "";
+    const count = `${number(this.found.length)} ${this.found.length === 1 ? "match" : "matches"}`;
+    byId("flame-matches").textContent = test ? `${duration(ns)} (${this.shareOf(ns)}) in ${count}` : "";
     this.draw();
   }
 
@@ -221,7 +229,7 @@ class Flame {
     }
     const tree = this.frames.options[frames] && this.stacks.tree(frames, Number(Boolean(layers)));
     const bar = tree?.bars[id];
-    return bar && [wordsOf(bar.label, this.lines)[0], tree.testFor(bar, pass)];
+    return bar && [bar.label.isLine ? bar.label.place : bar.label.name || bar.label.kind, tree.testFor(bar, pass)];
   }
 
   /** Returns the link from a slice of the timeline to its bar. */

@@ -22,6 +22,9 @@ class LineView {
     };
     const toTimeline = () => byId("line-details").querySelector("a")?.click();
     this.pane = new Pane("annotated-lines", choose, toTimeline);
+    const titles = ["Line", "Source", "Share", ...(stacks.hasBackward ? ["Forward", "Backward"] : ["GPU time", ""]), "Launches"];
+    this.pane.root.firstElementChild.append(...titles.map((text) => element("span", "", text)));
+    this.pane.root.classList.toggle("forward-only", !stacks.hasBackward);
     onKeys(this.pane.list, { t: toTimeline });
     this.menu.addEventListener("change", () => this.show(this.menu.value) && onChoice());
     byId("annotated").hidden = !files.length;
@@ -72,7 +75,8 @@ class LineView {
       return Object.assign(node, { id: `annotated-${at}`, role: "option" });
     });
     const gap = () => Object.assign(element("div", "break", "\u22ef"), { role: "presentation" });
-    pane.list.replaceChildren(...rows.flatMap((row, at) => (at && row.line > rows[at - 1].line + 1 ? [gap(), pane.nodes[at]] : [pane.nodes[at]])));
+    const followsGap = (row, at) => at && !file.problem && row.line > rows[at - 1].line + 1;
+    pane.list.replaceChildren(...rows.flatMap((row, at) => (followsGap(row, at) ? [gap(), pane.nodes[at]] : [pane.nodes[at]])));
     const note = byId("annotated-note");
     const cut = this.leftOut > 0 && `To keep the page small, the ${number(this.leftOut)} lines with the least time have no figures.`;
     note.textContent = [file.problem, cut].filter(Boolean).join(" ");

@@ -1,6 +1,8 @@
 const [FOLDED, ALL_FRAMES, MODULES_ONLY] = [0, 1, 2];
 const [ALL_WORK, FORWARD_ONLY, BACKWARD_ONLY] = [0, 1, 2];
 const LAYER_NUMBER = /\.\d+(?=\.|$)/g;
+// The function that a decorator puts around another says nothing of its own.
+const WRAPPER = /<locals>\._*(wrap|decorat|inner)\w*$/;
 // A label says what a frame or a piece of work is, wherever it stands. These stand for the rest.
 const WHOLE = { kind: "whole", name: "All GPU time" };
 const NO_STACK = { kind: "rest", name: "no stack" };
@@ -31,6 +33,7 @@ class Stacks {
     this.work = { node: workNode, ...work };
     this.names = names.map(([name, kernel]) => ({ kind: kernel === null ? "copy" : "kernel", name, kernel }));
     this.totalNs = work.time.reduce((sum, ns) => sum + ns, 0);
+    this.hasBackward = work.isBackward.includes(1);
     this.hasModules = known.some((each) => each.kind === "module");
     this.hasLayers = known.some((each) => each.kind === "module" && each.name.match(LAYER_NUMBER));
     this.trees = new Map();
@@ -44,10 +47,11 @@ class Stacks {
   }
 
   isShown(at, frames) {
-    const { kind, owner } = this.labels[at];
+    const { kind, owner, name } = this.labels[at];
     if (frames === MODULES_ONLY) return kind === "module" || kind === "rest";
     if (kind === "native") return frames === ALL_FRAMES || !this.hasSource[at];
-    return frames === ALL_FRAMES || kind === "compiled" || owner !== "framework";
+    const isPlumbing = owner === "framework" || (owner === "library" && WRAPPER.test(name));
+    return frames === ALL_FRAMES || kind === "compiled" || !isPlumbing;
   }
 
   /** Returns a mask of the stacks that have a node which passes the test. */
@@ -167,6 +171,14 @@ function wordsOf(label, lines, outer) {
   if (kind === "backward") return ["backward", name];
   if (!label.isLine || kind === "compiled") return [name, [detail, place].filter(Boolean).join(" ")];
   return [place, lines.textOf(label) ?? `in ${name}`];
+}
+
+/** Returns what tells a label from its neighbours, for a bar with room for only a few letters. */
+function gistOf(label, lines, outer) {
+  if (label.kind === "backward") return label.name || "backward";
+  if (label.kind === "operator") return label.name.replace("aten::", "");
+  if (!label.isLine || label.kind === "compiled") return wordsOf(label, lines, outer)[0];
+  return lines.textOf(label)?.replace(/^(return |[\w., ]+ = )?(self\.|torch\.)?/, "") ?? label.place;
 }
 
 const lineLink = ({ path, line, place }) => link("flame", { file: path, line }, place, "name");

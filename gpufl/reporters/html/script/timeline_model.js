@@ -151,8 +151,8 @@ class Slices {
     return [first, last];
   }
 
-  /** Returns, for each of `count` equal periods, the share in which the busiest stream worked. */
-  activity(count) {
+  /** Returns, for each of `count` equal periods, the share in which the busiest stream ran wanted slices. */
+  activity(count, isWanted = () => true) {
     const period = (this.last - this.first) / count;
     const shares = new Float32Array(count);
     const own = new Float32Array(count + 1);
@@ -160,7 +160,7 @@ class Slices {
       own.fill(0);
       for (let at = row.first; at < row.stop; at++) {
         const [from, to] = [(this.start[at] - this.first) / period, (this.end(at) - this.first) / period];
-        const busy = this.busy(at);
+        const busy = isWanted(at) ? this.busy(at) : 0;
         for (let cell = Math.floor(from); cell < to; cell++) {
           own[cell] += busy * (Math.min(to, cell + 1) - Math.max(from, cell));
         }

@@ -56,11 +56,17 @@ class Painter {
     this.begin(byId("ruler"), 46);
     this.box("panel", 0, 0, width, 46);
     const place = (time) => left + (plotWidth * (time - slices.first)) / (slices.last - slices.first);
-    if (this.activity?.length !== plotWidth) this.activity = slices.activity(plotWidth);
-    this.activity.forEach((share, x) => {
-      const height = share && Math.max(1, share * (OVERVIEW_HEIGHT - 6));
-      this.box("strong-rule", left + x, OVERVIEW_HEIGHT - height, 1, height);
-    });
+    if (this.activity?.length !== plotWidth || this.highlighted !== timeline.highlighted) {
+      this.highlighted = timeline.highlighted;
+      this.activity = slices.activity(plotWidth);
+      this.litActivity = this.highlighted ? slices.activity(plotWidth, this.highlighted) : [];
+    }
+    for (const [colour, shares, least] of [["strong-rule", this.activity, 1], ["link", this.litActivity, 3]]) {
+      shares.forEach((share, x) => {
+        const height = share && Math.max(least, share * (OVERVIEW_HEIGHT - 6));
+        this.box(colour, left + x, OVERVIEW_HEIGHT - height, 1, height);
+      });
+    }
     for (const { time } of slices.telemetry?.xids ?? []) this.box("bad", Math.round(place(time)), 0, 2, OVERVIEW_HEIGHT);
     const inView = Math.max(place(to) - place(from), 2);
     if (inView < plotWidth) {
