@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from functools import cached_property
 
 import numpy as np
 
 from gpufl.engine.profiles.job import JobStacks
 from gpufl.engine.selection import SelectedCapture
-from gpufl.engine.stacks.frames import Kind
+from gpufl.engine.stacks.frames import Frame, Kind
 from gpufl.engine.work import WorkNames
 from gpufl.model.arrays import Array, group, sum_by
 from gpufl.model.owners import Owner
@@ -26,6 +27,7 @@ _TREE_BYTES, _LINES_BYTES = 1_000_000, 500_000
 MOST_FRAMES = 100_000  # This also limits the pairs of a stack and a kernel.
 _MOST_NAMES = 20_000
 _LONGEST_NAME = 300
+_WRAPPER = re.compile(r"<locals>\._*(?:wrap|decorat|inner)\w*$")
 _NOT_KEPT = -1  # This is the label of a frame that stands for those left out beneath its parent.
 
 
@@ -93,12 +95,22 @@ class FlameSection:
 
     def _label(self, at: int, files: dict[str, int]) -> list[str | int]:
         stacks = self._costs.stacks
-        kind, name, file, line, detail = stacks[at]
+        kind, name, file, line, detail = frame = stacks[at]
         # A native frame's line is an offset, and its detail a build id.
         detail = "" if kind == Kind.NATIVE else clip(detail, _LONGEST_NAME)
         place = files.setdefault(file, len(files)) if file else -1
-        owner = Owner(stacks.owner[at]).name.lower()
-        return [kind.name.lower(), clip(name, _LONGEST_NAME), place, line, detail, owner]
+        owner = Owner(stacks.owner[at])
+        words = kind.name.lower(), clip(name, _LONGEST_NAME)
+        return [*words, place, line, detail, owner.name.lower(), self._is_folded(frame, owner)]
+
+    def _is_folded(self, frame: Frame, owner: Owner) -> bool:
+        """Return whether a frame is the framework's, or a library's wrapper of another function."""
+        if frame.kind == Kind.COMPILED:
+            return False
+        if owner != Owner.LIBRARY:
+            return owner == Owner.FRAMEWORK
+        text = self._lines.sources.get(frame.file).text(frame.line) or ""
+        return bool(_WRAPPER.search(frame.name)) or text.endswith("*args, **kwargs)")
 
     def _work(self, most_rows: int, most_names: int) -> tuple[list[object], dict[str, Array]]:
         """Return the names and the rows of work. The smallest rows have the name -1."""

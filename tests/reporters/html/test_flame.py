@@ -43,7 +43,7 @@ def chosen_line(page):
 
 
 def test_a_bar_is_as_wide_as_its_time_under_each_choice_of_frames(page):
-    assert level(page, 1) == [("train.py:15", 85), ("train.py:16", 10), ("no stack", 5)]
+    assert level(page, 1) == [("train.py:15", 85), ("norm(parts)", 10), ("no stack", 5)]
     assert level(page, 4)[:2] == [("layers.*", 60), ("softmax", 25)]
     assert level(page, 5) == [("backward", 40), ("aten::mm", 20)]
     page.uncheck("#flame-layers input")

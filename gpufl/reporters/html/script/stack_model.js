@@ -1,8 +1,7 @@
 const [FOLDED, ALL_FRAMES, MODULES_ONLY] = [0, 1, 2];
 const [ALL_WORK, FORWARD_ONLY, BACKWARD_ONLY] = [0, 1, 2];
 const LAYER_NUMBER = /\.\d+(?=\.|$)/g;
-// The function that a decorator puts around another says nothing of its own.
-const WRAPPER = /<locals>\._*(wrap|decorat|inner)\w*$/;
+const BEFORE_EXPRESSION = /^(return |[\w.,: ]+ = )/; // The call tells lines apart better than its target does.
 // A label says what a frame or a piece of work is, wherever it stands. These stand for the rest.
 const WHOLE = { kind: "whole", name: "All GPU time" };
 const NO_STACK = { kind: "rest", name: "no stack" };
@@ -12,10 +11,11 @@ const OTHER_WORK = { kind: "rest", name: "other work" };
 /** The tree of frames that flame_data.py packed. Node 0 stands for no stack, and a parent precedes its children. */
 class Stacks {
   constructor({ labels, files, names }, { parentStep, label, isCharged, workNode, ...work }) {
-    const known = labels.map(([kind, name, file, line, detail, owner]) => {
+    const known = labels.map(([kind, name, file, line, detail, owner, isFolded]) => {
       const [path, shortPath] = files[file] ?? [];
       if (kind === "native") return { kind, name: `${shortPath}+0x${line.toString(16)}`, path };
-      return { kind, name, path, line, detail, owner, isLine: owner !== "nobody", place: line ? `${shortPath}:${line}` : shortPath };
+      const place = line ? `${shortPath}:${line}` : shortPath;
+      return { kind, name, path, line, detail, owner, isFolded, place, isLine: owner !== "nobody" };
     });
     this.size = parentStep.length;
     this.parent = Int32Array.from(parentStep, (step, at) => at - step);
@@ -47,11 +47,9 @@ class Stacks {
   }
 
   isShown(at, frames) {
-    const { kind, owner, name } = this.labels[at];
+    const { kind, isFolded } = this.labels[at];
     if (frames === MODULES_ONLY) return kind === "module" || kind === "rest";
-    if (kind === "native") return frames === ALL_FRAMES || !this.hasSource[at];
-    const isPlumbing = owner === "framework" || (owner === "library" && WRAPPER.test(name));
-    return frames === ALL_FRAMES || kind === "compiled" || !isPlumbing;
+    return frames === ALL_FRAMES || !(kind === "native" ? this.hasSource[at] : isFolded);
   }
 
   /** Returns a mask of the stacks that have a node which passes the test. */
@@ -170,7 +168,7 @@ function wordsOf(label, lines, outer) {
   }
   if (kind === "backward") return ["backward", name];
   if (!label.isLine || kind === "compiled") return [name, [detail, place].filter(Boolean).join(" ")];
-  return [place, lines.textOf(label) ?? `in ${name}`];
+  return [place, lines.textOf(label)?.replace(BEFORE_EXPRESSION, "") ?? `in ${name}`];
 }
 
 /** Returns what tells a label from its neighbours, for a bar with room for only a few letters. */
@@ -178,7 +176,7 @@ function gistOf(label, lines, outer) {
   if (label.kind === "backward") return label.name || "backward";
   if (label.kind === "operator") return label.name.replace("aten::", "");
   if (!label.isLine || label.kind === "compiled") return wordsOf(label, lines, outer)[0];
-  return lines.textOf(label)?.replace(/^(return |[\w., ]+ = )?(self\.|torch\.)?/, "") ?? label.place;
+  return lines.textOf(label)?.replace(BEFORE_EXPRESSION, "").replace(/^(self|torch)\./, "") ?? label.place;
 }
 
 const lineLink = ({ path, line, place }) => link("flame", { file: path, line }, place, "name");

@@ -195,6 +195,7 @@ class Timeline {
     [this.work, this.highlighted] = [place, (at) => mask[at] > 0];
     const count = mask.reduce((sum, each) => sum + each, 0);
     const said = [`${number(count)} ${count === 1 ? "slice" : "slices"} of `, element("code", "", title), " "];
+    if (slices.count.some((each) => each > 1)) said.push("(a block counts as its longest member) ");
     byId("timeline-matches").replaceChildren(...said, button("plain", () => this.highlight(), "Clear"));
     return true;
   }
