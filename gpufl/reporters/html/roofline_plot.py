@@ -116,7 +116,9 @@ def _plot(card: str, entries: Sequence[RooflineRange]) -> Plot:
             f"{label(each)}: {each['bound']}, {rate:,.3g} TFLOP/s at {intensity:,.3g} FLOP/B, "
             f"{each['roofline_share']:.0%} of its roofline"
         )
-        point = Point(x(intensity), y(rate), each["bound"] or "", each["path"][-1][:24], title)
+        # An operator's shapes would not fit beside its name.
+        name = each["path"][-1].partition(" ")[0] if each["operator"] else each["path"][-1]
+        point = Point(x(intensity), y(rate), each["bound"] or "", name[:24], title)
         has_room = len(points) < _MOST_LABELS and not any(_collide(point, p) for p in points)
         points.append(point if has_room else point._replace(name=None))
     return Plot(card, x.ticks(), y.ticks(), roofs, points, len(entries) - len(drawn))

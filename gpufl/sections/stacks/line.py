@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from gpufl.engine.operators.charges import charges_of
 from gpufl.engine.stacks.frames import Kind
 from gpufl.engine.stacks.paths import files_ending_in
 from gpufl.engine.work import WorkNames
@@ -66,8 +67,10 @@ def line_report(
             for each in costs.charges(beneath[inner], every.line_number[inner])
         ],
         "modules": modules(costs),
-        "operators": _operations(costs, Kind.OPERATOR) if has_operators else None,
-        "compiled": _operations(costs, Kind.COMPILED),
+        "operators": _operations(costs, charges_of(costs.stacks).charged)
+        if has_operators
+        else None,
+        "compiled": _operations(costs, stacks.innermost(stacks.kind == Kind.COMPILED)),
         "kernels": _kernels(costs, names),
     }
 
@@ -126,9 +129,9 @@ def _source(costs: Costs, lines: LineNames, file: str, number: int) -> list[List
     return listed
 
 
-def _operations(costs: Costs, kind: Kind) -> list[Operation]:
+def _operations(costs: Costs, operator: Array) -> list[Operation]:
+    """`operator` has, for each frame, the frame of the operation that its work belongs to."""
     stacks = costs.stacks
-    operator = stacks.innermost(stacks.kind == kind)
     charges = costs.charges(operator > 0, stacks.name[operator], stacks.detail[operator])
     frames = (stacks[operator[each.frame]] for each in charges)
     return [
