@@ -7,7 +7,7 @@ import os
 import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import groupby, takewhile
 from typing import NamedTuple
@@ -42,7 +42,7 @@ _WORK = {
     r"|getattr|slice|select|narrow|(un)?flatten|split|split_with_sizes|chunk|unbind|detach|alias)$",
     Work.PRODUCT: r"mm$|^(addmm|mv|linear|einsum)|matmul|^conv(\d|_t|olution)|attention",
     Work.COPY: r"^(to|float|half|bfloat16|type_as|convert_element_type|contiguous|clone|copy_?)$",
-    Work.REDUCTION: r"(^|_)(sum|mean|var|std|norm|softmax|a?max|a?min|prod|any|all|loss|entropy)"
+    Work.REDUCTION: r"(^|(?<!clamp)_)(sum|mean|var|std|norm|softmax|a?max|a?min|prod|any|all|loss|entropy)"
     r"(_|$)|pool|^(arg|cum|logsumexp|normalize|sort|topk)",
 }
 
@@ -65,6 +65,9 @@ class _Source(NamedTuple):
     stack: Stack
 
 
+_Sources = dict[str, _Source]
+
+
 def find_origins(
     traced: Traced, forward: Generated, backward: Generated | None, caller: Caller
 ) -> Iterator[Origin]:
@@ -72,9 +75,11 @@ def find_origins(
     graph, launches = read_graph(forward.graph), list(read_launches(forward.wrapper))
     has_same_names = _has_same_names(traced, graph, launches)
     named = _by_name(traced) if has_same_names else {}
-    gradients, marks = {}, []
+    gradients: _Sources = {}
+    marks = []
     if backward:
-        gradients = _gradient_sources(traced, graph, read_graph(backward.graph))
+        gradients, others = _backward_sources(traced, graph, read_graph(backward.graph))
+        named = others | named
         launches, marks = list(read_launches(backward.wrapper)), [_BACKWARD]
     path = (backward or forward).path
     yield Origin(path, 0, tuple(marks), caller=caller)
@@ -93,10 +98,11 @@ def find_origins(
 
 def _charge(function: str, sources: list[_Source], others: list[_Source]) -> tuple[Stack, str]:
     """Return the stack that a launch is charged to, and a phrase that names its other lines."""
-    if not sources:
-        return (), ""
     if not function.startswith(("triton_", "multi_kernel")):
-        return sources[-1].stack, ""  # The earlier sources only made the inputs of this call.
+        # The earlier sources only made the inputs of this call.
+        return sources[-1].stack if sources else (), ""
+    if not (sources := [each for each in sources if each.stack]):
+        return (), ""
     products = [each for each in sources if each.work == Work.PRODUCT and "_tem_" in function]
     stack = max(reversed(products or sources), key=lambda each: each.work).stack
     lines = {_line(each.stack) for each in (*sources, *others) if each.work > Work.VIEW}
@@ -172,21 +178,14 @@ def _assigned(texts: list[str]) -> Iterator[str]:
     return (found[1] for text, _ in groupby(texts) if (found := re.match(r"([\w,]+)=", text)))
 
 
-def _gradient_sources(traced: Traced, forward: Graph, backward: Graph) -> dict[str, _Source]:
-    """Return the source of each backward node that depends on a gradient.
+def _backward_sources(traced: Traced, forward: Graph, backward: Graph) -> tuple[_Sources, _Sources]:
+    """Return the sources of the backward nodes that depend on a gradient, and of the others.
 
     Such a node gives only its innermost line, which every layer of a model shares. The parameters
     that it works on and its place in the order tell those apart.
     """
-    flowing = {name for name in backward.inputs if name.startswith("tangents_")}
-    nodes = {}
-    for name, node in backward.nodes.items():
-        if flowing.intersection(node.inputs):
-            flowing.add(name)
-            nodes[name] = node
-
     places = {each.place for each in traced.operations} | {""}
-    has_moved = any(node.place not in places for node in nodes.values())
+    has_moved = any(node.place not in places for node in backward.nodes.values())
     key = _code if has_moved else str
     at_place = defaultdict(list)
     for at, each in enumerate(traced.operations):
@@ -196,20 +195,30 @@ def _gradient_sources(traced: Traced, forward: Graph, backward: Graph) -> dict[s
     edited = [at for at, each in enumerate(traced.operations) if key(each.place) not in cached]
 
     users = _parameter_users(traced, forward, backward)
-    candidates = []
-    for name, node in nodes.items():
-        here = at_place[key(node.place)] or (edited if node.place else [])
-        using = users[name].intersection(here) if users[name] else None
-        candidates.append(sorted(using) if using else here)
+    flowing = {name for name in backward.inputs if name.startswith("tangents_")}
+    ordered, others = {}, {}
+    for name, node in backward.nodes.items():
+        here = at_place[key(node.place)] or edited
+        # A node has no line if a pass made it, or if only torch.nn's own modules led to it.
+        found = sorted(users[name].intersection(here)) if users[name] else []
+        found = found or (here if node.place else [])
+        if flowing.intersection(node.inputs):
+            flowing.add(name)
+            ordered[name] = found
+        elif name not in forward.nodes:  # Comments give Dynamo's name for a recomputed node.
+            others[name] = found
 
     @cache
     def stack(chosen: tuple[int, ...]) -> Stack:
         return _shared([traced.operations[at].stack for at in chosen])
 
-    return {
-        name: _Source(_work(node.operator), stack(tuple(chosen)))
-        for (name, node), chosen in zip(nodes.items(), _descending(candidates), strict=True)
-    }
+    def sources(names: Iterable[str], chosen: Iterable[list[int]]) -> _Sources:
+        return {
+            name: _Source(_work(backward.nodes[name].operator), stack(tuple(each)))
+            for name, each in zip(names, chosen, strict=True)
+        }
+
+    return sources(ordered, _descending(list(ordered.values()))), sources(others, others.values())
 
 
 def _parameter_users(traced: Traced, forward: Graph, backward: Graph) -> dict[str, set[int]]:
@@ -226,19 +235,22 @@ def _parameter_users(traced: Traced, forward: Graph, backward: Graph) -> dict[st
             using[name].add(at)
     nodes = {**forward.nodes, **backward.nodes}
 
-    def before_views(name: str) -> str:
-        while name in nodes and _work(nodes[name].operator) in (Work.VIEW, Work.COPY):
-            name = next(iter(nodes[name].inputs), "")
-        return name
+    def through_views(name: str) -> list[str]:
+        """Return a node, and those that it is a view or a copy of."""
+        names = [name]
+        while (node := nodes.get(names[-1])) and _work(node.operator) in (Work.VIEW, Work.COPY):
+            names.append(next(iter(node.inputs), ""))
+        return names
 
     read = {}
     for name, own, gradient in zip(traced.inputs, forward.inputs, backward.outputs, strict=True):
         if "_parameters_" in name:
             read[own] = using[name]
-            users[before_views(gradient)] |= using[name]
+            for each in through_views(gradient):
+                users[each] |= using[name]
     for name, node in backward.nodes.items():
         if _work(node.operator) == Work.PRODUCT:
-            users[name].update(*(read.get(before_views(each), ()) for each in node.inputs))
+            users[name].update(*(read.get(through_views(each)[-1], ()) for each in node.inputs))
     return users
 
 

@@ -17,7 +17,6 @@ _FRAME = re.compile(r'^  File "(.+)", line (\d+), in (.+)$', re.MULTILINE)
 # After a graph break, Dynamo goes on in a copy of the function that has such a name.
 _RESUMED = re.compile(r"torch_dynamo_resume_in_(.+)_at_\d+")
 _SUBSCRIPT = re.compile(r"(?:\._modules)?\['?([^]']*)'?\]")
-_SELF = "L.self"
 
 
 class Operation(NamedTuple):
@@ -45,7 +44,7 @@ def read_traced(module: GraphModule, compiled: CodeType) -> Traced:
             getattr(node.target, "__name__", str(node.target)),
             tuple(each.name for each in node.all_input_nodes),
             summary.get_summary_str() if summary else "",
-            tuple(_stack(node.stack_trace or "", modules, compiled)),
+            tuple(stack_of(node.stack_trace or "", modules, compiled)),
         )
         operations.append(operation)
     inputs = [node.name for node in module.graph.nodes if node.op == "placeholder"]
@@ -61,7 +60,7 @@ def _calls(module: GraphModule) -> Iterator[Node]:
             yield from _calls(inner)
 
 
-def _stack(
+def stack_of(
     trace: str, modules: Iterable[tuple[str, type]], compiled: CodeType
 ) -> Iterator[SourceFrame]:
     """Yield the trace's frames, with each module just outside the frame of its `forward`."""
@@ -99,12 +98,12 @@ def _modules(modules: Iterable[tuple[str, type]]) -> Iterator[tuple[SourceFrame,
     An entry's path is an expression such as `L['self'].layers.0`. The compiled function's own
     module is only known from the stack at run time, so the names below it start with a dot.
     """
-    roots = {_SELF: ""}
+    roots = {"L.self": "", "L.args.0": ""}  # The second is `self` as a decorator passes it on.
     for expression, kind in modules:
         path = _SUBSCRIPT.sub(r".\1", expression)
         root = next((each for each in roots if path.startswith(f"{each}.")), path)
-        name = roots.setdefault(root, kind.__name__) + path[len(root) :]
+        if root == path:
+            roots[root] = kind.__name__
+        frame = SourceFrame("module", roots[root] + path[len(root) :], detail=kind.__name__)
         forward = getattr(kind, "forward", None)
-        if name:
-            code = getattr(forward and inspect.unwrap(forward), "__code__", None)
-            yield SourceFrame("module", name, detail=kind.__name__), code
+        yield frame, getattr(forward and inspect.unwrap(forward), "__code__", None)
