@@ -42,8 +42,8 @@ _WORK = {
     r"|getattr|slice|select|narrow|(un)?flatten|split|split_with_sizes|chunk|unbind|detach|alias)$",
     Work.PRODUCT: r"mm$|^(addmm|mv|linear|einsum)|matmul|^conv(\d|_t|olution)|attention",
     Work.COPY: r"^(to|float|half|bfloat16|type_as|convert_element_type|contiguous|clone|copy_?)$",
-    Work.REDUCTION: r"(^|(?<!clamp)_)(sum|mean|var|std|norm|softmax|a?max|a?min|prod|any|all|loss|entropy)"
-    r"(_|$)|pool|^(arg|cum|logsumexp|normalize|sort|topk)",
+    Work.REDUCTION: r"(^|(?<!clamp)_)(sum|mean|var|std|norm|softmax|a?max|a?min|prod|any|all"
+    r"|loss|entropy)(_|$)|pool|^(arg|cum|logsumexp|normalize|sort|topk)",
 }
 
 

@@ -45,13 +45,13 @@ def read(*paths):
     return found
 
 
-def test_source_follows_the_frame_that_stands_for_it(tmp_path):
+def test_source_takes_the_place_of_a_return_address(tmp_path):
     stacks = [[RETURN], [RETURN, operator("op")], [RETURN, RETURN], [{**RETURN, "detail": "b2"}]]
     source = (SourceFrame("source", "main", "a.cu", 3), SourceFrame("source", "step", "a.cu", 7))
     assert read(job(tmp_path, stacks, [Origin("/app/a.out", 64, source, "b1")])) == [
-        ":64 main:3 step:7",
-        ":64 main:3 step:7 op",
-        ":64 main:3 step:7 :64 main:3 step:7",
+        "main:3 step:7",
+        "main:3 step:7 op",
+        "main:3 step:7 main:3 step:7",
         ":64",
     ]
 

@@ -11,7 +11,9 @@ def expected(shift):
     def through(line, *paths):
         net = "OptimizedModule._orig_mod"  # torch.compile wraps the model.
         modules = " ".join(f"{net}.{path}" for path in paths)
-        return f"OptimizedModule {net} Net.forward:{line + shift} {modules} Block.forward:{7 + shift}"
+        return (
+            f"OptimizedModule {net} Net.forward:{line + shift} {modules} Block.forward:{7 + shift}"
+        )
 
     forward = [through(14, "layers", f"layers.{number}") for number in (0, 1)]
     forward.append(through(16, "head"))

@@ -100,7 +100,9 @@ def test_forward_work_has_no_line_if_the_cache_has_other_variables(cached):
 def test_a_graph_that_shares_another_s_code_keeps_its_own_lines():
     later = traced(('"input_', '"input_9'), ('".layers.', '".layers.3'))
     assert set(charges(later)[0]) == {"?"}
-    expected = [[each.replace("layers.", "layers.3") for each in one] for one in (FORWARD, BACKWARD)]
+    expected = [
+        [each.replace("layers.", "layers.3") for each in one] for one in (FORWARD, BACKWARD)
+    ]
     assert charges(under_names_of(later, traced())) == expected
 
 
