@@ -30,12 +30,11 @@ def splice(tree: FrameTree, origins: Origins) -> FrameTree:
 
     added: dict[tuple[int, Frame], int] = {}
     end = np.arange(len(tree), dtype=np.int32)  # This takes over each frame's children and work.
-    outside = np.full(len(tree), -1, np.int32)  # For a replaced frame, its caller's parent.
     for at, by_caller in matches:
         caller, through = tree[caller_of[at]], tree[through_of[at]]
         line = f"{through.file}:{through.line}" if through_of[at] > caller_of[at] else ""
         if (source := by_caller.get((caller.file, caller.name, line))) is not None:
-            above = outside[at] = int(end[_called_from(tree, caller_of[at])])
+            above = int(end[_called_from(tree, caller_of[at])])
             frames = _placed(source, tree[module_of[caller_of[at]]].name)
         else:
             above, frames = at, _without_caller(by_caller)
@@ -46,11 +45,7 @@ def splice(tree: FrameTree, origins: Origins) -> FrameTree:
                 above = added.setdefault((above, frame), len(tree) + len(added))
         end[at] = above
 
-    # One autograd node stands for a whole compiled function, so the generated line at which it was
-    # made says nothing of where its backward work comes from.
-    parent, is_backward = end.take(tree.parent), tree.kind == Kind.BACKWARD
-    made_outside = outside.take(tree.innermost((outside >= 0) | is_backward).take(tree.parent))
-    parent = np.where(is_backward & (made_outside >= 0), made_outside, parent)
+    parent = end.take(tree.parent)
     return _extended(replace(tree, parent=parent, site_frames=end.take(tree.site_frames)), added)
 
 

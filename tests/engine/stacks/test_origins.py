@@ -79,8 +79,7 @@ def test_source_takes_the_place_of_the_compiled_function(tmp_path):
         "main:9 other:31": [CALL, line("/app/net.py", 30, "other"), generated(10)],
         "main:9 part:6": [CALL, *COMPILED, line("s", 2), generated(10)],
         "main:9": [CALL, *COMPILED, generated(11)],
-        "main:9 forward:4 B": [*forward, backward("Node"), generated(50)],
-        "main:9 Node hook:2": [*forward, operator("op"), backward("Node"), line("/h", 2, "hook")],
+        "main:9 forward:4 B": [CALL, *COMPILED, backward("Node"), generated(50)],
         "main:9 Node call:50 forward:4": [CALL, backward("Node"), generated(50)],
         "main:9 call:10": [CALL, generated(10)],
     }

@@ -33,3 +33,20 @@ def test_compiled_work_has_the_lines_of_the_source_that_ran(machine):
     assert result.out == "2 hits\n"
     for path, shift in ((captured, 0), (result.path, 100)):
         assert [words(stack, "net.py") for stack, _ in kernel_stacks(path)] == expected(shift)
+
+
+@pytest.mark.parametrize("version", ["3.10", "3.14"])
+def test_another_python_loads_the_search_and_says_if_it_fails(machine, version):
+    if not (python := ROOT / ".venv" / "pythons" / version / "bin" / "python").exists():
+        pytest.skip("install micromamba, and run scripts/install-pythons")
+    _, program = machine.program("""
+        import sys
+        sys.modules["torch._inductor.output_code"] = sys  # The rest of PyTorch is missing.
+        start()
+        exec(compile("launch('k')", f"/cache/c{'a' * 51}.py", "exec"))
+        sync()
+        print("gpufl" in sys.modules)
+    """)
+    result = machine.launch([python, "-B", program]).whole()
+    assert result.out == "False\n"
+    assert "keeps its graphs in an unknown way (ModuleNotFoundError)" in result.warnings
