@@ -130,7 +130,7 @@ class Column:
         kind: Kind[_Value],
         values: Iterable[_Value | None],
         *,
-        links: Iterable[Link] | None = None,
+        links: Iterable[Link | None] | None = None,
         short: str | None = None,
         elastic: bool | None = None,
         optional: bool = False,

@@ -18,7 +18,9 @@ class NativeStacks:
             for style in ("sha1", "none")
             for room in (200, 2000)
         ]
-        result = machine.launch([program, *plugins, plugins[0]]).whole()
+        # The program launches from a signal's handler on purpose, which ThreadSanitizer reports.
+        options = f"{machine.variables.get('TSAN_OPTIONS', '')} report_signal_unsafe=0"
+        result = machine.launch([program, *plugins, plugins[0]], TSAN_OPTIONS=options).whole()
         assert len(set(result.out.split())) < 5, "no plugin took the address of another"
         stacks = marked_stacks(result)
         assert stacks.pop("deeper") == ["recurse"] * 1023 + ["leaf"]

@@ -22,6 +22,7 @@ from gpufl.sections.section import Report
 from gpufl.sections.stacks.costs import GPU_NS, SYNCS, Costs
 from gpufl.sections.stacks.naming import LineNames
 from gpufl.sections.summary import Summary
+from gpufl.source.native.ownership import is_runtime_object
 
 _TREE_BYTES, _LINES_BYTES = 1_000_000, 500_000
 MOST_FRAMES = 100_000  # This also limits the pairs of a stack and a kernel.
@@ -107,6 +108,8 @@ class FlameSection:
         """Return whether a frame is the framework's, or a library's wrapper of another function."""
         if frame.kind == Kind.COMPILED:
             return False
+        if frame.kind == Kind.NATIVE:
+            return is_runtime_object(frame.file)
         if owner != Owner.LIBRARY:
             return owner == Owner.FRAMEWORK
         text = self._lines.sources.get(frame.file).text(frame.line) or ""

@@ -87,7 +87,7 @@ def _outermost(stacks: Stacks, number: Array) -> Array:
 
     # Each line gets a stretch of its own, so one running maximum serves them all.
     start += number.astype(np.int64) * len(stacks)
-    frames = np.flatnonzero(stacks.owner != Owner.NOBODY)
+    frames = np.flatnonzero((stacks.owner != Owner.NOBODY) & (stacks.line > 0))
     frames = frames[np.argsort(start[frames])]
     reach = np.maximum.accumulate(np.append(0, start[frames] + size[frames]))
     outermost: Array = frames[start[frames] >= reach[:-1]]

@@ -67,7 +67,7 @@ def line_command(command: str, line: SourceLine) -> str:
 
 def line_column(lines: Sequence[SourceLine], depths: Sequence[int] = ()) -> Column:
     """Return a column of lines, which is a tree if any depth is over 1."""
-    links = (CallSiteLink(each["file"], each["line"] or 0) for each in lines)
+    links = (CallSiteLink(e["file"], e["line"]) if e["line"] else None for e in lines)
     if max(depths, default=1) > 1:
         steps = zip(depths, map(label, lines), strict=True)
         return Column("Line", STEP, steps, links=links, elastic=False)

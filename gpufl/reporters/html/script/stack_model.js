@@ -13,21 +13,21 @@ class Stacks {
   constructor({ labels, files, names }, { parentStep, label, isCharged, workNode, ...work }) {
     const known = labels.map(([kind, name, file, line, detail, owner, isFolded]) => {
       const [path, shortPath] = files[file] ?? [];
-      if (kind === "native") return { kind, name: `${shortPath}+0x${line.toString(16)}`, path };
-      const place = line ? `${shortPath}:${line}` : shortPath;
-      return { kind, name, path, line, detail, owner, isFolded, place, isLine: owner !== "nobody" };
+      if (kind === "native") return { kind, name: `${shortPath}+0x${line.toString(16)}`, path, isFolded };
+      const frame = { kind, name, path, line, detail, owner, isFolded, isLine: owner !== "nobody" };
+      // A function that was compiled without lines reads as "step() in app".
+      if (kind === "source" && !line) return { ...frame, place: `${name}()`, name: shortPath };
+      return { ...frame, place: line ? `${shortPath}:${line}` : shortPath };
     });
     this.size = parentStep.length;
     this.parent = Int32Array.from(parentStep, (step, at) => at - step);
     this.labels = Array.from(label, (code, at) => (at ? (known[code] ?? SMALLER_STACKS) : NO_STACK));
     this.charged = new Int32Array(this.size); // the line that the report charges each stack with
     this.isBackward = new Uint8Array(this.size);
-    this.hasSource = new Uint8Array(this.size); // whether a return address was traced to its function
     for (let at = 1; at < this.size; at++) {
       const [parent, { kind }] = [this.parent[at], this.labels[at]];
       this.charged[at] = isCharged[at] ? at : this.charged[parent];
       this.isBackward[at] = kind === "backward" || this.isBackward[parent];
-      if (kind === "source") this.hasSource[parent] = 1;
     }
     for (let row = 1; row < workNode.length; row++) workNode[row] += workNode[row - 1];
     this.work = { node: workNode, ...work };
@@ -49,7 +49,7 @@ class Stacks {
   isShown(at, frames) {
     const { kind, isFolded } = this.labels[at];
     if (frames === MODULES_ONLY) return kind === "module" || kind === "rest";
-    return frames === ALL_FRAMES || !(kind === "native" ? this.hasSource[at] : isFolded);
+    return frames === ALL_FRAMES || !isFolded;
   }
 
   /** Returns a mask of the stacks that have a node which passes the test. */
