@@ -20,6 +20,7 @@ from pathlib import Path
 from types import CodeType, FunctionType
 
 from gpufl.format.file_names import FILE_PATTERN
+from gpufl.model.owners import Owner, file_owners
 from gpufl.source.frame_files import Omission
 from gpufl.source.frame_keeper import FrameKeeper, NamedFile, Reading
 from gpufl.source.keeping import Keeping, Repeater
@@ -34,6 +35,7 @@ class OwnKeeping(Keeping):
 
     def __init__(self, directory: Path, max_size: int | None) -> None:
         super().__init__(directory, max_size, self._own_files)
+        self._frames.hold({frame.f_code.co_filename for frame, _ in traceback.walk_stack(None)})
 
     def _own_files(self) -> list[Path]:
         host = glob.escape(os.uname().nodename.replace("/", "_"))
@@ -68,6 +70,13 @@ class OwnFrameKeeper(FrameKeeper):
         super().__init__(directory, began_ns, max_size)
         self._process_began_ns = _python_began_ns()
         self._from_disk: dict[NamedFile, Reading] = {}
+        self._held: dict[str, Reading | Omission | None] = {}
+
+    def hold(self, files: set[str]) -> None:
+        """Read the user's files that lead to the block, since its first launch may be far off."""
+        for file, owner in file_owners(files).items():
+            if owner == Owner.USER:
+                self._held[file] = super()._find(NamedFile(file))
 
     def _find(self, named: NamedFile) -> Reading | Omission | None:
         # An entry with no time holds text that has no file, such as a notebook's cell.
@@ -76,7 +85,7 @@ class OwnFrameKeeper(FrameKeeper):
             lines = (line.rstrip("\r\n") for line in entry[2])
             # The mark keeps a coding cookie in the text from being applied again.
             return Reading("\n".join(lines).encode("utf-8-sig", "backslashreplace"), 0)
-        found = super()._find(named)
+        found = self._held.get(named.file) or super()._find(named)
         if isinstance(found, Reading) and named.built_ns is None:
             self._from_disk[named] = found
         return found

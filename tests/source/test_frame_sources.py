@@ -116,7 +116,7 @@ def test_a_killed_job_keeps_what_ran_and_never_shows_an_edit(machine, folder):
         folder.write("go")
         eventually(lambda: FrameSources([job.path]).get(str(late)).lines)
         late.write_text("\n" + MODULE)
-        eventually(lambda: len(list(job.path.glob("sources/*-????????.[tc]*[td]"))) == 5)
+        eventually(lambda: sum(each.suffix != ".gpufl-draft" for each in job.path.glob("*/*")) == 5)
         os.killpg(job.process.pid, signal.SIGKILL)
     found = shown(job.path)
     assert found["late.py"] == LINE
@@ -143,10 +143,12 @@ def test_a_block_shows_cells_and_reloaded_files_but_no_stale_ones(machine, folde
         exec(compile(text, cell, "exec"))
         start()
         with gpufl.capture(output=OUT) as recording:
+            open(__file__, "w").close()
             for module in modules:
                 module.run()
             run(); sync()
-            while cell not in str(recording._keeping._frames._unwritten):  # It is read last.
+            read = recording._keeping._frames._unwritten
+            while cell not in [named.file for named, _ in list(read)]:  # It is read last.
                 time.sleep(0.02)
             edit(edited_within); edit(reloaded_within); importlib.reload(reloaded_within).run()
         """,
@@ -155,6 +157,7 @@ def test_a_block_shows_cells_and_reloaded_files_but_no_stale_ones(machine, folde
     found = shown(result.path)
     for name in ("untouched.py", "reloaded.py", "edited_within.py", "123.py"):
         assert found[name] == LINE, name
+    assert "run()" in found["program1.py"]
     assert "was changed" in found["stale.py"]
     assert "was changed" in found["reloaded_within.py"]
 
