@@ -12,6 +12,7 @@ namespace gpufl {
 void follow_call_sites(Following wanted) {
   find_autograd();
   follow_autograd(wanted.stacks);
+  follow_compiled_code(wanted.stacks);
   follow_operators(wanted.operators);
 }
 

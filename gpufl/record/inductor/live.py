@@ -35,7 +35,8 @@ _finished: set[str] = set()  # These functions have no backward graph still to c
 
 def keep_origins(directory: Path, again: bool = False) -> str:
     """Store the origins of new graphs, or with `again` those of all. Return what went wrong."""
-    if "torch._inductor.output_code" not in sys.modules:
+    # If the program were still importing Inductor, the imports below would have to wait for it.
+    if not hasattr(sys.modules.get("torch._inductor.output_code"), "CompiledFxGraph"):
         return ""
     problem = ""
     origins: list[Origin] = []

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "callsites/python/interpreter.h"
+#include "callsites/torch/libtorch.h"
 #include "host/failure.h"
 #include "host/settings.h"
 
@@ -45,8 +46,11 @@ Function* api(const char* name) {
   return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
 }
 
+PyObject* item(PyObject* dictionary, const char* key) {
+  return api<PyObject*(PyObject*, const char*)>("PyDict_GetItemString")(dictionary, key);
+}
+
 void note_problem(PyObject* globals) {
-  const auto item = api<PyObject*(PyObject*, const char*)>("PyDict_GetItemString");
   const auto utf8 = api<const char*(PyObject*, ssize_t*)>("PyUnicode_AsUTF8AndSize");
   PyObject* problem = item(globals, "problem");
   const char* text = problem ? utf8(problem, nullptr) : nullptr;
@@ -57,7 +61,6 @@ void note_problem(PyObject* globals) {
 // Dynamo, debuggers and signal handlers do not see it. It waits, so the program cannot exit first.
 int store_origins(void*) {
   is_asked = false;
-  const auto module = api<PyObject*(const char*)>("PyImport_AddModule");
   const auto attribute = api<PyObject*(PyObject*, const char*)>("PyObject_GetAttrString");
   const auto call = api<PyObject*(PyObject*, const char*, const char*, ...)>("PyObject_CallMethod");
   const auto build = api<PyObject*(const char*, ...)>("Py_BuildValue");
@@ -67,9 +70,12 @@ int store_origins(void*) {
     return result != nullptr;
   };
 
+  PyObject* loaded = api<PyObject*()>("PyImport_GetModuleDict")();
+  if (!item(loaded, "torch._inductor.output_code")) return 0;
+
   // Each step is skipped once one has failed.
-  PyObject* threads = module("_thread");
-  PyObject* builtins = threads ? module("builtins") : nullptr;
+  PyObject* threads = item(loaded, "_thread");
+  PyObject* builtins = threads ? item(loaded, "builtins") : nullptr;
   PyObject* exec = builtins ? attribute(builtins, "exec") : nullptr;
   PyObject* done = exec ? call(threads, "allocate_lock", nullptr) : nullptr;
   PyObject* globals = done ? build("{sOsysy}", "done", done, "package", package.c_str(),
@@ -96,11 +102,17 @@ bool is_generated(std::string_view file) {
 void ask_main_thread() {
   const python::Interpreter* python = python::known_interpreter();
   static const auto add_pending_call = api<int(int (*)(void*), void*)>("Py_AddPendingCall");
-  if (!python || !add_pending_call || python->is_finalizing() || is_asked.exchange(true)) return;
-  if (add_pending_call(store_origins, nullptr) != 0) is_asked = false;
+  if (!python || !add_pending_call || !python->main_interpreter() || python->is_finalizing())
+    return;
+  if (!is_asked.exchange(true) && add_pending_call(store_origins, nullptr) != 0) is_asked = false;
 }
 
 }  // namespace
+
+void follow_compiled_code(bool on) {
+  static std::atomic<bool> was_on{false};
+  if (!was_on.exchange(on) && on && !package.empty() && Libtorch::find()) ask_main_thread();
+}
 
 void watch_for_compiled_code(StackId stack) {
   // Stacks are numbered as they are made, so each is looked at by the thread that made it.

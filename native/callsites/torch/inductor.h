@@ -6,6 +6,10 @@
 
 namespace gpufl {
 
+// As a window opens, this asks for the origins of all that has been compiled. Finding them pauses
+// the program, which would otherwise happen in the middle of the window's first step.
+void follow_compiled_code(bool on);
+
 // Call it with each Python stack of a launch. If that runs a generated wrapper in a new way, the
 // main thread is asked to have the origins stored. It does nothing unless `gpufl launch` started
 // the program, since capture() stores them itself.

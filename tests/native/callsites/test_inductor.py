@@ -41,7 +41,8 @@ def test_another_python_loads_the_search_and_says_if_it_fails(machine, version):
         pytest.skip("install micromamba, and run scripts/install-pythons")
     _, program = machine.program("""
         import sys
-        sys.modules["torch._inductor.output_code"] = sys  # The rest of PyTorch is missing.
+        sys.modules["torch._inductor.output_code"] = sys
+        sys.CompiledFxGraph = None  # The rest of PyTorch is missing.
         start()
         exec(compile("launch('k')", f"/cache/c{'a' * 51}.py", "exec"))
         sync()
