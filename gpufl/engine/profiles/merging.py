@@ -86,6 +86,11 @@ class Profile:
         return Profile.merged([Profile(stacks, work, sums(place, self.syncs, len(stacks)))])
 
 
+def _are_equal(one: Stacks, other: Stacks) -> bool:
+    columns = ((getattr(one, name), getattr(other, name)) for name in ("parent", *COLUMNS))
+    return one.texts == other.texts and all(np.array_equal(*pair) for pair in columns)
+
+
 class ProfileSum:
     """Adds up the profiles of any number of processes, in time that grows only with their sizes."""
 
@@ -93,6 +98,11 @@ class ProfileSum:
         self._parts: list[Profile] = []
 
     def add(self, profile: Profile) -> None:
+        # The ranks of a job often have the very same tree, which needs no merge.
+        if self._parts and _are_equal((last := self._parts[-1]).stacks, profile.stacks):
+            work = SiteWork.summed([last.work, profile.work])
+            self._parts[-1] = Profile(last.stacks, work, last.syncs + profile.syncs)
+            return
         self._parts.append(profile)
         # Each merge goes over the sum so far, so it waits for several times as many new frames.
         sizes = [len(each.stacks) + len(each.work.frame) for each in self._parts]

@@ -106,6 +106,7 @@ def test_a_line_obeys_the_filters(decoder, report):
     folder = decoder({"rank": 0}, {"rank": 1})
     capture = gpufl.open(folder)
     assert capture.summary(line="model.py:41")["line"]["gpu_ns"] == 3600
+    assert capture.summary(line="train.py:15")["line"]["syncs"] == 4
     assert capture.summary(line="model.py:41", ranks=[1], end_ns=300)["line"]["gpu_ns"] == 300
     assert "within the filters" in report(
         folder, "--line", "model.py:42", "--to", "300ns", status=2
