@@ -53,8 +53,8 @@ def test_a_training_step_shows_its_three_largest_costs_on_the_first_screen(machi
     summary, ranges = result.whole().summary, by_path(result)
     screen = machine.gpufl("report", result.path).ok().out.splitlines()[:FIRST_SCREEN]
     print(*screen, sep="\n")
-    for kernel in summary["kernels"][:3]:
-        assert any(line.startswith(kernel["short_name"][:30]) for line in screen)
+    for site in summary["call_sites"][:3]:
+        assert any(line.startswith(f"{site['short_file']}:{site['line']} ") for line in screen)
     parts = [ranges[f"step/{part}"]["launches"] for part in ("forward", "backward", "optimizer")]
     assert min(parts) > 0
     assert sum(parts) == ranges["step"]["launches"] == result.capture.kernels.num_rows
