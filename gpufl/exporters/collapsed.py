@@ -60,6 +60,8 @@ def _write(export: Export, profile: Profile, stream: BinaryIO) -> None:
     rows = zip(work.frame.tolist(), work.name.tolist(), work.own_ns.tolist(), strict=True)
     for frame, name, own_ns in rows:
         weights[merged[frame], leaf(name)] += own_ns
-    for (frame, kernel), own_ns in (+weights).most_common():
-        callers = ";".join(labels[at] for at in from_root(parents, frame)) or _NO_STACK
+    # speedscope first shows the lines in their order, so those of one caller must stand together.
+    lines = ((from_root(parents, at), kernel, ns) for (at, kernel), ns in weights.items() if ns)
+    for frames, kernel, own_ns in sorted(lines):
+        callers = ";".join(labels[at] for at in frames) or _NO_STACK
         stream.write(f"{callers};{kernel} {own_ns}\n".encode())

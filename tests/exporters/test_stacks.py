@@ -152,6 +152,11 @@ def test_folded_stacks_end_in_the_kernel_and_add_up_ranks_and_shapes(job, export
     assert folded(export, capture, tmp_path, "--rank", "0", "--to", "100ns")[0] == {stack: 100}
 
 
+def test_the_folded_lines_of_one_caller_stand_together(job, export, tmp_path):
+    capture = job(launching(([STEP], "a", 9), ([LOG], "b", 5), ([STEP, LOG], "c", 1)))
+    assert [stack[-1] for stack in folded(export, capture, tmp_path)[0]] == ["a", "c", "b"]
+
+
 def test_folded_weights_are_the_reports_own_times(job, export, tmp_path):
     frames = Frames()
     site = {"call_site": frames.site(STEP)}
