@@ -36,7 +36,7 @@ _PREBUILT = re.compile(
       | (?:gemmk1_kernel|splitKreduce|nchwToNhwc|nhwcToNchw|nhwcAddPadding|dot_kernel<.*cublas)
       | implicit_convolve_sgemm | triton_(?:poi|per|red|spl|tem|for|mix|unk)_
       | (?:loop|input|gemm|triton_softmax|triton_gemm)_\w*?(?:fusion|dot)[\w.]*$
-      | (?:fusion|wrapped_[a-z_]+)(?:[_.]\d+)*$
+      | (?:fusion|triton_softmax|wrapped_[a-z_]+)(?:[_.]\d+)*$
     )""",
     re.VERBOSE,
 )

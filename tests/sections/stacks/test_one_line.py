@@ -143,7 +143,12 @@ def test_the_kernels_of_a_real_model_are_known_to_be_prebuilt_and_the_users_are_
         return [kernel["name"] for each in summaries for kernel in each["kernels"]]
 
     xla = ["loop_add_fusion_3", "input_reduce_fusion", "gemm_fusion_dot_1", "wrapped_transpose"]
-    supplied = [*names("transformer", "transformer-compiled"), *xla, "ncclDevKernel_AllReduce"]
+    supplied = [
+        *names("transformer", "transformer-compiled"),
+        *xla,
+        "triton_softmax_2",
+        "ncclDevKernel_AllReduce",
+    ]
     assert [name for name in supplied if not is_prebuilt(name)] == []
     own = [*names("planted-spills"), "gemm_kernel", "fusion_kernel", "ampere_gemm"]
     own += ["void cutlass::Kernel<MyGemm>(Params)", "loop_unrolled(float*)", "gemv::naive(float*)"]
