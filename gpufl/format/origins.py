@@ -47,7 +47,7 @@ class _File(msgspec.Struct):
 ByCaller = dict[tuple[str, str, str] | None, tuple[OriginFrame, ...]]
 
 
-@dataclass
+@dataclass(eq=False)
 class Origins:
     # The key is a stored frame's file, line and detail.
     frames: dict[tuple[str, int, str], ByCaller] = field(default_factory=dict)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,9 +16,22 @@ from gpufl.model.arrays import Array
 _MOST_ADDED = 2_000_000
 _RESUMED = "torch_dynamo_resume_in_"
 
+# The ranks of a job mostly have the same tree, so the last result is kept.
+_last: WeakKeyDictionary[Origins, tuple[list[object], FrameTree]] = WeakKeyDictionary()
+
 
 def splice(tree: FrameTree, origins: Origins) -> FrameTree:
     """Return the tree with its origins. The frames that they replace stay, but have no work."""
+    if not origins.files:
+        return tree
+    arrays = ("parent", "site_ids", "site_frames", *COLUMNS)
+    key = [tree.texts, *(getattr(tree, name).tobytes() for name in arrays)]
+    if (last := _last.get(origins)) is None or last[0] != key:
+        last = _last[origins] = key, _splice(tree, origins)
+    return last[1]
+
+
+def _splice(tree: FrameTree, origins: Origins) -> FrameTree:
     matches = list(_matches(tree, origins))
     if not matches:
         return tree

@@ -246,8 +246,8 @@ def _parameter_users(traced: Traced, forward: Graph, backward: Graph) -> dict[st
     for name, own, gradient in zip(traced.inputs, forward.inputs, backward.outputs, strict=True):
         if "_parameters_" in name:
             read[own] = using[name]
-            for each in through_views(gradient):
-                users[each] |= using[name]
+            for maker in through_views(gradient):
+                users[maker] |= using[name]
     for name, node in backward.nodes.items():
         if _work(node.operator) == Work.PRODUCT:
             users[name].update(*(read.get(through_views(each)[-1], ()) for each in node.inputs))

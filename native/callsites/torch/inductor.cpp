@@ -118,7 +118,7 @@ void watch_for_compiled_code(StackId stack) {
   // Stacks are numbered as they are made, so each is looked at by the thread that made it.
   struct Seen {
     StackId newest, wrappers_caller;
-    const char* wrapper;
+    std::string_view wrapper;
   };
   thread_local Seen seen{};
   if (stack <= seen.newest || stack == StackId::lost || package.empty()) return;
@@ -129,8 +129,8 @@ void watch_for_compiled_code(StackId stack) {
     const std::string_view file = tree.frame(frame).file;
     if (!is_generated(file)) continue;
     // Each line of a wrapper makes a new stack, and asking once is enough for them all.
-    if (caller != seen.wrappers_caller || file.data() != seen.wrapper) ask_main_thread();
-    seen = {seen.newest, caller, file.data()};
+    if (caller != seen.wrappers_caller || file != seen.wrapper) ask_main_thread();
+    seen = {seen.newest, caller, file};
     return;
   }
 }

@@ -95,6 +95,12 @@ def test_ranks_store_equal_origins_once_and_a_contradiction_gives_no_line(tmp_pa
     assert read(tmp_path) == ["call:1 f:1", "call:2"]
 
 
+def test_ranks_have_their_own_lines_whether_or_not_their_trees_are_equal(tmp_path):
+    write_job(tmp_path, *(launching(([generated(at)], "k", 1)) for at in (1, 1, 2)))
+    write_origins(tmp_path, [Origin("/cache/wrapper.py", at, (python("f", at),)) for at in (1, 2)])
+    assert read(tmp_path) == ["call:1 f:1", "call:1 f:1", "call:2 f:2"]
+
+
 def test_each_capture_keeps_its_own_origins_in_an_archive(tmp_path):
     for at in (1, 2):
         origins = [Origin("/cache/wrapper.py", 1, (python("f", at),))]

@@ -36,6 +36,8 @@ def test_each_convolution_has_its_line_and_module_in_both_directions(machine, ca
         result = machine.run([*command, path], path=path, **variables)
     found, all_ns, placed_ns = set(), 0, 0
     for stack, ns in kernel_stacks(result.whole().path):
+        if any("AccumulateGrad" in each.name or "_copy_inputs" in each.name for each in stack):
+            continue  # PyTorch makes these copies outside the compiled code.
         lines = [each for each in stack if each.file.endswith("torchvision/models/resnet.py")]
         text = linecache.getline(lines[-1].file, lines[-1].line).strip() if lines else "def "
         all_ns, placed_ns = all_ns + ns, placed_ns + ns * (not text.startswith("def "))
