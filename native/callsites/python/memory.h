@@ -73,8 +73,9 @@ class Evidence {
  public:
   // Reads a word, and notes the bits of it that `mask` selects.
   uint64_t read(Memory& memory, Address address, uint64_t mask = UINT64_MAX) {
-    words_.push_back({address, mask, memory.read<uint64_t>(address) & mask});
-    return words_.back().value;
+    const uint64_t value = memory.read<uint64_t>(address) & mask;
+    words_.push_back(memory.has_failed() ? never_holds() : Word{address, mask, value});
+    return value;
   }
 
   bool holds(Memory& memory) const {
@@ -94,6 +95,12 @@ class Evidence {
     Address address;
     uint64_t mask, value;
   };
+
+  // It stands in for an address that may not be mapped, which must never be loaded from.
+  static Word never_holds() {
+    static constexpr uint64_t zero = 0;
+    return {reinterpret_cast<Address>(&zero), UINT64_MAX, 1};
+  }
 
   template <class Read>
   bool holds_by(Read read) const {

@@ -83,7 +83,7 @@ FrameId ModuleNames::frame_of(Address module) {
 std::optional<FrameId> ModuleNames::frame_under(Root& root, Address module) {
   if (!root.view) {
     const auto known = views_.find(root.object);
-    if (known != views_.end() && known->second.tree->has_class(*memory_, 0)) {
+    if (known != views_.end() && known->second.tree->has_root(*memory_)) {
       root.view = &known->second;
     } else {
       read_tree(root);
@@ -98,7 +98,7 @@ std::optional<FrameId> ModuleNames::frame_under(Root& root, Address module) {
 
 std::optional<FrameId> ModuleNames::frame_under_absent_root(Address module) {
   while (View* view = largest_view_with(module)) {
-    if (view->tree->root_is_alive() && view->tree->has_class(*memory_, 0)) {
+    if (view->tree->root_is_alive() && view->tree->has_root(*memory_)) {
       Root root{view->tree->root(), view};
       if (const auto frame = frame_under(root, module)) {
         roots_.push_back(root);
@@ -110,7 +110,7 @@ std::optional<FrameId> ModuleNames::frame_under_absent_root(Address module) {
       }
     } else {
       shared_.drop(view->tree);
-      views_.erase(view->tree->root());
+      view->root_is_dead = true;  // It stays until the next walk, since `roots_` may point to it.
       largest_views_.clear();
     }
   }
@@ -124,7 +124,7 @@ ModuleNames::View* ModuleNames::largest_view_with(Address module) {
   View*& largest = place->second;
   if (!is_new) return largest;
   for (auto& [root, view] : views_) {
-    if (root == module || !view.tree->index_of(module)) continue;
+    if (root == module || view.root_is_dead || !view.tree->index_of(module)) continue;
     if (!largest || view.tree->size() > largest->tree->size()) largest = &view;
   }
   return largest;
@@ -132,7 +132,8 @@ ModuleNames::View* ModuleNames::largest_view_with(Address module) {
 
 FrameId ModuleNames::frame_of_root(Address module) {
   if (root_frames_.size() >= max_cached) root_frames_.clear();
-  const Address class_name = class_name_of(*memory_, module);
+  const Address class_name =
+      memory_->read(memory_->read(module + offset::type) + offset::type_name);
   const auto [place, is_new] = root_frames_.try_emplace(class_name);
   auto& [name, frame] = place->second;
   if (is_new || !memory_->has_c_string(class_name, name.c_str())) {

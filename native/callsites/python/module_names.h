@@ -28,6 +28,7 @@ class ModuleNames {
   struct View {
     SharedTrees::Tree tree;
     std::unordered_map<uint32_t, Evidence> links;
+    bool root_is_dead = false;
   };
   // A root that is known to be alive during this walk.
   struct Root {

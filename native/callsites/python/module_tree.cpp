@@ -81,7 +81,9 @@ ModuleTree::ModuleTree(const Layout& layout, Address module_type, Address root) 
     member.parent = next.parent;
     member.key = std::move(next.key);
     member.link = std::move(next.link);
-    member.class_name = memory.c_string(class_name_of(memory, member.object));
+    member.type = memory.read(member.object + offset::type);
+    member.type_name = memory.read(member.type + offset::type_name);
+    member.class_name = memory.c_string(member.type_name);
     auto children = children_of(layout, memory, member.object, index, member.children);
     std::move(children.rbegin(), children.rend(), std::back_inserter(waiting));
   }

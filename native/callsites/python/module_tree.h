@@ -25,11 +25,6 @@ bool has_base(const Layout& layout, Memory& memory, Address object, Test test) {
   return false;
 }
 
-// Returns the address of the name of an object's class, which is a C string.
-inline Address class_name_of(Memory& memory, Address object) {
-  return memory.read(memory.read(object + offset::type) + offset::type_name);
-}
-
 // It holds no reference to any module, so all that it says must be checked against the evidence
 // before it is believed. It never changes, and threads share it.
 class ModuleTree {
@@ -39,6 +34,7 @@ class ModuleTree {
   struct Member {
     Address object = 0;
     uint32_t parent = 0;  // The root is member 0, and a parent comes before its children.
+    Address type = 0, type_name = 0;
     std::string key, class_name;
     Evidence link;      // It leads from the parent to this module.
     Evidence children;  // It leads from this module to all of its children.
@@ -57,11 +53,15 @@ class ModuleTree {
   }
   FrameId frame_of(uint32_t index) const;
 
-  // Returns whether a member, which must be alive, has a class of the name that it had.
+  // Returns whether a member, which must be alive, still has its class.
   bool has_class(Memory& memory, uint32_t index) const {
     const Member& member = members_[index];
-    return memory.has_c_string(class_name_of(memory, member.object), member.class_name.c_str());
+    return memory.read(member.object + offset::type) == member.type &&
+           memory.read(member.type + offset::type_name) == member.type_name &&
+           memory.has_c_string(member.type_name, member.class_name.c_str());
   }
+  // Returns whether the live object at the root's address is still the root.
+  bool has_root(Memory& memory) const { return root_marks_.holds(memory) && has_class(memory, 0); }
   // Returns whether the root has not been freed. It makes a system call.
   bool root_is_alive() const;
   // Returns whether no module has been added, removed or replaced. The root must be alive.

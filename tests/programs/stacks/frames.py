@@ -114,6 +114,10 @@ for imported in (False, True):
     addresses = [run(source, file.encode().decode(), imported) for source, file in rounds]
     assert len(set(addresses)) < len(addresses) / 2
 
+# These hold more text than the cache of code objects keeps.
+for _ in range(600):
+    run(f"def {'f' * 4000}(): see('evicted')\n{'f' * 4000}()", "d" * 4000)
+
 
 def trace(frame, event, argument):
     see("tracing")
