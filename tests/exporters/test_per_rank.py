@@ -8,6 +8,7 @@ import pytest
 from exporters.rows import EPOCH_NS, call, kernel, span, work
 from exporters.viewers import read_chrome
 from support.made_up import Process, Telemetry, write_job
+from support.made_up_stacks import Frames, line, module, operator
 
 import gpufl
 
@@ -50,7 +51,9 @@ def training(rank, gemm_us):
     second = (100 + gemm_us) * US
     end = second + gemm_us * US
     memory = {"source_memory": "pinned", "destination_memory": "device"}
-    return Process(
+    frames = Frames()
+    site = frames.site(line("/app/train.py", 9), module("Net.fc", "Linear"), operator("aten::mm"))
+    return frames.process(
         rank=rank,
         ranges=[span("step", 0, 40 * US)],
         host_calls=[
@@ -59,7 +62,7 @@ def training(rank, gemm_us):
         ],
         memcpys=[work(10 * US, 50 * US, 1, kind="HtoD", bytes=1_000_000, **memory)],
         kernels=[
-            kernel("gemm", 100 * US, second, 2),
+            kernel("gemm", 100 * US, second, 2, call_site=site),
             kernel("gemm", second, end, 3),
             kernel("ncclDevKernel_AllReduce", end - 30 * US, end + 90 * US, 4, stream=20),
         ],
