@@ -1,6 +1,7 @@
 #include "callsites/call_site.h"
 
 #include "callsites/native/native_stack.h"
+#include "callsites/nvtx/xla.h"
 #include "callsites/python/interpreter.h"
 #include "callsites/python/stacks.h"
 #include "callsites/torch/autograd.h"
@@ -10,6 +11,7 @@
 namespace gpufl {
 
 void follow_call_sites(Following wanted) {
+  xla::want_stacks();
   find_autograd();
   follow_autograd(wanted.stacks);
   follow_compiled_code(wanted.stacks);
@@ -17,6 +19,7 @@ void follow_call_sites(Following wanted) {
 }
 
 void poll_call_sites() {
+  xla::want_stacks();
   python::look_for_interpreter();
   find_autograd();
   poll_operators();
@@ -26,6 +29,7 @@ StackId program_stack() {
   const Backward backward = current_backward();
   const StackId stack = python_stack(backward.stack, backward.waiting_frame);
   watch_for_compiled_code(stack);
+  if (xla::in_instruction()) return xla::with_instruction(stack);
   return stack == StackId::empty ? native_stack() : stack;
 }
 

@@ -146,8 +146,9 @@ void drop_callers(SourceStack& stack, const Registration& now) {
   for (const Frame& frame : now.compiling) {
     if (first == stack.end()) break;
     // The line may differ, as between lower() and compile(), but lambdas all have one name.
-    const bool is_same = frame.file == first->file && frame.name == first->function &&
-                         (frame.line == first->line || frame.name.find("<lambda>") == frame.name.npos);
+    const bool is_same =
+        frame.file == first->file && frame.name == first->function &&
+        (frame.line == first->line || frame.name.find("<lambda>") == frame.name.npos);
     if (is_same) ++first;
   }
   const auto named = std::find_if(first, stack.end(), [&](const Location& location) {
@@ -213,7 +214,8 @@ StackId site_of(const Annotation& instruction, StackId outer) {
   const std::string title = "#" + instruction.title_end;
   const std::string_view hlo_name = title_field(title, "hlo_op"), op_name = *instruction.op_name;
   if (is_gradient(op_name)) outer = tree.extend(outer, Frame{Frame::Kind::backward});
-  return tree.extend(outer, Frame{Frame::Kind::compiled, op_name.empty() ? hlo_name : op_name, {}, 0, hlo_name});
+  return tree.extend(
+      outer, Frame{Frame::Kind::compiled, op_name.empty() ? hlo_name : op_name, {}, 0, hlo_name});
 }
 
 Annotation* innermost() {

@@ -52,7 +52,8 @@ std::string take_quoted(std::string_view& text) {
   while (!text.empty() && !skip(text, "\"")) {
     const bool is_escaped = text.size() > 3 && skip(text, "\\");
     uint8_t byte = 0;
-    if (is_escaped && std::from_chars(text.data(), text.data() + 3, byte, 8).ptr == text.data() + 3) {
+    if (is_escaped &&
+        std::from_chars(text.data(), text.data() + 3, byte, 8).ptr == text.data() + 3) {
       plain += static_cast<char>(byte);
       text.remove_prefix(3);
     } else {
@@ -68,8 +69,8 @@ struct Line {
   std::string op_name;  // Only its last parts, and only on the innermost frame of a stack.
 };
 
-// A line is "FILE:LINE:COLUMN[FUNCTION] OP_NAME", where the column and the operation may be missing.
-// The file's name may hold colons too.
+// A line is "FILE:LINE:COLUMN[FUNCTION] OP_NAME", where the column and the operation may be
+// missing. The file's name may hold colons too.
 std::optional<Line> parse_line(std::string_view text) {
   for (size_t colon = text.find(':'); colon != npos; colon = text.find(':', colon + 1)) {
     Line line;
