@@ -27,9 +27,10 @@ void poll_call_sites() {
 
 StackId program_stack() {
   const Backward backward = current_backward();
-  const StackId stack = python_stack(backward.stack, backward.waiting_frame);
+  StackId stack = python_stack(backward.stack, backward.waiting_frame);
   watch_for_compiled_code(stack);
   if (xla::in_instruction()) return xla::with_instruction(stack);
+  if (stack == StackId::empty) stack = xla::autotuning_stack();
   return stack == StackId::empty ? native_stack() : stack;
 }
 

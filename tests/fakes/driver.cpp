@@ -87,11 +87,9 @@ void destroy(CUcontext context) {
 }  // namespace
 
 CUgraphNode fake::make_node(CUgraphNode_st node, uint32_t graph, size_t index) {
-  constexpr uint32_t other_ids = 10'000;
   node.work.graph = graph;
   node.work.node = static_cast<uint32_t>(index);
-  // A child graph's nodes run under other ids than their callbacks gave.
-  node.id = uint64_t{graph} << 32 | (node.work.node + (node.nested ? other_ids : 0));
+  node.id = uint64_t{graph} << 32 | node.work.node;
   auto* made = new CUgraphNode_st(node);
   if (const Hooks* hooks = driver().hooks) {
     hooks->node(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, made, nullptr);

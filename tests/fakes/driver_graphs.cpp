@@ -1,4 +1,4 @@
-// The stand-in driver's graphs. Each is a plain list of nodes, a child graph's among them.
+// The stand-in driver's graphs. Each is a plain list of nodes, which run in that order.
 //
 //   FAKE_TRANSFER_KERNELS=1   a graph's copies and fills run as the driver's own kernels
 #include <utility>
@@ -16,17 +16,45 @@ void run_as_kernel(Work& work) {
   work.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
 }
 
+CUgraph clone_graph(CUgraph graph);
+
+CUgraphNode clone_node(CUgraphNode original, uint32_t graph, size_t index) {
+  CUgraphNode_st copy = *original;
+  if (copy.child) copy.child = clone_graph(copy.child);
+  CUgraphNode clone = make_node(copy, graph, index);
+  if (const Hooks* hooks = driver().hooks) {
+    hooks->node(CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED, clone, original);
+  }
+  return clone;
+}
+
+CUgraph clone_graph(CUgraph graph) {
+  auto* clone = new CUgraph_st{{}, false, ++driver().ids};
+  for (CUgraphNode node : graph->nodes) {
+    clone->nodes.push_back(clone_node(node, clone->id, clone->nodes.size()));
+  }
+  return clone;
+}
+
+// The nodes of a child graph run under the ids after the executable graph's own, with no callback.
+void add_to_run(CUgraphExec executable, CUgraphNode node, uint32_t& next_index) {
+  if (!node->child) {
+    if (!node->work.function && setting("FAKE_TRANSFER_KERNELS", 0)) run_as_kernel(node->work);
+    return executable->nodes.push_back(node);
+  }
+  for (CUgraphNode inner : node->child->nodes) {
+    inner->work.graph = executable->id;
+    inner->work.node = next_index++;
+    add_to_run(executable, inner, next_index);
+  }
+}
+
 CUresult instantiate(CUgraphExec* made, CUgraph graph) {
   const Hooks* hooks = driver().hooks;
-  *made = new CUgraphExec_st{{}, ++driver().ids, hooks && hooks->counts(current())};
-  for (CUgraphNode node : graph->nodes) {
-    CUgraphNode_st clone = *node;
-    if (!clone.work.function && setting("FAKE_TRANSFER_KERNELS", 0)) run_as_kernel(clone.work);
-    (*made)->nodes.push_back(make_node(clone, (*made)->id, (*made)->nodes.size()));
-    if (hooks && !clone.nested) {
-      hooks->node(CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED, (*made)->nodes.back(), node);
-    }
-  }
+  CUgraph clone = clone_graph(graph);
+  *made = new CUgraphExec_st{{}, clone->id, hooks && hooks->counts(current())};
+  auto next_index = static_cast<uint32_t>(clone->nodes.size());
+  for (CUgraphNode node : clone->nodes) add_to_run(*made, node, next_index);
   return CUDA_SUCCESS;
 }
 
@@ -38,13 +66,15 @@ CUresult cuGraphCreate(CUgraph* graph, unsigned) {
   ENTER();
   return give(graph, new CUgraph_st{{}, false, ++driver().ids});
 }
-CUresult cuGraphAddChildGraphNode(CUgraphNode*, CUgraph graph, const CUgraphNode*, size_t,
+CUresult cuGraphAddChildGraphNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t,
                                   CUgraph child) {
   ENTER();
-  for (CUgraphNode node : child->nodes) {
-    graph->nodes.push_back(make_node({node->work, 0, true}, graph->id, graph->nodes.size()));
-  }
-  return CUDA_SUCCESS;
+  graph->nodes.push_back(make_node({{}, 0, clone_graph(child)}, graph->id, graph->nodes.size()));
+  return give(node, graph->nodes.back());
+}
+CUresult cuGraphChildGraphNodeGetGraph(CUgraphNode node, CUgraph* child) {
+  ENTER();
+  return node->child ? give(child, node->child) : CUDA_ERROR_INVALID_VALUE;
 }
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* made, CUgraph graph, unsigned long long) {
   ENTER_WITH_CONTEXT();
@@ -84,6 +114,7 @@ CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
 }
 CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType* type) {
   ENTER();
+  if (node->child) return give(type, CU_GRAPH_NODE_TYPE_GRAPH);
   return give(type, node->work.function ? CU_GRAPH_NODE_TYPE_KERNEL : CU_GRAPH_NODE_TYPE_MEMCPY);
 }
 CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS* params) {

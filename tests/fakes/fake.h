@@ -70,8 +70,8 @@ struct Work {
 
 struct CUgraphNode_st {
   fake::Work work;
-  uint64_t id = 0;  // The id that callbacks give for the node.
-  bool nested = false;
+  uint64_t id = 0;
+  CUgraph child = nullptr;
 };
 struct CUgraph_st {
   std::vector<CUgraphNode> nodes;

@@ -103,16 +103,18 @@ auto or_zero(Action action) noexcept {
 
 template <class Message>
 int push_in(nvtxDomainHandle_t domain, Message message) {
-  if (name_of(domain) == xla::domain) xla::enter(handle_of(message));
-  return or_zero(
-      [&] { return OpenRanges::of_process().push(range_of(Style::pushed, domain, message)); });
+  return or_zero([&] {
+    Range range = range_of(Style::pushed, domain, message);
+    if (range.domain == xla::domain) xla::enter(handle_of(message), range.name);
+    return OpenRanges::of_process().push(std::move(range));
+  });
 }
 
 // NCCL pushes plainly where it makes a communicator, and gives its id with the pop.
 int pop_with(nvtxDomainHandle_t domain, const nvtxPayloadData_t* data, size_t count) {
   const std::string_view name = name_of(domain);
-  if (name == xla::domain) xla::leave();
   return or_zero([&] {
+    if (name == xla::domain) xla::leave();
     return OpenRanges::of_process().pop(name, read_payloads(name, {data, count}).fields);
   });
 }

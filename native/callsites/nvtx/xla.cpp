@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <deque>
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -51,6 +52,7 @@ struct Annotations {
   std::deque<Annotation> all;
   std::unordered_set<std::string> texts;
   std::unordered_map<uint64_t, StackId> exact_stacks;  // By module, and XLA's id of the stack.
+  std::unordered_map<uint32_t, StackId> compiling;     // By thread.
   uint32_t modules = 0;
   size_t bytes = 0;
 
@@ -80,6 +82,10 @@ std::atomic<bool> stacks_wanted{false};
 // The instruction of each of this thread's open ranges, which is inherited where it has none.
 thread_local std::array<Annotation*, 32> open_instructions{};
 thread_local size_t open_count = 0;
+// How many of them lie outside the range of the compilation that this thread has asked for.
+thread_local std::optional<size_t> compilation_depth;
+// XLA's threads for compiling do nothing else. It has others for the program's copies.
+thread_local bool has_compiled = false;
 
 uint64_t pair_of(uint32_t high, uint32_t low) { return uint64_t{high} << 32 | low; }
 
@@ -218,6 +224,19 @@ StackId site_of(const Annotation& instruction, StackId outer) {
       outer, Frame{Frame::Kind::compiled, op_name.empty() ? hlo_name : op_name, {}, 0, hlo_name});
 }
 
+void begin_compilation(std::string_view title) {
+  StackId stack = python_stack(StackId::empty);
+  if (stack != StackId::empty) {
+    const Frame tuning{
+        Frame::Kind::compiled, "XLA autotuning", {}, 0, title_field(title, "module")};
+    stack = CallTree::of_process().extend(stack, tuning);
+  }
+  auto& kept = per_process<Annotations>();
+  const std::lock_guard lock(kept.mutex);
+  kept.compiling[thread_id()] = stack;
+  compilation_depth = open_count - 1;
+}
+
 Annotation* innermost() {
   return open_count == 0 || open_count > open_instructions.size()
              ? nullptr
@@ -262,14 +281,25 @@ std::string title_of(const char* handle) {
   return (*annotation->title_start + annotation->title_end).substr(0, Range::max_name_bytes);
 }
 
-void enter(const char* handle) {
+void enter(const char* handle, std::string_view title) {
   Annotation* annotation = annotation_of(handle);
   if (!annotation) annotation = innermost();
   if (open_count < open_instructions.size()) open_instructions[open_count] = annotation;
   ++open_count;
+  if (starts_with(title, "XlaPass") || starts_with(title, "XlaCompile")) has_compiled = true;
+  if (starts_with(title, "XlaCompile:#") && !compilation_depth && stacks_wanted) {
+    begin_compilation(title);
+  }
 }
 
-void leave() { open_count -= open_count > 0; }
+void leave() {
+  open_count -= open_count > 0;
+  if (compilation_depth != open_count) return;
+  auto& kept = per_process<Annotations>();
+  const std::lock_guard lock(kept.mutex);
+  kept.compiling.erase(thread_id());
+  compilation_depth.reset();
+}
 
 void want_stacks() { stacks_wanted = true; }
 
@@ -287,6 +317,13 @@ StackId with_instruction(StackId outer) {
   instruction.last_site.store(pair_of(static_cast<uint32_t>(outer), static_cast<uint32_t>(site)),
                               std::memory_order_release);
   return site;
+}
+
+StackId autotuning_stack() {
+  if (!has_compiled) return StackId::empty;
+  auto& kept = per_process<Annotations>();
+  const std::lock_guard lock(kept.mutex);
+  return kept.compiling.size() == 1 ? kept.compiling.begin()->second : StackId::empty;
 }
 
 }  // namespace gpufl::xla

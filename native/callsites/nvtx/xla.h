@@ -25,7 +25,7 @@ bool is_title(const char* handle);
 std::string title_of(const char* handle);
 
 // Call these for each push and pop in that domain. `handle` is null for a message that has none.
-void enter(const char* handle);
+void enter(const char* handle, std::string_view title);
 void leave();
 
 // Until this is called, the texts give only titles.
@@ -36,5 +36,10 @@ bool in_instruction();
 
 // Returns `outer` with that instruction's source frames and its operation at the inner end.
 StackId with_instruction(StackId outer);
+
+// XLA times its choices of kernel on threads of its own, which can take most of a short run's GPU
+// time. On such a thread, this returns the stack that is compiling, if only one is. Otherwise the
+// stack is empty.
+StackId autotuning_stack();
 
 }  // namespace gpufl::xla

@@ -40,6 +40,15 @@ void GraphSites::clone_node(uint64_t node_id, uint64_t original_id) {
   set_node(node_id, newest_site(original_id), index_of(original_id));
 }
 
+void GraphSites::append_nodes(uint32_t executable, const std::vector<uint64_t>& node_ids) {
+  const std::lock_guard lock(mutex_);
+  const auto graph = graphs_.find(executable);
+  if (graph == graphs_.end()) return;
+  uint64_t next = uint64_t{executable} << 32 | graph->second.original_index.size();
+  // An update pairs them with no node of its source, and so leaves them to the replay's stack.
+  for (const uint64_t id : node_ids) set_node(next++, newest_site(id), UINT32_MAX);
+}
+
 StackId GraphSites::newest_site(uint64_t node_id) const {
   const auto graph = graphs_.find(graph_of(node_id));
   if (graph == graphs_.end()) return StackId::empty;

@@ -24,6 +24,8 @@ class GraphSites {
   void add_node(uint64_t node_id, StackId site);
   // An executable graph is a clone, and the records of its replays have the clone's ids.
   void clone_node(uint64_t node_id, uint64_t original_id);
+  // Gives the next ids of an executable graph the stacks of these nodes of its child graphs.
+  void append_nodes(uint32_t executable, const std::vector<uint64_t>& node_ids);
   // After the call with this correlation id, the executable graph runs the work of `source`.
   void update(uint32_t executable, uint32_t source, uint32_t correlation_id);
 

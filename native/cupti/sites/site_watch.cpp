@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "callsites/call_site.h"
+#include "cupti/sites/child_graphs.h"
 #include "cupti/sites/graph_sites.h"
 
 namespace gpufl {
@@ -18,6 +19,9 @@ constexpr uint32_t max_id_distance = 1U << 30;
 thread_local uint32_t last_noted_id = 0;
 // Whether this thread is instantiating a graph. The nodes that it makes there are only clones.
 thread_local bool instantiating = false;
+// The graph of this thread's last clone, and whether the instantiation has cloned into several.
+thread_local uint64_t graph_of_last_clone = 0;
+thread_local bool has_inner_graphs = false;
 
 }  // namespace
 
@@ -68,7 +72,12 @@ void SiteWatch::on_driver_call(const DriverCall& call) {
     on_submission(call);
     if (operators_ && call.succeeded) note_work_launched();
   }
-  if (call.kind == Kind::graph_instantiate) instantiating = !call.returned;
+  if (call.kind == Kind::graph_instantiate) {
+    instantiating = !call.returned;
+    if (call.succeeded && has_inner_graphs) on_graph_instantiated(call);
+    graph_of_last_clone = 0;
+    has_inner_graphs = false;
+  }
   if (call.kind == Kind::begin_capture && call.succeeded) count_stream_capture(1);
   if (call.kind == Kind::end_capture && call.returned) count_stream_capture(-1);
   if (call.kind == Kind::graph_update && call.succeeded && call.graph) on_graph_updated(call);
@@ -101,6 +110,14 @@ void SiteWatch::on_node_cloned(CUgraphNode node, CUgraphNode original) {
     return;
   }
   GraphSites::of_process().clone_node(id, original_id);
+  has_inner_graphs |= graph_of_last_clone != 0 && graph_of_last_clone != id >> 32;
+  graph_of_last_clone = id >> 32;
+}
+
+void SiteWatch::on_graph_instantiated(const DriverCall& call) const {
+  uint32_t executable = 0;
+  if (cupti_.cuptiGetGraphExecId(call.executable, &executable)) return;
+  GraphSites::of_process().append_nodes(executable, nodes_of_child_graphs(cupti_, call.graph));
 }
 
 void SiteWatch::on_graph_updated(const DriverCall& call) const {

@@ -50,6 +50,7 @@ class SiteWatch final : public CallbackListener {
   };
 
   void on_submission(const DriverCall& call);
+  void on_graph_instantiated(const DriverCall& call) const;
   void on_graph_updated(const DriverCall& call) const;
   void count_stream_capture(int change);
   void follow_locked() const;
