@@ -1,5 +1,7 @@
 #include "callsites/nvtx/xla.h"
 
+#include <strings.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -17,16 +19,23 @@
 #include "callsites/nvtx/xla_text.h"
 #include "callsites/python/stacks.h"
 #include "host/per_process.h"
+#include "host/settings.h"
 
 namespace gpufl::xla {
 namespace {
 
 // This is room for about 300,000 instructions, with those inside fusions.
 constexpr size_t max_bytes = 64 << 20;
-constexpr size_t bytes_beside_a_text = 80, bytes_of_a_stack_id = 48;
+constexpr size_t bytes_beside_a_text = 80, bytes_of_an_entry = 48;
 constexpr auto too_many_instructions =
     "Some of XLA's work has only the line that called the jitted function, since the program "
     "compiled too much code to keep track of.";
+
+constexpr auto cache_setting = "JAX_COMPILATION_CACHE_INCLUDE_METADATA_IN_KEY";
+constexpr auto lines_may_be_stale =
+    "Code from JAX's compilation cache has only the line that called it, since the cache keeps the "
+    "lines of the run that filled it. Set JAX_COMPILATION_CACHE_INCLUDE_METADATA_IN_KEY=1 in the "
+    "environment to have the lines inside it.";
 
 // What a title's handle points to. It is never freed, since NVTX does not say when a module ends.
 struct Annotation {
@@ -53,6 +62,7 @@ struct Annotations {
   std::unordered_set<std::string> texts;
   std::unordered_map<uint64_t, StackId> exact_stacks;  // By module, and XLA's id of the stack.
   std::unordered_map<uint32_t, StackId> compiling;     // By thread.
+  std::unordered_set<size_t> compiled;                 // The hashes of the modules' names.
   uint32_t modules = 0;
   size_t bytes = 0;
 
@@ -71,6 +81,7 @@ struct Registration {
   uint32_t module = 0;
   std::string function;          // The name of the jitted function.
   std::vector<Frame> compiling;  // The thread's own Python frames, outermost first.
+  bool is_stale = false;         // Its lines may be those of an earlier run.
   SourceStack common;
   Annotation* instruction = nullptr;  // It is null if there was no room.
   Metadata metadata;
@@ -126,6 +137,14 @@ std::vector<Frame> own_python_frames() {
   return frames;
 }
 
+size_t hash_of(std::string_view module_name) { return std::hash<std::string_view>()(module_name); }
+
+bool does_cache_keep_lines() {
+  const std::string value = environment(cache_setting);
+  const auto is = [&](const char* word) { return strcasecmp(value.c_str(), word) == 0; };
+  return is("1") || is("true") || is("t") || is("yes") || is("y") || is("on");
+}
+
 void begin_module(Registration& now, std::string_view title) {
   now = {};
   now.next = Next::module_name;
@@ -135,6 +154,7 @@ void begin_module(Registration& now, std::string_view title) {
   auto& kept = per_process<Annotations>();
   const std::lock_guard lock(kept.mutex);
   now.module = ++kept.modules;
+  now.is_stale = !kept.compiled.count(hash_of(name)) && !does_cache_keep_lines();
 }
 
 // A module is named for the last part of its function's qualified name, less any odd characters.
@@ -179,6 +199,10 @@ void read_stacks(const Registration& now, std::string_view text) {
   drop_callers(frames, now);
   drop_repeats(frames);
   CallTree& tree = CallTree::of_process();
+  if (now.is_stale && !frames.empty()) {
+    tree.note_gap(lines_may_be_stale);
+    frames.clear();
+  }
   StackId stack = StackId::empty;
   for (const Location& each : frames) {
     stack = tree.extend(stack, Frame{Frame::Kind::python, each.function, each.file, each.line});
@@ -195,7 +219,7 @@ void read_stacks(const Registration& now, std::string_view text) {
   if (!is_exact) {
     instruction.stack_id = now.metadata.stack_id;
   } else if (kept.exact_stacks.emplace(pair_of(now.module, now.metadata.stack_id), stack).second) {
-    kept.bytes += bytes_of_a_stack_id;
+    kept.bytes += bytes_of_an_entry;
   }
 }
 
@@ -225,15 +249,18 @@ StackId site_of(const Annotation& instruction, StackId outer) {
 }
 
 void begin_compilation(std::string_view title) {
+  const std::string_view name = title_field(title, "module");
   StackId stack = python_stack(StackId::empty);
   if (stack != StackId::empty) {
-    const Frame tuning{
-        Frame::Kind::compiled, "XLA autotuning", {}, 0, title_field(title, "module")};
+    const Frame tuning{Frame::Kind::compiled, "XLA autotuning", {}, 0, name};
     stack = CallTree::of_process().extend(stack, tuning);
   }
   auto& kept = per_process<Annotations>();
   const std::lock_guard lock(kept.mutex);
   kept.compiling[thread_id()] = stack;
+  if (kept.bytes <= max_bytes && kept.compiled.insert(hash_of(name)).second) {
+    kept.bytes += bytes_of_an_entry;
+  }
   compilation_depth = open_count - 1;
 }
 

@@ -88,7 +88,17 @@ with gpufl.capture(output=OUT): step.run("labelled")
     assert float(result.out) < 10  # The HLO alone is 40 MiB.
 
 
+def test_lines_from_jaxs_cache_are_taken_only_if_they_are_part_of_its_key(machine):
+    program = f"{PRELUDE}; compile_step(from_cache=True).run('labelled'); sync()"
+    stale = machine.launch(program).whole()
+    assert stacks_by_kernel(stale) == {"labelled": "<module>:2 jit(step)/tanh"}
+    assert "JAX_COMPILATION_CACHE_INCLUDE_METADATA_IN_KEY=1" in stale.warnings
+    keyed = machine.launch(program, JAX_COMPILATION_CACHE_INCLUDE_METADATA_IN_KEY="True").whole()
+    assert stacks_by_kernel(keyed) == {"labelled": "<module>:2 step:30 loss:23 jit(step)/tanh"}
+    assert "JAX" not in keyed.warnings
+
+
 def test_without_stacks_the_ranges_keep_their_titles(machine):
     result = machine.launch(f"{PRELUDE}; compile_step().run('unknown'); sync()", "--no-stacks")
     assert result.whole().capture.frames.num_rows == 0
-    assert result.capture.ranges["name"][0].as_py() == "Thunk:#hlo_op=unknown,unique_hlo_op_id=3#"
+    assert result.capture.ranges["name"][1].as_py() == "Thunk:#hlo_op=unknown,unique_hlo_op_id=3#"

@@ -37,7 +37,10 @@ def chain(*frames):
 
 
 class Module:
-    def __init__(self, name, common=()):
+    def __init__(self, name, common=(), from_cache=False):
+        if not from_cache:
+            nvtx.push_text(f"XlaCompile:#module={name}#".encode())
+            nvtx.pop()
         self.title = register(f"XlaModule:#hlo_module={name},program_id=7#")
         register(name)
         if common:
@@ -84,10 +87,10 @@ def add_child_graph(graph, kernel):
     host.call("cuGraphAddChildGraphNode", byref(c_void_p()), graph, None, c_size_t(0), child)
 
 
-def compile_step():
+def compile_step(from_cache=False):
     step, loss, scan = frame("step", 30), frame("loss", 20), frame("loss", 21)
     one, other = frame("loss", 22), frame("loss", 23)
-    module = Module("jit_step", callers())
+    module = Module("jit_step", callers(), from_cache)
     module.add("dot", "jit(step)/jvp(é,#)/dot_general", 1, chain(step, loss))
     module.add("grad", "jit(step)/transpose(jvp())/dot_general", 1, chain(step, loss))
     module.add("transposed", "jit(step)/jvp()/transpose", 1, chain(step, loss))
