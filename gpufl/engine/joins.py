@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -16,15 +17,28 @@ from gpufl.model.rows import Rows
 WORK_TABLES = ("kernels", "memcpys", "memsets")
 
 
+_MEMORY_CALL = re.compile(
+    "Malloc|Alloc|Free|Host(?:Unr|R)egister|Mem(?:Create|Release|Map|Unmap|SetA)"
+)
+
+
 def call_kind(name: str) -> str:
-    """Return "launch", "sync" or "copy", which also covers fills and prefetches."""
+    """Return "launch", "sync", "copy", "memory" or "load".
+
+    Fills and prefetches count as "copy". A "memory" call allocates or frees, and a "load" readies
+    a module, a library or a graph.
+    """
     if "Synchronize" in name:
         return "sync"
+    if _MEMORY_CALL.search(name):
+        return "memory"
+    if "Load" in name or "Instantiate" in name:
+        return "load"
     return "copy" if any(verb in name for verb in ("Memcpy", "Memset", "Prefetch")) else "launch"
 
 
 def makes_work(name: str) -> bool:
-    return call_kind(name) != "sync"
+    return call_kind(name) in ("launch", "copy")
 
 
 def launch_calls(tables: Mapping[str, Rows], making_work: Array) -> dict[str, Array]:

@@ -184,6 +184,8 @@ class ProcessView(ProcessRows):
     def _in_ranges(self, table: str) -> Array:
         if table == "marks":
             return self._marks_in_ranges()
+        if table == "host_samples":
+            return intervals.containing(self.rows[table].times()[1], *self.host_periods()) >= 0
         if table == "payloads":
             owners = [
                 self.rows[name].values(id_field)[self.selected_mask(name)]

@@ -129,6 +129,7 @@ TABLES: dict[str, dict[str, Column]] = {
         "parent_id": _OPTIONAL_ID,
         "thread": _INT32,
     },
+    "host_samples": {**_TIMES, "thread": _INT32, "call_site": _CALL_SITE, "state": _KEY_TEXT},
     "payloads": {
         "event_id": _ID,
         **_TIMES,

@@ -60,6 +60,7 @@ class Process:
     frames: list | dict = ()
     marks: list | dict = ()
     payloads: list | dict = ()
+    host_samples: list | dict = ()
     passes: tuple = ("kernel",)
     rank: int | None = None
     host: str = "a"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpufl.engine.joins import WORK_TABLES, makes_work
+from gpufl.engine.joins import WORK_TABLES, call_kind
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.work import WorkNames
 from gpufl.model.arrays import Array, sum_by, sums
@@ -57,7 +57,7 @@ def _parts(process: ProcessView, table: str) -> list[SiteWork]:
 def site_syncs(process: ProcessView) -> Array:
     """Return how many of the selected synchronizations each frame made."""
     calls, counts = process.calls, np.zeros(len(process.stacks), np.int64)
-    waits = ~process.templates_where("host_calls", "name", makes_work)
+    waits = process.templates_where("host_calls", "name", lambda name: call_kind(name) == "sync")
 
     def of_block(block: slice) -> Array:
         at = np.flatnonzero(waits.take(calls.template[block])) + block.start
