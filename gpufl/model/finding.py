@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from gpufl.model.summary import FindingEntry, Location, Measure
+from gpufl.model.summary import FindingEntry, Location, Measure, SourceLine
 
 MOST_FINDINGS = 8
 # Less time than this is not worth anyone's attention, whatever share of a short run it is.
@@ -26,6 +26,9 @@ class Finding:
     share_is_time: bool = True
     # A footnote is about the measurement, not the program. It follows the others and is never cut.
     is_footnote: bool = False
+    call_site: SourceLine | None = None  # The line of the user's own code that is to change.
+    # The most that a step can gain, or the run if it has no steps. It is None if nothing was timed.
+    saves_ns: int | None = None
 
     def entry(self) -> FindingEntry:
         share = self.share if self.share_is_time else None
@@ -34,6 +37,8 @@ class Finding:
             "title": self.title,
             "kernel": self.kernel,
             "location": self.location,
+            "call_site": self.call_site,
+            "saves_ns": self.saves_ns,
             "share": None if share is None else round(min(share, 1.0), 4),
             "evidence": self.evidence,
             "advice": self.advice,
@@ -45,9 +50,9 @@ class Finding:
 
 
 def ranked(findings: Sequence[Finding]) -> list[FindingEntry]:
-    """Return the summary's `findings`: those with the largest shares, and then the footnotes."""
+    """Return the summary's `findings`: those that save the most, and then the footnotes."""
     main = [each for each in findings if not each.is_footnote]
-    main.sort(key=lambda each: -(each.share or 0))
+    main.sort(key=lambda each: (-(each.saves_ns or 0), -(each.share or 0)))
     footnotes = [each for each in findings if each.is_footnote]
     return [each.entry() for each in (*main[:MOST_FINDINGS], *footnotes)]
 

@@ -65,6 +65,8 @@ class FindingEntry(TypedDict):
     title: str
     kernel: str | None
     location: Location | None
+    call_site: SourceLine | None
+    saves_ns: int | None
     share: float | None
     evidence: str
     advice: str | None

@@ -106,6 +106,8 @@ def hostile_finding():
         "title": HOSTILE[4],
         "kernel": HOSTILE[0],
         "location": {"file": HOSTILE[2], "line": 1},
+        "call_site": None,
+        "saves_ns": None,
         "share": 0.5,
         "evidence": text,
         "advice": text,

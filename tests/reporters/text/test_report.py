@@ -24,6 +24,8 @@ def finding(number):
         "title": f"Defect {number}",
         "kernel": None,
         "location": None,
+        "call_site": None,
+        "saves_ns": None,
         "share": 0.5 / number,
         "evidence": "A long sentence. " * 12,
         "advice": f"Remedy {number}.",
