@@ -1,7 +1,7 @@
 const BAR_HEIGHT = 20;
 const NARROWEST_BAR = 2;
 const ROOMY_BAR = 260; // A narrower one has only the gist of its label, and no share.
-const MOST_BARS = 3000;
+const MOST_BARS = 1500;
 const LEGEND = {
   user: "Your code",
   library: "Library",
@@ -47,7 +47,7 @@ class Flame {
   }
 
   childrenOf(bar) {
-    return [...(bar.children?.values() ?? [])].filter((child) => this.timeOf(child) > 0).sort((a, b) => this.timeOf(b) - this.timeOf(a));
+    return bar.children.filter((child) => this.timeOf(child) > 0).sort((a, b) => this.timeOf(b) - this.timeOf(a));
   }
 
   /** Follows the choices in the heading. The zoom and the selection move to the bars that have their frames. */
@@ -67,7 +67,7 @@ class Flame {
   /** Returns the bar of a node of the stacks, or that of its work with the given name. */
   barAt(node, name) {
     const bar = this.tree.barOf[node];
-    return [...(bar?.children?.values() ?? [])].find((each) => each.isWork && each.label.name === name) ?? bar;
+    return bar?.children.find((each) => each.isWork && each.label.name === name) ?? bar;
   }
 
   /** Returns each bar that is wide enough to see, with its left edge and its width as shares of the view. */
@@ -107,7 +107,9 @@ class Flame {
       if (bar.parent) node.dataset.share = this.shareOf(this.timeOf(bar));
     } else if (width * this.width > 24) node.append(gistOf(bar.label, this.lines, outer));
     Object.assign(node.style, { left: `${100 * left}%`, width: `${100 * width}%`, top: `${bar.depth * BAR_HEIGHT}px` });
-    if (this.shownPass === ALL_WORK && bar.backwardNs) node.style.setProperty("--backward", `${(100 * bar.backwardNs) / bar.ns}%`);
+    if (node.classList.toggle("striped", this.shownPass === ALL_WORK && bar.backwardNs > 0)) {
+      node.style.backgroundSize = `${(100 * bar.backwardNs) / bar.ns}% 2px`;
+    }
     node.classList.toggle("above", bar.depth < this.zoomed.depth);
     node.classList.toggle("dim", Boolean(this.lit) && !this.lit.has(bar));
     node.bar = bar;

@@ -1,5 +1,6 @@
 const [FOLDED, ALL_FRAMES, MODULES_ONLY] = [0, 1, 2];
 const [ALL_WORK, FORWARD_ONLY, BACKWARD_ONLY] = [0, 1, 2];
+const MANY_CHILDREN = 16;
 const LAYER_NUMBER = /\.\d+(?=\.|$)/g;
 const BEFORE_EXPRESSION = /^(return |[\w.,: ]+ = )/; // The call tells lines apart better than its target does.
 // A label says what a frame or a piece of work is, wherever it stands. These stand for the rest.
@@ -20,12 +21,13 @@ class Stacks {
       return { ...frame, place: line ? `${shortPath}:${line}` : shortPath };
     });
     this.size = parentStep.length;
-    this.parent = Int32Array.from(parentStep, (step, at) => at - step);
-    this.labels = Array.from(label, (code, at) => (at ? (known[code] ?? SMALLER_STACKS) : NO_STACK));
+    this.parent = new Int32Array(this.size);
+    this.labels = [NO_STACK];
     this.charged = new Int32Array(this.size); // the line that the report charges each stack with
     this.isBackward = new Uint8Array(this.size);
     for (let at = 1; at < this.size; at++) {
-      const [parent, { kind }] = [this.parent[at], this.labels[at]];
+      const parent = (this.parent[at] = at - parentStep[at]);
+      const { kind } = (this.labels[at] = label[at] < 0 ? SMALLER_STACKS : known[label[at]]);
       this.charged[at] = isCharged[at] ? at : this.charged[parent];
       this.isBackward[at] = kind === "backward" || this.isBackward[parent];
     }
@@ -129,15 +131,20 @@ class FlameTree {
   /** `node` is one of those in the stacks that the bar stands for. */
   add(parent, label, node = 0) {
     const depth = parent ? parent.depth + 1 : 0;
-    const bar = { id: this.bars.length, parent, label, node, depth, children: null, isWork: false, ns: 0, backwardNs: 0, launches: 0, backwardLaunches: 0 };
+    const bar = { id: this.bars.length, parent, label, node, depth, children: [], byLabel: null, isWork: false, ns: 0, backwardNs: 0, launches: 0, backwardLaunches: 0 };
     this.bars.push(bar);
     return bar;
   }
 
   child(parent, label, node) {
-    parent.children ??= new Map();
-    if (!parent.children.has(label)) parent.children.set(label, this.add(parent, label, node));
-    return parent.children.get(label);
+    const { children, byLabel } = parent;
+    let bar = byLabel ? byLabel.get(label) : children.find((each) => each.label === label);
+    if (bar) return bar;
+    children.push((bar = this.add(parent, label, node)));
+    byLabel?.set(label, bar);
+    // Most bars have a child or two, and a map for each would double the time that this takes.
+    if (children.length === MANY_CHILDREN) parent.byLabel = new Map(children.map((each) => [each.label, each]));
+    return bar;
   }
 
   /** Returns a test of whether a stack, and the name of its work if it has any, belong to the bar. */
