@@ -29,6 +29,7 @@ READY = {"note": "readiness", "state": "ready", "init_ms": 1.5, "from_first_kern
 PACKED = {
     table: msgspec.to_builtins(table_layout(table, without=["call_site"]).packed)
     for table in OWN_FIELDS
+    if table in TABLES
 }
 CLOSE = (END, b"")
 

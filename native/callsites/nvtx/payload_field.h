@@ -16,7 +16,7 @@ struct PayloadField {
   std::string key;
   Type type = Type::text;
   uint64_t bits = 0;  // An int64_t, a uint64_t or a double.
-  std::string text{};
+  std::string text;
 };
 
 using PayloadFields = std::vector<PayloadField>;

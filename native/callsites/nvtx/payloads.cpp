@@ -80,12 +80,14 @@ T load(const char* from, size_t bytes = sizeof(T)) {
 PayloadField number_at(const char* from, Element element, std::string key) {
   if (element.kind == Kind::floating) {
     const double value = element.bytes == sizeof(float) ? load<float>(from) : load<double>(from);
-    return {std::move(key), Type::floating, load<uint64_t>(reinterpret_cast<const char*>(&value))};
+    return {std::move(key), Type::floating, load<uint64_t>(reinterpret_cast<const char*>(&value)),
+            ""};
   }
   const auto bits = load<uint64_t>(from, element.bytes);
-  if (element.kind != Kind::signed_integer) return {std::move(key), Type::unsigned_integer, bits};
+  if (element.kind != Kind::signed_integer)
+    return {std::move(key), Type::unsigned_integer, bits, ""};
   const uint64_t sign = uint64_t{1} << (8 * element.bytes - 1);
-  return {std::move(key), Type::signed_integer, (bits ^ sign) - sign};
+  return {std::move(key), Type::signed_integer, (bits ^ sign) - sign, ""};
 }
 
 // Returns the text in `count` characters of `width` bytes, up to the first that is zero.

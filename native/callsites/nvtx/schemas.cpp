@@ -34,7 +34,7 @@ uint64_t add(std::unique_ptr<Schema> schema, std::string_view domain, uint64_t i
   size_t bytes = sizeof(Schema);
   for (const auto& entry : schema->entries) bytes += entry.name.size() + entry_overhead;
   for (const auto& [value, label] : schema->labels) bytes += label.size() + entry_overhead;
-  if ((schema_bytes += bytes) > max_schema_bytes) return 0;
+  if (schema_bytes.fetch_add(bytes) + bytes > max_schema_bytes) return 0;
   schema->domain = domain;
   schema->id = id ? id : next_id++;
   auto& bucket = buckets[schema->id % buckets.size()];

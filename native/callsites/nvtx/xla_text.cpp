@@ -52,8 +52,8 @@ std::string take_quoted(std::string_view& text) {
   while (!text.empty() && !skip(text, "\"")) {
     const bool is_escaped = text.size() > 3 && skip(text, "\\");
     uint8_t byte = 0;
-    if (is_escaped &&
-        std::from_chars(text.data(), text.data() + 3, byte, 8).ptr == text.data() + 3) {
+    const char* digits = &text.front();
+    if (is_escaped && std::from_chars(digits, digits + 3, byte, 8).ptr == digits + 3) {
       plain += static_cast<char>(byte);
       text.remove_prefix(3);
     } else {

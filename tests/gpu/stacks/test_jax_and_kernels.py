@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-PROGRAMS = Path(__file__).parents[1] / "programs"
+PROGRAMS = Path(__file__).parents[1] / "programs" / "compilers"
 LOOP = PROGRAMS / "jax_loop.py"
 SMALL = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
