@@ -25,8 +25,7 @@ from gpufl.sections.summary import Summary
 from gpufl.source.native.ownership import is_runtime_object
 
 _TREE_BYTES, _LINES_BYTES = 1_000_000, 500_000
-# This also limits the pairs of a stack and a kernel. With more, the page takes a second to open.
-MOST_FRAMES = 40_000
+MOST_FRAMES = 100_000  # This also limits the pairs of a stack and a kernel.
 _MOST_NAMES = 20_000
 _LONGEST_NAME = 300
 _WRAPPER = re.compile(r"<locals>\._*(?:wrap|decorat|inner)\w*$")
