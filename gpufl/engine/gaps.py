@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 
@@ -14,9 +13,9 @@ from gpufl.engine.intervals import NEVER
 from gpufl.engine.joins import call_kind
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.row_index import TimeIndex
+from gpufl.engine.windows import between_windows
 from gpufl.engine.work import DeviceWork, Work
-from gpufl.format.capture_file import CaptureFile
-from gpufl.model.arrays import Array, sums
+from gpufl.model.arrays import Array, expand_ranges, search_sorted, sums
 from gpufl.model.blocks import in_blocks
 
 _ZONE_GAPS = 64
@@ -52,6 +51,15 @@ class Gaps:
         pieces.end[heads], pieces.start[heads + 1] = start[hit], end[hit]
         return pieces.only(pieces.start < pieces.end)
 
+    def within(self, start: Array, end: Array) -> Gaps:
+        """Return the parts of the gaps that lie in some disjoint periods, which are in order."""
+        first = search_sorted(end, self.start, "right")
+        stop = np.maximum(search_sorted(start, self.end), first)
+        pieces = self.only(np.repeat(np.arange(len(self)), stop - first))
+        period = expand_ranges(first, stop)
+        begun, ended = np.maximum(pieces.start, start[period]), np.minimum(pieces.end, end[period])
+        return Gaps(begun, ended, pieces.before, pieces.after).only(begun < ended)
+
     @property
     def lengths(self) -> Array:
         lengths: Array = self.end - self.start
@@ -79,16 +87,6 @@ def join_gaps(device: DeviceWork, parts: Sequence[Gaps]) -> tuple[Work, Gaps]:
     return work, Gaps(gaps.start, gaps.end, at, at + len(gaps))
 
 
-def between_windows(file: CaptureFile) -> tuple[Array, Array]:
-    """Return the starts and ends of the periods between recording windows, in order."""
-    found = [
-        sorted([closing.realtime_ns, opening.realtime_ns])
-        for closing, opening in pairwise(file.metadata.windows)
-        if opening.open and not closing.open
-    ]
-    return intervals.union(*np.array(found, np.int64).reshape(-1, 2).T)
-
-
 # A first launch call that is quicker than this set nothing up. It only began a recording window.
 _SHORTEST_SETUP_NS = 1_000_000
 
@@ -102,6 +100,7 @@ class HostActivity:
         self._unrecorded = between_windows(process.file)
         self._setup = sampling_setup_period(process)
         self._host_periods = process.host_periods() if process.by_range else None
+        self._step_periods = process.step_periods() if process.by_steps else None
 
     def selected_gaps(self, work: Work, gaps: Gaps) -> tuple[Gaps, int]:
         """Return the selected parts of the gaps, and the time left out as gpufl's own set-up."""
@@ -112,6 +111,8 @@ class HostActivity:
             gaps = gaps.only(over == np.searchsorted(closed, gaps.end))
         if self._host_periods:
             gaps = self._within_host_periods(work, gaps, *self._host_periods)
+        if self._step_periods:
+            gaps = gaps.within(*self._step_periods)
         if self._process.period:
             start, end = map(self._process.clipped, (gaps.start, gaps.end))
             gaps = Gaps(start, end, gaps.before, gaps.after).only(start < end)

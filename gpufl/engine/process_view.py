@@ -19,6 +19,10 @@ from gpufl.engine.joins import (
 )
 from gpufl.engine.range_names import RangeNames
 from gpufl.engine.stacks.tree import Stacks, read_stacks
+from gpufl.engine.steps.finding import find_steps
+from gpufl.engine.steps.judged import Judged
+from gpufl.engine.steps.sample import rows_around
+from gpufl.engine.steps.types import NO_STEP, Steps
 from gpufl.engine.stream_waits import stream_waits
 from gpufl.format.capture_file import StringTable
 from gpufl.format.directory import StoredCapture
@@ -27,6 +31,7 @@ from gpufl.model.arrays import Array
 from gpufl.model.blocks import filled
 from gpufl.model.columns import OWN_FIELDS, PAYLOAD_OWNERS
 from gpufl.model.rows import Rows
+from gpufl.model.selection import STEADY, StepChoice
 
 
 class ProcessRows:
@@ -97,6 +102,19 @@ class ProcessRows:
             self.whole, self.index, self._tables.get("frames") or Rows.empty("frames")
         )
 
+    @cached_property
+    def steps(self) -> Steps | None:
+        """The turns of the process's main loop, or None if nothing repeats."""
+        return find_steps(self)
+
+    def steps_of(self, table: str, rows: Array | slice = slice(None)) -> Array:
+        """Return the step that launched each piece of work, or in which any other row began."""
+        if not self.steps:
+            return np.full(len(self.rows[table].template[rows]), NO_STEP)
+        if table in WORK_TABLES:
+            return self.steps.of_work(self.rows[table], rows)
+        return self.steps.on_host(self.rows[table].start[rows])
+
     def frames_of(self, table: str, rows: Array | slice = slice(None)) -> Array:
         """Return the index in `stacks` of each row's innermost frame, or 0 if it has no stack."""
         return self.stacks.frames_at(self.rows[table].values("call_site", rows))
@@ -119,7 +137,8 @@ class ProcessView(ProcessRows):
     """All of a process's rows, and which of them are selected.
 
     A filter by time selects the rows that overlap `period`, and clips their times to it. A filter
-    by range selects host calls, and with them the work that they launched, whenever that ran.
+    by range selects host calls, and with them the work that they launched, whenever that ran. A
+    filter by steps does the same, and selects the idle time within those steps.
     """
 
     def __init__(
@@ -128,23 +147,93 @@ class ProcessView(ProcessRows):
         index: int,
         period: tuple[int, int] | None,
         range_names: RangeNames,
+        step_choice: StepChoice | None = None,
     ) -> None:
         super().__init__(whole, index)
         self.period, self.range_names = period, range_names
         self.by_range = bool(range_names.patterns)
-        self.is_filtered = self.by_range or period is not None
+        self._step_choice, self.by_steps = step_choice, step_choice is not None
+        self.is_filtered = self.by_range or self.by_steps or period is not None
         self._masks: dict[str, Array] = {}
+        self._original: ProcessView | None = None
+        self.judged: Judged | None = None  # Only the views of the steady pass have this.
 
     def unfiltered(self) -> ProcessView:
         """Return a view that selects everything, and shares the rows and joins made so far."""
         if not self.is_filtered:
             return self
-        _ = self.stream_waits  # Both views need these and the rows, so they are made first.
+        # Both views need these and the rows, so they are made first.
+        _ = self.stream_waits, self.by_steps and self.steps
         view = ProcessView(self.whole, self.index, None, RangeNames(self.whole, []))
         vars(view).update(
             {key: made for key, made in vars(self).items() if key in vars(ProcessRows)}
         )
         return view
+
+    def steady_view(self, launches: int, warm_up: bool = False) -> ProcessView | None:
+        """Return the view for the steady pass, or None if no step is selected.
+
+        It selects a sample of the judged steps that has about this many launches. With `warm_up`,
+        steps that are not steady are judged too.
+        """
+        if not (steps := self.steps):
+            return None
+        chosen = self.chosen_steps
+        if self.period:
+            chosen = chosen & (steps.start >= self.period[0]) & (steps.end <= self.period[1])
+        if self.by_range:
+            found = (self.steps_of(name, self._selected_work(name)) for name in WORK_TABLES)
+            chosen = chosen & np.isin(np.arange(len(steps)), np.concatenate(list(found)))
+        if not (warm_up or self.by_steps) and (chosen & steps.steady).any():
+            chosen = chosen & steps.steady
+        if not chosen.any():
+            return None
+        judged = Judged.among(steps, chosen, launches)
+        view = self.of_steps(judged.sample)
+        view.judged = judged
+        return view
+
+    def _selected_work(self, table: str) -> Array:
+        return np.flatnonzero(self.selected_mask(table))
+
+    def of_steps(self, chosen: Array) -> ProcessView:
+        """Return a view of what is selected within the steps that a mask marks.
+
+        If those are a small part of the run, the view has a copy of only the rows around them, so
+        that it costs little to reduce. Its rows then have other indices, but its frames, templates
+        and steps are the same.
+        """
+        view = ProcessView(self.whole, self.index, self.period, self.range_names, STEADY)
+        shared = vars(ProcessRows).keys() & vars(self).keys()
+        view._original = self.original
+        if self.steps and 2 * np.count_nonzero(chosen) < len(chosen):
+            shared &= {"_tables", "stacks", "steps"}
+            vars(view)["rows"] = rows_around(self.rows, self.steps, chosen)
+        vars(view).update({key: vars(self)[key] for key in shared}, chosen_steps=chosen)
+        return view
+
+    @property
+    def original(self) -> ProcessView:
+        """The view that of_steps() made this one from, which has all the process's rows."""
+        return self._original or self
+
+    @cached_property
+    def chosen_steps(self) -> Array:
+        """A mask of the steps that --steps selects, which without it are all."""
+        if not self.steps:
+            return np.zeros(0, np.bool_)
+        if self._step_choice == STEADY:
+            return self.steps.steady
+        chosen = np.full(len(self.steps), not self.by_steps)
+        for span in self._step_choice if isinstance(self._step_choice, tuple) else ():
+            chosen[span.start : span.stop] = True
+        return chosen
+
+    def step_periods(self) -> tuple[Array, Array]:
+        """Return the starts and ends of the disjoint periods of the chosen steps on the GPU."""
+        if not (steps := self.steps):
+            return np.empty(0, np.int64), np.empty(0, np.int64)
+        return intervals.union(steps.start[self.chosen_steps], steps.end[self.chosen_steps])
 
     @cached_property
     def range_labels(self) -> Array:
@@ -178,8 +267,25 @@ class ProcessView(ProcessRows):
             return np.broadcast_to(True, len(self.rows[table]))
         if table not in self._masks:
             in_ranges = self._in_ranges(table) if self.by_range else True
-            self._masks[table] = in_ranges & self._in_period(table)
+            in_steps = self._in_steps(table) if self.by_steps else True
+            self._masks[table] = in_ranges & in_steps & self._in_period(table)
         return self._masks[table]
+
+    def _in_steps(self, table: str) -> Array:
+        if table == "payloads":
+            return self._of_selected_owners()
+        chosen = np.append(self.chosen_steps, False)
+        return filled(
+            lambda block: chosen.take(self.steps_of(table, block)), len(self.rows[table]), np.bool_
+        )
+
+    def _of_selected_owners(self) -> Array:
+        """Return a mask of the payloads whose range or mark is selected."""
+        owners = [
+            self.rows[name].values(id_field)[self.selected_mask(name)]
+            for name, id_field in PAYLOAD_OWNERS.items()
+        ]
+        return np.isin(self.rows["payloads"].values("event_id"), np.concatenate(owners))
 
     def _in_ranges(self, table: str) -> Array:
         if table == "marks":
@@ -187,11 +293,7 @@ class ProcessView(ProcessRows):
         if table == "host_samples":
             return intervals.containing(self.rows[table].times()[1], *self.host_periods()) >= 0
         if table == "payloads":
-            owners = [
-                self.rows[name].values(id_field)[self.selected_mask(name)]
-                for name, id_field in PAYLOAD_OWNERS.items()
-            ]
-            return np.isin(self.rows[table].values("event_id"), np.concatenate(owners))
+            return self._of_selected_owners()
         if table not in WORK_TABLES:
             return self.matching_ranges if table == "ranges" else self.owned_calls[:-1]
         owned, calls = self.owned_calls, self.call_of[table]

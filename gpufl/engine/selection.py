@@ -95,7 +95,8 @@ class SelectedCapture:
         """Return a process's view. Only the latest is kept, so memory does not grow with ranks."""
         if not (process := self._latest) or process.index != index:
             period = self.period if self.selection.by_time else None
-            process = self._latest = ProcessView(self.whole, index, period, self.range_names)
+            steps = self.selection.step_choice()
+            process = self._latest = ProcessView(self.whole, index, period, self.range_names, steps)
         return process
 
     def each_process(self) -> Iterator[ProcessView]:

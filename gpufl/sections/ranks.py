@@ -16,8 +16,8 @@ from typing import TypedDict
 import numpy as np
 
 from gpufl.engine.activity import REPEATS
-from gpufl.engine.gaps import between_windows
 from gpufl.engine.process_view import ProcessView
+from gpufl.engine.windows import between_windows
 from gpufl.model import wording
 from gpufl.model.arrays import Array, has_times, runs
 from gpufl.model.blocks import rows_where

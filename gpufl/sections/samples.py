@@ -17,7 +17,7 @@ from gpufl.model.summary import Core, Kernel
 from gpufl.model.table import LIST, NUMBER, Column, Table
 from gpufl.model.verdict import Verdict, counted, some_names
 from gpufl.sections.kernels.entries import FEW_SAMPLES, KernelEntries, cubin_variant, leading_stalls
-from gpufl.sections.section import Context, Report, Section
+from gpufl.sections.section import Context, Report, Scope, Section
 
 
 class Sampling(TypedDict):
@@ -136,6 +136,7 @@ def _check_against_times(
 
 
 class Samples(Section[Keys]):
+    scope = Scope.BOTH
     needs_pass, detailed = "pcsampling", False
     position = 80
 

@@ -23,7 +23,7 @@ from gpufl.model.table import DECIMAL, NUMBER, TEXT, Cell, Column, Kind, Place, 
 from gpufl.model.verdict import Verdict, counted, some_names
 from gpufl.model.wording import number, printable, ratio
 from gpufl.sections.kernels.entries import KernelEntries, cubin_variant
-from gpufl.sections.section import Context, Report, Section
+from gpufl.sections.section import Context, Report, Scope, Section
 
 
 class Uncounted(TypedDict):
@@ -277,6 +277,7 @@ def _uncounted(report: Report[Keys]) -> Table:
 
 
 class Sass(Section[Keys]):
+    scope = Scope.BOTH
     needs_pass, detailed = "sass", False
     position = 90
 

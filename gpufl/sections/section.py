@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -28,6 +29,15 @@ _Item = TypeVar("_Item")
 _Keys = TypeVar("_Keys", bound=Core, contravariant=True)
 
 
+class Scope(enum.Flag):
+    """What a section is fed. Where nothing repeats, the steady state is the whole selection."""
+
+    SELECTION = enum.auto()
+    # It takes part in the steady pass, and its findings get that pass's context and summary.
+    STEADY = enum.auto()
+    BOTH = SELECTION | STEADY
+
+
 @dataclass
 class Context:
     """What is being summarized, and the facts about it that several sections need."""
@@ -45,6 +55,9 @@ class Context:
         # The sum of each device's Activity.working_ns. A finding's share is a part of it.
         self.working_ns = 0
         self.kernels_ns = 0  # The part of the working time in which a kernel ran.
+        # How many steps the totals cover, summed over the processes, and how long those took. Both
+        # are 0 except in the steady pass of a program that has steps.
+        self.steps = self.steps_ns = 0
         self.selected_processes = int(self.view.processes.sum())
         self.several_ranks = len({each["rank"] for each in self.processes} - {None}) > 1
         counts = (each for file in self.view.whole.files for each in file.row_counts.items())
@@ -52,6 +65,10 @@ class Context:
         self.tracks: dict[int, dict[int, Track]] = {}  # The telemetry, by process and device.
         for track in self.view.tracks:
             self.tracks.setdefault(track.process, {})[track.device] = track
+
+    def per_step(self, total: float) -> float:
+        """Return a total's part in one step, or all of it if there are no steps."""
+        return total / max(self.steps, 1)
 
     def rank(self, process: ProcessView) -> int | None:
         return self.processes[process.index]["rank"]
@@ -132,6 +149,8 @@ class Section(Mergeable, Generic[_Keys]):
     needs_pass: ClassVar[str | None] = "kernel"
     # Diff and the exports leave out the detailed sections, which take most of the time.
     detailed: ClassVar[bool] = True
+    # The report has a section's keys from the selection, unless its scope is only STEADY.
+    scope: ClassVar[Scope] = Scope.SELECTION
     # Set this if add_process joins no tables and needs little memory. It then runs on a second
     # thread, at the same time as the steps for devices, so those must add to other totals.
     light: ClassVar[bool] = False

@@ -20,6 +20,7 @@ from gpufl.format.directory import StoredCapture
 from gpufl.model.blocks import blocks, in_threads
 from gpufl.model.columns import OWN_FIELDS
 from gpufl.model.finding import ranked
+from gpufl.model.selection import ALL
 from gpufl.model.summary import Location
 from gpufl.model.verdict import Verdict
 from gpufl.model.workers import in_processes
@@ -37,6 +38,7 @@ from gpufl.sections import (
     samples,
     sass,
     stacks,
+    steps,
     telemetry,
     time,
     transfers,
@@ -45,12 +47,16 @@ from gpufl.sections import (
 )
 from gpufl.sections.kernels.entries import finish_kernels
 from gpufl.sections.processes.accounts import describe_processes, measured_passes
-from gpufl.sections.section import Context, Section
+from gpufl.sections.section import Context, Scope, Section
 from gpufl.sections.stacks.types import Keys as StackKeys
+from gpufl.sections.steps.types import Keys as StepKeys
 
 SCHEMA = 1
 # A process costs as much as this many rows, even if it has none.
 _ROWS_AS_SLOW_AS_A_PROCESS = 30_000
+# The steady pass reduces about this many launches, of at most this many processes.
+_JUDGED_LAUNCHES = 250_000
+_JUDGED_PROCESSES = 32
 
 
 class Summary(
@@ -59,6 +65,7 @@ class Summary(
     samples.Keys,
     sass.Keys,
     StackKeys,
+    StepKeys,
     ranges.Keys,
     roofline.Keys,
     operators.Keys,
@@ -83,6 +90,7 @@ SECTIONS: list[type[Section[Summary]]] = [
     kernels.Kernels,
     samples.Samples,
     sass.Sass,
+    steps.StepTimes,
     stacks.CallSites,
     stacks.CallTree,
     stacks.Modules,
@@ -115,7 +123,8 @@ def summarize(
     if view.selection:
         copies = [entry.copy() for entry in entries]
         whole = replace(asked, view=view.unfiltered, details=False, processes=copies, line=None)
-    totals, whole_totals = _reduce_processes(asked, whole)
+    steady = replace(asked, processes=[entry.copy() for entry in entries], line=None)
+    totals, whole_totals, steady_totals = _reduce_processes(asked, whole, steady)
 
     summary = whole_summary = _summarize(whole, whole_totals, None)
     if view.selection:
@@ -129,9 +138,40 @@ def summarize(
     summary["complete"], summary["warnings"] = verdict.complete, verdict.warnings
 
     if details and asked.measured:
-        found = [each for section in totals.wanted for each in section.findings(asked, summary)]
+        judged = totals.wanted
+        found = []
+        if steady_totals.steps:
+            judged = [each for each in judged if Scope.STEADY not in each.scope]
+            of_steps = _summarize_steady(steady, steady_totals, summary)
+            for section in steady_totals.wanted:
+                found += section.findings(steady, of_steps)
+        else:
+            for section in totals.wanted:
+                if Scope.SELECTION not in section.scope:
+                    section.summarize(asked, summary)
+        found += [each for section in judged for each in section.findings(asked, summary)]
         summary["findings"] = ranked(found)
     return summary
+
+
+def _summarize_steady(context: Context, totals: _Reduction, summary: Summary) -> Summary:
+    """Return the summary of the steady pass, and give the report the keys that only it sets.
+
+    The keys of the sections that take no part in it are those of the selection.
+    """
+    steady = summary.copy()
+    steady["processes"], steady["kernels"] = context.processes, []
+    for section in totals.wanted:
+        if Scope.SELECTION in section.scope:
+            section.summarize(context, steady)
+    finish_kernels(steady, summary, context.measured)
+    before: dict[str, object] = dict(steady)
+    for section in totals.wanted:
+        if Scope.SELECTION not in section.scope:
+            section.summarize(context, steady)
+    own = {key: value for key, value in steady.items() if value is not before[key]}
+    cast(dict[str, object], summary).update(own)
+    return steady
 
 
 def _summarize(context: Context, totals: _Reduction, whole: Summary | None) -> Summary:
@@ -145,7 +185,8 @@ def _summarize(context: Context, totals: _Reduction, whole: Summary | None) -> S
     if context.details and "kernel" in context.measured and is_timed:
         summary["origin_ns"] = origin_ns(view.whole)
     for section in totals.wanted:
-        section.summarize(context, summary)
+        if Scope.SELECTION in section.scope:
+            section.summarize(context, summary)
     finish_kernels(summary, whole or summary, context.measured)
     return summary
 
@@ -153,42 +194,56 @@ def _summarize(context: Context, totals: _Reduction, whole: Summary | None) -> S
 class _Reduction:
     """An instance of each section, which is fed some processes, with one in memory at a time."""
 
-    def __init__(self, context: Context) -> None:
-        self.sections = [kind() for kind in SECTIONS]
+    def __init__(self, context: Context, scope: Scope = Scope.BOTH) -> None:
+        self.sections = [kind() for kind in SECTIONS if kind.scope & scope]
         self.wanted = [
             section
             for section in self.sections
             if (context.details or not section.detailed)
             and section.needs_pass in (None, *context.measured)
         ]
-        self.working_ns = self.kernels_ns = 0
+        self.working_ns = self.kernels_ns = self.steps = self.steps_ns = 0
+        # The pieces of work in the processes that have steps, and in those that have none.
+        self.with_steps = self.without_steps = 0
 
     def merge(self, later: _Reduction) -> None:
         for own, more in zip(self.wanted, later.wanted, strict=True):
             own.merge(more)
         self.working_ns += later.working_ns
         self.kernels_ns += later.kernels_ns
+        self.steps += later.steps
+        self.steps_ns += later.steps_ns
+        self.with_steps += later.with_steps
+        self.without_steps += later.without_steps
 
-    def add(self, context: Context, process: ProcessView) -> None:
+    def add(self, context: Context, process: ProcessView, scope: Scope = Scope.BOTH) -> None:
+        """Feed the process to the sections that have any part of this scope."""
+        sections = [each for each in self.wanted if each.scope & scope]
+        if judged := process.judged:
+            self.steps += int(judged.sample.sum())
+            self.steps_ns += int(judged.steps.durations[judged.sample].sum())
+
         def add_on_thread(light: bool) -> None:
-            for section in self.wanted:
+            for section in sections:
                 if section.light == light:
                     section.add_process(context, process)
             if context.details and not light:
-                self._add_devices(context, process)
+                self._add_devices(context, process, sections)
 
         # Both threads need the waits and the masks, and must not both work them out.
         _ = process.stream_waits, [process.selected_mask(table) for table in WORK_TABLES]
         threads = min(len(blocks(len(process.rows["kernels"]))), 2) if context.details else 1
         in_threads(add_on_thread, (True, False), threads)
 
-    def _add_devices(self, context: Context, process: ProcessView) -> None:
+    def _add_devices(
+        self, context: Context, process: ProcessView, sections: Sequence[Section[Summary]]
+    ) -> None:
         host = HostActivity(process)
         for device in by_device(process):
             shared = ActivityReader(device, host)
             readers = [
                 reader
-                for section in self.wanted
+                for section in sections
                 for reader in section.device_readers(context, device, host)
             ]
             sweep(device, host, [shared.read, *(reader.read for reader in readers)])
@@ -197,24 +252,40 @@ class _Reduction:
             self.kernels_ns += activity.times.kernels
             for reader in readers:
                 reader.finish(activity)
-            for section in self.wanted:
+            for section in sections:
                 section.add_device(context, activity)
 
 
-def _reduce_processes(asked: Context, whole: Context) -> tuple[_Reduction, _Reduction]:
-    """Return the totals for both contexts, from one read of each file.
+def _reduce_processes(
+    asked: Context, whole: Context, steady: Context, with_steps: bool = True
+) -> tuple[_Reduction, _Reduction, _Reduction]:
+    """Return the totals for the three contexts, from one read of each file.
 
-    Without a filter the two contexts are one object, and so are the two results.
+    Without a filter the first two contexts are one object, and so are their results.
     """
-    view, contexts = asked.view, [asked] if asked is whole else [asked, whole]
+    view = asked.view
+    timed = np.flatnonzero(view.processes & [each.has_rows("kernels") for each in view.whole.files])
+    judged = set(timed[:: -(-len(timed) // _JUDGED_PROCESSES) or 1].tolist())
+    launches = _JUDGED_LAUNCHES // max(len(judged), 1)
 
     def reduce_share(indices: Sequence[int]) -> list[_Reduction]:
-        parts = [_Reduction(context) for context in contexts]
+        own, of_steps = _Reduction(asked), _Reduction(steady, Scope.STEADY)
+        parts = [own, of_steps] if asked is whole else [own, of_steps, _Reduction(whole)]
         for index in indices:
+            process = view.process(index)
             if asked is not whole:
-                parts[1].add(whole, view.process(index).unfiltered())
-            if view.processes[index]:
-                parts[0].add(asked, view.process(index))
+                parts[2].add(whole, process.unfiltered())
+            if not view.processes[index]:
+                continue
+            pieces = sum(process.file.row_counts.get(name, 0) for name in WORK_TABLES)
+            # A process outside the sample is taken to be like those before it.
+            if with_steps and asked.details and (index in judged or not of_steps.steps):
+                if sample := process.steady_view(launches, view.selection.steps == ALL):
+                    of_steps.add(steady, sample)
+                    of_steps.with_steps += pieces
+                else:
+                    of_steps.without_steps += pieces
+            own.add(asked, process, Scope.SELECTION if of_steps.steps else Scope.BOTH)
         return parts
 
     _ = view.whole.names, view.whole.texts  # Otherwise each worker would make these again.
@@ -222,8 +293,14 @@ def _reduce_processes(asked: Context, whole: Context) -> tuple[_Reduction, _Redu
     for parts in in_processes(reduce_share, _shares(view), view.whole.workers):
         for total, part in zip(totals, parts, strict=True):
             total.merge(part)
-    asked.working_ns, asked.kernels_ns = totals[0].working_ns, totals[0].kernels_ns
-    return totals[0], totals[-1]
+    own, of_steps = totals[:2]
+    # The loop of a small helper process says nothing about the job.
+    if 0 < of_steps.with_steps < of_steps.without_steps / 4:
+        return _reduce_processes(asked, whole, steady, with_steps=False)
+    for context, total in ((asked, own), (steady, of_steps)):
+        context.working_ns, context.kernels_ns = total.working_ns, total.kernels_ns
+    steady.steps, steady.steps_ns = of_steps.steps, of_steps.steps_ns
+    return own, own if asked is whole else totals[2], of_steps
 
 
 def _shares(view: SelectedCapture) -> list[list[int]]:

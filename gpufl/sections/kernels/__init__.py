@@ -35,7 +35,7 @@ from gpufl.model.verdict import counted
 from gpufl.model.wording import duration, ratio
 from gpufl.model.workers import Mergeable
 from gpufl.sections.kernels.entries import KernelEntries, add_variant, leading_stalls
-from gpufl.sections.section import Context, Report, Section
+from gpufl.sections.section import Context, Report, Scope, Section
 
 _WARP = 32
 _REGISTER_UNIT = 256  # A warp's registers are rounded up to a multiple of this.
@@ -332,6 +332,7 @@ def _waits(kernels: Sequence[Kernel]) -> Iterator[str]:
 
 
 class Kernels(Section[Core]):
+    scope = Scope.BOTH
     detailed, light = False, True
 
     def __init__(self) -> None:

@@ -1,0 +1,86 @@
+"""Finds the launch with which the body of a loop begins. The anchor may lie anywhere in it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpufl.engine.stacks.tree import Stacks
+from gpufl.engine.steps.launches import Launches, Role
+from gpufl.engine.steps.loops import Loop
+from gpufl.model.arrays import Array
+
+
+def body_start(
+    launches: Launches, tokens: Array, loop: Loop, stacks: Stacks, marked: Array, is_whole: bool
+) -> int:
+    """Return the position in the loop's typical turn that has the most signs of a beginning.
+
+    `marked` has the positions of the first launches in ranges that are named as steps. `is_whole`
+    says whether the launches reach from before the loop to after it.
+    """
+    turn = loop.turn(loop.typical)
+    role = launches.role[turn]
+
+    def follows(roles: Role) -> Array:
+        """Mark what comes right after a run of launches with these roles."""
+        has = role & roles.value != 0
+        mask: Array = np.roll(has, 1) & ~has
+        return mask
+
+    is_upload = launches.has(Role.UPLOAD, turn)
+    uploading = is_upload | (np.roll(is_upload, 1) & launches.has(Role.WAIT, turn))
+    votes = 1.5 * (is_upload & ~np.roll(uploading, 1))
+    votes += follows(Role.WAIT | Role.DOWNLOAD) & ~np.roll(uploading, 1)
+    votes += follows(Role.OPTIMIZER)
+    votes[marked[(marked >= turn.start) & (marked < turn.stop)] - turn.start] += 16
+    votes += 8 * _turns_back(launches.only(turn), stacks)
+    if is_whole:
+        votes += 2.75 * _first_turn_starts(tokens, loop) + 2.75 * _last_turn_ends(tokens, loop)
+    votes[launches.has(Role.WAIT, turn)] = -1
+    return turn.start + int(votes.argmax())
+
+
+def _last_turn_ends(tokens: Array, loop: Loop) -> Array:
+    """Mark the place in the typical turn at which the last turn stops following it."""
+    turn = tokens[loop.turn(loop.typical)]
+    marks = np.zeros(len(turn), np.bool_)
+    marks[_common(turn, tokens[loop.at[-1] :]) % len(turn)] = True
+    return marks
+
+
+def _first_turn_starts(tokens: Array, loop: Loop) -> Array:
+    """Mark the place in the typical turn from which the first turn follows it."""
+    turn = tokens[loop.turn(loop.typical)]
+    marks = np.zeros(len(turn), np.bool_)
+    marks[-_common(turn[::-1], tokens[: loop.at[0]][::-1]) % len(turn)] = True
+    return marks
+
+
+def _common(some: Array, others: Array) -> int:
+    """Return how many tokens at the start of both are the same."""
+    length = min(len(some), len(others))
+    return int(np.append(some[:length] != others[:length], True).argmax())
+
+
+def _turns_back(turn: Launches, stacks: Stacks) -> Array:
+    """Mark where the function that holds the loop goes from its last line back to its first."""
+    marks = np.zeros(len(turn), np.bool_)
+    # The stack of backward work is that of its forward call.
+    known = np.flatnonzero((turn.site > 0) & ~turn.has(Role.BACKWARD))
+    sites, site_of = np.unique(turn.site[known], return_inverse=True)
+    if len(sites) < 2:
+        return marks
+    paths = [list(stacks.walk(site))[::-1] for site in sites.tolist()]
+    # Other threads have other roots.
+    roots = np.array([stacks.name[path[0]] for path in paths])[site_of]
+    is_main = roots == np.bincount(roots).argmax()
+    known, site_of = known[is_main], site_of[is_main]
+    for depth in range(max(map(len, paths))):
+        frames = np.array([path[min(depth, len(path) - 1)] for path in paths])[site_of]
+        lines = stacks.line[frames]
+        if np.ptp(stacks.name[frames]) or np.ptp(stacks.file[frames]):
+            break
+        if np.ptp(lines):
+            marks[known] = (lines < np.roll(lines, 1)) & (np.roll(lines, 1) == lines.max())
+            break
+    return marks

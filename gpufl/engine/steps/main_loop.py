@@ -1,0 +1,180 @@
+"""Chooses the loop whose turns the user would call steps.
+
+Layers in a step, micro-batches in a step and steps in an epoch all have one form: k turns of an
+inner loop, and then something else. What that something is tells them apart.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpufl.engine.stacks.frames import Kind
+from gpufl.engine.stacks.tree import Stacks
+from gpufl.engine.steps.launches import Launches, Role
+from gpufl.engine.steps.loops import Loop, grams, share_among
+from gpufl.model.arrays import Array, expand_ranges
+
+STEP_RANGE = re.compile(
+    r"(?:train\w*[ _]|profiler|time[ _]?)?(?:step|iter(?:ation)?)[\W_\d]*", re.I
+)
+_NESTED = 1.75  # A loop whose turns are this many times as long as another's is a level above it.
+_MAIN_PART = 0.6  # The steps make up at least this much of any loop around them.
+_MOST_LAYERS = 128
+# A loop that is less than half of the work must be at least this long to be no accident.
+_LEAST_MINOR_TURNS, _LEAST_MINOR_LAUNCHES = 5, 24
+
+
+class Chooser:
+    def __init__(self, launches: Launches, stacks: Stacks, marked_turns: Sequence[int]) -> None:
+        """`marked_turns` has the count of each kind of range whose name says that it is a step."""
+        self._launches, self._stacks, self._marked_turns = launches, stacks, marked_turns
+        self._elapsed = np.append(0, np.cumsum(launches.gpu_ns))
+        is_module = stacks.kind == Kind.MODULE
+        outermost = is_module & (stacks.module.take(stacks.parent) == 0)
+        self._model: Array = stacks.innermost(outermost)
+
+    def main_loop(self, loops: Sequence[Loop]) -> Loop | None:
+        """Return the loop of steps, or None if none of these is the program's main loop."""
+        loops = [each for each in loops if self._could_be_steps(each)]
+        if training := [each for each in loops if self._trains(each)]:
+            return self._levels(training)[0]
+        # The loops around a single step of training are its layers and its parameters.
+        if not loops or (self._trained_once() and max(map(self._share, loops)) < 0.9):
+            return None
+        levels = self._levels(loops)
+        for level in levels:
+            if any(abs(len(level.at) - count) <= 1 for count in self._marked_turns):
+                return level
+        inner, *around = levels
+        for outer in around:
+            if not self._is_part_of(inner, outer):
+                break
+            inner = outer
+        return inner
+
+    def weight(self, loop: Loop) -> float:
+        """Rank loops that follow each other. The main one is large, varied and late."""
+        names = len(np.unique(self._launches.name[loop.turn(loop.typical)]))
+        lateness = loop.span[1] / len(self._launches)
+        return float(self._share(loop) * names**0.5 * (0.25 + lateness))
+
+    def _share(self, loop: Loop) -> float:
+        """Return the mean of the loop's shares of the launches and of the GPU's time."""
+        turns = np.diff(self._elapsed[loop.at])[loop.regular]
+        of_time = float(turns.sum() + turns.mean()) / max(int(self._elapsed[-1]), 1)
+        return (min(loop.covered / len(self._launches), 1) + min(of_time, 1)) / 2
+
+    def _could_be_steps(self, loop: Loop) -> bool:
+        launches, turn = self._launches, loop.turn(loop.typical)
+        if not launches.has(Role.KERNEL, turn).any():  # Weights are loaded and saved like this.
+            work = np.count_nonzero(launches.has(Role.KERNEL))
+            return bool(launches.gpu_ns[turn].any() and work < 0.1 * loop.covered)
+        if launches.has(Role.OPTIMIZER, turn).all() or launches.has(Role.BACKWARD, turn).all():
+            return False
+        if self._is_inside_model(turn):
+            return False
+        is_long = len(loop.at) >= _LEAST_MINOR_TURNS and loop.covered >= _LEAST_MINOR_LAUNCHES
+        return is_long or self._share(loop) >= 0.5
+
+    def _is_inside_model(self, turn: slice) -> bool:
+        """Return whether the turn is a part of one call of a module, as a layer's is."""
+        models = self._model.take(self._launches.frame)
+        model = models[turn.start]
+        if not model or (models[turn] != model).any():
+            return False
+        # Some of the module's work then lies outside the turn, before or after its loop.
+        sites = self._launches.site
+        return not np.isin(sites[models == model], sites[turn]).all()
+
+    def _trains(self, loop: Loop) -> bool:
+        turn = loop.turn(loop.typical)
+        optimizes = self._launches.has(Role.OPTIMIZER, turn)
+        others = self._launches.has(Role.KERNEL, turn) & ~optimizes
+        replays = self._launches.has(Role.REPLAY, turn)
+        return bool(optimizes.any() and (others | replays).any() and self._is_large(loop))
+
+    def _is_large(self, loop: Loop) -> bool:
+        """Tell a loop of training from one over the parameters, within an optimizer's step."""
+        optimizes = np.flatnonzero(self._launches.has(Role.OPTIMIZER))
+        return bool(loop.covered >= 0.2 * (optimizes[-1] - optimizes[0]))
+
+    def _trained_once(self) -> bool:
+        return bool(self._launches.has(Role.OPTIMIZER | Role.BACKWARD).any())
+
+    def _levels(self, loops: Sequence[Loop]) -> list[Loop]:
+        """Return the heaviest loop with those around it and in it, from the innermost out."""
+        first, last = max(loops, key=self.weight).span
+        loops = [
+            each
+            for each in loops
+            if 2 * (min(each.span[1], last) - max(each.span[0], first)) >= last - first
+        ]
+        most = max(each.covered for each in loops)
+        loops = [each for each in loops if each.covered >= _MAIN_PART * most]
+        levels: list[list[Loop]] = []
+        for loop in sorted(loops, key=lambda each: each.period):
+            if not levels or loop.period >= _NESTED * levels[-1][0].period:
+                levels.append([])
+            levels[-1].append(loop)
+        return [max(level, key=_fitness) for level in levels]
+
+    def _is_part_of(self, inner: Loop, outer: Loop) -> bool:
+        """Return whether the inner turns are parts of a step, rather than steps with interludes."""
+        launches = self._launches
+        counts = np.diff(np.searchsorted(inner.at, outer.at))
+        turns = int(counts[outer.typical])
+        # Layers and micro-batches are as many every time, and tokens of an answer are not.
+        if turns > _MOST_LAYERS or np.mean(counts == turns) < 0.7:
+            return False
+        own, extra = inner.turn(inner.typical), self._between(inner, outer)
+        if not len(extra):
+            return False
+        kernels = extra[launches.has(Role.KERNEL, extra)]
+        if self._runs_again(kernels, own):
+            return False
+        is_commoner = len(outer.at) >= turns
+        calls_model = self._model.take(launches.frame[own]).any()
+        if launches.has(Role.BACKWARD, own).any():  # An update that is written by hand follows.
+            return len(kernels) > 0 and not self._updates(own)
+        if calls_model or launches.has(Role.WAIT | Role.DOWNLOAD | Role.REPLAY, own).any():
+            return is_commoner and len(kernels) > 0 and not calls_model
+        if launches.has(Role.UPLOAD, own).any():
+            return is_commoner and len(kernels) > 0
+        return len(kernels) > 0 or is_commoner or bool(launches.has(Role.UPLOAD, extra).any())
+
+    def _updates(self, turn: slice) -> bool:
+        """Return whether much of a turn lies outside the model and its backward pass."""
+        launches = self._launches
+        outside = (self._model.take(launches.frame[turn]) == 0) & launches.has(Role.KERNEL, turn)
+        return bool(np.mean(outside & ~launches.has(Role.BACKWARD, turn)) > 0.15)
+
+    def _between(self, inner: Loop, outer: Loop) -> Array:
+        """Return the positions in a turn of the outer loop that are no part of an inner turn."""
+        whole, launches = outer.turn(outer.typical), self._launches
+        first, stop = np.searchsorted(inner.at, [whole.start, whole.stop])
+        turns = np.arange(first, min(stop, len(inner.lengths)))
+        if not len(turns):
+            return turns
+        # The outer anchor lies in the inner turn that holds the rest.
+        turns = np.union1d(turns[inner.lengths[turns] >= 2 * inner.period], turns[-1:])
+        at = expand_ranges(inner.at[turns], inner.at[turns + 1])
+        tokens = launches.name + (launches.site.astype(np.int64) << 32)
+        extra: Array = at[~np.isin(tokens[at], tokens[inner.turn(inner.typical)])]
+        return extra
+
+    def _runs_again(self, kernels: Array, turn: slice) -> bool:
+        """Return whether the kernels run the turn's model again, as evaluation or prefill does."""
+        names = self._launches.name
+        own = names[turn][self._launches.has(Role.KERNEL, turn)]
+        if len(kernels) < max(0.2 * len(own), 4):
+            return False
+        return share_among(grams(names[kernels], 2), grams(own, 2)) >= 0.5
+
+
+def _fitness(loop: Loop) -> tuple[float, int]:
+    """Rank the anchors of one level. One that set-up uses too has a count that few others share."""
+    regular = len(loop.regular) / len(loop.lengths)
+    return loop.support * loop.covered * regular**4 / (1 + 3 * loop.is_pair), -len(loop.at)

@@ -1,0 +1,36 @@
+"""Says which steps are steady: those after the warm-up that do the usual work."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpufl.model.arrays import Array
+
+_WARM = 1.1  # Warm-up ends with the first step that takes at most this many times the usual time.
+_STALLED = 2
+_LEAST_RECURRING = 3
+
+
+def usual_range(values: Array, factor: float) -> tuple[float, float]:
+    """Return the bounds of the values that are within a factor of the median, or of their spread."""
+    low, median, high = np.quantile(values, [0.25, 0.5, 0.75]).tolist()
+    spread = 4 * min(median - low, high - median)
+    return min(median / factor, median - spread), max(median * factor, median + spread)
+
+
+def steady_steps(durations: Array, launches: Array, kernel_ns: Array, is_first: Array) -> Array:
+    """Return a mask. `is_first` marks the steps whose start is not known, as nothing precedes it."""
+    later = slice(len(durations) // 3, None)
+    median = np.median(durations[later])
+    fewest, most = usual_range(launches[later], 1.15)
+    steady: Array = (launches >= fewest) & (launches <= most)
+    steady &= kernel_ns <= usual_range(kernel_ns[later], _STALLED)[1]
+    steady &= ~is_first | (np.abs(durations - median) <= 0.02 * median) | is_first.all()
+
+    is_warm = steady & (durations <= usual_range(durations[later], _WARM)[1])
+    steady[: is_warm.argmax()] = False
+    # A stall that recurs is a part of the steady state, and one that does not would skew it.
+    stalled = steady & (durations > usual_range(durations[later], _STALLED)[1])
+    if np.count_nonzero(stalled) < _LEAST_RECURRING:
+        steady &= ~stalled
+    return steady if steady.any() else np.arange(len(steady)) >= later.start

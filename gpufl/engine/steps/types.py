@@ -1,0 +1,65 @@
+"""The steps of one process."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpufl.model.arrays import Array, search_sorted
+from gpufl.model.rows import Rows
+
+NO_STEP = -1
+
+
+@dataclass(eq=False)
+class Steps:
+    """Each array has an entry for each step. A step's number is its index.
+
+    On the GPU a step lasts from the end of the work before it to the end of its own, so it holds
+    the gap in which its data was loaded. On the host it lasts from the return of the last launch or
+    wait before it to that of its own last. A step starts where the one before it ends, unless a
+    recording window closed between them.
+    """
+
+    by_id: bool  # Whether launch order is that of the correlation ids, or else of the starts.
+    # A step's work lies from `first` up to `stop` in that order.
+    first: Array
+    stop: Array
+    start: Array
+    end: Array
+    host_start: Array  # Without host calls, these two are the GPU's.
+    host_end: Array
+    launches: Array  # Kernels only.
+    kernel_ns: Array  # The sum of their durations.
+    steady: Array  # A mask.
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    @property
+    def durations(self) -> Array:
+        durations: Array = self.end - self.start
+        return durations
+
+    def of_work(self, rows: Rows, at: Array | slice = slice(None)) -> Array:
+        """Return the step that launched each of these kernels, copies or fills, or NO_STEP."""
+        return _holding(launch_order(rows, self.by_id, at), self.first, self.stop)
+
+    def on_host(self, times: Array) -> Array:
+        """Return the step that the host was in at each time, or NO_STEP."""
+        return _holding(times, self.host_start, self.host_end)
+
+    def on_gpu(self, times: Array) -> Array:
+        """Return the step that the GPU was in at each time, or NO_STEP."""
+        return _holding(times, self.start, self.end)
+
+
+def launch_order(rows: Rows, by_id: bool, at: Array | slice = slice(None)) -> Array:
+    """Return a number for each row that rises with the order of launch. 0 stands for unknown."""
+    return rows.values("correlation_id", at) if by_id else rows.start[at]
+
+
+def _holding(points: Array, first: Array, stop: Array) -> Array:
+    index = search_sorted(first, points, "right") - 1
+    return np.where(points < stop.take(index), index, NO_STEP)

@@ -1,0 +1,53 @@
+"""The `steps` key of the JSON report."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+from gpufl.model.summary import Core
+
+
+class Cause(TypedDict):
+    """A part of the warm-up, or a way in which a slow step differed from the typical one."""
+
+    what: str
+    duration_ns: int
+
+
+class OneStep(TypedDict):
+    process: int
+    number: int
+    start_ns: int  # On the GPU, and on the clock of the stored rows.
+    duration_ns: int
+
+
+class SlowStep(OneStep):
+    steady: bool
+    differences: list[Cause]
+
+
+class Steps(TypedDict):
+    count: int  # The steps that are judged, which are the steady ones unless --steps names others.
+    total: int
+    warm_up_steps: int
+    warm_up_ns: int
+    warm_up_causes: list[Cause]
+    median_ns: int
+    p95_ns: int
+    typical: OneStep  # The median step, which the next six describe.
+    launches: int
+    busy_ns: int
+    idle_ns: int
+    flops: int | None
+    tflops: float | None
+    mfu: float | None
+    slow: list[SlowStep]
+    slow_count: int
+    # The time from the end of the warm-up to the end of the work that no steady step accounts for.
+    other_ns: int
+    sampled: int  # How many steps the findings rest on, summed over `sampled_processes`.
+    sampled_processes: int
+
+
+class Keys(Core):
+    steps: Steps | None
