@@ -4,7 +4,7 @@ import asyncio
 import atexit
 import ctypes
 import gc
-import marshal
+import itertools
 import sys
 import threading
 
@@ -88,11 +88,9 @@ in_thread(lambda: recurse("far_deeper", 10_000)).join()
 threading.stack_size(0)
 
 
-def run(source, file, as_if_imported=False):
+def run(source, file):
     """Run code that is freed afterwards, and return the address that it had."""
     code = compile(source, file, "exec")
-    if as_if_imported:  # The strings and the line table then come without their hashes.
-        code = marshal.loads(marshal.dumps(code))
     exec(code, globals())
     return id(code)
 
@@ -102,17 +100,42 @@ for file in ("<string>", "<ipython-input-3-0f>", "café.py", "模型.py", "🔥.
 run("see('names')", type("Path", (str,), {})("subclass-é.py"))
 run(f"if see:\n{' pass' + chr(10) * 5000} see(\n'long_lines'{' ' * 300}\n)\n" * 3, "long.py")
 
-# Each round's code takes the place of the last one's, and differs from it in one thing.
-for imported in (False, True):
-    rounds = [("pass" + "\n" * (at + 3) + "see('reused_code')", "same.py") for at in range(30)]
-    rounds += [("see('reused_code')", f"file{at:02}.py") for at in range(30)]
-    rounds += [
-        (f"def f{at:02}(): see('reused_code')\nf{at:02}()\ndel f{at:02}", "same.py")
-        for at in range(30)
-    ]
-    # Each file's name is made anew, so that it too can take the place of the last.
-    addresses = [run(source, file.encode().decode(), imported) for source, file in rounds]
-    assert len(set(addresses)) < len(addresses) / 2
+
+def run_in_place(copy_with, value, has_hash):
+    """Run a copy of some code that has a new object in it, and return the addresses of both."""
+    fresh = value[:150] + value[150:]
+    if has_hash:  # The compiler's objects have one, and those of an imported file may not.
+        hash(fresh)
+    code = copy_with(fresh)
+    exec(code, globals())
+    # From 3.12 Python may keep names for good.
+    return id(code), id(fresh) if sys.version_info < (3, 12) else None
+
+
+# Each round's code takes the place of the last one's, and differs from it in one thing's contents.
+# The sizes are unusual, so that nothing else takes those places.
+sources = ["x = 0\n" * 150 + "\n" * at + "see('reused_code')" for at in range(5, 15)]
+versions = [compile(source, "same.py", "exec") for source in sources]
+names = [f"{at:333}" for at in range(10)]
+first, is_qualified = versions[0], sys.version_info >= (3, 11)
+for copy_with, values in (
+    (lambda table: first.replace(co_linetable=table), [code.co_linetable for code in versions]),
+    (lambda file: first.replace(co_filename=file), names),
+    (
+        lambda name: (
+            first.replace(co_qualname=name) if is_qualified else first.replace(co_name=name)
+        ),
+        names,
+    ),
+):
+    for has_hash in (False, True):
+        # Python's lists of free objects can take the place at first, so it may need many rounds.
+        addresses, reuses = None, 0
+        for value in itertools.islice(itertools.cycle(values), 500):
+            last, addresses = addresses, run_in_place(copy_with, value, has_hash)
+            if (reuses := reuses + (addresses == last)) == 5:
+                break
+        assert reuses == 5
 
 # These hold more text than the cache of code objects keeps.
 for _ in range(600):
