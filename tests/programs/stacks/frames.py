@@ -113,13 +113,14 @@ def run_in_place(copy_with, value, has_hash):
 
 
 # Each round's code takes the place of the last one's, and differs from it in one thing's contents.
-# The sizes are unusual, so that nothing else takes those places.
-sources = ["x = 0\n" * 150 + "\n" * at + "see('reused_code')" for at in range(5, 15)]
+# The sizes are unusual and under 512 bytes, so that Python's own allocator reuses those places.
+sources = ["x = 0\n" * 30 + "\n" * at + "see('reused_code')" for at in range(5, 15)]
 versions = [compile(source, "same.py", "exec") for source in sources]
 names = [f"{at:333}" for at in range(10)]
 first, is_qualified = versions[0], sys.version_info >= (3, 11)
+tables = [code.co_linetable.ljust(440, b"\xf8" if is_qualified else b"\0") for code in versions]
 for copy_with, values in (
-    (lambda table: first.replace(co_linetable=table), [code.co_linetable for code in versions]),
+    (lambda table: first.replace(co_linetable=table), tables),
     (lambda file: first.replace(co_filename=file), names),
     (
         lambda name: (
