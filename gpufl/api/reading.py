@@ -145,12 +145,13 @@ class Capture:
         end_ns: int | None = None,
         range: str | Sequence[str] | None = None,
         ranks: Collection[int] | None = None,
+        steps: str | int | None = None,
         arch: str | os.PathLike[str] | Mapping[str, object] | None = None,
         line: str | None = None,
     ) -> Summary:
         """Return what `gpufl report --format json` prints.
 
-        The arguments stand for --from, --to, --range, --rank, --arch and --line.
+        The arguments stand for --from, --to, --range, --rank, --steps, --arch and --line.
         """
         from gpufl.device.arch_file import read_arch
         from gpufl.engine.selection import select
@@ -158,7 +159,8 @@ class Capture:
         from gpufl.sections.summary import summarize
 
         ceilings = None if arch is None else read_arch(arch)
-        chosen = select(self._stored, Selection(start_ns, end_ns, range, ranks))
+        named = None if steps is None else str(steps)
+        chosen = select(self._stored, Selection(start_ns, end_ns, range, ranks, named))
         return summarize(chosen, arch=ceilings, line=None if line is None else parse_line(line))
 
     def listings(self, kernel: str) -> list[Listing]:

@@ -10,6 +10,7 @@ import sys
 
 from gpufl.cli import filters, formats
 from gpufl.errors import UsageError
+from gpufl.model.selection import STEADY
 from gpufl.tools.diff.gate import Rules
 from gpufl.tools.interpreter import tune_for_analysis
 from gpufl.tools.output import say, writing
@@ -19,8 +20,9 @@ STATUS_ON_OS_ERROR = 2  # The usual 1 would read as a regression.
 DEFAULT_TOP = 20
 
 _BY_LAUNCH_ONLY = (
-    "How many launches --from and --to select varies from run to run, so the gate judges only the "
-    "cost of a launch. To judge totals too, select with --range, or give --scope all."
+    "How many launches --from, --to and --steps steady select varies from run to run, so the gate "
+    "judges only the cost of a launch. To judge totals too, select with --range or by the steps' "
+    "numbers, or give --scope all."
 )
 
 
@@ -51,7 +53,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--gate-on", choices=("time", "instructions"), type=str.lower, help=about)
     about = (
         "judge each kernel's cost per launch, the total of all kernels, or both of those and each "
-        "kernel's total (default: all, or launch with --from or --to)"
+        "kernel's total (default: all, or launch with --from, --to or --steps steady)"
     )
     add("--scope", choices=("launch", "total", "all"), type=str.lower, help=about)
     about = "do not judge a kernel whose launches take less than this in all (default: %(default)s)"
@@ -68,13 +70,14 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.top < 0:
         raise UsageError("--top must be 0 or more.")
     sides, selection = _sides(arguments), filters.selection(arguments)
-    rules, file = _rules(arguments, selection.by_time), arguments.output
+    varies = selection.by_time or selection.steps == STEADY
+    rules, file = _rules(arguments, varies), arguments.output
     form = arguments.format or formats.format_of("diff", file) or "text"
     output = writing(file, formats.is_gzip(file)) if file else contextlib.nullcontext(sys.stdout)
     with output as stream:
         before, after = ([measure(path, selection) for path in side] for side in sides)
         diff = compare(before, after, rules)
-        if diff["gate"] and selection.by_time and not arguments.scope:
+        if diff["gate"] and varies and not arguments.scope:
             diff["warnings"].append(_BY_LAUNCH_ONLY)
         write_diff(diff, form, stream, arguments.top)
     if not (gate := diff["gate"]):
@@ -101,7 +104,7 @@ def _sides(arguments: argparse.Namespace) -> list[list[str]]:
     return flagged
 
 
-def _rules(arguments: argparse.Namespace, by_time: bool) -> Rules:
+def _rules(arguments: argparse.Namespace, launches_vary: bool) -> Rules:
     if arguments.fail_above is None and (arguments.gate_on or arguments.scope):
         raise UsageError("--gate-on and --scope set up a gate. Add --fail-above PERCENT.")
     # A bare number would be seconds, and quietly leave most kernels out.
@@ -110,7 +113,7 @@ def _rules(arguments: argparse.Namespace, by_time: bool) -> Rules:
     return Rules(
         fail_above=_percent("--fail-above", arguments.fail_above),
         measure=arguments.gate_on or "time",
-        scope=arguments.scope or ("launch" if by_time else "all"),
+        scope=arguments.scope or ("launch" if launches_vary else "all"),
         min_duration_ns=filters.parse_time("--min-duration", arguments.min_duration) or 0,
         noise_floor=_percent("--noise-floor", arguments.noise_floor),
         kernel=arguments.kernel,

@@ -38,6 +38,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "'step *'; may be repeated",
     )
     add("--rank", metavar="LIST", action="append", help="select these ranks, such as 0,2-3")
+    add(
+        "--steps",
+        metavar="STEPS",
+        action="append",
+        help="select the work of these steps: steady, or numbers from 0 such as 3-5; with all, "
+        "select everything and let the findings judge the warm-up too",
+    )
 
 
 def selection(arguments: argparse.Namespace) -> Selection:
@@ -49,6 +56,7 @@ def selection(arguments: argparse.Namespace) -> Selection:
         end_ns=parse_time("--to", arguments.to_time),
         range=arguments.range and tuple(arguments.range),
         ranks=arguments.rank and _ranks(",".join(arguments.rank)),
+        steps=arguments.steps and ",".join(arguments.steps),
     )
 
 

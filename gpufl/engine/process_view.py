@@ -113,7 +113,12 @@ class ProcessRows:
             return np.full(len(self.rows[table].template[rows]), NO_STEP)
         if table in WORK_TABLES:
             return self.steps.of_work(self.rows[table], rows)
-        return self.steps.on_host(self.rows[table].start[rows])
+        start, end = self.rows[table].times(rows)
+        # A range may close after its step's last call. One that goes on for longer is of no step.
+        step = self.steps.on_host(start)
+        if table == "ranges":
+            step[np.searchsorted(self.steps.host_end, end) > step + 1] = NO_STEP
+        return step
 
     def frames_of(self, table: str, rows: Array | slice = slice(None)) -> Array:
         """Return the index in `stacks` of each row's innermost frame, or 0 if it has no stack."""
@@ -184,11 +189,11 @@ class ProcessView(ProcessRows):
         if self.by_range:
             found = (self.steps_of(name, self._selected_work(name)) for name in WORK_TABLES)
             chosen = chosen & np.isin(np.arange(len(steps)), np.concatenate(list(found)))
-        if not (warm_up or self.by_steps) and (chosen & steps.steady).any():
-            chosen = chosen & steps.steady
         if not chosen.any():
             return None
-        judged = Judged.among(steps, chosen, launches)
+        steady = chosen & steps.steady
+        as_named = warm_up or self.by_steps or not steady.any()
+        judged = Judged.among(steps, chosen, chosen if as_named else steady, launches)
         view = self.of_steps(judged.sample)
         view.judged = judged
         return view

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from itertools import compress
 
@@ -116,7 +117,7 @@ class SelectedCapture:
     def counts(self, table: str) -> CountColumns:
         """Return the selected rows of a table without times, such as `pc_samples`, by column.
 
-        A filter by time or range keeps all the rows of each kernel that it selects a launch of.
+        A filter within processes keeps all the rows of each kernel that it selects a launch of.
         """
         if table not in self._counts:
             columns = CountColumns(self.whole, table, np.flatnonzero(self.processes).tolist())
@@ -164,8 +165,8 @@ def _check_some_work(view: SelectedCapture) -> None:
     whole, selection = view.whole, view.selection
     if not any("kernel" in file.metadata.passes for file in whole.files):
         raise UsageError(
-            "--from, --to and --range need the kernel pass: PC samples and SASS counts have no "
-            "times. Capture with --pass all."
+            "--from, --to, --range and --steps need the kernel pass: PC samples and SASS counts "
+            "have no times. Capture with --pass all."
         )
     if selection.range is not None:
         if not any(file.has_rows("ranges") for file in whole.files):
@@ -185,6 +186,8 @@ def _check_some_work(view: SelectedCapture) -> None:
             )
     if any(each.selected_mask(name).any() for each in view.each_process() for name in WORK_TABLES):
         return
+    if selection.by_steps:
+        _check_steps(view)
     if selection.by_time:
         work = (each.rows[name] for each in view_of(whole).each_process() for name in WORK_TABLES)
         last = max((int(rows.times()[1].max(initial=0)) for rows in work), default=0)
@@ -196,6 +199,21 @@ def _check_some_work(view: SelectedCapture) -> None:
         "The ranges that --range matches own no GPU work. If another thread launches it, as in "
         "PyTorch's backward(), use gpufl.range(..., all_threads=True)."
     )
+
+
+def _check_steps(view: SelectedCapture) -> None:
+    """Say why no work is selected, if --steps is a reason."""
+    found = [(len(each.steps or ()), each.chosen_steps.any()) for each in view.each_process()]
+    if not (most := max((count for count, _ in found), default=0)):
+        raise UsageError(
+            "--steps matches nothing: no work in this capture repeats, so it has no steps. Leave "
+            "--steps out, or select with --from, --to or --range."
+        )
+    if not any(is_chosen for _, is_chosen in found):
+        raise UsageError(f"--steps matches no step. The capture has steps 0-{most - 1}.")
+    if view.selection.range is not None or view.selection.by_time:
+        select(view.whole, replace(view.selection, steps=None))
+    raise UsageError("The steps that --steps selects have no work within the other filters.")
 
 
 def origin_ns(stored: StoredCapture) -> int:
@@ -226,5 +244,6 @@ def describe(view: SelectedCapture) -> Filter | None:
         "end_ns": selection.end_ns,
         "range": None if selection.range is None else "|".join(patterns),
         "ranks": None if selection.ranks is None else sorted(set(selection.ranks) - absent),
+        "steps": selection.steps if selection.by_steps else None,
         "notes": notes,
     }

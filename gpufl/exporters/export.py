@@ -149,6 +149,7 @@ def _spell_filter(selected: Filter) -> str:
         "--from {}ns": selected["start_ns"],
         "--to {}ns": selected["end_ns"],
         "--range {!r}": selected["range"],
+        "--steps {}": selected["steps"],
         "--rank {}": selected["ranks"] and spell_ranks(selected["ranks"]),
     }
     given = (flag.format(value) for flag, value in flags.items() if value is not None)

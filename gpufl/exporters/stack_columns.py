@@ -13,6 +13,7 @@ from gpufl.engine.profiles.job import row_frames
 from gpufl.engine.selection import SelectedCapture
 from gpufl.engine.stacks.frames import Kind
 from gpufl.engine.stacks.tree import Stacks
+from gpufl.engine.steps.types import NO_STEP
 from gpufl.exporters.frame_labels import kernel_short_names, module_path
 from gpufl.format.arrow_tables import TEXT, ArrowTables
 from gpufl.model.arrays import Array
@@ -27,11 +28,12 @@ def timed_table(view: SelectedCapture, name: str) -> pa.Table:
     """Return all rows that the selected processes have in a table with times."""
     # The rows of ranks that are not selected are never built, nor read again from the disk.
     table = ArrowTables(view.whole).table(name, set(np.flatnonzero(~view.processes).tolist()))
-    if name == "marks":
-        return table
     if name == "payloads":
         return _with_typed_values(table)
-    columns = {"duration_ns": pc.subtract(table["end_ns"], table["start_ns"])}
+    step = _step_column(view, name)
+    if name == "marks":
+        return table.add_column(table.column_names.index("pid"), "step", step)
+    columns = {"duration_ns": pc.subtract(table["end_ns"], table["start_ns"]), "step": step}
     if name == "kernels":
         columns["short_name"] = _short_names(view, table["name"])
     if name != "ranges":
@@ -40,6 +42,12 @@ def timed_table(view: SelectedCapture, name: str) -> pa.Table:
     for heading, column in columns.items():
         table = table.add_column(table.column_names.index("pid"), heading, column)
     return table
+
+
+def _step_column(view: SelectedCapture, table: str) -> pa.ChunkedArray:
+    with_rows = (each for each in view.each_process() if each.file.has_rows(table))
+    steps = (process.steps_of(table).astype(np.int32) for process in with_rows)
+    return pa.chunked_array([pa.array(each, mask=each == NO_STEP) for each in steps], pa.int32())
 
 
 def _with_typed_values(payloads: pa.Table) -> pa.Table:

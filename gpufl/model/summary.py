@@ -25,6 +25,7 @@ class Filter(TypedDict):
     end_ns: int | None
     range: str | None
     ranks: list[int] | None
+    steps: str | None
     notes: list[str]
 
 

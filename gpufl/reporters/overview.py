@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpufl.model.selection import spell_ranks
+from gpufl.model.selection import STEADY, spell_ranks
 from gpufl.model.summary import DeviceTime, Filter
 from gpufl.model.table import DURATION, SHARE, TEXT, Column, Table
 from gpufl.model.wording import clip, duration, printable, share
@@ -50,10 +50,17 @@ def cards(summary: Summary) -> list[str]:
     return [printable(card) for card, _ in found.most_common()]
 
 
+def _steps_in_words(steps: str) -> str:
+    if steps == STEADY:
+        return "in the steady steps"
+    return f"in step {steps}" if steps.isdigit() else f"in steps {steps}"
+
+
 def filter_in_words(chosen: Filter) -> str:
     parts = [
         chosen["start_ns"] is not None and f"from {duration(chosen['start_ns'])}",
         chosen["end_ns"] is not None and f"to {duration(chosen['end_ns'])}",
+        chosen["steps"] is not None and _steps_in_words(chosen["steps"]),
         chosen["range"] is not None and f"in ranges that match {chosen['range']}",
         chosen["ranks"] is not None and f"on rank {spell_ranks(chosen['ranks'])}",
     ]

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import enum
-import re
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpufl.engine.joins import WORK_TABLES, makes_work
+from gpufl.engine.joins import WORK_TABLES, call_kind
 from gpufl.engine.stacks.frames import Kind
+from gpufl.engine.steps import signs
 from gpufl.engine.steps.types import launch_order
 from gpufl.model.arrays import Array, group, run_starts
 from gpufl.model.blocks import in_blocks, rows_where
@@ -20,14 +20,6 @@ if TYPE_CHECKING:
     from gpufl.engine.process_view import ProcessRows
 
 _TABLES = (*WORK_TABLES, "host_calls")
-_SEARCHED_CHARACTERS = 400
-_OPTIMIZER_KERNEL = re.compile(r"adam|sgd|adagrad|rmsprop|lamb(?!d)|optimizer|foreach.*addcdiv")
-_OPTIMIZER_FILE = re.compile(r"/optim(?:izers?)?/(?!lr_scheduler)")
-# XLA's autotuner fills and checks the buffers of its trials with these.
-TUNING_KERNEL = re.compile(r"redzone_?checker|xla_\w+_comparison|repeatbufferkernel|delaykernel")
-TUNING_FILE = re.compile(r"/autotun\w*\.py$|/_inductor/(?:runtime/benchmarking|select_algorithm)")
-WEIGHTS_FILE = re.compile(r"/torch/(?:nn/init|serialization)\.py$|/safetensors/")
-WEIGHTS_FUNCTION = re.compile(r"(?:^|\.)(?:_apply|load_state_dict|from_pretrained|init_weights)$")
 
 
 class Role(enum.IntFlag):
@@ -90,21 +82,17 @@ class LaunchReader:
         return np.where(graphs != 0, -np.abs(graphs), names + _TABLES.index(table))
 
     def _template_roles(self, table: str) -> Array:
-        def where(field: str, pattern: re.Pattern[str]) -> Array:
-            return self.process.templates_where(
-                table, field, lambda text: pattern.search(text[:_SEARCHED_CHARACTERS].lower())
-            )
-
+        where = partial(self.process.templates_where, table)
         marks = {Role.REPLAY | Role.KERNEL: self._names[table] < 0}
         if table == "kernels":
             marks[Role.KERNEL] = self._names[table] >= 0
-            marks[Role.OPTIMIZER] = where("symbol", _OPTIMIZER_KERNEL)
-            marks[Role.SET_UP] = where("symbol", TUNING_KERNEL)
+            marks[Role.OPTIMIZER] = where("symbol", signs.is_optimizer_kernel)
+            marks[Role.SET_UP] = where("symbol", signs.is_tuning_kernel)
         elif table == "memcpys":
-            marks[Role.UPLOAD] = where("kind", re.compile("^htod"))
-            marks[Role.DOWNLOAD] = where("kind", re.compile("^dtoh"))
+            marks[Role.UPLOAD] = where("kind", lambda kind: kind.lower() == "htod")
+            marks[Role.DOWNLOAD] = where("kind", lambda kind: kind.lower() == "dtoh")
         elif table == "host_calls":
-            marks[Role.WAIT] = ~self.process.templates_where(table, "name", makes_work)
+            marks[Role.WAIT] = where("name", lambda name: call_kind(name) == "sync")
         return _flags(marks)
 
     @cached_property
@@ -114,16 +102,11 @@ class LaunchReader:
     @cached_property
     def _frame_roles(self) -> Array:
         stacks = self.process.stacks
-        sets_up = stacks.where_text(stacks.file, TUNING_FILE.search)
-        sets_up |= stacks.where_text(stacks.file, WEIGHTS_FILE.search)
-        sets_up |= stacks.where_text(stacks.name, WEIGHTS_FUNCTION.search)
-        # An optimizer that is given a closure calls the whole model beneath its own frames.
-        optimizes = stacks.innermost(stacks.where_text(stacks.file, _OPTIMIZER_FILE.search))
         return _flags(
             {
                 Role.BACKWARD: stacks.backward > 0,
-                Role.OPTIMIZER: (optimizes > 0) & (optimizes >= stacks.library_line),
-                Role.SET_UP: stacks.innermost(sets_up) > 0,
+                Role.OPTIMIZER: signs.optimizer_frames(stacks),
+                Role.SET_UP: signs.tuning_frames(stacks) | signs.weight_frames(stacks),
             }
         )
 

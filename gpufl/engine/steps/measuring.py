@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpufl.engine.intervals import NEVER
+from gpufl.engine.joins import call_kind
 from gpufl.engine.steps.launches import LaunchReader
 from gpufl.engine.steps.loops import LEAST_TURNS
 from gpufl.engine.steps.steady import steady_steps
@@ -18,7 +19,7 @@ from gpufl.model.rows import Rows
 
 
 class _Totals(NamedTuple):
-    """Each array has an entry for what precedes the loop, one for each turn, and one for the rest."""
+    """The arrays have an entry for what precedes the loop, for each turn, and for the rest."""
 
     count: Array
     total_ns: Array
@@ -26,9 +27,13 @@ class _Totals(NamedTuple):
     end: Array  # The latest, or 0.
 
 
-def _totals(rows: Rows, by_id: bool, cuts: Array) -> _Totals:
+def _totals(rows: Rows, by_id: bool, cuts: Array, ignored: Array | None = None) -> _Totals:
+    """`ignored` is a mask of the templates whose times do not count."""
+
     def of_block(block: slice) -> tuple[Array, ...]:
         order, (start, end) = launch_order(rows, by_id, block), rows.times(block)
+        if ignored is not None and ignored.any():
+            start, end = (each * ~ignored.take(rows.template[block]) for each in (start, end))
         if (order[1:] >= order[:-1]).all():
             low, high = np.searchsorted(cuts, order[[0, -1]], "right")
             firsts = np.append(0, np.searchsorted(order, cuts[low:high]))
@@ -41,17 +46,20 @@ def _totals(rows: Rows, by_id: bool, cuts: Array) -> _Totals:
             turn,
             np.diff(firsts, append=len(order)),
             np.add.reduceat(rows.duration[block], firsts, dtype=np.int64),
-            np.minimum.reduceat(np.where(start > 0, start, NEVER) if is_cut else start, firsts),
+            np.minimum.reduceat(start if start.all() else np.where(start, start, NEVER), firsts),
             np.maximum.reduceat(end, firsts),
         )
 
-    is_cut = len(rows.untimed) > 0
     totals = _Totals(*(np.full(len(cuts) + 1, each, np.int64) for each in (0, 0, NEVER, 0)))
     joins = (np.add, np.add, np.minimum, np.maximum)
     for turn, *parts in in_blocks(of_block, len(rows)):
         for join, total, part in zip(joins, totals, parts, strict=True):
             join.at(total, turn, part)
     return totals
+
+
+def _prepares(name: str) -> bool:
+    return call_kind(name) in ("memory", "load")
 
 
 def measure(reader: LaunchReader, cuts: Array) -> Steps | None:
@@ -64,14 +72,16 @@ def measure(reader: LaunchReader, cuts: Array) -> Steps | None:
     launches, pieces = kernels.count[1:-1], sum(each.count for each in others) + kernels.count
     host_start, host_end, first_call = start.copy(), end, first_work
     if reader.by_id and len(process.calls):
-        calls = _totals(process.calls, True, cuts)
+        # The call that allocates a step's memory comes before its first launch.
+        prepares = process.templates_where("host_calls", "name", _prepares)
+        calls = _totals(process.calls, True, cuts, prepares)
         first_call = np.minimum(calls.start[1:-1], first_work)
         # Another thread's call may last into the next step.
         returned = np.minimum(np.maximum.accumulate(calls.end)[:-1], calls.start[1:])
         returned = np.maximum.accumulate(returned)
         host_start, host_end = returned[:-1].copy(), returned[1:]
 
-    closed, opened = between_windows(process.file)
+    opened = between_windows(process.file)[1]
     window = np.searchsorted(opened, first_work, "right")
     # The time before the first turn of a loop or of a window is not that turn's.
     is_first = np.append(True, window[1:] != window[:-1])

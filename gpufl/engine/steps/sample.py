@@ -39,8 +39,8 @@ def rows_around(tables: dict[str, Rows], steps: Steps, chosen: Array) -> dict[st
     in_time = intervals.union(
         np.minimum(steps.host_start, steps.start)[near], np.maximum(steps.host_end, steps.end)[near]
     )
-    if chosen[0]:
-        in_order[0][0] = 0
+    if chosen[0]:  # What precedes the loop is its neighbour too.
+        in_order[0][0] = in_time[0][0] = 0
 
     def of_table(table: str, rows: Rows) -> Rows:
         def is_near(block: slice) -> Array:

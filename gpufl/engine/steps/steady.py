@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import numpy as np
 
+from gpufl.engine.steps.types import Steps
 from gpufl.model.arrays import Array
 
 _WARM = 1.1  # Warm-up ends with the first step that takes at most this many times the usual time.
-_STALLED = 2
+_SLOW, _STALLED = 1.25, 2
 _LEAST_RECURRING = 3
 
 
 def usual_range(values: Array, factor: float) -> tuple[float, float]:
-    """Return the bounds of the values that are within a factor of the median, or of their spread."""
+    """Return the bounds of the values within a factor of the median, or of their spread."""
     low, median, high = np.quantile(values, [0.25, 0.5, 0.75]).tolist()
     spread = 4 * min(median - low, high - median)
     return min(median / factor, median - spread), max(median * factor, median + spread)
 
 
 def steady_steps(durations: Array, launches: Array, kernel_ns: Array, is_first: Array) -> Array:
-    """Return a mask. `is_first` marks the steps whose start is not known, as nothing precedes it."""
+    """Return a mask. `is_first` marks the steps that begin the loop or a recording window."""
     later = slice(len(durations) // 3, None)
     median = np.median(durations[later])
     fewest, most = usual_range(launches[later], 1.15)
@@ -34,3 +35,10 @@ def steady_steps(durations: Array, launches: Array, kernel_ns: Array, is_first: 
     if np.count_nonzero(stalled) < _LEAST_RECURRING:
         steady &= ~stalled
     return steady if steady.any() else np.arange(len(steady)) >= later.start
+
+
+def slow_steps(steps: Steps) -> Array:
+    """Mark the steps after the warm-up that took unusually long, steady or not."""
+    slow: Array = steps.durations > usual_range(steps.durations[steps.steady], _SLOW)[1]
+    slow[: steps.steady.argmax()] = False
+    return slow

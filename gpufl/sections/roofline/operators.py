@@ -17,7 +17,7 @@ from gpufl.sections.roofline.ceilings import Card, ceilings_for
 from gpufl.sections.roofline.totals import RangeKey, RangeSums, SampledClock
 
 # Settings decide whether float32 is multiplied on tensor cores, and only the kernels' names tell.
-_ON_TENSOR_CORES = re.compile(r"tf32|tensorop|s1688|nvjet|fmha_cutlass")
+ON_TENSOR_CORES = re.compile(r"tf32|tensorop|s1688|nvjet|fmha_cutlass")
 
 
 def operator_sums(
@@ -51,7 +51,7 @@ def _totals_by_device(
     """Return what only the roofline needs of each operator, mostly by the names in RangeSums."""
     charges = charges_of(process.stacks)
     count = len(charges.operators)
-    on_tensor_cores = process.templates_where("kernels", "symbol", _ON_TENSOR_CORES.search)
+    on_tensor_cores = process.templates_where("kernels", "symbol", ON_TENSOR_CORES.search)
     totals: dict[int, dict[str, Array]] = defaultdict(
         lambda: {"on_tensor_cores": np.zeros(count, np.int64)}
     )

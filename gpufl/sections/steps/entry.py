@@ -4,40 +4,65 @@ from __future__ import annotations
 
 import numpy as np
 
+from gpufl.device.arch_file import Arch
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.steps.judged import Judged
+from gpufl.engine.steps.steady import slow_steps
 from gpufl.sections.section import Context
-from gpufl.sections.steps.types import Steps
+from gpufl.sections.steps.arithmetic import step_arithmetic
+from gpufl.sections.steps.one_step import StepWork, differences
+from gpufl.sections.steps.types import OneStep, SlowStep, Steps
+from gpufl.sections.steps.warm_up import warm_up_causes
+
+_MOST_SLOW = 5
 
 
 def steps_entry(context: Context, process: ProcessView, judged: Judged) -> Steps:
-    steps, typical = judged.steps, judged.typical
-    durations, first = steps.durations[judged.chosen], int(steps.steady.argmax())
-    duration_ns = int(steps.durations[typical])
-    busy_ns = min(int(steps.kernel_ns[typical]), duration_ns)
+    steps, durations = judged.steps, judged.steps.durations
+    first, of_judged = int(steps.steady.argmax()), durations[judged.chosen]
+    slow = np.flatnonzero(slow_steps(steps) & judged.selected)
+    slowest = slow[np.argsort(-durations[slow], kind="stable")[:_MOST_SLOW]]
+
+    # One copy has the rows of all the steps that are looked into.
+    looked_into = np.arange(len(steps)) <= first
+    looked_into[[judged.typical, *slowest]] = True
+    view = process.original.unfiltered().of_steps(looked_into)
+    typical = StepWork(view, steps, judged.typical)
+    flops, seconds_at_peak = step_arithmetic(view, typical, context.arch or Arch())
+    seconds = max(typical.duration_ns, 1) / 1e9
+
+    def one_step(number: int) -> OneStep:
+        return {
+            "process": process.index,
+            "number": number,
+            "start_ns": int(steps.start[number]),
+            "duration_ns": int(durations[number]),
+        }
+
+    def slow_step(number: int) -> SlowStep:
+        found = differences(StepWork(view, steps, number), typical)
+        return {**one_step(number), "steady": bool(steps.steady[number]), "differences": found}
+
+    begun = min(process.file.first_ns or int(steps.start[0]), int(steps.host_start[first]))
     return {
-        "count": len(durations),
+        "count": len(of_judged),
         "total": len(steps),
         "warm_up_steps": first,
-        "warm_up_ns": max(int(steps.start[first]) - (process.file.first_ns or 0), 0),
-        "warm_up_causes": [],
-        "median_ns": round(np.median(durations)),
-        "p95_ns": round(np.quantile(durations, 0.95)),
-        "typical": {
-            "process": process.index,
-            "number": typical,
-            "start_ns": int(steps.start[typical]),
-            "duration_ns": duration_ns,
-        },
-        "launches": int(steps.launches[typical]),
-        "busy_ns": busy_ns,
-        "idle_ns": duration_ns - busy_ns,
-        "flops": None,
-        "tflops": None,
-        "mfu": None,
-        "slow": [],
-        "slow_count": 0,
-        "other_ns": int(steps.durations[first:][~steps.steady[first:]].sum()),
+        "warm_up_ns": int(steps.start[first]) - begun,
+        "warm_up_causes": warm_up_causes(view, begun, int(steps.start[first])),
+        "median_ns": round(np.median(of_judged)),
+        "p95_ns": round(np.quantile(of_judged, 0.95)),
+        "typical": one_step(judged.typical),
+        "launches": int(steps.launches[judged.typical]),
+        "busy_ns": typical.duration_ns - typical.idle_ns,
+        "idle_ns": typical.idle_ns,
+        "flops": flops or None,
+        "tflops": float(f"{flops / seconds / 1e12:.4g}") if flops else None,
+        "mfu": float(f"{seconds_at_peak / seconds:.4g}") if seconds_at_peak else None,
+        "slow": list(map(slow_step, slowest.tolist())),
+        "slow_count": len(slow),
+        "other_steps": int(np.count_nonzero(~steps.steady[first:])),
+        "other_ns": int(durations[first:][~steps.steady[first:]].sum()),
         "sampled": int(judged.sample.sum()),
         "sampled_processes": 1,
     }

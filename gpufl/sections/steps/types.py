@@ -4,14 +4,23 @@ from __future__ import annotations
 
 from typing import TypedDict
 
-from gpufl.model.summary import Core
+from gpufl.model.summary import Core, Location
 
 
 class Cause(TypedDict):
-    """A part of the warm-up, or a way in which a slow step differed from the typical one."""
+    """A part of the warm-up."""
 
     what: str
     duration_ns: int
+
+
+class Difference(Cause):
+    """How much longer something took in a slow step: "more work", "longer work", or "idle"."""
+
+    launches: int  # How many more pieces of work there were.
+    name: str | None  # The kernel, copy or fill, if the work has no line.
+    host: str | None  # What the host was doing in the idle time.
+    call_site: Location | None
 
 
 class OneStep(TypedDict):
@@ -23,7 +32,7 @@ class OneStep(TypedDict):
 
 class SlowStep(OneStep):
     steady: bool
-    differences: list[Cause]
+    differences: list[Difference]
 
 
 class Steps(TypedDict):
@@ -43,7 +52,8 @@ class Steps(TypedDict):
     mfu: float | None
     slow: list[SlowStep]
     slow_count: int
-    # The time from the end of the warm-up to the end of the work that no steady step accounts for.
+    # The steps after the warm-up that are not steady, and their time.
+    other_steps: int
     other_ns: int
     sampled: int  # How many steps the findings rest on, summed over `sampled_processes`.
     sampled_processes: int

@@ -1,0 +1,70 @@
+"""What the time before the first steady step went to."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import numpy as np
+
+from gpufl.engine.host.causes import Cause as HostCause
+from gpufl.engine.host.causes import State
+from gpufl.engine.host.periods import host_time
+from gpufl.engine.joins import call_kind
+from gpufl.engine.process_view import ProcessView
+from gpufl.engine.steps.signs import is_tuning_kernel, tuning_frames, weight_frames
+from gpufl.sections.steps.types import Cause
+
+_TUNING, _LIBRARIES, _WEIGHTS = "autotuning", "loading libraries", "loading weights"
+_WORDS = {HostCause.SYNCHRONIZATION: "waiting for the GPU", HostCause.CHECKPOINT: _WEIGHTS}
+_MOST_CAUSES, _LEAST_PART = 4, 0.05
+# A launch call that takes this long in the warm-up is loading its kernel's module.
+_LOADING_NS = 1_000_000
+
+
+def warm_up_causes(process: ProcessView, start: int, end: int) -> list[Cause]:
+    """Return the main causes of a period's length, the longest first. They do not overlap."""
+    # XLA compiles and autotunes in turns, inside one call. Only the trials' kernels show that.
+    kernels = process.rows["kernels"]
+    trials = process.templates_where("kernels", "symbol", is_tuning_kernel).take(kernels.template)
+    times = kernels.start[trials]
+    times = times[(times >= start) & (times < end)]
+    first, last = (int(times.min()), int(times.max())) if len(times) else (end, end)
+    totals = _by_cause(process, start, first) + _by_cause(process, last, end)
+    if first < last:
+        both = last - first + totals.pop(HostCause.COMPILATION.words, 0) + totals.pop(_TUNING, 0)
+        totals[f"{HostCause.COMPILATION.words} and {_TUNING}"] = both
+    return [
+        {"what": what, "duration_ns": ns}
+        for what, ns in totals.most_common(_MOST_CAUSES)
+        if ns >= _LEAST_PART * (end - start)
+    ]
+
+
+def _by_cause(process: ProcessView, start: int, end: int) -> Counter[str]:
+    totals = Counter[str]()
+    if start >= end:
+        return totals
+    spent = host_time(process, np.array([start]), np.array([end]))
+    is_compiling = spent.cause == HostCause.COMPILATION
+    by_stack = {
+        _TUNING: tuning_frames(process.stacks).take(spent.frame),
+        _WEIGHTS: weight_frames(process.stacks).take(spent.frame) & (spent.state != State.UNSEEN),
+        _LIBRARIES: is_compiling & (spent.state == State.LOAD),
+    }
+    left = np.ones(len(spent.ns), np.bool_)
+    for what, mask in by_stack.items():
+        totals[what] += int(spent.ns[mask & left].sum())
+        left &= ~mask
+    for cause, ns in spent.only(left).by_cause().items():
+        totals[_WORDS.get(cause, cause.words)] += ns
+    loading_ns = min(_slow_launches(process, start, end), totals[HostCause.LAUNCHING.words])
+    totals.update({_LIBRARIES: loading_ns, HostCause.LAUNCHING.words: -loading_ns})
+    return totals
+
+
+def _slow_launches(process: ProcessView, start: int, end: int) -> int:
+    calls = process.calls
+    at = np.flatnonzero(calls.duration >= _LOADING_NS)
+    launches = process.templates_where("host_calls", "name", lambda n: call_kind(n) == "launch")
+    begun, ended = calls.times(at[launches.take(calls.template[at])])
+    return int((ended.clip(start, end) - begun.clip(start, end)).sum())
