@@ -19,7 +19,7 @@ from gpufl.engine.work import by_device
 from gpufl.format.directory import StoredCapture
 from gpufl.model.blocks import blocks, in_threads
 from gpufl.model.columns import OWN_FIELDS
-from gpufl.model.finding import ranked
+from gpufl.model.finding import Finding, ranked
 from gpufl.model.selection import ALL
 from gpufl.model.summary import Location
 from gpufl.model.verdict import Verdict
@@ -139,7 +139,7 @@ def summarize(
 
     if details and asked.measured:
         judged = totals.wanted
-        found = []
+        found: list[Finding] = []
         if steady_totals.steps:
             judged = [each for each in judged if Scope.STEADY not in each.scope]
             of_steps = _summarize_steady(steady, steady_totals, summary)

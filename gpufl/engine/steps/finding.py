@@ -123,7 +123,7 @@ def _cuts(reader: LaunchReader, found: _Found, is_whole: bool) -> Array:
     # The last turn stops after the same launch as the typical one.
     closer = start - 1 if start > turn.start else turn.stop - 1
     closers = reader.like(launches, closer, by_name)
-    count = np.count_nonzero(tokens[turn.start : closer + 1] == tokens[closer])
+    count = int(np.count_nonzero(tokens[turn.start : closer + 1] == tokens[closer]))
     last = int(np.searchsorted(closers, anchors[-1])) + count - 1
     return np.append(cuts, max(closers[min(last, len(closers) - 1)], anchors[-1]) + 1)
 

@@ -54,7 +54,7 @@ class Loop:
         exact = np.flatnonzero(self.lengths == self.period)
         return int(exact[2 * len(exact) // 3])
 
-    def turn(self, index: int) -> slice:
+    def turn(self, index: int) -> slice[int, int, None]:
         return slice(int(self.at[index]), int(self.at[index + 1]))
 
     @property

@@ -21,7 +21,7 @@ from gpufl.model.rows import Rows
 class _Totals(NamedTuple):
     """The arrays have an entry for what precedes the loop, for each turn, and for the rest."""
 
-    count: Array
+    rows: Array
     total_ns: Array
     start: Array  # The earliest, or NEVER.
     end: Array  # The latest, or 0.
@@ -69,7 +69,7 @@ def measure(reader: LaunchReader, cuts: Array) -> Steps | None:
     first_work = np.minimum.reduce([each.start for each in work])[1:-1]
     reach = np.maximum.accumulate(np.maximum.reduce([each.end for each in work]))
     start, end = reach[:-2].copy(), reach[1:-1]
-    launches, pieces = kernels.count[1:-1], sum(each.count for each in others) + kernels.count
+    launches, pieces = kernels.rows[1:-1], sum(each.rows for each in others) + kernels.rows
     host_start, host_end, first_call = start.copy(), end, first_work
     if reader.by_id and len(process.calls):
         # The call that allocates a step's memory comes before its first launch.

@@ -17,7 +17,7 @@ class StepTimes(Section[Keys]):
     """Describes the steps of one process: the first of those that do about the most work."""
 
     scope = Scope.STEADY
-    position = 5
+    position = 55
     title = "Steps"
 
     def __init__(self) -> None:
