@@ -34,6 +34,7 @@ from gpufl.sections.lines import listing
 from gpufl.sections.lines.types import Listing
 from gpufl.sections.samples import Samples
 from gpufl.sections.section import Report
+from gpufl.sections.stacks import CallSites
 from gpufl.sections.summary import Summary
 from gpufl.sections.time import longest_gaps
 
@@ -43,6 +44,7 @@ _SOURCE_BYTES = 2_500_000  # The listings get what the flame graph leaves of thi
 _TABLES_BYTES = 3_000_000
 
 _MOST_ROWS = 2000
+_MOST_LINES = 200
 _MOST_STALL_BARS = 200
 _MOST_CALL_SITES = 5
 _MOST_DEVICE_BARS = 4  # More devices share one bar, of their mean.
@@ -101,6 +103,9 @@ def write_html(
 def _page(summary: Summary, listed: Collection[str], parts: dict[str, str], scale: float) -> str:
     contents = Contents(summary, scaled(_MOST_ROWS, scale))
     report, by_section = contents.report, contents.by_section
+    # The annotated source has every line, so the table needs only the first.
+    few = Report(summary, min(report.top, _MOST_LINES))
+    by_section[CallSites] = [table for table in CallSites.tables(few) if table.rows]
     # These three sections have interactive panels, which hold their tables. The panel of kernels
     # makes its own, since it needs a row for every kernel that something links to.
     in_panels = (Kernels, lines.Lines, Samples)

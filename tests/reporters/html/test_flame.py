@@ -151,5 +151,12 @@ def test_frames_past_the_limit_keep_their_time_and_their_slices(show, tmp_path, 
     expect(bar(page, "smaller stacks")).to_be_attached()
 
 
+def test_a_large_graph_is_built_when_it_is_scrolled_to(show, tmp_path):
+    page = show(page_of(big_jobs.many_frames(tmp_path, frames=21_000, kernels=100)), height=300)
+    assert page.locator(".flame").count() == 0
+    page.locator("#flames").scroll_into_view_if_needed()
+    expect(bar(page, "All GPU time")).to_be_visible()
+
+
 def test_a_capture_without_stacks_has_no_flame_graph(built):
     assert 'id="flame"' not in built("step")

@@ -2,6 +2,7 @@ const BAR_HEIGHT = 20;
 const NARROWEST_BAR = 2;
 const ROOMY_BAR = 260; // A narrower one has only the gist of its label, and no share.
 const MOST_BARS = 1500;
+const MOST_NODES_AT_ONCE = 20000; // A larger graph would slow the opening, and waits until it is scrolled to.
 const LEGEND = {
   user: "Your code",
   library: "Library",
@@ -28,9 +29,14 @@ class Flame {
     const used = new Set([...new Set(stacks.labels), ...stacks.names].map(colourOf));
     const keys = Object.entries(LEGEND).filter(([kind]) => used.has(`is-${kind}`));
     byId("flame-legend").append(...keys.map(([kind, text]) => element("span", "", element("i", `swatch is-${kind}`), text)));
-    this.rebuild();
+    this.select(null);
+    if (stacks.size <= MOST_NODES_AT_ONCE) this.rebuild();
+    else {
+      this.scroller.firstElementChild.style.height = "100vh"; // It gets its room now, so that nothing moves later.
+      new IntersectionObserver((seen) => seen.at(-1).isIntersecting && !this.tree && this.rebuild()).observe(byId("flame"));
+    }
     listenToFlame(this);
-    new ResizeObserver(() => this.width !== this.scroller.clientWidth && this.draw()).observe(this.scroller);
+    new ResizeObserver(() => this.tree && this.width !== this.scroller.clientWidth && this.draw()).observe(this.scroller);
   }
 
   /** The choices in the heading, as a link to the timeline carries them. */
@@ -208,6 +214,7 @@ class Flame {
 
   /** Follows a link to a line, or to a node of the stacks and perhaps one name of its work. */
   reveal({ file, line, node, name }) {
+    if (!this.tree) this.rebuild();
     const bar = this.barAt(node, this.stacks.names[name]?.name);
     if (bar) {
       this.pass.selectedIndex = ALL_WORK;
@@ -241,7 +248,7 @@ class Flame {
 
   save() {
     const { choices, zoomed, selected, search, scroller, lines } = this;
-    return { ...choices, zoomed: zoomed.id, selected: selected?.id, search: search.value, top: scroller.scrollTop, line: lines.chosen };
+    return { ...choices, zoomed: zoomed?.id ?? 0, selected: selected?.id, search: search.value, top: scroller.scrollTop, line: lines.chosen };
   }
 
   restore({ frames, layers, pass, zoomed, selected, search, top, line }) {
