@@ -1,12 +1,12 @@
-"""A Flax model that NumPy's float64 inputs turn into a float64 one."""
+"""A Flax model whose matrix products are kept off the tensor cores by a setting from a test."""
 
 import clock
 import jax
-import numpy as np
 import optax
 from flax import linen
 
-jax.config.update("jax_enable_x64", True)
+if not clock.MENDED:
+    jax.config.update("jax_default_matmul_precision", "highest")
 
 
 class Network(linen.Module):
@@ -27,8 +27,7 @@ def train(weights, state, batch):
 
 clock.take_turn()
 model, optimizer = Network(), optax.adam(1e-3)
-inputs = np.random.default_rng(0).random((4096, 4096))
-batch = jax.device_put(inputs.astype(np.float32) if clock.MENDED else inputs)
+batch = jax.random.uniform(jax.random.key(1), (4096, 4096))
 weights = model.init(jax.random.key(0), batch)
 state = optimizer.init(weights)
 for _ in range(30):
