@@ -33,20 +33,42 @@ std::optional<std::vector<Node>> nodes_of(const Cupti& cupti, CUgraph graph) {
   return nodes;
 }
 
-// The types up to this one are the kernel, the copy and the fill.
-bool is_work(const Node& node) { return node.type <= CU_GRAPH_NODE_TYPE_MEMSET; }
+// The types up to the fill are the kernel and the copy. It is not known how others are numbered.
+bool has_known_place(const Node& node) {
+  return node.type <= CU_GRAPH_NODE_TYPE_MEMSET || node.type == CU_GRAPH_NODE_TYPE_EMPTY ||
+         node.type == CU_GRAPH_NODE_TYPE_GRAPH;
+}
+
+// Adds the nodes of each child graph among `nodes`. Returns false where the order stops being
+// known.
+bool add_children(const Cupti& cupti, const std::vector<Node>& nodes, std::vector<uint64_t>& ids) {
+  for (const Node& node : nodes) {
+    if (node.type != CU_GRAPH_NODE_TYPE_GRAPH) continue;
+    CUgraph child = nullptr;
+    if (Driver::load().cuGraphChildGraphNodeGetGraph(node.handle, &child)) return false;
+    const auto inner = nodes_of(cupti, child);
+    if (!inner || !std::all_of(inner->begin(), inner->end(), has_known_place)) return false;
+    for (const Node& each : *inner) {
+      ids.push_back(each.id);
+      // The next ids could be those of its nodes, or those of the nodes beside it.
+      if (each.type == CU_GRAPH_NODE_TYPE_GRAPH && &each != &inner->back()) return false;
+    }
+    if (!add_children(cupti, *inner, ids)) return false;
+  }
+  return true;
+}
 
 }  // namespace
 
 std::vector<uint64_t> nodes_of_child_graphs(const Cupti& cupti, CUgraph graph) {
+  const auto is_conditional = [](const Node& node) {
+    return node.type == CU_GRAPH_NODE_TYPE_CONDITIONAL;
+  };
   std::vector<uint64_t> ids;
-  for (const Node& node : nodes_of(cupti, graph).value_or(std::vector<Node>())) {
-    if (node.type != CU_GRAPH_NODE_TYPE_GRAPH) continue;
-    CUgraph child = nullptr;
-    if (Driver::load().cuGraphChildGraphNodeGetGraph(node.handle, &child)) break;
-    const auto inner = nodes_of(cupti, child);
-    if (!inner || inner->empty() || !std::all_of(inner->begin(), inner->end(), is_work)) break;
-    for (const Node& each : *inner) ids.push_back(each.id);
+  // The body of a conditional node may take some of the ids.
+  if (const auto nodes = nodes_of(cupti, graph);
+      nodes && std::none_of(nodes->begin(), nodes->end(), is_conditional)) {
+    add_children(cupti, *nodes, ids);
   }
   return ids;
 }

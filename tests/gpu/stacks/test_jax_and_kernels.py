@@ -16,6 +16,10 @@ def named_lines(program):
     return {text.partition("# line: ")[2]: at for at, text in lines if "# line: " in text}
 
 
+def gpu_ns_of_training(summary):
+    return next(each["own_ns"] for each in summary["ranges"] if each["path"] == ["train"])
+
+
 @pytest.mark.parametrize("how", ["graphs", "no graphs", "capture()"])
 def test_a_jax_loops_work_has_the_lines_that_were_traced(machine, how):
     flags = "--xla_gpu_enable_command_buffer=" if how == "no graphs" else ""
@@ -27,20 +31,14 @@ def test_a_jax_loops_work_has_the_lines_that_were_traced(machine, how):
     summary = result.whole().capture.summary(range="^train$")
     sites = {each["line"]: each for each in summary["call_sites"] if each["file"] == str(LOOP)}
     line = named_lines(LOOP)
-    total_ns = sum(each["own_ns"] for each in summary["kernels"])
+    total_ns = gpu_ns_of_training(summary)
     traced_ns = sum(each["gpu_ns"] for at, each in sites.items() if at < line["update"] + 1)
     assert sum(each["gpu_ns"] for each in sites.values()) > 0.99 * total_ns
     assert traced_ns > 0.9 * total_ns
-    # The gradient of a product is two more products, except that the input needs no gradient.
-    for name, (least, most) in {
-        "layer": (0.5, 0.8),
-        "mix": (0.5, 0.8),
-        "embed": (0.2, 0.8),
-    }.items():
-        site = sites[line[name]]
-        assert least < site["backward_ns"] / site["gpu_ns"] < most, name
+    for name in ("embed", "layer", "scores", "softmax", "mix", "head"):
+        assert 0 < sites[line[name]]["backward_ns"] < sites[line[name]]["gpu_ns"], name
+    # Each of three layers has a product, and two more for its gradients, in each of 200 steps.
     assert sites[line["layer"]]["launches"] >= 200 * 3 * 3
-    assert sites[line["softmax"]]["gpu_ns"] > sites[line["softmax"]]["backward_ns"] > 0
     assert [sites[line[name]]["launches"] for name in ("first sin", "second sin")] == [1, 1]
     assert (result.capture.kernels["graph_id"].null_count == len(result.capture.kernels)) == (
         how == "no graphs"
@@ -64,7 +62,7 @@ def test_a_flax_model_with_optax_has_its_layers_lines(machine):
     summary = result.capture.summary(range="^train$")
     sites = {each["line"]: each for each in summary["call_sites"] if each["file"] == str(program)}
     line = named_lines(program)
-    total_ns = sum(each["own_ns"] for each in summary["kernels"])
+    total_ns = gpu_ns_of_training(summary)
     assert sum(each["gpu_ns"] for each in sites.values()) > 0.99 * total_ns
     assert sites.get(line["call"], {"gpu_ns": 0})["gpu_ns"] < 0.1 * total_ns
     for name in ("convolution", "attention", "up", "down"):

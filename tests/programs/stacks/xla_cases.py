@@ -75,15 +75,19 @@ class Module:
         graph, executable = c_void_p(), c_void_p()
         host.call("cuGraphCreate", byref(graph), 0)
         for name in names:
-            self.inside(name, add_child_graph, graph, f"{name}_in_graph")
+            self.inside(name, add_child_graph, graph, f"{name}_in_graph", name == names[0])
         host.call("cuGraphInstantiateWithFlags", byref(executable), graph, c_uint64(0))
         return executable
 
 
-def add_child_graph(graph, kernel):
+def add_child_graph(graph, kernel, nested_twice):
     host.function(kernel)
     host.launch(kernel, 2, stream=(stream := host.begin_graph()))
     host.call("cuStreamEndCapture", stream, byref(child := c_void_p()))
+    if nested_twice:
+        host.call("cuGraphCreate", byref(outer := c_void_p()), 0)
+        host.call("cuGraphAddChildGraphNode", byref(c_void_p()), outer, None, c_size_t(0), child)
+        child = outer
     host.call("cuGraphAddChildGraphNode", byref(c_void_p()), graph, None, c_size_t(0), child)
 
 
