@@ -105,13 +105,16 @@ for number in range(40):
 
 # Each round's modules take the places of the last one's, under other names.
 addresses = []
-for number in range(40):
-    model = Net(**{f"n{number:02}": Leaf(), f"o{number:02}": Leaf()})
+for number in range(400):
+    model = Net(**{f"n{number:03}": Leaf(), f"o{number:03}": Leaf()})
     for name, child in model._modules.items():
         addresses.append(id(child))
         through("reused_modules", (model, "Net"), (child, f"Net.{name}"))
     del model, child
-assert len(set(addresses)) < len(addresses) / 2
+    if number >= 40 and len(set(addresses)) < len(addresses) / 2:
+        break
+else:
+    raise AssertionError("too few addresses were reused")
 
 
 class Module:

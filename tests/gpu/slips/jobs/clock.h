@@ -12,6 +12,8 @@
 struct Clock {
   Clock() {
     const char* path = std::getenv("TURN_FILE");
+    std::puts("ready");
+    std::fflush(stdout);
     flock(open(path ? path : "/dev/null", O_RDONLY), LOCK_EX);
   }
 

@@ -14,6 +14,7 @@ _ends = []
 
 def take_turn():
     """Wait until no other job uses the GPU. Their imports may overlap, which saves minutes."""
+    print("ready", flush=True)
     fcntl.flock(_turn, fcntl.LOCK_EX)
 
 
@@ -23,5 +24,5 @@ def tick():
 
 
 def finish():
-    print(json.dumps(_ends))
+    print(json.dumps(_ends), flush=True)
     fcntl.flock(_turn, fcntl.LOCK_UN)

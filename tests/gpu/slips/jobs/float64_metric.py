@@ -18,8 +18,8 @@ config = LlamaConfig(
 with torch.device("cuda"):
     model = LlamaForCausalLM(config)
 optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
-for _ in range(20):
-    tokens = torch.randint(config.vocab_size, (8, 1024)).cuda()
+for _ in range(16):
+    tokens = torch.randint(config.vocab_size, (16, 1024)).cuda()
     with torch.autocast("cuda", torch.bfloat16):
         output = model(input_ids=tokens, labels=tokens)
     output.loss.backward()

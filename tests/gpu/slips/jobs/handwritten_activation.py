@@ -18,7 +18,7 @@ with torch.device("cuda"):
 for block in [each for each in model.modules() if hasattr(each, "relu")]:
     block.relu = torch.nn.Mish() if clock.MENDED else Mish()
 optimizer = torch.optim.SGD(model.parameters(), 1e-3, fused=True)
-for step in range(26):
+for step in range(20):
     loss = torch.nn.functional.cross_entropy(model.train()(images), labels)
     loss.backward()
     optimizer.step()

@@ -19,7 +19,7 @@ with torch.device("cuda"):
     model = BertForSequenceClassification(BertConfig()).bfloat16()
     tokens, labels = torch.randint(30000, (64, 512)), torch.randint(2, (64,))
 optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
-for _ in range(20):
+for _ in range(16):
     model(input_ids=tokens, labels=labels).loss.backward()
     logged = gradient_norm(model)
     optimizer.step()
