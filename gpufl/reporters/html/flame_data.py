@@ -9,7 +9,7 @@ import numpy as np
 
 from gpufl.engine.profiles.job import JobStacks
 from gpufl.engine.selection import SelectedCapture
-from gpufl.engine.stacks.frames import Frame, Kind
+from gpufl.engine.stacks.frames import Kind
 from gpufl.engine.work import WorkNames
 from gpufl.model.arrays import Array, group, sum_by
 from gpufl.model.owners import Owner
@@ -96,24 +96,31 @@ class FlameSection:
 
     def _label(self, at: int, files: dict[str, int]) -> list[str | int]:
         stacks = self._costs.stacks
-        kind, name, file, line, detail = frame = stacks[at]
+        kind, name, file, line, detail = stacks[at]
         # A native frame's line is an offset, and its detail a build id.
         detail = "" if kind == Kind.NATIVE else clip(detail, _LONGEST_NAME)
         place = files.setdefault(file, len(files)) if file else -1
         owner = Owner(stacks.owner[at])
         words = kind.name.lower(), clip(name, _LONGEST_NAME)
-        return [*words, place, line, detail, owner.name.lower(), self._is_folded(frame, owner)]
+        return [*words, place, line, detail, owner.name.lower(), self._is_folded(at)]
 
-    def _is_folded(self, frame: Frame, owner: Owner) -> bool:
+    def _is_folded(self, at: int) -> bool:
         """Return whether a frame is the framework's, or a library's wrapper of another function."""
-        if frame.kind == Kind.COMPILED:
+        frame, owner = self._costs.stacks[at], self._costs.stacks.owner[at]
+        if frame.kind == Kind.COMPILED or self._costs.line_number[at] in self._lines_in_tables:
             return False
         if frame.kind == Kind.NATIVE:
             return is_runtime_object(frame.file)
         if owner != Owner.LIBRARY:
-            return owner == Owner.FRAMEWORK
+            return bool(owner == Owner.FRAMEWORK)
         text = self._lines.sources.get(frame.file).text(frame.line) or ""
         return bool(_WRAPPER.search(frame.name)) or text.endswith("*args, **kwargs)")
+
+    @cached_property
+    def _lines_in_tables(self) -> set[int]:
+        """The numbers of the library lines that the report charges with work."""
+        costs = self._costs
+        return set(costs.line_number.take(costs.stacks.library_line[costs.used]).tolist())
 
     def _work(self, most_rows: int, most_names: int) -> tuple[list[object], dict[str, Array]]:
         """Return the names and the rows of work. The smallest rows have the name -1."""

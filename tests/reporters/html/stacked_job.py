@@ -36,7 +36,6 @@ def layer(number):
         *NET,
         line(FILE, 9, "Net.forward"),
         installed("torch/nn/modules/module.py", 1790, "Module._call_impl"),
-        installed("helpers/timing.py", 5, "timed.<locals>.wrapper"),
         module(f"Net.layers.{number}", "Linear"),
         installed("torch/nn/modules/linear.py", 134, "Linear.forward"),
     ]

@@ -9,7 +9,7 @@ from reporters.html.stacked_job import FILE, keep_source, training
 from reporters.jobs import HOSTILE
 from reporters.reading import unpacked
 from support.made_up import write_job
-from support.made_up_stacks import launching, line, module
+from support.made_up_stacks import installed, launching, line, module
 
 import gpufl
 from gpufl.model.wording import printable
@@ -156,6 +156,13 @@ def test_a_large_graph_is_built_when_it_is_scrolled_to(show, tmp_path):
     assert page.locator(".flame").count() == 0
     page.locator("#flames").scroll_into_view_if_needed()
     expect(bar(page, "All GPU time")).to_be_visible()
+
+
+def test_a_librarys_wrapper_is_folded_unless_a_table_names_it(tmp_path):
+    outer, inner = (installed("lib/a.py", n, "timed.<locals>.wrapper") for n in (1, 2))
+    capture = write_job(tmp_path, launching(([line(FILE, 3), outer, inner], "k", 100)))
+    labels = unpacked(page_of(capture), "stack")[0]["labels"]
+    assert {each[3]: each[-1] for each in labels[1:]} == {3: False, 1: True, 2: False}
 
 
 def test_a_capture_without_stacks_has_no_flame_graph(built):
