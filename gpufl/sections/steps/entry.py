@@ -11,10 +11,11 @@ from gpufl.engine.steps.steady import slow_steps
 from gpufl.sections.section import Context
 from gpufl.sections.steps.arithmetic import step_arithmetic
 from gpufl.sections.steps.one_step import StepWork, differences
+from gpufl.sections.steps.phases import phases_of
 from gpufl.sections.steps.types import OneStep, SlowStep, Steps
 from gpufl.sections.steps.warm_up import warm_up_causes
 
-_MOST_SLOW = 5
+_MOST_SLOW = _MOST_WORK = 5
 
 
 def steps_entry(context: Context, process: ProcessView, judged: Judged) -> Steps:
@@ -59,6 +60,8 @@ def steps_entry(context: Context, process: ProcessView, judged: Judged) -> Steps
         "flops": flops or None,
         "tflops": float(f"{flops / seconds / 1e12:.4g}") if flops else None,
         "mfu": float(f"{seconds_at_peak / seconds:.4g}") if seconds_at_peak else None,
+        "phases": phases_of(typical),
+        "largest_work": typical.largest(_MOST_WORK),
         "slow": list(map(slow_step, slowest.tolist())),
         "slow_count": len(slow),
         "other_steps": int(np.count_nonzero(~steps.steady[first:])),

@@ -17,7 +17,7 @@ from gpufl.engine.steps.types import Steps
 from gpufl.engine.work import WorkNames
 from gpufl.model.arrays import Array, rows_in, sum_by
 from gpufl.model.summary import Location
-from gpufl.sections.steps.types import Difference
+from gpufl.sections.steps.types import Cause, Difference
 
 _MOST_DIFFERENCES = 3
 _LEAST_PART = 0.1  # A difference is listed if it is this much of the time that the step lost.
@@ -48,7 +48,8 @@ class StepWork:
         start, end = start.clip(self.start, self.end), end.clip(self.start, self.end)
         device = np.concatenate([rows.values("device", at) for rows, at in tables])
         totals = sum_by({"device": device, "ns": end - start}, ["device"], ["ns"])
-        own = (device == totals["device"][totals["ns"].argmax()]) & (start < end)
+        self.device = int(totals["device"][totals["ns"].argmax()])
+        own = (device == self.device) & (start < end)
         start, end = intervals.union(start[own], end[own])
         return np.append(self.start, end), np.append(start, self.end)
 
@@ -73,6 +74,18 @@ class StepWork:
                 counts[place := self._place(line, names[name])] += count
                 times[place] += ns
         return counts, times
+
+    def largest(self, count: int) -> list[Cause]:
+        """Return the kernels, kinds of copy or fills with the most time."""
+        process, names, times = self.process, WorkNames(self.process.whole), Counter[str]()
+        for table, at in self.rows.items():
+            columns = {
+                "name": names.codes(process, table).take(process.rows[table].template[at]),
+                "ns": process.rows[table].duration[at] - process.waits(table, at),
+            }
+            for name, ns in rows_in(sum_by(columns, ["name"], ["ns"])):
+                times[names[name]] += ns
+        return [{"what": name, "duration_ns": ns} for name, ns in times.most_common(count)]
 
     @cached_property
     def idle(self) -> Counter[tuple[_Place, HostCause]]:

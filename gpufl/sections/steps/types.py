@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TypedDict
 
-from gpufl.model.summary import Core, Location
+from gpufl.model.summary import Core, Location, SourceLine
 
 
 class Cause(TypedDict):
-    """A part of the warm-up."""
+    """A part of the warm-up or of a step."""
 
     what: str
     duration_ns: int
@@ -35,6 +35,13 @@ class SlowStep(OneStep):
     differences: list[Difference]
 
 
+class Phase(TypedDict):
+    name: str
+    call_site: SourceLine | None
+    wall_ns: int
+    busy_ns: int
+
+
 class Steps(TypedDict):
     count: int  # The steps that are judged, which are the steady ones unless --steps names others.
     total: int
@@ -43,13 +50,15 @@ class Steps(TypedDict):
     warm_up_causes: list[Cause]
     median_ns: int
     p95_ns: int
-    typical: OneStep  # The median step, which the next six describe.
+    typical: OneStep  # The median step, which the next eight describe.
     launches: int
     busy_ns: int
     idle_ns: int
     flops: int | None
     tflops: float | None
     mfu: float | None
+    phases: list[Phase] | None
+    largest_work: list[Cause]
     slow: list[SlowStep]
     slow_count: int
     # The steps after the warm-up that are not steady, and their time.
