@@ -89,8 +89,13 @@ class Capture:
 
     @cached_property
     def host_calls(self) -> pa.Table:
-        """A row per call that launched work or waited for it."""
+        """A row per call that launched work, waited for it, allocated memory or loaded code."""
         return self._timed_table("host_calls")
+
+    @cached_property
+    def host_samples(self) -> pa.Table:
+        """A row per run of equal samples of a Python thread's stack, between its calls."""
+        return self._timed_table("host_samples")
 
     @cached_property
     def ranges(self) -> pa.Table:

@@ -21,7 +21,8 @@ TABLES = (
 )
 # A capture that has nothing for these gets no such files.
 NVTX_TABLES, TELEMETRY_TABLES = ("marks", "payloads"), ("telemetry", "xids")
-ALL_TABLES = (*TABLES, *NVTX_TABLES, *TELEMETRY_TABLES)
+OPTIONAL_TABLES = (*NVTX_TABLES, "host_samples")
+ALL_TABLES = (*TABLES, *OPTIONAL_TABLES, *TELEMETRY_TABLES)
 
 
 class Format(NamedTuple):

@@ -17,7 +17,7 @@ from pyarrow.csv import CSVWriter
 
 from gpufl.exporters.byte_columns import batches
 from gpufl.exporters.export import Export, Plan, Writer, first_line, plain_files
-from gpufl.exporters.formats import ALL_TABLES, NVTX_TABLES, TABLES
+from gpufl.exporters.formats import ALL_TABLES, NVTX_TABLES, OPTIONAL_TABLES, TABLES
 from gpufl.exporters.tables import SelectedTables
 from gpufl.model.passes import PASSES
 
@@ -40,8 +40,8 @@ def _plan_tables(
 ) -> Plan:
     """Plan a file for each table. `is_ours` tells whether gpufl wrote an existing file."""
     stored = export.view.whole.files
-    nvtx = [name for name in NVTX_TABLES if any(file.has_rows(name) for file in stored)]
-    names = [export.table] if export.table else [*TABLES, *nvtx, *_telemetry_tables(export)]
+    more = [name for name in OPTIONAL_TABLES if any(file.has_rows(name) for file in stored)]
+    names = [export.table] if export.table else [*TABLES, *more, *_telemetry_tables(export)]
     if unmeasured := [name for name in names if not _was_measured(name, export)]:
         export.notes.append(f"Not recorded, and so empty: {', '.join(unmeasured)}.")
     tables = SelectedTables(export)
@@ -72,6 +72,9 @@ def _was_measured(table: str, export: Export) -> bool:
     if table in NVTX_TABLES:
         files = export.view.whole.files
         return any(table in file.layouts and file.metadata.recorded("ranges") for file in files)
+    if table == "host_samples":
+        is_known = any(table in file.layouts for file in export.view.whole.files)
+        return is_known and export.was_recorded("frames") and export.was_recorded("host_calls")
     if table == "telemetry":
         return table in _telemetry_tables(export)
     if table == "xids":

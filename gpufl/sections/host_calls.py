@@ -1,4 +1,4 @@
-"""The host's time in each CUDA function that launches work or waits for it."""
+"""The host's time in each CUDA function that launches work, waits for it or stalls it."""
 
 from __future__ import annotations
 

@@ -66,6 +66,11 @@ const std::vector<PackedColumn>& packed_columns(Table table) {
     static const auto* calls = new Columns{PACKED_TIMES, PACKED(correlation_id)};
     return *calls;
   }
+  if (table == Table::host_samples) {
+    using Row = HostSampleRow;
+    static const auto* samples = new Columns{PACKED_TIMES, PACKED(call_site)};
+    return *samples;
+  }
   if (table == Table::ranges) {
     using Row = RangeRow;
     static const auto* ranges = new Columns{PACKED_TIMES, PACKED(range_id), PACKED(parent_id)};
@@ -112,6 +117,12 @@ Json describe_tables() {
     tables.object("host_calls",
                   table<Row>({FIELD(name), OPTIONAL_FIELD(start_ns), OPTIONAL_FIELD(end_ns),
                               FIELD(correlation_id), FIELD(thread), OPTIONAL_FIELD(call_site)}));
+  }
+  {
+    using Row = HostSampleRow;
+    tables.object("host_samples",
+                  table<Row>({FIELD(start_ns), FIELD(end_ns), OPTIONAL_FIELD(call_site),
+                              FIELD(thread), FIELD(state)}));
   }
   {
     using Row = FrameRow;

@@ -29,12 +29,13 @@ enum class Table : uint32_t {
   frames,
   marks,
   payloads,
+  host_samples,
 };
 
 // Lost rows of these tables are counted apart, so that the other losses add up to the GPU's work.
 inline bool is_host_table(Table table) {
   return table == Table::host_calls || table == Table::ranges || table == Table::marks ||
-         table == Table::payloads;
+         table == Table::payloads || table == Table::host_samples;
 }
 
 struct RowCount {
@@ -80,9 +81,18 @@ struct HostCallRow {
   uint64_t start_ns, end_ns;
   StringId name;
   uint32_t correlation_id, thread;
-  // Only a wait and a graph's launch have one. Any other call has the stack of its work, and
-  // storing that twice would double what stacks add to the file.
+  // It is 0 in a launch or a copy, which has the stack of its work. Storing that twice would double
+  // what stacks add to the file.
   uint32_t call_site;
+};
+
+// A run of equal samples of one thread. It ends at the last, and starts where the one before ended.
+struct HostSampleRow {
+  static constexpr Table table = Table::host_samples;
+  uint64_t start_ns, end_ns;
+  uint32_t call_site, thread;
+  StringId state;
+  uint32_t unused;
 };
 
 // A node of the tree of stacks. Ids count from 1, and a frame comes after its parent.

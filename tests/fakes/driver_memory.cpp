@@ -140,11 +140,13 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   const int device = current()->device;
   const size_t largest = setting("FAKE_LARGEST_MIB", 1 << 20) << 20;
   if (bytes > std::min(room_in(device), largest)) return CUDA_ERROR_OUT_OF_MEMORY;
-  return keep(*address = new_addresses(bytes), {bytes, device});
+  return traced(CBID(cuMemAlloc_v2), 0,
+                [&](uint32_t) { return keep(*address = new_addresses(bytes), {bytes, device}); });
 }
 CUresult cuMemFree(CUdeviceptr address) {
   ENTER_UNSAFE();
-  return release(address, current()->device);
+  return traced(CBID(cuMemFree_v2), 0,
+                [&](uint32_t) { return release(address, current()->device); });
 }
 CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned) {
   ENTER_UNSAFE();

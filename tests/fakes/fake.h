@@ -114,12 +114,15 @@ inline const char* call_name(CUpti_CallbackId id) {
     NAMED(cuLaunchKernelEx);
     NAMED(cuLaunchCooperativeKernel);
     NAMED(cuGraphLaunch);
+    NAMED(cuGraphInstantiateWithFlags);
     NAMED(cuMemcpyHtoD);
     NAMED(cuMemcpyHtoD_v2);
     NAMED(cuMemcpyDtoH_v2);
     NAMED(cuMemcpyPeer);
     NAMED(cuMemsetD8_v2);
     NAMED(cuMemcpyBatchAsync_v2);
+    NAMED(cuMemAlloc_v2);
+    NAMED(cuMemFree_v2);
     NAMED(cuMemAllocManaged);
     NAMED(cuMemPrefetchAsync);
     NAMED(cuCtxSynchronize);

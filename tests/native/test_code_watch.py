@@ -122,7 +122,12 @@ def test_a_managed_variable_is_noticed(machine):
 def test_a_prefetch_is_among_the_host_calls(machine, options):
     result = machine.launch(f"{MANAGED}; {PREFETCH}; launch('k')", *options).whole()
     calls = {each["name"]: (each["kind"], each["count"]) for each in result.summary["host_calls"]}
-    assert calls == {"cuMemPrefetchAsync": ("copy", 1), "cuLaunchKernel": ("launch", 1)}
+    assert calls == {
+        "cuMemPrefetchAsync": ("copy", 1),
+        "cuLaunchKernel": ("launch", 1),
+        "cuMemAllocManaged": ("memory", 1),
+        "cuModuleLoadData": ("load", 1),
+    }
 
 
 def test_a_hang_is_still_named_by_a_cupti_that_hides_its_pending_records(machine):

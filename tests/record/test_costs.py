@@ -45,7 +45,7 @@ def test_cupti_is_not_detached_under_another_tool_and_calls_are_still_recorded(m
             launch("k", 2)
         say(cupti.fake_attached())
     """).whole()
-    assert (result.out, result.capture.host_calls.num_rows) == ("1\n", 2)
+    assert (result.out, result.capture.host_calls.num_rows) == ("1\n", 3)
     assert "stayed attached, and kept slowing launches, since another tool" in result.warnings
     assert "in its slower way, since another tool" in result.warnings
 

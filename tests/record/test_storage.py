@@ -113,11 +113,17 @@ def test_a_stalled_disk_does_not_hold_up_cuda_profiler_stop(machine, disk):
     assert (result.out, result.column("launches")) == ("True\n", {"k": 10})
 
 
-def test_discarded_calls_are_counted_apart_from_discarded_kernels(machine):
+@pytest.mark.parametrize("stacks", [False, True])
+def test_discarded_calls_are_counted_apart_from_discarded_kernels(machine, stacks):
     program = "start(); [(launch('k', 2000), sync(), time.sleep(0.02)) for _ in range(10)]"
-    result = machine.launch(program, "-q", "--max-size", "128K", "--keep-last").ok()
+    options = ["-q", "--max-size", "128K", "--keep-last", *([] if stacks else ["--no-stacks"])]
+    result = machine.launch(program, *options).ok()
     assert 0 < result.process["dropped"] == 20_000 - result.column("launches")["k"]
-    assert 0 < result.process["dropped_host_records"] == 20_010 - result.capture.host_calls.num_rows
+    lost_calls = 20_011 - result.capture.host_calls.num_rows
+    lost_samples = result.process["dropped_host_records"] - lost_calls
+    assert lost_calls > 0
+    assert 0 < lost_samples < 1000 if stacks else lost_samples == 0
+    assert (result.capture.host_samples.num_rows > 0) == stacks
 
 
 CRC = 0xF468E1DC  # Every cubin of the stand-in driver has this checksum.

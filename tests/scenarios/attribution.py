@@ -25,7 +25,7 @@ def launches_by_range(result):
 
 
 class Calls:
-    def test_launches_copies_and_waits_are_the_only_calls_recorded(self, machine):
+    def test_launches_copies_waits_and_stalls_are_the_only_calls_recorded(self, machine):
         result = machine.launch("""
             import threading
             start(); launch("k", 3); launch("k", via="ptsz"); launch("k", via="ex")
@@ -40,6 +40,9 @@ class Calls:
             "cuMemcpyDtoH": 1,
             "cuMemsetD8": 1,
             "cuCtxSynchronize": 1,
+            "cuMemAlloc": 1,
+            "cuModuleLoadData": 3,
+            "cuGraphInstantiateWithFlags": 1,
         }
         calls = {call["correlation_id"]: call for call in result.capture.host_calls.to_pylist()}
         assert {call["thread"] for call in calls.values()} == {int(result.out)}
@@ -53,7 +56,10 @@ class Calls:
             with gpufl.capture("kernel,pcsampling", OUT):
                 launch("k", ms=20)
         """).whole()
-        assert result.capture.host_calls["name"].to_pylist() == ["cuLaunchKernel"]
+        assert result.capture.host_calls["name"].to_pylist() == [
+            "cuModuleLoadData",
+            "cuLaunchKernel",
+        ]
 
     def test_without_host_calls_ranges_are_kept_and_own_nothing(self, machine):
         program = "import gpufl; start()\nwith gpufl.range('step'): launch('k', 2); sync()"

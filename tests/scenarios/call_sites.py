@@ -53,6 +53,36 @@ class CallSites:
         assert callers(capture, "memcpys", "bytes") == {(64, "transfer"): 2}
         assert callers(capture, "memsets", "bytes") == {(64, "transfer"): 1}
         assert callers(capture, "host_calls")["cuCtxSynchronize", "wait"] == 1
+        assert callers(capture, "host_calls")["cuMemAlloc", "transfer"] == 1
+
+    def test_pauses_are_sampled_within_windows_alone_on_threads_that_come_and_go(self, machine):
+        program = """
+            import threading
+            context = start(); function("k")
+            def inside(): use(context); launch("k"); time.sleep(0.04); launch("k")
+            def outside(): launch("k"); time.sleep(0.02)
+            for _ in range(2):
+                outside(); call("cuProfilerStart"); launch("k")
+                (thread := threading.Thread(target=inside)).start(); thread.join()
+                call("cuProfilerStop")
+            outside()
+        """
+        capture = machine.launch(program, "--capture-range", "cuda-profiler-api").whole().capture
+        sampled = callers(capture, "host_samples", "thread")
+        assert len({thread for thread, function in sampled if function == "inside"}) == 2
+        assert "outside" not in {function for _, function in sampled}
+
+    def test_the_samplers_thread_ends_with_the_capture(self, machine):
+        result = machine.python("""
+            def samplers():
+                time.sleep(0.05)
+                return os.popen(f"cat /proc/{os.getpid()}/task/*/comm").read().count("-sampler")
+            start()
+            with gpufl.capture(output=OUT):
+                launch("k"); say(samplers())
+            say(samplers())
+        """).whole()
+        assert result.out.split() == ["1", "0"]
 
     def test_stacks_need_no_host_calls_and_can_be_left_out(self, machine):
         program = "def work(): launch('k', 2)\nstart(); work(); sync()"

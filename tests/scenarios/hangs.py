@@ -81,7 +81,7 @@ class Hangs:
         assert result.column("launches") == {"done": 10, "long": 1, "behind": 3}
         assert result.column("total_ns")["long"] == pytest.approx(1.5e9, rel=0.02)
         assert (result.summary["unfinished"], result.warnings) == ([], "")
-        assert result.capture.host_calls.num_rows == 15
+        assert result.capture.host_calls.num_rows == 15 + 3  # Each kernel has a module.
 
     def test_a_hang_behind_a_long_healthy_kernel_is_not_blamed_on_that_one(self, machine):
         program = """

@@ -79,7 +79,7 @@ class Names:
 
     def test_a_tool_that_subscribes_is_given_way_and_the_capture_goes_on(self, machine):
         result = machine.python("""
-            start()
+            start(); function("before"); function("after")
             with gpufl.capture(output=OUT):
                 launch("before", 2); sync()
                 say(subscribe())

@@ -94,9 +94,9 @@ bool Code::has_same_texts(Memory& memory) const {
   });
 }
 
-void Code::look_up(CallTree& tree, int64_t instruction) {
+void Code::look_up(CallTree& tree, int64_t instruction, Room room) {
   const auto intern = [&](uint32_t line) {
-    return tree.intern({Frame::Kind::python, name_, file_, line});
+    return tree.intern({Frame::Kind::python, name_, file_, line}, room);
   };
   const auto run = std::partition_point(runs_.begin(), runs_.end(),
                                         [&](LineRun each) { return each.end <= instruction; });

@@ -25,8 +25,8 @@ class Code {
     return evidence_.holds(memory) && (texts_.empty() || has_same_texts(memory));
   }
   // Returns the frame for an instruction's index, which is -1 before the first.
-  FrameId frame_at(CallTree& tree, int64_t instruction) {
-    if (instruction != last_instruction_) look_up(tree, instruction);
+  FrameId frame_at(CallTree& tree, int64_t instruction, Room room = Room::launches) {
+    if (instruction != last_instruction_) look_up(tree, instruction, room);
     return last_frame_;
   }
   size_t bytes() const;
@@ -41,7 +41,7 @@ class Code {
 
  private:
   bool has_same_texts(Memory& memory) const;
-  void look_up(CallTree& tree, int64_t instruction);
+  void look_up(CallTree& tree, int64_t instruction, Room room);
 
   int64_t last_instruction_ = INT64_MIN;
   FrameId last_frame_ = FrameId::lost;

@@ -87,8 +87,16 @@ bool debug_offsets_agree(Memory& memory, const Layout& layout) {
   return memory.bytes(table, 8) == "xdebugpy" && memory.read(thread_frame) == layout.thread.frame;
 }
 
+// The table has where an interpreter keeps its collector's state, and where that has the flag.
+uint32_t collecting_offset(Memory& memory, int minor) {
+  const Address table = symbol("_PyRuntime");
+  return memory.read<uint32_t>(table + (minor == 13 ? 80 : 88)) +
+         memory.read<uint32_t>(table + (minor == 13 ? 576 : 656));
+}
+
 bool bind_functions(Interpreter& python) {
   python.code_type = symbol("PyCode_Type");
+  python.list_type = symbol("PyList_Type");
   python.cell_type = symbol("PyCell_Type");
   return bind(python.this_thread, "PyGILState_GetThisThreadState") &&
          bind(python.main_interpreter, "PyInterpreterState_Main") &&
@@ -130,6 +138,7 @@ void examine(const std::string& version) {
       !debug_offsets_agree(memory, *layout)) {
     return distrust_interpreter(python);
   }
+  if (layout->minor >= 13) python.layout.collecting = collecting_offset(memory, layout->minor);
   auto kept = std::make_unique<Interpreter>(python);
   const Interpreter* none = nullptr;
   if (known.compare_exchange_strong(none, kept.get())) std::ignore = kept.release();

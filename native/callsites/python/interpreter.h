@@ -12,7 +12,7 @@ namespace gpufl::python {
 struct Interpreter {
   Layout layout;
   std::string version;  // such as "3.12.3"
-  Address code_type = 0, cell_type = 0;
+  Address code_type = 0, cell_type = 0, list_type = 0;
 
   // Each of these only reads a variable, so it needs no GIL, and works before Python has started
   // and after it has ended.

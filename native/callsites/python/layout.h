@@ -16,7 +16,7 @@ inline constexpr uint32_t type_mro = 344;
 inline constexpr uint32_t hash = 24;  // of a string or of bytes, and -1 until Python needs it
 inline constexpr uint32_t string_state = 32, bytes_data = 32, cell_content = 16;
 inline constexpr uint32_t dict_keys = 32, dict_values = 40;
-inline constexpr uint32_t next_thread = 8;
+inline constexpr uint32_t next_thread = 8, thread_interpreter = 16;
 }  // namespace offset
 
 // An offset of 0 marks a field that the version lacks, unless a comment says otherwise.
@@ -49,6 +49,8 @@ struct Layout {
   uint32_t ascii_text = 0, other_text = 0;  // The sizes of the two headers of a string.
   uint32_t tuple_items = 0;
   uint32_t split_values = 0;  // Where the values begin in a PyDictValues, which may be at 0.
+  // Where an interpreter's state has gc.collecting. From 3.13, the runtime itself says so.
+  uint32_t collecting = 0;
 };
 
 // Returns the layout of CPython 3.`minor`. Each version is given by how it differs from the last.
@@ -62,10 +64,12 @@ inline std::optional<Layout> layout_of(int minor) {
   layout.ascii_text = 48;
   layout.other_text = 72;
   layout.tuple_items = 24;
+  layout.collecting = 816;
   if (minor >= 11) {
     layout.thread = {152, 56, 8};
     layout.frame = {48, 32, 56, 69, 72};
     layout.code = {56, 72, 112, 120, 128, 136, 96, 0, 168, 184, 0, 0, 0};
+    layout.collecting = 848;
   }
   if (minor >= 12) {
     layout.thread = {136, 56, 0};
@@ -73,6 +77,7 @@ inline std::optional<Layout> layout_of(int minor) {
     layout.code = {52, 68, 112, 120, 128, 136, 96, 92, 176, 192, 0, 0, 0};
     layout.ascii_text = 40;
     layout.other_text = 56;
+    layout.collecting = 312;
   }
   if (minor >= 13) {
     layout.thread = {152, 0, 72};

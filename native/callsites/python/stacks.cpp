@@ -4,6 +4,7 @@
 
 #include <atomic>
 
+#include "callsites/python/raw_frame.h"
 #include "callsites/python/walker.h"
 #include "host/sharded.h"
 
@@ -21,12 +22,6 @@ struct Start {
   Address frame = 0;
   Memory memory = Memory::direct();
 };
-
-// Returns where a thread's state keeps the address of its innermost frame.
-Address frame_slot_of(const Layout& layout, Memory& memory, Address thread) {
-  const auto& at = layout.thread;
-  return (at.cframe ? memory.read(thread + at.cframe) : thread) + at.frame;
-}
 
 bool is_listed(const Interpreter& python, Memory& memory, Address thread) {
   const Address interpreter = python.main_interpreter();

@@ -2,13 +2,10 @@
 
 #include <utility>
 
+#include "callsites/python/raw_frame.h"
+
 namespace gpufl::python {
 namespace {
-
-// The values of a frame's `owner`. From `first_shim_owner` up, it is the interpreter's own frame.
-constexpr uint8_t generator_owner = 1, first_shim_owner = 3;
-// From 3.14, the low bits of a frame's references are tags.
-constexpr Address tag_bits = 3;
 
 // Returns the object that a frame's `self` holds, or 0.
 Address self_of(const Interpreter& python, Memory& memory, Address frame, const Code& code) {
@@ -41,8 +38,8 @@ class ModuleCalls {
 }  // namespace
 
 bool Walker::read(const Interpreter& python, Memory& memory, Address innermost, Address boundary) {
-  const auto at = python.layout.frame;
-  const uint32_t bytecode = python.layout.code.bytecode;
+  const Layout& layout = python.layout;
+  const auto at = layout.frame;
   codes_.begin_walk();
   frames_.clear();
   Address frame = innermost;
@@ -50,21 +47,13 @@ bool Walker::read(const Interpreter& python, Memory& memory, Address innermost, 
   for (size_t left = 4 * max_depth;
        frame && frame != boundary && left > 0 && frames_.size() < max_depth;
        frame = memory.read(frame + at.previous), --left) {
-    const uint8_t owner = at.owner ? memory.read<uint8_t>(frame + at.owner) : generator_owner;
+    const uint8_t owner = owner_of(layout, memory, frame);
     if (owner >= first_shim_owner) continue;
     const Address address = memory.read(frame + at.code) & ~tag_bits;
     Code* code = codes_.find(python, memory, address);
     if (!code) return false;
-    int64_t instruction = 0;
-    if (bytecode) {
-      instruction =
-          static_cast<int64_t>(memory.read(frame + at.instruction) - address - bytecode) / 2;
-      if (instruction < -1 || instruction > memory.read<int64_t>(address + offset::size)) {
-        return false;
-      }
-    } else {
-      instruction = memory.read<int32_t>(frame + at.instruction);
-    }
+    const int64_t instruction = instruction_of(layout, memory, frame, address);
+    if (!lies_in_code(layout, memory, address, instruction)) return false;
     // Python hides a frame that is still being set up, as when that sets off a finalizer.
     if (owner != generator_owner && instruction < code->first_traceable) continue;
     // Filling it in place avoids a stall on copying what was just written.

@@ -14,6 +14,10 @@ namespace {
 constexpr uint32_t max_nodes = 1 << 19;
 constexpr int slot_bits = 20;
 constexpr size_t max_frame_bytes = 16 << 20;
+// Samples add up to 3 MiB. Each may take a share of the nodes that are left, within these bounds.
+constexpr uint32_t max_sample_nodes = 1 << 16, share_of_a_sample = 1024;
+constexpr uint32_t least_new_nodes = 2, most_new_nodes = 32;
+constexpr size_t max_sample_frame_bytes = 5 << 19;
 constexpr size_t bytes_beside_a_text = 96, bytes_of_a_frame = 160;
 constexpr size_t max_gaps = 16;
 
@@ -41,25 +45,30 @@ size_t room_for(const Frame& frame, size_t most) {
 CallTree& CallTree::of_process() { return per_process<CallTree>(); }
 
 CallTree::CallTree()
-    : nodes_(zeroed<Node>(max_nodes)), slots_(zeroed<std::atomic<uint32_t>>(1 << slot_bits)) {}
+    : nodes_(zeroed<Node>(max_nodes + max_sample_nodes)),
+      slots_(zeroed<std::atomic<uint32_t>>(1 << slot_bits)) {}
 
 void CallTree::Free::operator()(void* memory) const { std::free(memory); }
 
-FrameId CallTree::intern(const Frame& frame) {
+FrameId CallTree::intern(const Frame& frame, Room room) {
   Frame kept = frame;
   const std::array texts{&kept.name, &kept.file, &kept.detail};
   const std::lock_guard lock(mutex_);
-  const bool has_room = frame_bytes_ < room_for(frame, max_frame_bytes);
+  const bool is_sampled = room == Room::samples;
+  size_t& bytes = is_sampled ? sample_frame_bytes_ : frame_bytes_;
+  const bool has_room =
+      bytes < (is_sampled ? max_sample_frame_bytes : room_for(frame, max_frame_bytes));
   std::array<uint32_t, 6> numbers{static_cast<uint32_t>(frame.kind), frame.line, frame.begins_call};
   for (size_t at = 0; at < texts.size(); ++at) {
     std::string_view& text = *texts[at] = texts[at]->substr(0, max_text_bytes);
-    if (has_room) text = keep(text);
+    if (has_room) text = keep(text, bytes);
     const auto known = text_ids_.find(text);
     numbers[3 + at] = known == text_ids_.end() ? UINT32_MAX : known->second;
   }
   std::string key(reinterpret_cast<const char*>(numbers.data()), sizeof numbers);
   if (const auto known = frame_ids_.find(key); known != frame_ids_.end()) return known->second;
   if (!has_room) {
+    if (is_sampled) return FrameId::lost;
     const bool optional = frame.kind == Frame::Kind::operation;
     note_gap_locked(optional ? too_many_operators : too_many_stacks);
     return optional ? omitted : FrameId::lost;
@@ -67,13 +76,13 @@ FrameId CallTree::intern(const Frame& frame) {
   const auto id = static_cast<FrameId>(frames_.size());
   frames_.push_back(kept);
   frame_ids_.emplace(std::move(key), id);
-  frame_bytes_ += bytes_of_a_frame;
+  bytes += bytes_of_a_frame;
   return id;
 }
 
-std::string_view CallTree::keep(std::string_view text) {
+std::string_view CallTree::keep(std::string_view text, size_t& bytes) {
   if (const auto known = text_ids_.find(text); known != text_ids_.end()) return known->first;
-  frame_bytes_ += text.size() + bytes_beside_a_text;
+  bytes += text.size() + bytes_beside_a_text;
   const auto id = static_cast<uint32_t>(texts_.size());
   return text_ids_.emplace(texts_.emplace_back(text), id).first->first;
 }
@@ -102,12 +111,34 @@ StackId CallTree::extend(StackId outer, FrameId frame) {
   std::atomic<uint32_t>& slot = slot_of({outer, frame});
   if (slot != 0) return static_cast<StackId>(slot.load());
   if (const Frame& added = frames_[static_cast<size_t>(frame)];
-      node_count_ >= room_for(added, max_nodes)) {
+      node_count_ - sample_nodes_ >= room_for(added, max_nodes)) {
     const bool optional = added.kind == Frame::Kind::operation;
     note_gap_locked(optional ? too_many_operators : too_many_stacks);
     return optional ? outer : StackId::lost;
   }
-  nodes_[node_count_] = {outer, frame};
+  return add_node(slot, {outer, frame});
+}
+
+std::pair<StackId, bool> CallTree::stack_of_sample(const std::vector<FrameId>& frames) {
+  const std::lock_guard lock(mutex_);
+  const uint32_t left = max_sample_nodes - sample_nodes_;
+  const uint32_t allowed = std::clamp(left / share_of_a_sample, least_new_nodes, most_new_nodes);
+  const uint32_t limit = sample_nodes_ + std::min(allowed, left);
+  StackId stack = StackId::empty;
+  for (const FrameId frame : frames) {
+    std::atomic<uint32_t>& slot = slot_of({stack, frame});
+    if (slot == 0) {
+      if (sample_nodes_ == limit) return {stack, false};
+      ++sample_nodes_;
+      add_node(slot, {stack, frame});
+    }
+    stack = static_cast<StackId>(slot.load());
+  }
+  return {stack, true};
+}
+
+StackId CallTree::add_node(std::atomic<uint32_t>& slot, Node node) {
+  nodes_[node_count_] = node;
   slot.store(node_count_, std::memory_order_release);
   return static_cast<StackId>(node_count_++);
 }

@@ -13,20 +13,30 @@ namespace {
 constexpr std::array<std::string_view, 6> kind_names{"python", "native",   "compiled",
                                                      "module", "operator", "backward"};
 constexpr size_t bytes_beside_a_text = 128;
-constexpr size_t max_noted_files = 4096;
+constexpr size_t max_noted_files = 4096, max_sample_files = 256;
+
+bool is_installed(std::string_view file) {
+  return file.find("-packages/") != file.npos || file.find("/lib/python") != file.npos;
+}
 
 }  // namespace
 
 uint32_t& FrameRows::written_id(StackId stack) {
   const auto index = static_cast<size_t>(stack);
-  if (index >= ids_.size()) ids_.resize(index + 1, unwritten);
+  if (index >= ids_.size()) {
+    ids_.resize(index + 1, unwritten);
+    only_sampled_.resize(index + 1);
+  }
   return ids_[index];
 }
 
 uint32_t FrameRows::id_of(StackId stack) {
   if (stack == StackId::empty || stack == StackId::lost) return 0;
   const std::lock_guard lock(mutex_);
-  if (const uint32_t known = written_id(stack); known != unwritten) return known;
+  if (const uint32_t known = written_id(stack); known != unwritten) {
+    adopt(stack);
+    return known;
+  }
 
   const CallTree& tree = CallTree::of_process();
   std::vector<StackId> missing;  // The innermost comes first.
@@ -35,6 +45,7 @@ uint32_t FrameRows::id_of(StackId stack) {
        outer = tree.node(outer).parent) {
     missing.push_back(outer);
   }
+  adopt(outer);
   uint32_t id = outer == StackId::empty ? 0 : written_id(outer);
   // Work must not be charged to an outer line, so below a frame that was refused all are.
   bool refused = outer != StackId::empty && id == 0;
@@ -48,6 +59,44 @@ uint32_t FrameRows::id_of(StackId stack) {
   return id;
 }
 
+// A launch has come to use a stack. The files that only samples had seen are then worth keeping.
+void FrameRows::adopt(StackId stack) {
+  while (only_sampled_[static_cast<size_t>(stack)]) {
+    only_sampled_[static_cast<size_t>(stack)] = false;
+    const CallTree& tree = CallTree::of_process();
+    bytes_ += note_new_file(tree.frame(tree.node(stack).frame));
+    stack = tree.node(stack).parent;
+  }
+}
+
+uint32_t FrameRows::id_of_sample(StackId stack) {
+  const std::lock_guard lock(mutex_);
+  const CallTree& tree = CallTree::of_process();
+  std::vector<StackId> missing;  // The innermost comes first.
+  for (; stack != StackId::empty && written_id(stack) == unwritten;
+       stack = tree.node(stack).parent) {
+    missing.push_back(stack);
+  }
+  uint32_t id = stack == StackId::empty ? 0 : written_id(stack);
+  if (stack != StackId::empty && id == 0) return 0;
+  std::vector<FrameRow> rows;
+  for (auto each = missing.rbegin(); each != missing.rend(); ++each) {
+    if (sample_row_bytes_ >= max_bytes_ / 3 || sample_text_bytes_ >= max_bytes_ / 6) break;
+    const Frame frame = tree.frame(tree.node(*each).frame);
+    rows.push_back(row_of(frame, id, sample_text_bytes_));
+    sample_row_bytes_ += sizeof(FrameRow);
+    if (!is_installed(frame.file) && sample_files_ < max_sample_files) {
+      const size_t noted_bytes = note_new_file(frame);
+      sample_row_bytes_ += noted_bytes;
+      sample_files_ += noted_bytes > 0;
+    }
+    id = written_id(*each) = last_id_;
+    only_sampled_[static_cast<size_t>(*each)] = true;
+  }
+  if (!rows.empty()) writer_.add_frames(rows);
+  return id;
+}
+
 // Returns the new frame's id, or 0 if there is no room. An operator is given up earlier, and its
 // parent then stands for it.
 uint32_t FrameRows::add(const Frame& frame, uint32_t parent_id, std::vector<FrameRow>& rows) {
@@ -58,20 +107,20 @@ uint32_t FrameRows::add(const Frame& frame, uint32_t parent_id, std::vector<Fram
         ", since there were too many distinct ones to store. Raise --max-memory and --max-size.");
     return optional ? parent_id : 0;
   }
-  rows.push_back({last_id_ + 1, parent_id, intern(kind_names.at(static_cast<size_t>(frame.kind))),
-                  intern(frame.name), intern(frame.file), intern(frame.detail), frame.line,
-                  frame.begins_call});
-  bytes_ += sizeof(FrameRow);
-  note_new_file(frame);
-  return ++last_id_;
+  rows.push_back(row_of(frame, parent_id, bytes_));
+  bytes_ += sizeof(FrameRow) + note_new_file(frame);
+  return last_id_;
 }
 
 // The launcher watches for these notes, and copies the files while the program runs. It may have
 // another working directory or file system, so the note says what this process finds at the path.
-void FrameRows::note_new_file(const Frame& frame) {
+// Returns the size of the note, or 0 if none was due.
+size_t FrameRows::note_new_file(const Frame& frame) {
   const bool is_python = frame.kind == Frame::Kind::python;
-  if (!is_python && frame.kind != Frame::Kind::native) return;
-  if (noted_files_.size() == max_noted_files || !noted_files_.insert(frame.file).second) return;
+  if (!is_python && frame.kind != Frame::Kind::native) return 0;
+  if (noted_files_.size() - sample_files_ == max_noted_files ||
+      !noted_files_.insert(frame.file).second)
+    return 0;
   const std::string file(frame.file);
   Json note =
       Json().text("kind", kind_names.at(static_cast<size_t>(frame.kind))).text("file", file);
@@ -82,14 +131,26 @@ void FrameRows::note_new_file(const Frame& frame) {
     if (file != path.data()) note.text("path", path.data());
     note.number("size", found.st_size).number("mtime_ns", mtime_ns);
   }
-  bytes_ += note.str().size();
+  const size_t bytes = note.str().size();
   writer_.note("frame_file", std::move(note));
+  return bytes;
 }
 
-StringId FrameRows::intern(std::string_view text) {
-  if (const auto known = texts_.find(text); known != texts_.end()) return known->second;
-  bytes_ += text.size() + bytes_beside_a_text;
-  return texts_[text] = writer_.intern(text);
+// Gives the frame the next id, and adds the size of its new texts to `text_bytes`.
+FrameRow FrameRows::row_of(const Frame& frame, uint32_t parent_id, uint64_t& text_bytes) {
+  const auto intern = [&](std::string_view text) {
+    if (const auto known = texts_.find(text); known != texts_.end()) return known->second;
+    text_bytes += text.size() + bytes_beside_a_text;
+    return texts_[text] = writer_.intern(text);
+  };
+  return {++last_id_,
+          parent_id,
+          intern(kind_names.at(static_cast<size_t>(frame.kind))),
+          intern(frame.name),
+          intern(frame.file),
+          intern(frame.detail),
+          frame.line,
+          frame.begins_call};
 }
 
 }  // namespace gpufl

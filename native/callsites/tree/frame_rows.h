@@ -19,23 +19,29 @@ class FrameRows {
   // Returns the `frame_id` of the stack's innermost frame, or 0 if the file cannot have the stack.
   // The frames that the file lacks are written first.
   uint32_t id_of(StackId stack);
+  // Does the same within the room that samples have beside `max_bytes`. Past that room, it returns
+  // the innermost frame of the stack that the file has.
+  uint32_t id_of_sample(StackId stack);
 
  private:
   static constexpr uint32_t unwritten = UINT32_MAX;
 
   uint32_t& written_id(StackId stack);
   uint32_t add(const Frame& frame, uint32_t parent_id, std::vector<FrameRow>& rows);
-  StringId intern(std::string_view text);
-  void note_new_file(const Frame& frame);
+  FrameRow row_of(const Frame& frame, uint32_t parent_id, uint64_t& text_bytes);
+  size_t note_new_file(const Frame& frame);
+  void adopt(StackId stack);
 
   Writer& writer_;
   const uint64_t max_bytes_;
   std::mutex mutex_;
-  std::vector<uint32_t> ids_;  // By StackId.
+  std::vector<uint32_t> ids_;       // By StackId.
+  std::vector<bool> only_sampled_;  // Likewise.
   std::unordered_map<std::string_view, StringId> texts_;
   std::unordered_set<std::string_view> noted_files_;
   uint32_t last_id_ = 0;
-  uint64_t bytes_ = 0;
+  uint64_t bytes_ = 0, sample_row_bytes_ = 0, sample_text_bytes_ = 0;
+  size_t sample_files_ = 0;
 };
 
 }  // namespace gpufl

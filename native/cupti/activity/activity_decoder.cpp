@@ -314,7 +314,8 @@ void ActivityDecoder::add_call(const CUpti_ActivityAPI& record, Source source) {
   if (call->role == Role::waits && (source == Source::held || claim_own_wait(record.threadId))) {
     return;
   }
-  if (!call->gets_a_row() || record.start < taking_calls_since_ns_) return;
+  if (!call->is_worth_a_row(record.end - record.start) || record.start < taking_calls_since_ns_)
+    return;
   calls_.push_back({record.start, record.end, symbols_.intern(call->name.c_str()),
                     store_id(record.correlationId), record.threadId, 0});
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "callsites/call_site.h"
 #include "host/background.h"
 #include "host/clock.h"
 #include "host/failure.h"
@@ -25,14 +26,24 @@ thread_local OpenCall runtime_call, driver_call;
 }  // namespace
 
 CallRecorder::CallRecorder(std::shared_ptr<const HostCalls> calls, std::shared_ptr<Writer> writer,
-                           std::shared_ptr<CorrelationIds> ids, SiteOfCall site_of_call,
+                           std::shared_ptr<CorrelationIds> ids, std::shared_ptr<FrameRows> frames,
                            clockid_t clock)
     : calls_(std::move(calls)),
       writer_(std::move(writer)),
       ids_(std::move(ids)),
-      site_of_call_(std::move(site_of_call)),
+      frames_(std::move(frames)),
+      sampler_(frames_ ? std::make_shared<HostSampler>(writer_, frames_, clock) : nullptr),
       clock_(clock),
       names_(calls_->size()) {}
+
+void CallRecorder::set_recording(bool on) {
+  recording_ = on;
+  if (sampler_) sampler_->set_sampling(on);
+}
+
+void CallRecorder::end() {
+  if (sampler_) sampler_->end();
+}
 
 void CallRecorder::on_entry(CUpti_CallbackDomain domain, const CUpti_CallbackData& data) const {
   const bool in_driver = domain == CUPTI_CB_DOMAIN_DRIVER_API;
@@ -42,22 +53,25 @@ void CallRecorder::on_entry(CUpti_CallbackDomain domain, const CUpti_CallbackDat
   const bool wanted = !for_runtime && !on_own_thread;
   OpenCall& open = in_driver ? driver_call : runtime_call;
   open = OpenCall{wanted ? nanoseconds_on(clock_) : 0, data.correlationId};
+  if (wanted && sampler_) sampler_->enter_call();
 }
 
 void CallRecorder::on_return(CUpti_CallbackDomain domain, CUpti_CallbackId id,
                              const CUpti_CallbackData& data) {
   const OpenCall open =
       std::exchange(domain == CUPTI_CB_DOMAIN_DRIVER_API ? driver_call : runtime_call, {});
-  if (open.start_ns == 0 || open.correlation_id != data.correlationId || !recording_) return;
+  if (open.start_ns == 0 || open.correlation_id != data.correlationId) return;
+  const uint64_t end_ns = nanoseconds_on(clock_);
   const auto* call = calls_->find(domain, id);
-  if (!call || !call->gets_a_row()) return;
+  const bool has_row = recording_ && call && call->is_worth_a_row(end_ns - open.start_ns);
   // The subscription reports a failure only to its listener, and it may have none.
   const auto failure = attempt([&] {
+    if (sampler_) sampler_->leave_call(has_row ? end_ns : 0);
+    if (!has_row) return;
     if (call->uses_managed_memory()) note_managed_memory(*writer_);
-    const HostCallRow row{
-        open.start_ns,  nanoseconds_on(clock_),
-        name_of(*call), ids_->unique(open.correlation_id),
-        thread_id(),    site_of_call_ && call->gets_a_stack() ? site_of_call_() : 0};
+    const uint32_t site = frames_ && call->gets_a_stack() ? frames_->id_of(current_call_site()) : 0;
+    const HostCallRow row{open.start_ns, end_ns, name_of(*call), ids_->unique(open.correlation_id),
+                          thread_id(),   site};
     rows_.with_own([&](std::vector<HostCallRow>& rows) {
       rows.push_back(row);
       if (rows.size() >= rows_per_batch) hand_over(rows);
@@ -74,6 +88,7 @@ StringId CallRecorder::name_of(const HostCalls::Call& call) {
 
 void CallRecorder::flush() {
   rows_.for_each([&](std::vector<HostCallRow>& rows) { hand_over(rows); });
+  if (sampler_) sampler_->flush();
 }
 
 void CallRecorder::hand_over(std::vector<HostCallRow>& rows) {

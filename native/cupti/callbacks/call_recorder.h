@@ -2,10 +2,10 @@
 
 #include <atomic>
 #include <ctime>
-#include <functional>
 #include <memory>
 #include <vector>
 
+#include "callsites/samples/host_sampler.h"
 #include "cupti/callbacks/host_calls.h"
 #include "format/writer.h"
 #include "host/sharded.h"
@@ -16,21 +16,21 @@ namespace gpufl {
 // want, whereas for activity records it hooks them all. Thread-safe.
 class CallRecorder {
  public:
-  // Returns the `call_site` of the call that this thread is in.
-  using SiteOfCall = std::function<uint32_t()>;
-
-  // `site_of_call` is empty if no stacks are wanted.
+  // `frames` is null if no stacks are wanted. With stacks, the threads are sampled between calls.
   CallRecorder(std::shared_ptr<const HostCalls> calls, std::shared_ptr<Writer> writer,
-               std::shared_ptr<CorrelationIds> ids, SiteOfCall site_of_call, clockid_t clock);
+               std::shared_ptr<CorrelationIds> ids, std::shared_ptr<FrameRows> frames,
+               clockid_t clock);
 
   const HostCalls& calls() const { return *calls_; }
   // A call is recorded if this is on when it returns, since a launch may wait at the gate while a
   // window opens.
-  void set_recording(bool on) { recording_ = on; }
+  void set_recording(bool on);
   void on_entry(CUpti_CallbackDomain domain, const CUpti_CallbackData& data) const;
   void on_return(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_CallbackData& data);
   // Hands the rows to the writer.
   void flush();
+  // Ends the sampling. A callback that is still under way cannot start it again.
+  void end();
 
  private:
   StringId name_of(const HostCalls::Call& call);
@@ -39,7 +39,8 @@ class CallRecorder {
   const std::shared_ptr<const HostCalls> calls_;
   const std::shared_ptr<Writer> writer_;
   const std::shared_ptr<CorrelationIds> ids_;
-  const SiteOfCall site_of_call_;
+  const std::shared_ptr<FrameRows> frames_;
+  const std::shared_ptr<HostSampler> sampler_;
   const clockid_t clock_;
   std::atomic<bool> recording_{false};
   // Each call's StringId plus 1, or 0 until it is first used. The index is Call::index.

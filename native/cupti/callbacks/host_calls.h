@@ -16,22 +16,36 @@
 
 namespace gpufl {
 
-// Lists the runtime's and the driver's calls that launch work or wait for it. A training step makes
-// 25 other calls for each of these. A driver call that the runtime makes has no record of its own.
+// Lists the runtime's and the driver's calls that launch work, wait for it or stall it. A training
+// step makes 25 other calls for each of these. A driver call that the runtime makes has no record
+// of its own.
 class HostCalls {
  public:
+  static constexpr uint64_t least_stall_ns = 100'000;
+
   struct Call {
-    enum class Role : uint8_t { launches, replays, waits, prefetches, allocates_managed, unloads };
+    enum class Role : uint8_t {
+      launches,
+      replays,
+      waits,
+      prefetches,
+      allocates_managed,
+      stalls,     // It allocates or frees memory, loads code, or instantiates a graph.
+      may_stall,  // It allocates or frees in a stream's order, which is quick while the pool has
+                  // room.
+      unloads,
+    };
     std::string name;  // It has no version suffix and no _ptsz.
     Role role;
     size_t index;  // It numbers the calls from 0 to size() - 1.
 
     // A call without a row is traced only because it may call for a note in the capture.
-    bool gets_a_row() const { return role != Role::allocates_managed && role != Role::unloads; }
-    // The other calls have the stack of the work that they launch.
-    bool gets_a_stack() const {
-      return role == Role::waits || role == Role::replays || role == Role::prefetches;
+    bool gets_a_row() const { return role != Role::unloads; }
+    bool is_worth_a_row(uint64_t duration_ns) const {
+      return gets_a_row() && (role != Role::may_stall || duration_ns >= least_stall_ns);
     }
+    // A launch or a copy has the stack of its work.
+    bool gets_a_stack() const { return role != Role::launches; }
     bool uses_managed_memory() const {
       return role == Role::prefetches || role == Role::allocates_managed;
     }
@@ -98,6 +112,13 @@ class HostCalls {
   static constexpr std::array<std::string_view, 4> launching{"LaunchKernel", "LaunchCooperative",
                                                              "Memcpy", "Memset"};
 
+  // Likewise for the calls that stall.
+  static constexpr std::array<std::string_view, 18> stalling{
+      "Malloc",     "Free",        "HostAlloc",       "HostRegister",    "HostUnregister",
+      "MemAlloc",   "MemFree",     "MemHostAlloc",    "MemHostRegister", "MemHostUnregister",
+      "MemCreate",  "MemRelease",  "MemMap",          "MemUnmap",        "MemSetAccess",
+      "ModuleLoad", "LibraryLoad", "GraphInstantiate"};
+
   using Role = Call::Role;
 
   static std::optional<Role> role_of(std::string_view name, std::string_view prefix) {
@@ -108,7 +129,8 @@ class HostCalls {
     if (begins("MemPrefetch") || begins("MemDiscardAndPrefetch")) return Role::prefetches;
     if (name == "cudaMallocManaged" || name == "cuMemAllocManaged") return Role::allocates_managed;
     if (name == "cudaDeviceReset" || name == "cudaLibraryUnload") return Role::unloads;
-    return std::nullopt;
+    if (std::none_of(stalling.begin(), stalling.end(), begins)) return std::nullopt;
+    return name.find("Async") == name.npos ? Role::stalls : Role::may_stall;
   }
 
   struct Domain {

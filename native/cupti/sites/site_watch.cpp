@@ -33,7 +33,7 @@ SiteWatch::SiteWatch(const Cupti& cupti, std::shared_ptr<Writer> writer,
       ids_(std::move(ids)),
       max_launches_(limits.launches),
       operators_(operators),
-      frames_(*writer_, limits.frame_bytes) {}
+      frames_(std::make_shared<FrameRows>(*writer_, limits.frame_bytes)) {}
 
 void SiteWatch::set_tracing(bool on) {
   const std::lock_guard lock(following_mutex_);
@@ -174,9 +174,7 @@ uint32_t SiteWatch::site_of_work(uint32_t cupti_correlation_id, uint64_t node_id
   StackId site = StackId::empty;
   if (node_id != 0) site = GraphSites::of_process().site_of(node_id, cupti_correlation_id);
   if (site == StackId::empty) site = site_of_launch(ids_->unique(cupti_correlation_id));
-  return frames_.id_of(site);
+  return frames_->id_of(site);
 }
-
-uint32_t SiteWatch::site_of_this_call() { return frames_.id_of(current_call_site()); }
 
 }  // namespace gpufl

@@ -33,10 +33,9 @@ class SiteWatch final : public CallbackListener {
 
   // Call this before asking about newly delivered records.
   void gather_launches();
-  // These return a `call_site` for a row: that of a record, whose graph node may be 0, and that of
-  // the call which this thread is in.
+  // Returns the `call_site` for a record, whose graph node may be 0.
   uint32_t site_of_work(uint32_t cupti_correlation_id, uint64_t node_id);
-  uint32_t site_of_this_call();
+  const std::shared_ptr<FrameRows>& frames() const { return frames_; }
 
   void on_driver_call(const DriverCall& call) override;
   void on_node_set(CUgraphNode node, bool is_new) override;
@@ -61,7 +60,7 @@ class SiteWatch final : public CallbackListener {
   const std::shared_ptr<const CorrelationIds> ids_;
   const size_t max_launches_;
   const bool operators_;
-  FrameRows frames_;
+  const std::shared_ptr<FrameRows> frames_;
 
   std::mutex following_mutex_;
   std::atomic<bool> tracing_{false};

@@ -46,11 +46,6 @@ std::shared_ptr<SiteWatch> watch_sites(const PassInputs& inputs, const KernelOpt
                                      limits, options.operators);
 }
 
-CallRecorder::SiteOfCall site_of_call(const std::shared_ptr<SiteWatch>& sites) {
-  if (!sites) return nullptr;
-  return [sites] { return sites->site_of_this_call(); };
-}
-
 std::shared_ptr<const HostCalls> list_host_calls(const PassInputs& inputs) {
   if (inputs.cupti.cuptiActivityEnableDriverApi) return std::make_shared<HostCalls>(inputs.cupti);
   inputs.writer.note_caution(
@@ -71,9 +66,10 @@ class KernelPass final : public Pass {
         ranges_(writer_, range_name_bytes(inputs.options), clock_),
         sites_(watch_sites(inputs, options, ids_)),
         calls_(options.host_calls ? list_host_calls(inputs) : nullptr),
-        call_recorder_(calls_ ? std::make_shared<CallRecorder>(calls_, writer_.shared_from_this(),
-                                                               ids_, site_of_call(sites_), clock_)
-                              : nullptr),
+        call_recorder_(
+            calls_ ? std::make_shared<CallRecorder>(calls_, writer_.shared_from_this(), ids_,
+                                                    sites_ ? sites_->frames() : nullptr, clock_)
+                   : nullptr),
         code_(std::make_shared<CodeWatch>(cupti_, writer_.shared_from_this(), inputs.late)),
         stream_(cupti_, writer_, calls_.get(), *code_, sites_.get(), *ids_, clock_),
         backlog_(stream_, writer_, inputs.options) {
@@ -86,6 +82,7 @@ class KernelPass final : public Pass {
   ~KernelPass() override {
     attempt([&] { OpenRanges::of_process().stop_recording_to(ranges_); });
     if (sites_) attempt([&] { sites_->end(); });
+    if (call_recorder_) attempt([&] { call_recorder_->end(); });
   }
 
   void use_subscription(Subscription* subscription) override {
@@ -95,6 +92,7 @@ class KernelPass final : public Pass {
       return subscription->deliver_code_events_to(code_);
     }
     if (sites_) sites_->set_tracing(false);
+    if (call_recorder_) call_recorder_->set_recording(false);
     writer_.note_caution_once(
         std::string("CUPTI's subscription was not to be had, as after torch.profiler, so ") +
         (sites_ ? "work from then on has no stack, and " : "") +
@@ -177,6 +175,7 @@ class KernelPass final : public Pass {
   void finish() override {
     const auto failure = attempt([&] {
       OpenRanges::of_process().stop_recording_to(ranges_);
+      if (call_recorder_) call_recorder_->end();
       await_work(last_work_limit);
       flush_calls();
       stream_.flush_forced();

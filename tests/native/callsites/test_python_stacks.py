@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections import Counter, defaultdict
 
 import pytest
 from native.callsites.witnessed import (
@@ -43,6 +44,33 @@ def assert_classes_of_modules(stacks):
     assert classes("changed_class") == ["Net", "Block"]
 
 
+def assert_pauses_are_sampled(capture):
+    frames = {row["frame_id"]: row for row in capture.frames.to_pylist()}
+    times, threads = defaultdict(Counter), defaultdict(set)
+    for row in capture.host_samples.to_pylist():
+        names, at = [], row["call_site"]
+        while at:
+            names.insert(0, frames[at]["name"])
+            at = frames[at]["parent_id"]
+        if "pause_in" in names[:-1]:
+            case, *inner = names[names.index("pause_in") + 1 :]
+            times[case][row["state"]] += row["duration_ns"]
+            threads[case].add(row["thread"])
+            # The two recursions overwrite each other's frames, so a torn read would mix them.
+            assert case != "changes_frames" or set(inner) in (set(), {"left"}, {"right"})
+    expected = {
+        "sleeps": "sleeping",
+        "blocks": "blocked",
+        "computes": "running",
+        "collects": "collecting",
+        "on_a_thread": "sleeping",
+    }
+    for case, state in expected.items():
+        assert times[case][state] > max(20e6, times[case].total() / 2), (case, times[case])
+    assert times["computes"].keys() == times["changes_frames"].keys() == {"running"}
+    assert len(threads["sleeps"] | threads["blocks"] | threads["on_a_thread"]) == 2
+
+
 @pytest.mark.parametrize(
     ("version", "linking"), [*((each, "static") for each in VERSIONS), ("3.12", "shared")]
 )
@@ -63,6 +91,7 @@ def test_every_stack_is_the_one_that_python_itself_sees(machine, version, linkin
     for case in set(stacks) - witnessed:
         assert [of_kind("python", stack) for stack in stacks[case]] == [[]]
     assert_classes_of_modules(stacks)
+    assert_pauses_are_sampled(result.capture)
     first, second = stacks["one_line"]
     assert first[-1]["frame_id"] == second[-1]["frame_id"]
     assert f"over {MAX_DEPTH} frames deep" in result.warnings
