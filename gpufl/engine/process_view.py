@@ -19,8 +19,9 @@ from gpufl.engine.joins import (
 )
 from gpufl.engine.range_names import RangeNames
 from gpufl.engine.stacks.tree import Stacks, read_stacks
-from gpufl.engine.steps.finding import find_steps
+from gpufl.engine.steps.finding import Turns, find_turns
 from gpufl.engine.steps.judged import Judged
+from gpufl.engine.steps.measuring import measure
 from gpufl.engine.steps.sample import rows_around
 from gpufl.engine.steps.types import NO_STEP, Steps
 from gpufl.engine.stream_waits import stream_waits
@@ -32,6 +33,8 @@ from gpufl.model.blocks import filled
 from gpufl.model.columns import OWN_FIELDS, PAYLOAD_OWNERS
 from gpufl.model.rows import Rows
 from gpufl.model.selection import STEADY, StepChoice
+
+MOST_MEASURED_STEPS = 1 << 16
 
 
 class ProcessRows:
@@ -103,9 +106,20 @@ class ProcessRows:
         )
 
     @cached_property
+    def _turns(self) -> Turns | None:
+        return find_turns(self)
+
+    @cached_property
     def steps(self) -> Steps | None:
         """The turns of the process's main loop, or None if nothing repeats."""
-        return find_steps(self)
+        return self._turns and measure(self, *self._turns)
+
+    @cached_property
+    def some_steps(self) -> Steps | None:
+        """The steps, or some runs of them if there are so many that measuring all is slow."""
+        if self._turns and len(self._turns.cuts) > MOST_MEASURED_STEPS:
+            return measure(self, *self._turns, most=MOST_MEASURED_STEPS)
+        return self.steps
 
     def steps_of(self, table: str, rows: Array | slice = slice(None)) -> Array:
         """Return the step that launched each piece of work, or in which any other row began."""
@@ -181,9 +195,9 @@ class ProcessView(ProcessRows):
         It selects a sample of the judged steps that has about this many launches. With `warm_up`,
         steps that are not steady are judged too.
         """
-        if not (steps := self.steps):
+        if not (steps := self.steps if self.is_filtered else self.some_steps):
             return None
-        chosen = self.chosen_steps
+        chosen = self.chosen_steps if self.is_filtered else np.ones(len(steps), np.bool_)
         if self.period:
             chosen = chosen & (steps.start >= self.period[0]) & (steps.end <= self.period[1])
         if self.by_range:
@@ -194,27 +208,29 @@ class ProcessView(ProcessRows):
         steady = chosen & steps.steady
         as_named = warm_up or self.by_steps or not steady.any()
         judged = Judged.among(steps, chosen, chosen if as_named else steady, launches)
-        view = self.of_steps(judged.sample)
+        view = self.of_steps(judged.sample, steps)
         view.judged = judged
         return view
 
     def _selected_work(self, table: str) -> Array:
         return np.flatnonzero(self.selected_mask(table))
 
-    def of_steps(self, chosen: Array) -> ProcessView:
+    def of_steps(self, chosen: Array, steps: Steps | None = None) -> ProcessView:
         """Return a view of what is selected within the steps that a mask marks.
 
         If those are a small part of the run, the view has a copy of only the rows around them, so
         that it costs little to reduce. Its rows then have other indices, but its frames, templates
-        and steps are the same.
+        and steps are the same. The mask is of `steps`, if those are given.
         """
         view = ProcessView(self.whole, self.index, self.period, self.range_names, STEADY)
         shared = vars(ProcessRows).keys() & vars(self).keys()
         view._original = self.original
-        if self.steps and 2 * np.count_nonzero(chosen) < len(chosen):
-            shared &= {"_tables", "stacks", "steps"}
-            vars(view)["rows"] = rows_around(self.rows, self.steps, chosen)
-        vars(view).update({key: vars(self)[key] for key in shared}, chosen_steps=chosen)
+        steps = steps or self.steps
+        if steps and 2 * np.count_nonzero(chosen) < steps.total:
+            shared &= {"_tables", "stacks"}
+            vars(view)["rows"] = rows_around(self.rows, steps, chosen)
+        vars(view).update({key: vars(self)[key] for key in shared})
+        vars(view).update(steps=steps, chosen_steps=chosen)
         return view
 
     @property

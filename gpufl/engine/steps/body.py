@@ -64,10 +64,10 @@ def _common(some: Array, others: Array) -> int:
 
 def _turns_back(turn: Launches, stacks: Stacks) -> Array:
     """Mark where the function that holds the loop goes from its last line back to its first."""
-    marks = np.zeros(len(turn), np.bool_)
+    marks = np.zeros(len(turn))
     # The stack of backward work is that of its forward call.
     known = np.flatnonzero((turn.site > 0) & ~turn.has(Role.BACKWARD))
-    sites, site_of = np.unique(turn.site[known], return_inverse=True)
+    sites, site_of = np.unique(turn.frame[known], return_inverse=True)
     if len(sites) < 2:
         return marks
     paths = [list(stacks.walk(site))[::-1] for site in sites.tolist()]
@@ -83,4 +83,8 @@ def _turns_back(turn: Launches, stacks: Stacks) -> Array:
         if np.ptp(lines):
             marks[known] = (lines < np.roll(lines, 1)) & (np.roll(lines, 1) == lines.max())
             break
+    # Replays and work without a stack may lie on either side of that place.
+    for at in np.flatnonzero(marks).tolist():
+        while not turn.site[at := at - 1] and at > -len(turn):
+            marks[at] = 0.9
     return marks

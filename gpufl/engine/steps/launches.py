@@ -15,6 +15,8 @@ from gpufl.engine.steps import signs
 from gpufl.engine.steps.types import launch_order
 from gpufl.model.arrays import Array, group, run_starts
 from gpufl.model.blocks import in_blocks, rows_where
+from gpufl.model.owners import Owner
+from gpufl.model.rows import Rows
 
 if TYPE_CHECKING:
     from gpufl.engine.process_view import ProcessRows
@@ -25,7 +27,7 @@ _TABLES = (*WORK_TABLES, "host_calls")
 class Role(enum.IntFlag):
     """What a launch is, as far as its name and its stack tell."""
 
-    KERNEL = enum.auto()
+    KERNEL = enum.auto()  # It computes, unlike a kernel that only fills memory.
     REPLAY = enum.auto()
     UPLOAD = enum.auto()
     DOWNLOAD = enum.auto()
@@ -33,6 +35,16 @@ class Role(enum.IntFlag):
     BACKWARD = enum.auto()
     OPTIMIZER = enum.auto()
     SET_UP = enum.auto()  # Autotuning, or making and loading weights.
+    CHECKS_TRIAL = enum.auto()  # XLA's autotuner launches it around each trial.
+    ATTENDS = enum.auto()
+
+
+class Likeness(enum.Enum):
+    """What makes two launches alike. These are tried in turn."""
+
+    BOTH = enum.auto()
+    STACK = enum.auto()  # Where shapes vary, one line launches several kernels.
+    NAME = enum.auto()
 
 
 @dataclass
@@ -42,7 +54,7 @@ class Launches:
     order: Array  # As launch_order() gives it.
     name: Array  # A number for the kernel's name, the kind of copy, or the graph.
     frame: Array
-    site: Array  # The innermost frame that is no operator, since those differ with the shapes.
+    site: Array  # A number for the stack, or 0.
     role: Array
     device: Array
     stream: Array
@@ -58,9 +70,11 @@ class Launches:
         mask: Array = self.role[at] & role.value != 0
         return mask
 
-    def tokens(self, by_name: bool) -> Array:
-        """Number the launches that are alike. Unless `by_name`, a stack alone makes them so."""
-        return group(self.site, self.name if by_name else self.name * (self.site == 0))[0]
+    def tokens(self, likeness: Likeness) -> Array:
+        """Number the launches that are alike. Without a stack, only the name can tell."""
+        if likeness == Likeness.NAME:
+            return group(self.name)[0]
+        return group(self.site, self.name * ((self.site == 0) | (likeness == Likeness.BOTH)))[0]
 
 
 class LaunchReader:
@@ -70,7 +84,7 @@ class LaunchReader:
         self.process = process
         self.work = [process.rows[table] for table in WORK_TABLES]
         self.longest = max(self.work, key=len)
-        ids = self.longest.values("correlation_id", slice(None, None, len(self.longest) // 64 + 1))
+        ids = self.longest.values("correlation_id", _picks(self.longest))
         self.by_id = bool(len(ids) and ids.min() < ids.max())
         self._names = {table: self._template_names(table) for table in _TABLES}
 
@@ -85,9 +99,10 @@ class LaunchReader:
         where = partial(self.process.templates_where, table)
         marks = {Role.REPLAY | Role.KERNEL: self._names[table] < 0}
         if table == "kernels":
-            marks[Role.KERNEL] = self._names[table] >= 0
+            marks[Role.KERNEL] = ~where("symbol", signs.is_filling_kernel)
+            marks[Role.ATTENDS] = where("symbol", signs.is_attention_kernel)
             marks[Role.OPTIMIZER] = where("symbol", signs.is_optimizer_kernel)
-            marks[Role.SET_UP] = where("symbol", signs.is_tuning_kernel)
+            marks[Role.CHECKS_TRIAL] = where("symbol", signs.is_tuning_kernel)
         elif table == "memcpys":
             marks[Role.UPLOAD] = where("kind", lambda kind: kind.lower() == "htod")
             marks[Role.DOWNLOAD] = where("kind", lambda kind: kind.lower() == "dtoh")
@@ -112,8 +127,29 @@ class LaunchReader:
 
     @cached_property
     def _sites(self) -> Array:
+        """A number for each stack, which leaves out the framework's frames and the operators.
+
+        The former differ between a first call and later ones, and the latter with the shapes.
+        """
         stacks = self.process.stacks
-        return stacks.innermost(stacks.kind != Kind.OPERATOR)
+        counts = (stacks.owner != Owner.FRAMEWORK) & (stacks.kind != Kind.OPERATOR)
+        own = group(stacks.kind, stacks.name, stacks.file, stacks.line)[0]
+        # A sum of random numbers stands for the frames of a stack.
+        numbers = np.random.default_rng(0).integers(1 << 40, size=len(stacks))
+        numbers = numbers.take(own) * (counts & (own > 0))
+        for above in stacks.jumps():
+            numbers += numbers.take(above)
+        return group(numbers)[0]
+
+    @property
+    def has_optimizer(self) -> bool:
+        roles = np.append(self._roles["kernels"], self._frame_roles)
+        return bool((roles & Role.OPTIMIZER.value).any())
+
+    def share_between(self, first: int, stop: int) -> float:
+        """Estimate the share of the work whose order lies from `first` up to `stop`."""
+        order = launch_order(self.longest, self.by_id, _picks(self.longest))
+        return float(np.mean((order >= first) & (order < stop)))
 
     def between(self, first: int, stop: int) -> Launches:
         """Return the launches and waits whose order lies from `first` up to `stop`."""
@@ -152,38 +188,49 @@ class LaunchReader:
             rows.duration[at].astype(np.int64).clip(0) * (table != "host_calls"),
         )
 
-    def like(self, launches: Launches, at: int, by_name: bool) -> Array:
+    def like(self, launches: Launches, at: int, likeness: Likeness) -> Array:
         """Return the order of every launch of the process that has the same token as this one."""
         name, site = int(launches.name[at]), int(launches.site[at])
-        tables = _TABLES[: 3 + self.by_id]
-        if name >= 0 and (by_name or not site):
-            tables = (_TABLES[name % len(_TABLES)],)
-        found = [np.empty(0, np.int64)]
-        for table in tables:
-            rows = self.process.rows[table]
-            wanted = (self._names[table] == name) | bool(site and not by_name)
+        by_name, by_site = not site or likeness != Likeness.STACK, likeness != Likeness.NAME
+        found = []
+        for table in _TABLES[: 3 + self.by_id]:
+            wanted = self._names[table] == name if by_name else self._names[table] >= 0
             if table == "host_calls":
                 wanted &= self._roles[table] != 0
             else:
-                wanted &= rows.shared("device") == launches.device[at]
-            found += self._orders_of(table, wanted, site if name >= 0 else None)
-        order = np.sort(np.concatenate(found), kind="stable")
-        order = order[run_starts(order)]
-        return order[order > 0]
+                wanted &= self.process.rows[table].shared("device") == launches.device[at]
+            found += self._orders_of(table, wanted, site if by_site and name >= 0 else None)
+        order = np.concatenate(found)
+        if (order[1:] <= order[:-1]).any():
+            order.sort(kind="stable")
+            order = order[run_starts(order)]
+        return order[np.searchsorted(order, order.dtype.type(1)) :]
 
     def _orders_of(self, table: str, templates: Array, site: int | None) -> list[Array]:
         rows = self.process.rows[table]
+        if not templates.any():
+            return []
+        sites = None
+        if site is not None and len(self.process.stacks) > 1:
+            stacks = self.process.stacks
+            sites = stacks.site_ids[self._sites.take(stacks.site_frames) == site]
 
         def of_block(block: slice) -> Array:
-            at = np.flatnonzero(templates.take(rows.template[block])) + block.start
-            if site is not None and rows.has("call_site"):
-                at = at[self._sites.take(self.process.frames_of(table, at)) == site]
-            order = launch_order(rows, self.by_id, at)
-            return order[run_starts(order)]
+            order = launch_order(rows, self.by_id, block)
+            if sites is not None:
+                at = np.flatnonzero(np.isin(rows.values("call_site", block), sites))
+                order = order[at[templates.take(rows.template[block][at])]]
+            elif not templates.all():
+                order = order[np.isin(rows.template[block], np.flatnonzero(templates))]
+            return order if (order[1:] != order[:-1]).all() else order[run_starts(order)]
 
-        return in_blocks(of_block, len(rows)) if templates.any() else []
+        return in_blocks(of_block, len(rows))
+
+
+def _picks(rows: Rows) -> slice:
+    return slice(None, None, len(rows) // 256 + 1)
 
 
 def _flags(marks: dict[Role, Array]) -> Array:
     flags: Array = np.bitwise_or.reduce([mask * role.value for role, mask in marks.items()])
-    return flags.astype(np.uint8)
+    return flags.astype(np.uint16)

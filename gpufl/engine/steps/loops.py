@@ -62,15 +62,19 @@ class Loop:
         return int(self.at[self.regular[0]]), int(self.at[self.regular[-1] + 1])
 
 
-def find_loops(tokens: Array) -> list[Loop]:
-    """Return the loops among tokens that are numbered from 0. One loop may come several times."""
+def find_loops(tokens: Array, names: Array) -> list[Loop]:
+    """Return the loops among tokens that are numbered from 0. One loop may come several times.
+
+    Turns that launch the same `names` from other stacks are alike too.
+    """
     if len(tokens) < LEAST_TURNS:
         return []
     singles = _anchored(tokens, is_pair=False)
     known = {len(each.at) for each in singles if len(each.regular) == len(each.lengths)}
     pairs = _anchored(group(tokens[:-1], tokens[1:])[0], is_pair=True)
     loops = singles + [each for each in pairs if len(each.at) not in known]
-    return [each for each in loops if _keeps_its_order(tokens, each)]
+    sequences = [tokens] if names is tokens else [tokens, names]
+    return [loop for loop in loops if any(_keeps_its_order(each, loop) for each in sequences)]
 
 
 def _anchored(tokens: Array, is_pair: bool) -> list[Loop]:

@@ -6,7 +6,6 @@ inner loop, and then something else. What that something is tells them apart.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,19 +16,17 @@ from gpufl.engine.steps.launches import Launches, Role
 from gpufl.engine.steps.loops import Loop, grams, share_among
 from gpufl.model.arrays import Array, expand_ranges
 
-STEP_RANGE = re.compile(
-    r"(?:train\w*[ _]|profiler|time[ _]?)?(?:step|iter(?:ation)?)[\W_\d]*", re.I
-)
 _NESTED = 1.75  # A loop whose turns are this many times as long as another's is a level above it.
 _MAIN_PART = 0.6  # The steps make up at least this much of any loop around them.
 _MOST_LAYERS = 128
-# A loop that is less than half of the work must be at least this long to be no accident.
+_FROM_HOST = Role.WAIT | Role.UPLOAD | Role.DOWNLOAD | Role.REPLAY  # No layer has these.
+# A loop that is less than half of the work must come last, and be this long.
 _LEAST_MINOR_TURNS, _LEAST_MINOR_LAUNCHES = 5, 24
 
 
 class Chooser:
-    def __init__(self, launches: Launches, stacks: Stacks, marked_turns: Sequence[int]) -> None:
-        """`marked_turns` has the count of each kind of range whose name says that it is a step."""
+    def __init__(self, launches: Launches, stacks: Stacks, marked_turns: int) -> None:
+        """`marked_turns` is the number of ranges whose name says that they are steps."""
         self._launches, self._stacks, self._marked_turns = launches, stacks, marked_turns
         self._elapsed = np.append(0, np.cumsum(launches.gpu_ns))
         is_module = stacks.kind == Kind.MODULE
@@ -46,14 +43,23 @@ class Chooser:
             return None
         levels = self._levels(loops)
         for level in levels:
-            if any(abs(len(level.at) - count) <= 1 for count in self._marked_turns):
+            if abs(len(level.at) - self._marked_turns) <= 1:
                 return level
         inner, *around = levels
         for outer in around:
             if not self._is_part_of(inner, outer):
                 break
             inner = outer
-        return inner
+        return None if not around and self._are_layers(inner) else inner
+
+    def _are_layers(self, loop: Loop) -> bool:
+        """Recognize a transformer that ran once or twice, where no stack shows its modules."""
+        launches, turn = self._launches, loop.turn(loop.typical)
+        if len(loop.at) > _MOST_LAYERS or launches.has(_FROM_HOST, turn).any():
+            return False
+        head = slice(int(loop.at[-1]) + loop.period, None)
+        attends_once = np.count_nonzero(launches.has(Role.ATTENDS, turn)) == 1
+        return bool(attends_once and launches.has(Role.KERNEL, head).any())
 
     def weight(self, loop: Loop) -> float:
         """Rank loops that follow each other. The main one is large, varied and late."""
@@ -69,15 +75,15 @@ class Chooser:
 
     def _could_be_steps(self, loop: Loop) -> bool:
         launches, turn = self._launches, loop.turn(loop.typical)
-        if not launches.has(Role.KERNEL, turn).any():  # Weights are loaded and saved like this.
-            work = np.count_nonzero(launches.has(Role.KERNEL))
-            return bool(launches.gpu_ns[turn].any() and work < 0.1 * loop.covered)
+        if not launches.has(Role.KERNEL, turn).any():  # Weights are made and saved like this.
+            return bool(launches.gpu_ns[turn].any() and not launches.has(Role.KERNEL).any())
         if launches.has(Role.OPTIMIZER, turn).all() or launches.has(Role.BACKWARD, turn).all():
             return False
         if self._is_inside_model(turn):
             return False
         is_long = len(loop.at) >= _LEAST_MINOR_TURNS and loop.covered >= _LEAST_MINOR_LAUNCHES
-        return is_long or self._share(loop) >= 0.5
+        after = np.count_nonzero(launches.has(Role.KERNEL, slice(loop.span[1], None)))
+        return bool(is_long and after < loop.covered) or self._share(loop) >= 0.5
 
     def _is_inside_model(self, turn: slice) -> bool:
         """Return whether the turn is a part of one call of a module, as a layer's is."""
@@ -174,7 +180,8 @@ class Chooser:
         return share_among(grams(names[kernels], 2), grams(own, 2)) >= 0.5
 
 
-def _fitness(loop: Loop) -> tuple[float, int]:
+def _fitness(loop: Loop) -> tuple[bool, float, int]:
     """Rank the anchors of one level. One that set-up uses too has a count that few others share."""
     regular = len(loop.regular) / len(loop.lengths)
-    return loop.support * loop.covered * regular**4 / (1 + 3 * loop.is_pair), -len(loop.at)
+    is_plain = regular >= 0.9 and not loop.is_pair
+    return is_plain, loop.support * loop.covered * regular**4, -len(loop.at)

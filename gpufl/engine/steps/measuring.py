@@ -1,14 +1,13 @@
-"""Measures each turn of a loop, given where the turns begin in launch order."""
+"""Measures the turns of a loop, given where they begin in launch order."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from gpufl.engine.intervals import NEVER
-from gpufl.engine.joins import call_kind
-from gpufl.engine.steps.launches import LaunchReader
+from gpufl.engine.joins import WORK_TABLES, call_kind
 from gpufl.engine.steps.loops import LEAST_TURNS
 from gpufl.engine.steps.steady import steady_steps
 from gpufl.engine.steps.types import Steps, launch_order
@@ -17,8 +16,14 @@ from gpufl.model.arrays import Array, run_starts, search_sorted
 from gpufl.model.blocks import in_blocks
 from gpufl.model.rows import Rows
 
+if TYPE_CHECKING:
+    from gpufl.engine.process_view import ProcessRows
 
-class _Totals(NamedTuple):
+_RUNS = 16  # If only some turns are measured, they lie in this many runs.
+_WHOLE = 0.9  # A turn at an edge of the recording is whole if it has this much of the usual work.
+
+
+class TurnTotals(NamedTuple):
     """The arrays have an entry for what precedes the loop, for each turn, and for the rest."""
 
     rows: Array
@@ -27,30 +32,33 @@ class _Totals(NamedTuple):
     end: Array  # The latest, or 0.
 
 
-def _totals(rows: Rows, by_id: bool, cuts: Array, ignored: Array | None = None) -> _Totals:
-    """`ignored` is a mask of the templates whose times do not count."""
+def turn_totals(rows: Rows, by_id: bool, cuts: Array, ignored: Array | None = None) -> TurnTotals:
+    """Total the rows between the cuts. `ignored` marks the templates whose times do not count."""
+    is_ignoring = ignored is not None and ignored.any()
 
     def of_block(block: slice) -> tuple[Array, ...]:
         order, (start, end) = launch_order(rows, by_id, block), rows.times(block)
-        if ignored is not None and ignored.any():
+        if is_ignoring and ignored is not None:
             start, end = (each * ~ignored.take(rows.template[block]) for each in (start, end))
+        if is_ignoring or len(rows.untimed):
+            start = np.where(start > 0, start, NEVER)
         if (order[1:] >= order[:-1]).all():
-            low, high = np.searchsorted(cuts, order[[0, -1]], "right")
-            firsts = np.append(0, np.searchsorted(order, cuts[low:high]))
+            low, high = np.searchsorted(cuts, order[[0, -1]].astype(cuts.dtype), "right")
+            firsts = np.append(0, np.searchsorted(order, cuts[low:high].astype(order.dtype)))
             has_rows = np.diff(firsts, append=len(order)) > 0
             firsts, turn = firsts[has_rows], np.arange(low, high + 1)[has_rows]
         else:
-            turn = search_sorted(cuts, order, "right")
+            turn = search_sorted(cuts, order.astype(cuts.dtype, copy=False), "right")
             turn = turn[firsts := run_starts(turn)]
         return (
             turn,
             np.diff(firsts, append=len(order)),
             np.add.reduceat(rows.duration[block], firsts, dtype=np.int64),
-            np.minimum.reduceat(start if start.all() else np.where(start, start, NEVER), firsts),
+            np.minimum.reduceat(start, firsts),
             np.maximum.reduceat(end, firsts),
         )
 
-    totals = _Totals(*(np.full(len(cuts) + 1, each, np.int64) for each in (0, 0, NEVER, 0)))
+    totals = TurnTotals(*(np.full(len(cuts) + 1, each, np.int64) for each in (0, 0, NEVER, 0)))
     joins = (np.add, np.add, np.minimum, np.maximum)
     for turn, *parts in in_blocks(of_block, len(rows)):
         for join, total, part in zip(joins, totals, parts, strict=True):
@@ -58,48 +66,61 @@ def _totals(rows: Rows, by_id: bool, cuts: Array, ignored: Array | None = None) 
     return totals
 
 
-def _prepares(name: str) -> bool:
-    return call_kind(name) in ("memory", "load")
+def measure(process: ProcessRows, by_id: bool, cuts: Array, most: int = NEVER) -> Steps | None:
+    """Return the turns that were recorded whole, or None if they are too few.
 
-
-def measure(reader: LaunchReader, cuts: Array) -> Steps | None:
-    """Return the turns that were recorded whole, or None if they are too few."""
-    process = reader.process
-    kernels, *others = work = [_totals(rows, reader.by_id, cuts) for rows in reader.work]
-    first_work = np.minimum.reduce([each.start for each in work])[1:-1]
-    reach = np.maximum.accumulate(np.maximum.reduce([each.end for each in work]))
+    Of more than `most` turns, measure only about that many, from the first to the last.
+    """
+    opened, turns = between_windows(process.file)[1], len(cuts) - 1
+    number = np.arange(turns + 1) if turns <= most or len(opened) else _runs(turns + 1, most)
+    cuts = cuts[number].astype(np.int64, copy=False)
+    work = [process.rows[table] for table in WORK_TABLES]
+    kernels, *others = (turn_totals(rows, by_id, cuts) for rows in work if rows or rows is work[0])
+    pieces, first_work, reach = kernels.rows[1:-1], kernels.start[1:-1], kernels.end
+    for more in others:
+        pieces, first_work = pieces + more.rows[1:-1], np.minimum(first_work, more.start[1:-1])
+        reach = np.maximum(reach, more.end)
+    np.maximum.accumulate(reach, out=reach)
     start, end = reach[:-2].copy(), reach[1:-1]
-    launches, pieces = kernels.rows[1:-1], sum(each.rows for each in others) + kernels.rows
-    host_start, host_end, first_call = start.copy(), end, first_work
-    if reader.by_id and len(process.calls):
-        # The call that allocates a step's memory comes before its first launch.
-        prepares = process.templates_where("host_calls", "name", _prepares)
-        calls = _totals(process.calls, True, cuts, prepares)
-        first_call = np.minimum(calls.start[1:-1], first_work)
-        # Another thread's call may last into the next step.
-        returned = np.minimum(np.maximum.accumulate(calls.end)[:-1], calls.start[1:])
-        returned = np.maximum.accumulate(returned)
-        host_start, host_end = returned[:-1].copy(), returned[1:]
+    host_start, host_end, first_call = start, end, first_work
+    if by_id and len(process.calls):
+        host_start, host_end, first_call = _on_host(process, cuts)
 
-    opened = between_windows(process.file)[1]
+    # The time before the first turn of the loop, or of a recording window, is not that turn's.
     window = np.searchsorted(opened, first_work, "right")
-    # The time before the first turn of a loop or of a window is not that turn's.
-    is_first = np.append(True, window[1:] != window[:-1])
-    is_first &= (np.arange(len(start)) == 0) | (start < np.append(0, opened)[window])
-    start[is_first] = np.maximum(start, np.minimum(first_work, end))[is_first]
-    host_start[is_first] = np.maximum(host_start, np.minimum(first_call, host_end))[is_first]
+    at_edge = np.append(True, window[1:] != window[:-1])
+    is_first = at_edge & (start < np.append(NEVER, opened)[window])
+    for begun, first, ended in ((start, first_work, end), (host_start, first_call, host_end)):
+        begun[is_first] = first[is_first].clip(begun[is_first], ended[is_first])
 
-    is_whole = (first_work < NEVER) & (np.searchsorted(opened, end - 1, "right") == window)
-    at_edge = np.append(True, window[1:] != window[:-1]) | np.append(np.diff(window) != 0, True)
-    is_whole &= ~at_edge | (pieces[1:-1] >= 0.9 * np.quantile(pieces[1:-1], 0.25, method="lower"))
-    if np.count_nonzero(is_whole) < LEAST_TURNS:
+    at_edge |= np.append(at_edge[1:], True)
+    is_step = (first_work < NEVER) & (np.searchsorted(opened, end - 1, "right") <= window)
+    is_step &= ~at_edge | (pieces >= _WHOLE * np.quantile(pieces, 0.25, method="lower"))
+    is_turn = np.diff(number) == 1
+    left_out = np.cumsum(is_turn & ~is_step)
+    if np.count_nonzero(is_step := is_step & is_turn) < LEAST_TURNS:
         return None
-    columns = (cuts[:-1], cuts[1:], start, end, host_start, host_end, launches)
-    steps = Steps(
-        reader.by_id,
-        *(each[is_whole] for each in (*columns, kernels.total_ns[1:-1], is_whole)),
-    )
-    steps.steady = steady_steps(
-        steps.durations, steps.launches, steps.kernel_ns, is_first[is_whole]
-    )
+    kept = slice(None) if is_step.all() else is_step
+    columns = (number[:-1] - left_out, cuts[:-1], cuts[1:], start, end, host_start, host_end)
+    columns += (kernels.rows[1:-1], kernels.total_ns[1:-1], is_step)
+    steps = Steps(by_id, turns - int(left_out[-1]), *(each[kept] for each in columns))
+    steps.steady = steady_steps(steps.durations, steps.launches, steps.kernel_ns, is_first[kept])
     return steps
+
+
+def _runs(count: int, most: int) -> Array:
+    firsts = np.linspace(0, count - most // _RUNS, _RUNS).astype(np.intp)
+    return np.unique(firsts[:, None] + np.arange(most // _RUNS))
+
+
+def _on_host(process: ProcessRows, cuts: Array) -> tuple[Array, Array, Array]:
+    """Return when the host began and ended each turn, and when it made the turn's first call."""
+    # The call that allocates a step's memory comes before its first launch.
+    prepares = process.templates_where(
+        "host_calls", "name", lambda name: call_kind(name) in ("memory", "load")
+    )
+    calls = turn_totals(process.calls, True, cuts, prepares)
+    # Another thread's call may last into the next step.
+    returned = np.minimum(np.maximum.accumulate(calls.end)[:-1], calls.start[1:])
+    np.maximum.accumulate(returned, out=returned)
+    return returned[:-1].copy(), returned[1:], calls.start[1:-1]

@@ -6,6 +6,7 @@ import re
 
 from gpufl.engine.stacks.tree import Stacks
 from gpufl.model.arrays import Array
+from gpufl.model.names.families import family
 
 _SEARCHED_CHARACTERS = 400
 _OPTIMIZER_KERNEL = re.compile(
@@ -17,6 +18,20 @@ _TUNING_KERNEL = re.compile(r"redzone|xla_\w+_comparison|repeatbufferkernel|dela
 _TUNING_FILE = re.compile(r"/autotuner\.py$|/_inductor/(?:runtime/benchmarking|autotune_process)")
 _WEIGHTS_FILE = re.compile(r"/torch/nn/init\.py$|/transformers/initialization\.py$")
 _WEIGHTS_FUNCTION = re.compile(r"(?:^|\.)(?:Module\._apply|load_state_dict|from_pretrained)$")
+_FILLING_KERNEL = re.compile(r"distribution_|fillfunctor|curand|gen_sequenced")
+_STEP_RANGE = re.compile(r"(?:train\w*[ _]|profiler|time[ _]?)?(?:step|iter(?:ation)?)[\W_\d]*")
+
+
+def is_step_range(name: str) -> bool:
+    return bool(_STEP_RANGE.fullmatch(name[:_SEARCHED_CHARACTERS].lower()))
+
+
+def is_filling_kernel(name: str) -> bool:
+    return bool(_FILLING_KERNEL.search(name[:_SEARCHED_CHARACTERS].lower()))
+
+
+def is_attention_kernel(name: str) -> bool:
+    return family(name) == "attention"
 
 
 def is_optimizer_kernel(name: str) -> bool:

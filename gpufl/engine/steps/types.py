@@ -14,7 +14,7 @@ NO_STEP = -1
 
 @dataclass(eq=False)
 class Steps:
-    """Each array has an entry for each step. A step's number is its index.
+    """Each array has an entry for each step that was measured.
 
     On the GPU a step lasts from the end of the work before it to the end of its own, so it holds
     the gap in which its data was loaded. On the host it lasts from the return of the last launch or
@@ -23,6 +23,8 @@ class Steps:
     """
 
     by_id: bool  # Whether launch order is that of the correlation ids, or else of the starts.
+    total: int  # In a very long run, a report measures only some of the steps.
+    number: Array  # It is the step's index, if all were measured.
     # A step's work lies from `first` up to `stop` in that order.
     first: Array
     stop: Array

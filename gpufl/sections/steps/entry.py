@@ -27,7 +27,7 @@ def steps_entry(context: Context, process: ProcessView, judged: Judged) -> Steps
     # One copy has the rows of all the steps that are looked into.
     looked_into = np.arange(len(steps)) <= first
     looked_into[[judged.typical, *slowest]] = True
-    view = process.original.unfiltered().of_steps(looked_into)
+    view = process.original.unfiltered().of_steps(looked_into, steps)
     typical = StepWork(view, steps, judged.typical)
     flops, seconds_at_peak = step_arithmetic(view, typical, context.arch or Arch())
     seconds = max(typical.duration_ns, 1) / 1e9
@@ -35,7 +35,7 @@ def steps_entry(context: Context, process: ProcessView, judged: Judged) -> Steps
     def one_step(number: int) -> OneStep:
         return {
             "process": process.index,
-            "number": number,
+            "number": int(steps.number[number]),
             "start_ns": int(steps.start[number]),
             "duration_ns": int(durations[number]),
         }
@@ -44,10 +44,12 @@ def steps_entry(context: Context, process: ProcessView, judged: Judged) -> Steps
         found = differences(StepWork(view, steps, number), typical)
         return {**one_step(number), "steady": bool(steps.steady[number]), "differences": found}
 
+    # Where only some steps were measured, those after the warm-up stand for the others.
+    scale = (steps.total - first) / (len(steps) - first)
     begun = min(process.file.first_ns or int(steps.start[0]), int(steps.host_start[first]))
     return {
-        "count": len(of_judged),
-        "total": len(steps),
+        "count": round(len(of_judged) * scale),
+        "total": steps.total,
         "warm_up_steps": first,
         "warm_up_ns": int(steps.start[first]) - begun,
         "warm_up_causes": warm_up_causes(view, begun, int(steps.start[first])),
@@ -63,9 +65,10 @@ def steps_entry(context: Context, process: ProcessView, judged: Judged) -> Steps
         "phases": phases_of(typical),
         "largest_work": typical.largest(_MOST_WORK),
         "slow": list(map(slow_step, slowest.tolist())),
-        "slow_count": len(slow),
-        "other_steps": int(np.count_nonzero(~steps.steady[first:])),
-        "other_ns": int(durations[first:][~steps.steady[first:]].sum()),
+        "slow_count": round(len(slow) * scale),
+        "other_steps": round(np.count_nonzero(~steps.steady[first:]) * scale),
+        "other_ns": round(int(durations[first:][~steps.steady[first:]].sum()) * scale),
+        "measured": len(steps),
         "sampled": int(judged.sample.sum()),
         "sampled_processes": 1,
     }

@@ -1,0 +1,87 @@
+"""Cuts a whole run into the turns of a loop that was found in a stretch of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpufl.engine.steps.launches import Launches, LaunchReader, Likeness
+from gpufl.engine.steps.loops import Loop
+from gpufl.engine.steps.measuring import turn_totals
+from gpufl.model.arrays import Array, run_starts
+
+_EDGE_TURNS = 4096  # Stray anchors are looked for among this many at each end.
+
+
+@dataclass
+class MainLoop:
+    """A loop within some launches, whose `tokens` go by `likeness`."""
+
+    reader: LaunchReader
+    launches: Launches
+    is_whole: bool  # Whether the launches are those of the whole run.
+    likeness: Likeness
+    tokens: Array
+    loop: Loop
+
+    def cuts(self, start: int) -> Array:
+        """Return where each turn begins in launch order, and last where the last one stops.
+
+        The loop's body begins at the position `start`, which lies in the typical turn.
+        """
+        tokens, turn = self.tokens, self.loop.turn(self.loop.typical)
+        cuts = anchors = self._anchors()
+        # The body begins with this anchor, or else holds the next.
+        if start != turn.start:
+            openers = self._like(start)
+            before = np.count_nonzero(tokens[start : turn.stop] == tokens[start])
+            cuts = openers.take(np.searchsorted(openers, anchors) - before, mode="clip")
+            # A turn that lacks the launch would otherwise begin in the turn before it.
+            lost = (cuts > anchors) | (cuts <= np.append(0, anchors[:-1]))
+            cuts = np.where(lost, anchors, cuts)
+        # The last turn stops after the same launch as the typical one.
+        closer = start - 1 if start > turn.start else turn.stop - 1
+        closers = anchors if turn.stop - turn.start == 1 else self._like(closer)
+        count = int(np.count_nonzero(tokens[turn.start : closer + 1] == tokens[closer]))
+        last = min(int(np.searchsorted(closers, anchors[-1])) + count, len(closers)) - 1
+        return np.append(cuts, np.maximum(closers[last], anchors[-1]) + 1)
+
+    def _like(self, at: int) -> Array:
+        """Return the order of every launch in the run that is like the one at this position."""
+        if self.is_whole:
+            return self.launches.order[self.tokens == self.tokens[at]]
+        return self.reader.like(self.launches, at, self.likeness)
+
+    def _anchors(self) -> Array:
+        at = int(self.loop.at[self.loop.typical])
+        if self.is_whole:
+            # Launches are counted here, since their ids also count calls that were not recorded.
+            return self.launches.order[self.loop.at[_without_strays(self.loop.at)]]
+        anchors = self._like(at)
+        if self.loop.is_pair:
+            anchors = self._right_after(self._like(at - 1), anchors, at)
+        return anchors[_without_strays(anchors)]
+
+    def _right_after(self, firsts: Array, seconds: Array, known: int) -> Array:
+        """Return the seconds with no more work since a first than the one at `known` has."""
+        before = np.searchsorted(firsts, seconds)
+        at = run_starts(before)
+        at = at[before[at] > 0]
+        firsts, seconds = firsts[before[at] - 1], seconds[at]
+        edges = np.stack([firsts + 1, seconds], axis=1).ravel()
+        totals = (turn_totals(rows, self.reader.by_id, edges) for rows in self.reader.work)
+        between = np.sum([each.rows[1::2] for each in totals], axis=0)
+        usual = between.take(np.searchsorted(seconds, self.launches.order[known]), mode="clip")
+        paired: Array = seconds[between <= usual]
+        return paired
+
+
+def _without_strays(anchors: Array) -> slice:
+    """Leave out the anchors before and after the loop that come too closely for turns of it."""
+    if len(anchors) < 2:
+        return slice(None)
+    picks = np.arange(0, len(anchors) - 1, len(anchors) // _EDGE_TURNS + 1)
+    least = np.median(anchors[picks + 1] - anchors[picks]) / 3
+    head, tail = np.diff(anchors[:_EDGE_TURNS]), np.diff(anchors[-_EDGE_TURNS:])[::-1]
+    return slice(int(np.argmax(head > least)), len(anchors) - int(np.argmax(tail > least)))
