@@ -10,7 +10,7 @@ from gpufl.model.series import reasons_in
 
 # A sentence quotes what the user should type or look for in backticks, and Markdown and HTML set
 # that as code. Only these quotations count, since the backticks of users' own text must stay.
-_FIRST_WORDS = "gpufl|nvidia-smi|dmesg|chmod|pip|touch|--source-dir|if tensor"
+_FIRST_WORDS = "gpufl|nvidia-smi|dmesg|chmod|pip|touch|--source-dir|-g1?|if tensor"
 QUOTED_CODE = re.compile(f"`((?:{_FIRST_WORDS})(?: [^`]+)?)`")
 
 

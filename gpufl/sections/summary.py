@@ -264,7 +264,8 @@ def _reduce_processes(
     Without a filter the first two contexts are one object, and so are their results.
     """
     view = asked.view
-    timed = np.flatnonzero(view.processes & [each.has_rows("kernels") for each in view.whole.files])
+    has_kernels = np.array([each.has_rows("kernels") for each in view.whole.files], np.bool_)
+    timed = np.flatnonzero(view.processes & has_kernels)
     judged = set(timed[:: -(-len(timed) // _JUDGED_PROCESSES) or 1].tolist())
     launches = _JUDGED_LAUNCHES // max(len(judged), 1)
 
