@@ -199,6 +199,19 @@ class Kernel(KernelName):
     variants: list[Variant]
 
 
+class HostLine(TypedDict):
+    file: str
+    line: int | None  # As in SourceLine.
+    function: str
+
+
+class GapCause(TypedDict):
+    cause: str  # The key of a Cause.
+    ns: int
+    call_site: HostLine | None  # Where the cause is "unseen", this is the line of the next call.
+    previous_call_site: HostLine | None  # This is then the line of the call before.
+
+
 class Gap(TypedDict):
     start_ns: int
     duration_ns: int
@@ -206,6 +219,7 @@ class Gap(TypedDict):
     after: str
     host: str | None
     range: str | None
+    causes: list[GapCause] | None
 
 
 class DeviceTime(TypedDict):

@@ -92,6 +92,7 @@ SECTIONS: list[type[Section[Summary]]] = [
     sass.Sass,
     steps.StepTimes,
     stacks.CallSites,
+    stacks.IdleLines,
     stacks.CallTree,
     stacks.Modules,
     stacks.OneLine,

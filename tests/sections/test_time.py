@@ -122,8 +122,8 @@ def test_a_gap_names_its_neighbours_and_what_the_launching_thread_was_in(tmp_pat
     )
     (found,) = report["time"]
     assert [tuple(gap.values()) for gap in found["gaps"]] == [
-        (T0 + 410, 490, "memcpy DtoH", "c", None, "load"),
-        (T0 + 100, 300, "long", "memcpy DtoH", "cudaStreamSynchronize", "step"),
+        (T0 + 410, 490, "memcpy DtoH", "c", None, "load", None),
+        (T0 + 100, 300, "long", "memcpy DtoH", "cudaStreamSynchronize", "step", None),
     ]
     assert found["launch_wait_ns"] == (396 - 100) + (891 - 410)
     assert [tuple(each.values()) for each in report["host_calls"][1:3]] == [

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import enum
 import re
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +14,7 @@ from gpufl.engine.stacks.frames import Kind
 from gpufl.engine.stacks.tree import Stacks
 from gpufl.model.arrays import Array, group
 from gpufl.model.owners import Owner
+from gpufl.source.frame_sources import FrameSources
 
 
 class State(enum.IntEnum):
@@ -18,7 +22,7 @@ class State(enum.IntEnum):
 
     # In these two, nothing was seen. The thread was on its way to a call, which lends its stack.
     UNSEEN = 0
-    BETWEEN_CALLS = enum.auto()  # Its previous call was less than a millisecond before that one.
+    BETWEEN_CALLS = enum.auto()  # Its previous call was only a moment before that one.
     # It was inside a call to CUDA.
     LAUNCH = enum.auto()
     COPY = enum.auto()
@@ -55,6 +59,7 @@ class Cause(enum.IntEnum):
     WAITING = enum.auto()  # The thread was off the CPU for another reason, such as a lock.
     OWN_PYTHON = enum.auto()
     LIBRARY = enum.auto()  # It ran a library's or the framework's code, of no kind above.
+    QUEUED = enum.auto()  # The next work had been launched, and had not begun. Only gaps have this.
 
     @property
     def key(self) -> str:
@@ -73,6 +78,7 @@ _WORDS = {
     Cause.FILES: "file I/O",
     Cause.OWN_PYTHON: "your Python",
     Cause.LIBRARY: "library code",
+    Cause.QUEUED: "already launched",
 }
 
 # Each is matched against `FILE:FUNCTION`, from any slash on. A compiled function always has some
@@ -113,12 +119,43 @@ _MARKS = re.compile(
     "(?:^|/)(?:" + "|".join(f"(?P<{c.name}>{text})" for c, text in _LIBRARIES.items()) + ")",
     re.VERBOSE,
 )
+# A built-in function has no frame, so only the text of the line that called it can tell.
+_LINES = re.compile(
+    r"""\s*(?:[\w.,\[\]\ ]+=\s*|return\ |with\ |if\ [^:]*:\s*)?(?:
+        (?P<LOGGING>print\(|sys\.std(?:out|err)\.)
+      | (?P<SLEEP>(?:time\.)?sleep\()
+      | (?P<FILES>open\(|os\.(?:fsync|listdir|stat)\(|[\w.]+\.(?:read|readlines|write|flush)\()
+      | (?P<TOKENIZER>[\w.]*tokeni[sz]er(?:\.\w+)?\()
+    )""",
+    re.VERBOSE,
+)
+_LONGEST_LINE = 200
 _BY_STATE = np.zeros(len(State), np.int8)
 _BY_STATE[[State.BETWEEN_CALLS, State.LAUNCH]] = Cause.LAUNCHING
 _BY_STATE[State.COPY], _BY_STATE[State.SYNC] = Cause.COPYING, Cause.SYNCHRONIZATION
 _BY_STATE[State.MEMORY], _BY_STATE[State.LOAD] = Cause.ALLOCATOR, Cause.COMPILATION
 _BY_STATE[State.RUNNING], _BY_STATE[State.COLLECTING] = Cause.LIBRARY, Cause.GARBAGE_COLLECTION
 _BY_STATE[State.BLOCKED], _BY_STATE[State.SLEEPING] = Cause.WAITING, Cause.SLEEP
+
+
+def _named(found: re.Match[str] | None) -> int:
+    return Cause[found.lastgroup] if found and found.lastgroup else 0
+
+
+@lru_cache(maxsize=1 << 16)
+def _library_cause(file: str, function: str) -> int:
+    return _named(_MARKS.search(f"{file}:{function}"))
+
+
+def line_causes(stacks: Stacks, sampled: Array, directories: Sequence[Path]) -> Array:
+    """Return, for each of the user's frames that a sample ends in, the Cause that its text has."""
+    causes = np.zeros(len(stacks), np.int8)
+    if len(at := np.unique(sampled[stacks.owner.take(sampled) == Owner.USER])):
+        sources, (line, first) = FrameSources(directories), group(stacks.file[at], stacks.line[at])
+        texts = (sources.get((each := stacks[row]).file).text(each.line) for row in at[first])
+        named = [_named(_LINES.match((text or "")[:_LONGEST_LINE])) for text in texts]
+        causes[at] = np.array(named).take(line)
+    return causes
 
 
 def stack_causes(stacks: Stacks) -> Array:
@@ -130,8 +167,8 @@ def stack_causes(stacks: Stacks) -> Array:
     marks = np.zeros(len(stacks), np.int8)
     at = np.flatnonzero((stacks.kind == Kind.PYTHON) & (stacks.owner != Owner.USER))
     function, first = group(stacks.file[at], stacks.name[at])
-    found = (_MARKS.search(f"{(each := stacks[row]).file}:{each.name}") for row in at[first])
-    named = [Cause[each.lastgroup] if each and each.lastgroup else 0 for each in found]
+    pairs = zip(stacks.file[at[first]].tolist(), stacks.name[at[first]].tolist(), strict=True)
+    named = [_library_cause(stacks.texts[file], stacks.texts[name]) for file, name in pairs]
     marks[at] = np.array(named, np.int8).take(function)
     # A script may do all its work while it is being imported.
     own_line = stacks.innermost(stacks.owner == Owner.USER)
@@ -147,11 +184,12 @@ def stack_causes(stacks: Stacks) -> Array:
     return causes
 
 
-def causes_of(stacks: Stacks, by_stack: Array, frame: Array, state: Array) -> Array:
-    """Return the Cause of each pair of a frame and a State. `by_stack` is stack_causes()."""
+def causes_of(stacks: Stacks, by_stack: Array, by_line: Array, frame: Array, state: Array) -> Array:
+    """Return the Cause of each pair of a frame and a State, given the two arrays above."""
     cause: Array = _BY_STATE.take(state)
     cause[(state == State.RUNNING) & (stacks.owner.take(frame) == Owner.USER)] = Cause.OWN_PYTHON
     shown = by_stack.take(frame)
+    shown = np.where((shown == 0) & (state >= State.RUNNING), by_line.take(frame), shown)
     # An unseen stretch only borrows its stack. That is proof enough of a compiler alone, which
     # launches nothing until it has compiled.
     counts = np.where(state == State.UNSEEN, shown == Cause.COMPILATION, shown > 0)

@@ -16,6 +16,7 @@ from gpufl.engine.process_view import ProcessRows
 from gpufl.model.arrays import Array, expand_ranges, split, sum_by, sums
 from gpufl.model.blocks import BLOCK_ROWS
 
+# A longer stretch between two calls is a pause. The sampler can miss one up to twice as long.
 _SHORT_STRETCH_NS = 1_000_000
 _KEYS = ("period", "frame", "state")
 _Pieces = dict[str, Array]
@@ -66,8 +67,39 @@ def host_time(
             parts.append(sum_by({key: pieces[key][some] for key in pieces}, _KEYS, ["ns"]))
     rows = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
     period, frame, state, ns = sum_by(rows, _KEYS, ["ns"]).values()
-    cause = causes_of(process.stacks, threads.stack_causes, frame, state)
+    cause = causes_of(process.stacks, threads.stack_causes, threads.line_causes, frame, state)
     return HostTime(period, frame, state, cause, ns)
+
+
+def gap_time(process: ProcessRows, start: Array, end: Array, next_call: Array) -> HostTime:
+    """Do what host_time() does for gaps, given the row of the launch that ended each, or -1.
+
+    The host holds a gap open only until that launch has returned, and may be far ahead afterwards.
+    So the rest of the gap is the launch's own, with the cause QUEUED.
+    """
+    known = np.flatnonzero(next_call >= 0)
+    calls, launched = next_call[known], end.copy()
+    launched[known] = process.calls.times(calls)[1].clip(start[known], end[known])
+    states = np.full((2, len(known)), [[State.LAUNCH], [Cause.QUEUED]])
+    frames = host_threads(process).call_frames(calls)
+    rest = HostTime(known, frames, states[0], states[1], (end - launched)[known])
+    both = zip(host_time(process, start, launched, next_call), rest.only(rest.ns > 0), strict=True)
+    return HostTime(*map(np.concatenate, both))
+
+
+def call_before_silence(process: ProcessRows, start: int, end: int, next_call: int) -> int:
+    """Return the frame of the call after which the thread went longest without one, or else 0."""
+    threads = host_threads(process)
+    thread = threads[int(threads.thread_of(np.array([next_call]))[0])]
+    first, stop = np.searchsorted(thread.start, [start, end])
+    rows = thread.rows_at(np.arange(max(first - 1, 0), stop))
+    begun, returned = process.calls.times(rows)
+    if not len(rows):
+        return 0
+    silences = np.append(begun[1:], end) - returned.clip(min=start)
+    at = silences.argmax(keepdims=True)
+    # Before its first call, a thread has no line.
+    return int(threads.call_frames(rows[at])[0]) if silences[at] >= begun[0] - start else 0
 
 
 def _pieces(threads: HostThreads, thread: Thread, start: Array, end: Array) -> Iterator[_Pieces]:
@@ -94,7 +126,7 @@ def _pieces(threads: HostThreads, thread: Thread, start: Array, end: Array) -> I
         begun, returned = (np.where(at > 0, each, 0) for each in calls.times(before))
         following = np.where(at < count, calls.start.take(after), intervals.NEVER)
         returned = np.minimum(returned, following)
-        short = following - returned < _SHORT_STRETCH_NS
+        short = following - returned < _SHORT_STRETCH_NS * (2 if len(samples.start) else 1)
         begun, returned, following = (
             each.clip(start[period], end[period]) for each in (begun, returned, following)
         )

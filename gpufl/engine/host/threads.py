@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from gpufl.engine.host.causes import STATES, State, stack_causes
-from gpufl.engine.intervals import NEVER
+from gpufl.engine.host.causes import STATES, State, line_causes, stack_causes
+from gpufl.engine.intervals import NEVER, union
 from gpufl.engine.joins import WORK_TABLES, call_kind
 from gpufl.engine.process_view import ProcessRows
 from gpufl.model.arrays import Array, split
@@ -16,8 +16,9 @@ from gpufl.model.blocks import in_blocks, rows_where
 from gpufl.model.rows import Rows
 
 _EXAMPLE_CALLS = 50_000  # This many calls, spread evenly, tell what each thread is for.
-# The sampler looks at least this often, so a longer time without a sample stays unseen.
-_SAMPLE_REACH_NS = 120_000_000
+# A sample stands for this much time beside it, or for this fraction of its pause so far. That is
+# more than the sampler ever leaves out, so a longer time without a sample stays unseen.
+_SAMPLE_REACH_NS, _PAUSE_FRACTION = 120_000_000, 16
 
 
 @dataclass
@@ -54,6 +55,13 @@ class HostThreads:
         return stack_causes(self.process.stacks)
 
     @cached_property
+    def line_causes(self) -> Array:
+        process = self.process
+        return line_causes(
+            process.stacks, process.frames_of("host_samples"), process.whole.directories
+        )
+
+    @cached_property
     def _call_sites(self) -> Array:
         """Each call's own `call_site`, or else that of its work. The call row -1 is a spare."""
         sites = np.zeros(len(self._calls) + 1, np.int32)
@@ -78,6 +86,13 @@ class HostThreads:
         texts, codes = self.process.whole.texts, self.process.codes("host_calls", "name").tolist()
         states = {code: STATES[call_kind(texts[code])] for code in set(codes)}
         return np.array([states[code] for code in codes], np.int8)
+
+    @cached_property
+    def stalls(self) -> tuple[Array, Array]:
+        """The starts and ends of the disjoint periods in which a thread allocated or loaded."""
+        calls, stalling = self._calls, np.isin(self.call_states, (State.MEMORY, State.LOAD))
+        count = len(calls) if stalling.any() else 0
+        return union(*calls.times(rows_where(lambda at: stalling.take(calls.template[at]), count)))
 
     @cached_property
     def _roles(self) -> tuple[int, list[int]]:
@@ -155,7 +170,8 @@ class HostThreads:
         is_last = np.append(closed[1:] != closed[:-1], True)[: len(rows)]
         start[1:] = np.where(is_last[:-1], start[1:], np.maximum(start[1:], until[:-1]))
         until = np.where(is_last, closed, until)
-        end = np.where(until - end < _SAMPLE_REACH_NS, until, end)
+        reach = np.maximum((end - opened) // _PAUSE_FRACTION * (opened > 0), _SAMPLE_REACH_NS)
+        end = np.where(until - end < reach, until, end)
         texts, codes = process.whole.texts, process.codes("host_samples", "state").tolist()
         states = np.array([STATES.get(texts[code], State.RUNNING) for code in codes], np.int8)
         frame = process.frames_of("host_samples", rows)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -65,6 +65,8 @@ class Profile:
     stacks: Stacks
     work: SiteWork
     syncs: Array  # An entry for each frame.
+    # The idle time that is charged to each stack. Its `name` is a Cause, and it has no launches.
+    idle: SiteWork = field(default_factory=lambda: SiteWork.summed([]))
 
     @classmethod
     def of(cls, process: ProcessView) -> Profile:
@@ -75,15 +77,18 @@ class Profile:
     def merged(cls, profiles: Sequence[Profile]) -> Profile:
         stacks, places = merge_trees([each.stacks for each in profiles])
         pairs = list(zip(profiles, places, strict=True))
-        work = [each.work._replace(frame=place.take(each.work.frame)) for each, place in pairs]
+        work = SiteWork.summed([each.work.moved(place) for each, place in pairs])
+        idle = SiteWork.summed([each.idle.moved(place) for each, place in pairs])
         syncs = np.concatenate([each.syncs for each in profiles])
-        return cls(stacks, SiteWork.summed(work), sums(np.concatenate(places), syncs, len(stacks)))
+        return cls(stacks, work, sums(np.concatenate(places), syncs, len(stacks)), idle)
 
     def only(self, kept: Array) -> Profile:
         """Return the profile without the frames that a mask leaves out, and with the same work."""
         stacks, place = only_frames(self.stacks, kept)
-        work = self.work._replace(frame=place.take(self.work.frame))
-        return Profile.merged([Profile(stacks, work, sums(place, self.syncs, len(stacks)))])
+        syncs = sums(place, self.syncs, len(stacks))
+        return Profile.merged(
+            [Profile(stacks, self.work.moved(place), syncs, self.idle.moved(place))]
+        )
 
 
 def _are_equal(one: Stacks, other: Stacks) -> bool:
@@ -101,7 +106,8 @@ class ProfileSum:
         # The ranks of a job often have the very same tree, which needs no merge.
         if self._parts and _are_equal((last := self._parts[-1]).stacks, profile.stacks):
             work = SiteWork.summed([last.work, profile.work])
-            self._parts[-1] = Profile(last.stacks, work, last.syncs + profile.syncs)
+            idle = SiteWork.summed([last.idle, profile.idle])
+            self._parts[-1] = Profile(last.stacks, work, last.syncs + profile.syncs, idle)
             return
         self._parts.append(profile)
         # Each merge goes over the sum so far, so it waits for several times as many new frames.

@@ -29,6 +29,15 @@ class SiteWork(NamedTuple):
         named = dict(zip(cls._fields, columns, strict=True))
         return cls(**sum_by(named, ("frame", "name"), ("launches", "own_ns")))
 
+    def moved(self, place: Array) -> SiteWork:
+        """Return the same rows in another tree, in which each frame has the given place."""
+        return self._replace(frame=place.take(self.frame))
+
+    def only(self, frames: Array) -> SiteWork:
+        """Return the rows of the frames that a mask marks."""
+        rows = frames.take(self.frame)
+        return SiteWork(*(column[rows] for column in self))
+
     def by_frame(self, frames: int) -> tuple[Array, Array]:
         """Return the launches and the time of the work whose stack ends in each frame."""
         return sums(self.frame, self.launches, frames), sums(self.frame, self.own_ns, frames)

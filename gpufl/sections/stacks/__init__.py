@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import compress
 
+from gpufl.engine.gaps import HostActivity
 from gpufl.engine.process_view import ProcessView
+from gpufl.engine.profiles.idle import IdleReader
 from gpufl.engine.profiles.merging import Profile, ProfileSum
-from gpufl.engine.work import WorkNames
+from gpufl.engine.work import DeviceWork, WorkNames
 from gpufl.errors import UsageError
 from gpufl.model.table import Place, Table
-from gpufl.sections.section import Context, Report, Section
+from gpufl.sections.section import Context, DeviceReader, Report, Section
 from gpufl.sections.stacks import tables
 from gpufl.sections.stacks.call_sites import call_sites, launching_lines
 from gpufl.sections.stacks.call_tree import call_tree, telling_frames
@@ -31,18 +33,29 @@ class CallSites(Section[Keys]):
 
     def __init__(self) -> None:
         self._profiles = ProfileSum()
+        self._idle = ProfileSum()  # It is filled on another thread.
 
     def add_process(self, context: Context, process: ProcessView) -> None:
         if "frames" in context.tables_with_rows:
             self._profiles.add(Profile.of(process))
 
+    def device_readers(
+        self, context: Context, device: DeviceWork, host: HostActivity
+    ) -> Iterator[DeviceReader]:
+        if len(device.process.calls) and device.process.file.has_rows("frames"):
+            yield IdleReader(device, self._idle)
+
     def summarize(self, context: Context, summary: Keys) -> None:
+        self._profiles.merge(self._idle)
         whole, profile = context.view.whole, self._profiles.total()
         files = list(compress(whole.files, context.view.processes))
         if not profile or not any(file.has_rows("frames") for file in files):
             return
         stacks, names = profile.stacks, WorkNames(whole)
-        costs, lines = Costs(profile, len(whole.names)), LineNames(whole, stacks)
+        costs, lines = (
+            Costs(profile, len(whole.names), context.view.recorded("host_calls")),
+            LineNames(whole, stacks),
+        )
         summary["call_sites"] = call_sites(costs, lines, names)
         summary["outside_call_sites"] = costs.total(stacks.user_line == 0)
         summary["call_sites_note"] = why_no_lines(costs)
@@ -68,6 +81,14 @@ class CallSites(Section[Keys]):
     @staticmethod
     def tables(report: Report[Keys]) -> Iterator[Table]:
         yield tables.call_sites_table(report)
+
+
+class IdleLines(Section[Keys]):
+    position = 59
+
+    @staticmethod
+    def tables(report: Report[Keys]) -> Iterator[Table]:
+        yield tables.idle_table(report)
 
 
 class CallTree(Section[Keys]):

@@ -6,6 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from gpufl.engine.host.causes import Cause
 from gpufl.engine.stacks.frames import Kind
 from gpufl.engine.work import WorkNames
 from gpufl.model.arrays import rows_in, sum_by
@@ -21,7 +22,13 @@ def charged_line(
     costs: Costs, charge: Charge, frame: int, lines: LineNames, names: WorkNames
 ) -> ChargedLine:
     kernel = None if charge.name < 0 else names[charge.name]
-    return {**lines.line(costs.stacks, frame), **charge.cost, "kernel": kernel}
+    return {
+        **lines.line(costs.stacks, frame),
+        **charge.cost,
+        "kernel": kernel,
+        "idle_ns": charge.idle_ns if costs.has_idle else None,
+        "idle_cause": None if charge.idle_cause < 0 else Cause(charge.idle_cause).key,
+    }
 
 
 def call_sites(costs: Costs, lines: LineNames, names: WorkNames) -> list[CallSite]:

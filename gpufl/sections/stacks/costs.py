@@ -40,12 +40,15 @@ class Charge(NamedTuple):
     frame: int  # The innermost frame of the stack with the most time.
     cost: Cost
     name: int  # The index in WorkNames of what took the most time, or -1 if nothing ran.
+    idle_ns: int
+    idle_cause: int  # The Cause of most of the idle time, or -1.
 
 
 class Costs:
     """A profile's costs by frame. The first `kernels` codes of WorkNames are those of kernels."""
 
-    def __init__(self, profile: Profile, kernels: int) -> None:
+    def __init__(self, profile: Profile, kernels: int, has_idle: bool = False) -> None:
+        self.has_idle = has_idle  # Whether the idle time was measured.
         self.profile, self.stacks, self.kernels = profile, profile.stacks, kernels
         work = profile.work
         # As everywhere in the report, copies and fills are not counted as launches.
@@ -56,7 +59,7 @@ class Costs:
             [launches, gpu_ns, gpu_ns * (self.stacks.backward > 0), profile.syncs], 1
         )
         self.used = profile.syncs > 0  # A mask of the frames in which anything selected ends.
-        self.used[work.frame] = True
+        self.used[work.frame] = self.used[profile.idle.frame] = True
 
     @cached_property
     def line_number(self) -> Array:
@@ -70,9 +73,11 @@ class Costs:
 
     def within(self, stacks: Array) -> Costs:
         """Return the costs of only the stacks that a mask marks."""
-        rows = stacks.take(self.profile.work.frame)
-        work = SiteWork(*(column[rows] for column in self.profile.work))
-        return Costs(Profile(self.stacks, work, self.profile.syncs * stacks), self.kernels)
+        profile = self.profile
+        work, idle = profile.work.only(stacks), profile.idle.only(stacks)
+        return Costs(
+            Profile(self.stacks, work, profile.syncs * stacks, idle), self.kernels, self.has_idle
+        )
 
     def charges(self, stacks: Array, *keys: Array) -> list[Charge]:
         """Group the stacks that a mask marks by keys. The groups with the most time come first."""
@@ -83,15 +88,20 @@ class Costs:
 
         group_of = np.zeros(len(self.stacks), np.int32)
         group_of[frames] = groups
-        rows = stacks.take(work.frame)
-        by_name = SiteWork(*(column[rows] for column in work._replace(frame=group_of[work.frame])))
-        by_name = SiteWork.summed([by_name])
-        names = np.append(by_name.name, -1)[heaviest(by_name.frame, by_name.own_ns, len(first))]
+        by_name, idle = (
+            SiteWork.summed([each.only(stacks).moved(group_of)])
+            for each in (work, self.profile.idle)
+        )
+        names, causes = (
+            np.append(each.name, -1)[heaviest(each.frame, each.own_ns, len(first))]
+            for each in (by_name, idle)
+        )
+        idle_ns = sums(idle.frame, idle.own_ns, len(first))
 
-        order = np.lexsort((-costs[:, SYNCS], -costs[:, GPU_NS]))
+        order = np.lexsort((-idle_ns, -costs[:, SYNCS], -costs[:, GPU_NS]))
         rows_of = (
             members[order].tolist(),
             map(as_cost, costs[order].tolist()),
-            names[order].tolist(),
+            *(each[order].tolist() for each in (names, idle_ns, causes)),
         )
         return list(map(Charge, *rows_of))

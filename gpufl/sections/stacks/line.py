@@ -7,12 +7,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from gpufl.engine.host.causes import Cause
 from gpufl.engine.operators.charges import charges_of
 from gpufl.engine.stacks.frames import Kind
 from gpufl.engine.stacks.paths import files_ending_in
 from gpufl.engine.work import WorkNames
 from gpufl.errors import UsageError
-from gpufl.model.arrays import Array, rows_in, sum_by
+from gpufl.model.arrays import Array, rows_in, sum_by, sums
 from gpufl.model.owners import Owner
 from gpufl.model.summary import Location
 from gpufl.model.wording import clip
@@ -21,7 +22,7 @@ from gpufl.sections.stacks.call_tree import call_tree, telling_frames
 from gpufl.sections.stacks.costs import Costs
 from gpufl.sections.stacks.modules import modules
 from gpufl.sections.stacks.naming import LineNames
-from gpufl.sections.stacks.types import LineKernel, LineReport, ListedText, Operation
+from gpufl.sections.stacks.types import IdleCause, LineKernel, LineReport, ListedText, Operation
 
 _CONTEXT_LINES = 5
 _CANDIDATES = 5
@@ -72,6 +73,7 @@ def line_report(
         else None,
         "compiled": _operations(costs, stacks.innermost(stacks.kind == Kind.COMPILED)),
         "kernels": _kernels(costs, names),
+        "idle": _idle(costs) if costs.has_idle else None,
     }
 
 
@@ -138,6 +140,13 @@ def _operations(costs: Costs, operator: Array) -> list[Operation]:
         {"name": frame.name, "detail": frame.detail, **each.cost}
         for frame, each in zip(frames, charges, strict=True)
     ]
+
+
+def _idle(costs: Costs) -> list[IdleCause]:
+    idle = costs.profile.idle
+    totals = sums(idle.name, idle.own_ns, len(Cause)).tolist()
+    causes = sorted((each for each in Cause if totals[each]), key=lambda each: -totals[each])
+    return [{"cause": each.key, "ns": totals[each]} for each in causes]
 
 
 def _kernels(costs: Costs, names: WorkNames) -> list[LineKernel]:

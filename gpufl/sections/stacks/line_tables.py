@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gpufl.engine.host.causes import Cause
 from gpufl.model.summary import Kernel
 from gpufl.model.table import (
     DURATION,
     NAME,
     NUMBER,
     SHARE,
+    TEXT,
     WORDED,
     Column,
     Place,
@@ -42,6 +44,12 @@ def line_tables(report: Report[Keys], line: LineReport) -> Iterator[Table]:
     title = f"Line {clip(line['file'])}:{line['line']}, with all that it calls"
     yield Table(title, columns, notes=notes, place=place)
     yield _source_table(line, whole)
+    idle = line["idle"] or []
+    columns = [
+        Column("Host was in", TEXT, (Cause[each["cause"].upper()].words for each in idle)),
+        Column("Idle", DURATION, (each["ns"] for each in idle)),
+    ]
+    yield Table("Time in which the GPU waited for this line", columns, place=place)
 
     stack, outer = line["stack"][-report.top :], line["stack"][: -report.top]
     columns = [line_column(stack), source_column(stack)]

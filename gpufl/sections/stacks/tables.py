@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeVar
 
+from gpufl.engine.host.causes import Cause
 from gpufl.model.summary import SourceLine
 from gpufl.model.table import (
+    DURATION,
     NAME,
     NUMBER,
+    SHARE,
+    TEXT,
     Column,
     Place,
     Table,
 )
-from gpufl.model.wording import clip, duration, share
+from gpufl.model.wording import clip, duration, ratio, share
 from gpufl.sections.section import Report
 from gpufl.sections.stacks.call_tree import LEAST_SHARE
 from gpufl.sections.stacks.columns import (
@@ -77,7 +81,7 @@ def call_sites_table(report: Report[Keys]) -> Table:
     every: list[tuple[int, ChargedLine]] = []
     notable = sum(each["gpu_ns"] >= _NOTABLE_SHARE * whole for each in sites)
     most = report.top and max(_FIRST_ROWS - notable, _FEWEST_BENEATH)
-    for site in sites:
+    for site in (each for each in sites if each["gpu_ns"] or each["launches"] or each["syncs"]):
         every += [(1, site), *((2, each) for each in _opened(site, whole, most))]
     rows, left_out = _heaviest(every, [line["gpu_ns"] for _, line in every], report.top)
     lines, is_opened = [line for _, line in rows], any(depth > 1 for depth, _ in rows)
@@ -108,6 +112,24 @@ def call_sites_table(report: Report[Keys]) -> Table:
         place=Place.FIRST_SCREEN,
         brief=True,
     )
+
+
+def idle_table(report: Report[Keys]) -> Table:
+    whole = sum(each["idle_ns"] for each in report.summary["time"] or ())
+    sites = [each for each in report.summary["call_sites"] or () if each["idle_ns"]]
+    lines, left_out = report.first(sorted(sites, key=lambda each: -(each["idle_ns"] or 0)))
+    causes = (each["idle_cause"] and Cause[each["idle_cause"].upper()].words for each in lines)
+    columns = [
+        line_column(lines),
+        Column("Idle", DURATION, (each["idle_ns"] for each in lines)),
+        Column("Share", SHARE, (ratio(each["idle_ns"], whole) for each in lines)),
+        Column("Mostly", TEXT, causes),
+        source_column(lines),
+    ]
+    note = f'"{Cause.UNSEEN.words}" ran before the line, and after the call to CUDA before it.'
+    notes = [note] * any(each["idle_cause"] == Cause.UNSEEN.key for each in lines)
+    title = f"Your lines: {duration(whole)} of idle time"
+    return Table(title, columns, left_out, notes=notes, place=Place.DETAILS)
 
 
 def tree_table(report: Report[Keys], title: str, tree: Sequence[TreeLine], place: Place) -> Table:

@@ -13,6 +13,8 @@ class LineCost(SourceLine, Cost):
 
 class ChargedLine(LineCost):
     kernel: str | None  # The kernel, copy or fill with the most of its time.
+    idle_ns: int | None  # None if no host calls were recorded.
+    idle_cause: str | None  # The key of the Cause with the most of that time.
 
 
 class CallSite(ChargedLine):
@@ -47,6 +49,11 @@ class LineKernel(TypedDict):
     backward_ns: int
 
 
+class IdleCause(TypedDict):
+    cause: str
+    ns: int
+
+
 class LineReport(LineCost):
     """What --line shows. It covers all work that has the line anywhere in its stack."""
 
@@ -60,6 +67,7 @@ class LineReport(LineCost):
     operators: list[Operation] | None
     compiled: list[Operation]
     kernels: list[LineKernel]
+    idle: list[IdleCause] | None
 
 
 class Keys(Core):

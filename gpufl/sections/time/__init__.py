@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gpufl.engine.activity import Activity
@@ -11,12 +11,24 @@ from gpufl.engine.gaps import Gaps, HostActivity, join_gaps
 from gpufl.engine.sweep import WorkBlock
 from gpufl.engine.work import DeviceWork
 from gpufl.model.finding import Finding
-from gpufl.model.summary import Core, DeviceTime, Gap
-from gpufl.model.table import DURATION, INSTANT, NAME, TEXT, Column, PeriodLink, Place, Table
+from gpufl.model.summary import DeviceTime, Gap, GapCause
+from gpufl.model.table import (
+    DURATION,
+    INSTANT,
+    NAME,
+    TEXT,
+    CallSiteLink,
+    Column,
+    PeriodLink,
+    Place,
+    Table,
+)
 from gpufl.model.wording import instant
 from gpufl.sections import ranks
 from gpufl.sections.ranks import straggler_finding
 from gpufl.sections.section import Context, DeviceReader, Report, Section
+from gpufl.sections.stacks.types import Keys as StackKeys
+from gpufl.sections.time.gap_causes import gap_causes, main_cause, main_place
 from gpufl.sections.time.idle import GapCauses, IdleTime
 
 _GAPS_PER_DEVICE = 10
@@ -66,7 +78,12 @@ class Breakdown:
     def _gaps(self) -> list[Gap]:
         (work, gaps), names = join_gaps(self._device, self._longest), self._device.tables.names
         entries: list[Gap] = []
-        for at in gaps.longest(self._listed).tolist():
+        longest, process = gaps.longest(self._listed), self._device.process
+        causes: Sequence[list[GapCause] | None] = [None] * len(longest)
+        if len(longest) and len(process.calls) and process.file.has_rows("frames"):
+            calls = work.call[gaps.after[longest]]
+            causes = gap_causes(process, gaps.start[longest], gaps.end[longest], calls)
+        for at, own in zip(longest.tolist(), causes, strict=True):
             start, end = int(gaps.start[at]), int(gaps.end[at])
             threads = self._host.threads(work, gaps, at)
             entries.append(
@@ -77,6 +94,7 @@ class Breakdown:
                     "after": names[int(work.name_code(gaps.after[at]))],
                     "host": self._host.main_call(start, end, threads),
                     "range": self._host.main_range(start, end, threads),
+                    "causes": own,
                 }
             )
         return entries
@@ -86,25 +104,43 @@ class LocatedGap(NamedTuple):
     gap: Gap
     device: DeviceTime
     period: PeriodLink
+    doing: str | None  # What the host was doing, in words, if the stacks tell.
+    place: str | None
 
 
-def longest_gaps(summary: Core, count: int) -> list[LocatedGap]:
+def longest_gaps(summary: StackKeys, count: int) -> list[LocatedGap]:
     """Return the longest gaps of all devices together. A `count` of 0 means all."""
     gaps = [(gap, device) for device in summary["time"] or () for gap in device["gaps"]]
     longest = heapq.nlargest(count or len(gaps), gaps, key=lambda pair: pair[0]["duration_ns"])
     origin = summary["origin_ns"] or 0
+    short_files = {each["file"]: each["short_file"] for each in summary["call_sites"] or ()}
     return [
-        LocatedGap(gap, on, PeriodLink(on["process"], gap["start_ns"] - origin, gap["duration_ns"]))
+        LocatedGap(
+            gap,
+            on,
+            PeriodLink(on["process"], gap["start_ns"] - origin, gap["duration_ns"]),
+            main_cause(gap),
+            main_place(gap, short_files),
+        )
         for gap, on in longest
     ]
 
 
-def _host_call(found: LocatedGap) -> str | None:
+def _host_was_in(found: LocatedGap) -> str | None:
     calls_recorded = found.device["launch_wait_ns"] is not None
-    return found.gap["host"] or ("other code" if calls_recorded else None)
+    return found.gap["host"] or found.doing or ("other code" if calls_recorded else None)
 
 
-class Time(Section[ranks.Keys]):
+def _link(gap: Gap) -> CallSiteLink | None:
+    site = gap["causes"][0]["call_site"] if gap["causes"] else None
+    return CallSiteLink(site["file"], site["line"]) if site and site["line"] else None
+
+
+class Keys(ranks.Keys, StackKeys):
+    pass
+
+
+class Time(Section[Keys]):
     position = 60
 
     def __init__(self) -> None:
@@ -129,7 +165,7 @@ class Time(Section[ranks.Keys]):
         return self._idle.findings(context.working_ns, stragglers)
 
     @staticmethod
-    def tables(report: Report[Core]) -> Iterator[Table]:
+    def tables(report: Report[StackKeys]) -> Iterator[Table]:
         if not (found := longest_gaps(report.summary, min(report.top, _GAPS_SHOWN))):
             return
         several = len(report.summary["time"] or ()) > 1
@@ -139,13 +175,16 @@ class Time(Section[ranks.Keys]):
             Column("Idle", DURATION, (period.duration_ns for period in periods), links=periods),
             Column("At", INSTANT, (period.start_ns for period in periods)),
             Column("Device", TEXT, (label if several else None for label in devices)),
-            Column("Host was in", NAME, map(_host_call, found)),
+            Column("Host was in", NAME, map(_host_was_in, found), elastic=False),
+            Column(
+                "Line", NAME, (each.place for each in found), links=map(_link, gaps), elastic=False
+            ),
             Column("Range", NAME, (gap["range"] for gap in gaps)),
             report.name_column(
                 "Next work", [g["after"] for g in gaps], elastic=True, optional=several
             ),
         ]
-        notes, (_, device, longest) = [], found[0]
+        notes, (_, device, longest, *_) = [], found[0]
         if longest.duration_ns > _DOMINANT_GAP * device["span_ns"]:
             end = instant(longest.start_ns + longest.duration_ns)
             notes.append(f"If the longest is start-up, --from {end} leaves it out.")

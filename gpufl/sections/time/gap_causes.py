@@ -1,0 +1,79 @@
+"""What the host was doing in each of the longest gaps, and at which line."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from gpufl.engine.host.causes import Cause
+from gpufl.engine.host.periods import call_before_silence, gap_time
+from gpufl.engine.process_view import ProcessView
+from gpufl.model.arrays import Array, group, rows_in, sum_by
+from gpufl.model.summary import Gap, GapCause, HostLine
+
+_MOST_CAUSES = 3
+_MOST_OF_A_GAP = 0.75  # A cause that has less of its gap is shown with its share.
+
+
+def gap_causes(process: ProcessView, start: Array, end: Array, call: Array) -> list[list[GapCause]]:
+    """Return each gap's largest causes. `call` has the row of the launch that ended each gap."""
+    stacks, spent = process.stacks, gap_time(process, start, end, call)
+
+    def line(frame: int) -> HostLine | None:
+        found = stacks[at := stacks.user_line[frame]]
+        return (
+            {"file": found.file, "line": found.line or None, "function": found.name} if at else None
+        )
+
+    own = stacks.user_line.take(spent.frame)
+    number, first = group(stacks.file[own], stacks.line[own], stacks.name[own])
+    keys = {"gap": spent.period, "cause": spent.cause, "frame": own[first][number]}
+    totals = sum_by(keys | {"ns": spent.ns}, list(keys), ["ns"])
+    order = np.argsort(-totals["ns"], kind="stable")
+    found: list[list[GapCause]] = [[] for _ in start]
+    for gap, cause, frame, ns in rows_in({name: each[order] for name, each in totals.items()}):
+        if len(found[gap]) == _MOST_CAUSES:
+            continue
+        before = 0
+        if cause == Cause.UNSEEN and all(each["cause"] != Cause.UNSEEN.key for each in found[gap]):
+            period = int(start[gap]), int(end[gap])
+            before = call_before_silence(process, *period, int(call[gap]))
+        entry: GapCause = {
+            "cause": Cause(cause).key,
+            "ns": ns,
+            "call_site": line(frame),
+            "previous_call_site": line(before),
+        }
+        found[gap].append(entry)
+    return found
+
+
+def main_cause(gap: Gap) -> str | None:
+    """Return the gap's largest cause in words, or None if its process has no stacks."""
+    if not gap["causes"]:
+        return None
+    first = gap["causes"][0]
+    cause = Cause[first["cause"].upper()]
+    ns = sum(each["ns"] for each in gap["causes"] if each["cause"] == first["cause"])
+    share = ns / gap["duration_ns"]
+    return cause.words + (f" ({share:.0%})" if share < _MOST_OF_A_GAP else "")
+
+
+def main_place(gap: Gap, short_files: Mapping[str, str]) -> str | None:
+    """Return the line of the gap's largest cause, or else the lines of the calls around it."""
+
+    def label(line: HostLine) -> str:
+        if line["line"] is None:
+            return f"{line['function']}()"
+        return f"{short_files.get(line['file'], line['file'].rpartition('/')[2])}:{line['line']}"
+
+    if not gap["causes"] or not (site := (first := gap["causes"][0])["call_site"]):
+        return None
+    if first["cause"] != Cause.UNSEEN.key:
+        return label(site)
+    if not (previous := first["previous_call_site"]):
+        return f"before {label(site)}"
+    if previous["file"] == site["file"] and previous["line"] and site["line"]:
+        return f"{label(previous)} to {site['line']}"
+    return f"{label(previous)} to {label(site)}"
