@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.stacks.frames import Kind
-from gpufl.model.owners import Owner
+from gpufl.model.owners import Owner, import_path
 from gpufl.model.workers import Mergeable
 
 
@@ -82,7 +82,9 @@ def _by_name(process: ProcessView) -> Iterator[Trait]:
         yield Trait.PYTHON
     at = is_python & (stacks.owner != Owner.USER)
     functions = set(zip(stacks.file[at].tolist(), stacks.name[at].tolist(), strict=True))
-    frames = "\n".join(f"{stacks.texts[file]}:{stacks.texts[name]}" for file, name in functions)
+    # The folders above site-packages say nothing, though one may well be called torch.
+    paths = {file: import_path(stacks.texts[file]) or stacks.texts[file] for file, _ in functions}
+    frames = "\n".join(f"/{paths[file]}:{stacks.texts[name]}" for file, name in functions)
     codes = set(process.codes("kernels", "symbol").tolist())
     kernels = "\n".join(whole.names[code][:_SEARCHED_CHARACTERS] for code in codes)
     for text, patterns in ((frames, _FRAMES), (kernels, _KERNELS)):

@@ -10,6 +10,7 @@ from gpufl.model.summary import FindingEntry, Location, Measure, SourceLine
 MOST_FINDINGS = 8
 # Less time than this is not worth anyone's attention, whatever share of a short run it is.
 LEAST_NS = 100_000
+_EXPLAINING_SHARE = 0.25
 
 
 @dataclass
@@ -29,6 +30,17 @@ class Finding:
     call_site: SourceLine | None = None  # The line of the user's own code that is to change.
     # The most that a step can gain, or the run if it has no steps. It is None if nothing was timed.
     saves_ns: int | None = None
+    # It ranks by this part of its saving, if it is true of most jobs or names no fault.
+    rank_weight: float = 1
+    # It only says where the time goes, so it gives way to a finding that explains that time.
+    is_fallback: bool = False
+
+    def is_explained_by(self, other: Finding) -> bool:
+        if not self.is_fallback or other.is_fallback or other.is_footnote:
+            return False
+        has_line = self.call_site is not None and self.call_site == other.call_site
+        has_much = (other.saves_ns or 0) >= _EXPLAINING_SHARE * (self.saves_ns or 0)
+        return (self.kernel is not None and self.kernel == other.kernel) or (has_line and has_much)
 
     def entry(self) -> FindingEntry:
         share = self.share if self.share_is_time else None
@@ -51,8 +63,9 @@ class Finding:
 
 def ranked(findings: Sequence[Finding]) -> list[FindingEntry]:
     """Return the summary's `findings`: those that save the most, and then the footnotes."""
+    findings = [each for each in findings if not any(map(each.is_explained_by, findings))]
     main = [each for each in findings if not each.is_footnote]
-    main.sort(key=lambda each: (-(each.saves_ns or 0), -(each.share or 0)))
+    main.sort(key=lambda each: (-(each.saves_ns or 0) * each.rank_weight, -(each.share or 0)))
     footnotes = [each for each in findings if each.is_footnote]
     return [each.entry() for each in (*main[:MOST_FINDINGS], *footnotes)]
 

@@ -43,6 +43,7 @@ from gpufl.sections import (
     time,
     transfers,
     unfinished,
+    work,
     xids,
 )
 from gpufl.sections.kernels.entries import finish_kernels
@@ -105,6 +106,7 @@ SECTIONS: list[type[Section[Summary]]] = [
     host_calls.HostCalls,
     ranks.Ranks,
     defects.Defects,
+    work.WorkRules,
 ]
 
 
