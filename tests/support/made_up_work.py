@@ -54,6 +54,7 @@ def repeating(launches, steps=8, gap_us=0, device=H100, streams=1, **fields):
         for stream in range(streams):
             number = len(kernels) + 1
             work = {"symbol": symbol, "call_site": frames.site(*stack), "stream": stream}
+            work["grid_x"] = 1024
             kernels.append(
                 {**work, "correlation_id": number, "start_ns": now, "end_ns": now + us * US}
             )

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support.made_up import Process, write_job
 from support.made_up_stacks import installed, line, module
-from support.made_up_work import COPY, GEMM, MUL, US, repeating, softmax
+from support.made_up_work import COPY, DGEMM, GEMM, MUL, US, repeating
 
 import gpufl
 from gpufl.model.finding import Finding, ranked
@@ -57,13 +57,13 @@ def test_it_gives_way_to_a_rule_about_the_same_kernel():
         assert len(ranked([mention, defect])) == expected
 
 
-def test_a_long_run_without_steps_is_judged_by_stretches_of_it(tmp_path):
-    count = 150_000
-    is_wide = np.random.default_rng(0).random(count) < 0.2
-    start = 1000 + np.arange(count) * 10 * US
-    symbols = np.where(is_wide, softmax("double"), GEMM).tolist()
+def test_a_long_run_without_steps_is_judged_by_stretches_of_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpufl.sections.work.sample._MOST_KERNELS", 600)
+    numbers = np.arange(1500)
+    is_wide, start = numbers >= 1200, 1000 + numbers * 10 * US
+    symbols = [f"{DGEMM if is_wide[at] else GEMM}_{at // 5}" for at in numbers]
     kernels = {"symbol": symbols, "start_ns": start, "end_ns": start + 10 * US}
-    summary = gpufl.open(write_job(tmp_path, Process(kernels=kernels))).summary(steps="all")
+    summary = gpufl.open(write_job(tmp_path, Process(kernels=kernels))).summary()
     assert summary["steps"] is None
     [found] = summary["findings"]
     assert found["saves_ns"] == pytest.approx(is_wide.sum() * 10 * US, rel=0.02)

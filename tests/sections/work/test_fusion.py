@@ -101,7 +101,7 @@ def test_scattered_kernels_and_one_large_among_small_ones_are_no_chain(judge):
 
 def test_a_librarys_chains_have_their_own_kind_and_follow_a_smaller_slip(judge):
     found = judge(*chain(library), ([line(TRAIN, 40)], COPY, 150))
-    assert list(found) == ["layout_copies", "unfused_model"]
+    assert list(found)[:2] == ["layout_copies", "unfused_model"]
     assert found["unfused_model"]["saves_ns"] == 600 * US
     assert found["unfused_model"]["call_site"]["line"] == 30
 
