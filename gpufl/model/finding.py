@@ -38,7 +38,8 @@ class Finding:
     def is_explained_by(self, other: Finding) -> bool:
         if not self.is_fallback or other.is_fallback or other.is_footnote:
             return False
-        has_line = self.call_site is not None and self.call_site == other.call_site
+        # Without stacks, only a kernel's name can tell that two findings are about other work.
+        has_line = self.call_site == other.call_site and bool(self.call_site or not self.kernel)
         has_much = (other.saves_ns or 0) >= _EXPLAINING_SHARE * (self.saves_ns or 0)
         return (self.kernel is not None and self.kernel == other.kernel) or (has_line and has_much)
 

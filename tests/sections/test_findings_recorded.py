@@ -43,7 +43,7 @@ def test_a_planted_case_gets_its_finding_and_no_other(case):
     ("kept", "case"), [(kept, case) for kept, cases in FOUND_BY.items() for case in sorted(cases)]
 )
 def test_one_pass_is_enough_for_its_own_findings(kept, case):
-    findings = with_one_pass(RECORDED / f"planted-{case}", kept)["findings"]
+    findings = planted.faults(with_one_pass(RECORDED / f"planted-{case}", kept))
     assert [finding["kind"] for finding in findings] == [case]
 
 
@@ -51,7 +51,7 @@ def test_one_pass_is_enough_for_its_own_findings(kept, case):
 def test_one_pass_raises_no_false_alarm(kept):
     for case in planted.CASES:
         if case.endswith("_healthy") and not case.startswith("straggler"):
-            assert with_one_pass(RECORDED / f"planted-{case}", kept)["findings"] == [], case
+            assert planted.faults(with_one_pass(RECORDED / f"planted-{case}", kept)) == [], case
 
 
 @pytest.mark.parametrize("name", ["transformer", "transformer-compiled"])

@@ -27,9 +27,15 @@ def hot_line(case):
     return next((number for number, text in lines if text.endswith(f"// hot: {case}")), None)
 
 
+def faults(summary):
+    """The findings, without the one that only names the largest part of the step."""
+    mentions = ("dominant_work", "main_work")
+    return [each for each in summary["findings"] if each["kind"] not in mentions]
+
+
 def check(case, summary):
     """A defect gives its own finding and no other. A healthy program gives none."""
-    findings = summary["findings"]
+    findings = faults(summary)
     assert summary["kernels"]
     if case.startswith("straggler"):  # these really do sleep on the host
         assert case.endswith("_healthy") or findings[0]["kind"] == case, findings

@@ -2,6 +2,7 @@
 
 import pytest
 from sections.roofline.declared import by_name
+from support import planted
 from support.machine import ROOT
 
 import gpufl
@@ -24,6 +25,6 @@ def test_the_three_ranges_get_their_classes_from_the_file_that_bench_wrote():
 
 def test_the_power_limit_is_found_and_start_up_does_not_dilute_the_activity():
     summary = gpufl.open(CAPTURE).summary()
-    (finding,) = summary["findings"]
+    (finding,) = planted.faults(summary)
     assert (finding["kind"], finding["measures"]["reason"]) == ("throttling", "power_cap")
     assert summary["telemetry"][0]["series"]["tensor_active"]["mean"] > 75
