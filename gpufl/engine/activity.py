@@ -145,6 +145,8 @@ def loop_places(work: Work, gaps: Gaps) -> Array:
 
 def _in_loop(work: Work, long: Gaps, busy_ns: int) -> Array:
     """Mark the long gaps that are part of a loop. The others are pauses."""
+    if work.device.process.judged:  # Steady steps have no pauses.
+        return np.ones(len(long), np.bool_)
     places = loop_places(work, long)
     repeats = np.bincount(places)[places]
     brief = long.lengths <= np.maximum(busy_ns // repeats, _LONGEST_STEP_GAP_NS)

@@ -30,9 +30,9 @@ class Trait(enum.Enum):
 
 # These are matched against `FILE:FUNCTION` of the frames that are not the user's.
 _FRAMES = {
-    Trait.PYTORCH: r"/torch/",
-    Trait.JAX: r"/jax/",
-    Trait.CUPY: r"/cupyx?/",
+    Trait.PYTORCH: r"(?:^|/)torch/(?:nn|autograd|cuda|optim|utils|_)",
+    Trait.JAX: r"(?:^|/)jax/_src/",
+    Trait.CUPY: r"(?:^|/)cupyx?/(?:_[a-z]+|cuda|scipy)/",
     Trait.TRITON: r"/triton/runtime/jit\.py",
     Trait.LOADER: r"/torch/utils/data/",
     Trait.LOADER_WORKERS: r"/torch/utils/data/dataloader\.py:(?:_MultiProcessing|.*_get_data$)",

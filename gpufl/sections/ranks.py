@@ -10,18 +10,16 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypedDict
 
 import numpy as np
 
-from gpufl.engine.activity import REPEATS
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.windows import between_windows
 from gpufl.model import wording
 from gpufl.model.arrays import Array, has_times, runs
 from gpufl.model.blocks import rows_where
-from gpufl.model.finding import LEAST_NS, Finding, duration
 from gpufl.model.names.families import is_communication
 from gpufl.model.summary import Core, Process
 from gpufl.model.table import (
@@ -63,51 +61,28 @@ class RankWait(TypedDict):
     last_to_arrive: int
 
 
+class SteadyCollectives(TypedDict):
+    """The same for the steady steps alone."""
+
+    steps: int
+    steps_ns: int
+    matched: int
+    ranks: list[RankWait]
+    straggler: int | None
+
+
 class Collectives(TypedDict):
     matched: int
     ranks: list[RankWait]
     straggler: int | None
     clock_offset_ns: int | None
     clock_error_ns: int | None
+    steady: SteadyCollectives | None
 
 
 class Keys(Core):
     ranks: list[Rank]
     collectives: Collectives | None
-
-
-_LEAST_SHARE = 0.05
-
-
-def straggler_finding(collectives: Collectives | None, working_ns: int) -> Finding | None:
-    if not collectives or collectives["straggler"] is None or collectives["matched"] < REPEATS:
-        return None
-    ranks, matched = collectives["ranks"], collectives["matched"]
-    late = next(each for each in ranks if each["rank"] == collectives["straggler"])
-    # One long wait, as for a rank that compiles, does not make a straggler. Nor does chance.
-    if late["last_to_arrive"] < min(0.75, max(0.25, 2 / len(ranks))) * matched:
-        return None
-    waited_ns = sum(each["waited_ns"] - late["waited_ns"] for each in ranks)
-    if waited_ns < max(_LEAST_SHARE * working_ns, LEAST_NS):
-        return None
-    each_ns = waited_ns / (len(ranks) - 1)
-    others = "The other rank" if len(ranks) == 2 else "On average, each other rank"
-    return Finding(
-        "straggler",
-        f"Rank {late['rank']} is a straggler",
-        f"It was the last to arrive at {late['last_to_arrive']:,} of {matched:,} collectives. "
-        f"{others} waited {duration(each_ns)} longer than it in total, or "
-        f"{duration(each_ns / matched)} a collective.",
-        f"See what it does between collectives, with --rank {late['rank']}: look for uneven "
-        "batches, slow data loading, logging on one rank, or a throttled GPU.",
-        waited_ns / working_ns,
-        {
-            "rank": late["rank"],
-            "last_to_arrive": late["last_to_arrive"],
-            "collectives": matched,
-            "waited_ns": waited_ns,
-        },
-    )
 
 
 # In these operations, a rank may finish before another has begun, or take no part at all.
@@ -133,9 +108,11 @@ class Member:
     length: Array  # Negative for a collective that did not finish.
     own_length: Array  # The length without the wait for an earlier kernel of the stream.
     selected: Array
+    # A mask of those in the judged steps, the number of such steps, and their time.
+    steady: tuple[Array, int, int] | None = None
 
 
-def find_collectives(process: ProcessView, rank: int) -> Member | None:
+def find_collectives(process: ProcessView, rank: int, with_steps: bool = False) -> Member | None:
     """Return the collectives on the device where the process ran most, or None if it ran none."""
     kernels, file = process.rows["kernels"], process.file
     chosen = process.templates_where(
@@ -161,7 +138,14 @@ def find_collectives(process: ProcessView, rank: int) -> Member | None:
     whole = "windows" not in file.metadata.options and not file.discarded
     host, selected = file.metadata.host, process.selected_mask("kernels")[rows]
     own_length = length - process.waits("kernels", rows) if process.has_waits("kernels") else length
-    return Member(rank, host, whole, series, end, length, own_length, selected)
+    member = Member(rank, host, whole, series, end, length, own_length, selected)
+    if with_steps and (steps := process.steps):
+        step = process.steps_of("kernels", rows)
+        judged = process.chosen_steps if process.by_steps else steps.steady
+        steady = selected & np.append(judged, False).take(step)
+        numbers = np.unique(step[steady])
+        member.steady = steady, len(numbers), int(steps.durations[numbers].sum())
+    return member
 
 
 def match_collectives(candidates: Sequence[Member]) -> Collectives | None:
@@ -207,6 +191,29 @@ def match_collectives(candidates: Sequence[Member]) -> Collectives | None:
         "straggler": members[least].rank if lost > _SIGNIFICANT_WAIT * spent else None,
         "clock_offset_ns": clock_offset_ns,
         "clock_error_ns": clock_error_ns,
+        "steady": None,
+    }
+
+
+def _in_steady_steps(members: Sequence[Member]) -> SteadyCollectives | None:
+    """Match the collectives of one member's steady steps. The others' follow from the match."""
+    if not (guide := next((each for each in members if each.steady), None)) or not guide.steady:
+        return None
+    chosen, steps, steps_ns = guide.steady
+    found = match_collectives(
+        [
+            replace(each, selected=chosen if each is guide else np.zeros_like(each.selected))
+            for each in members
+        ]
+    )
+    if not found or not found["matched"]:
+        return None
+    return {
+        "steps": steps,
+        "steps_ns": steps_ns,
+        "matched": found["matched"],
+        "ranks": found["ranks"],
+        "straggler": found["straggler"],
     }
 
 
@@ -358,7 +365,7 @@ class Ranks(Section[Keys]):
     def add_process(self, context: Context, process: ProcessView) -> None:
         rank = context.rank(process)
         if context.details and context.several_ranks and rank is not None:
-            self._members += filter(None, [find_collectives(process, rank)])
+            self._members += filter(None, [find_collectives(process, rank, not self._members)])
 
     def summarize(self, context: Context, summary: Keys) -> None:
         by_rank = defaultdict(list)
@@ -368,10 +375,9 @@ class Ranks(Section[Keys]):
         summary["ranks"] = [
             _sum(rank, indices, summary["processes"]) for rank, indices in sorted(by_rank.items())
         ]
-        summary["collectives"] = match_collectives(self._members)
-
-    def findings(self, context: Context, summary: Keys) -> Iterable[Finding]:
-        return filter(None, [straggler_finding(summary["collectives"], context.working_ns)])
+        summary["collectives"] = collectives = match_collectives(self._members)
+        if collectives:
+            collectives["steady"] = _in_steady_steps(self._members)
 
     @staticmethod
     def tables(report: Report[Keys]) -> Iterator[Table]:

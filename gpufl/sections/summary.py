@@ -43,6 +43,7 @@ from gpufl.sections import (
     time,
     transfers,
     unfinished,
+    waits,
     work,
     xids,
 )
@@ -105,6 +106,7 @@ SECTIONS: list[type[Section[Summary]]] = [
     transfers.Transfers,
     host_calls.HostCalls,
     ranks.Ranks,
+    waits.Waits,
     defects.Defects,
     work.WorkRules,
 ]

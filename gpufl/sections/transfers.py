@@ -8,11 +8,9 @@ from typing import TypedDict
 
 import numpy as np
 
-from gpufl.engine.activity import REPEATS, Activity
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.totals import template_totals
-from gpufl.model.arrays import Array, group, sums
-from gpufl.model.finding import LEAST_NS, Finding, duration, size
+from gpufl.model.arrays import group, sums
 from gpufl.model.summary import Core
 from gpufl.model.table import BANDWIDTH, DURATION, NAME, NUMBER, SIZE, Column, Place, Table
 from gpufl.model.verdict import some_names
@@ -34,13 +32,6 @@ class Copy(Transfer):
 class Keys(Core):
     memcpys: list[Copy] | None
     memsets: Transfer | None
-
-
-# A smaller copy takes about as long from pinned memory.
-_LEAST_BYTES = 65_536
-_LEAST_SHARE = 0.05
-# A burst this many times the usual one is the upload of a model, not a step of the loop.
-_OUTLIER = 8
 
 
 class _ByKind(Mergeable):
@@ -76,17 +67,6 @@ class _ByKind(Mergeable):
         return {"count": totals["count"], "bytes": size, "total_ns": total_ns}
 
 
-def _repeated(activity: Activity, start: Array, sizes: Array) -> Array:
-    """Mark the copies that a loop makes. The copies between two kernels form one burst."""
-    burst = np.unique(activity.device.kernels_before(start), return_inverse=True)[1]
-    moved = np.bincount(burst, sizes)
-    if len(moved) < REPEATS:
-        # A loop of copies alone moves one size again and again; a model's weights differ.
-        return np.full(len(sizes), sizes.min() == sizes.max())
-    marks: Array = moved[burst] <= _OUTLIER * np.median(moved)
-    return marks
-
-
 def copies_and_fills(summary: Keys) -> dict[str, Transfer]:
     """Return the totals of each kind that occurred, by the name that the report gives it."""
     kinds: dict[str, Transfer | None] = {f"memcpy {e['kind']}": e for e in summary["memcpys"] or ()}
@@ -99,54 +79,15 @@ class Transfers(Section[Keys]):
 
     def __init__(self) -> None:
         self._copies, self._fills = _ByKind(), _ByKind()
-        self._pageable: Counter[str] = Counter()
 
     def add_process(self, context: Context, process: ProcessView) -> None:
         self._copies.add(process, "memcpys")
         self._fills.add(process, "memsets")
 
-    def add_device(self, context: Context, activity: Activity) -> None:
-        """Add the copies from and to pageable memory that the program's loop makes."""
-        process = activity.device.process
-        copies = process.rows["memcpys"]
-        pageable = process.templates_where("memcpys", "source_memory", "pageable".__eq__)
-        pageable |= process.templates_where("memcpys", "destination_memory", "pageable".__eq__)
-        # A row may stand for a batch of copies. One whose bytes are unknown has 0, and is left out.
-        pageable &= copies.shared("bytes") // copies.shared("copies") >= _LEAST_BYTES
-        pageable &= copies.shared("device") == activity.device.number
-        rows = np.flatnonzero(pageable[copies.template] & process.selected_mask("memcpys"))
-        start, end = map(process.clipped, copies.times(rows))
-        finished = (start > 0) & (end > start)
-        start, end, rows = start[finished], end[finished], rows[finished]
-        sizes = copies.values("bytes", rows)
-        if len(sizes) < REPEATS or not (in_loop := _repeated(activity, start, sizes)).any():
-            return
-        start, end, sizes = start[in_loop], end[in_loop], sizes[in_loop]
-        exposed = np.maximum(end - start - activity.kernel_time(start, end), 0)
-        self._pageable["copies"] += int(copies.values("copies", rows[in_loop]).sum())
-        self._pageable["bytes"] += int(sizes.sum())
-        self._pageable["total_ns"] += int((end - start).sum())
-        self._pageable["exposed_ns"] += min(int(exposed.sum()), activity.times.busy)
-
     def summarize(self, context: Context, summary: Keys) -> None:
         copies = self._copies
         summary["memcpys"] = [{"kind": kind, **copies.entry(kind)} for kind in copies.kinds]
         summary["memsets"] = self._fills.entry(None)
-
-    def findings(self, context: Context, summary: Keys) -> Iterator[Finding]:
-        totals, working_ns = self._pageable, context.working_ns
-        if totals["exposed_ns"] >= max(_LEAST_SHARE * working_ns, LEAST_NS):
-            yield Finding(
-                "pageable_copies",
-                "Repeated copies use pageable host memory",
-                f"{totals['copies']:,} copies moved {size(totals['bytes'])} at "
-                f"{size(1e9 * totals['bytes'] / totals['total_ns'])}/s, and for "
-                f"{duration(totals['exposed_ns'])} of that no kernel ran.",
-                "Pin the host buffer (cudaMallocHost; in PyTorch, pin_memory=True and "
-                "non_blocking=True), and copy on another stream to overlap with kernels.",
-                totals["exposed_ns"] / working_ns,
-                dict(totals),
-            )
 
     @staticmethod
     def tables(report: Report[Keys]) -> Iterator[Table]:

@@ -21,6 +21,8 @@ def test_the_straggler_and_the_waits_do_not_depend_on_the_clocks(tmp_path, clock
     ranks = rank(0, 0), rank(1, 100_000), rank(2, 300_000, clock, host="b")
     found = summary(tmp_path, *ranks)["collectives"]
     assert [each.pop("own_ns") for each in found["ranks"]] == [7_000_000, 5_000_000, 1_000_000]
+    steady = found.pop("steady")
+    assert (steady["steps"], steady["matched"], steady["straggler"]) == (19, 19, 2)
     assert found == {
         "matched": 20,
         "ranks": [

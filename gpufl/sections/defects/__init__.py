@@ -12,13 +12,14 @@ from gpufl.engine.gaps import HostActivity
 from gpufl.engine.work import DeviceWork
 from gpufl.model.arrays import sums
 from gpufl.model.finding import LEAST_NS, Finding
-from gpufl.model.names.families import is_communication
+from gpufl.model.names.families import is_communication, is_prebuilt
 from gpufl.model.summary import Core
 from gpufl.sections.defects.grids import GridReader, SmallGrids
+from gpufl.sections.defects.launching import LaunchingLines
 from gpufl.sections.defects.profile import Defect, KernelProfile
 from gpufl.sections.defects.rules import LEAST_SHARE, find_defects
 from gpufl.sections.kernels.entries import FEW_SAMPLES
-from gpufl.sections.section import Context, DeviceReader, Section
+from gpufl.sections.section import Context, DeviceReader, Scope, Section
 
 # Kernels are weighed by the first of these that was measured well enough.
 _Measure = Literal["own_ns", "samples", "inst_executed"]
@@ -29,27 +30,34 @@ _LEAST_WEIGHT = 0.001
 # A defect with this share at stake is a finding by itself. The rest of its kind share one finding.
 _LEAST_SHARE_ALONE = 0.10
 _MOST_ALONE = 2
+_LEAST_SHARE_OF_LIBRARIES = 0.20
 _MOST_NAMED = 20
 
 
 class Defects(Section[Core]):
-    needs_pass = None
+    needs_pass, scope = None, Scope.STEADY
 
     def __init__(self) -> None:
-        self._grids = SmallGrids()
+        self._grids, self._lines = SmallGrids(), LaunchingLines()
 
     def device_readers(
         self, context: Context, device: DeviceWork, host: HostActivity
     ) -> Iterable[DeviceReader]:
-        return [GridReader(device, self._grids)]
+        return [GridReader(device, self._grids, self._lines)]
 
     def findings(self, context: Context, summary: Core) -> Iterator[Finding]:
         measure = _best_measure(summary)
         for kind, defects in find_defects(self._profiles(context, summary, measure)).items():
-            for same in _grouped(defects):
+            for same in _grouped(_worth_telling(kind, defects)):
                 at_stake = sum(each.waste * (each.kernel.entry[measure] or 0) for each in same)
                 if at_stake >= _LEAST_AT_STAKE[measure]:
-                    yield _finding(kind, same, measure)
+                    found = _finding(kind, same, measure)
+                    name = same[0].kernel.entry["name"]
+                    found.call_site = self._lines.of_kernel(name, kind == "small_grid")
+                    if measure == "own_ns":
+                        gain = sum(max(d.waste, d.most_gain) * d.kernel.weight for d in same)
+                        found.saves_ns = round(context.per_step(gain * context.working_ns))
+                    yield found
 
     def _profiles(self, context: Context, summary: Core, measure: _Measure) -> list[KernelProfile]:
         """Return the kernels that are worth judging, the heaviest first."""
@@ -80,6 +88,13 @@ def _best_measure(summary: Core) -> _Measure:
     return "samples" if samples >= FEW_SAMPLES else "inst_executed"
 
 
+def _worth_telling(kind: str, defects: list[Defect]) -> list[Defect]:
+    """Leave out the small grids of libraries, which most jobs have, if they cost little."""
+    own = [each for each in defects if not is_prebuilt(each.kernel.entry["name"])]
+    libraries = sum(each.weight for each in defects) - sum(each.weight for each in own)
+    return own if kind == "small_grid" and libraries < _LEAST_SHARE_OF_LIBRARIES else defects
+
+
 def _grouped(defects: Iterable[Defect]) -> Iterator[list[Defect]]:
     """Divide defects of one kind into findings, each with its worst defect first."""
     ranked = sorted(defects, key=lambda each: -each.weight)
@@ -93,7 +108,7 @@ def _finding(kind: str, defects: Sequence[Defect], measure: _Measure) -> Finding
     worst, *others = defects
     evidence, measures = worst.evidence, {**worst.measures, "of_kernel": worst.waste}
     if others:
-        evidence += f" The share covers {len(defects):,} kernels, of which this is the worst."
+        evidence += f" The figure covers {len(defects):,} kernels, of which this is the worst."
         measures["kernels"] = len(defects)
         measures["others"] = [each.kernel.entry["name"] for each in others[:_MOST_NAMED]]
     return Finding(

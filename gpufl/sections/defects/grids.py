@@ -13,6 +13,7 @@ from gpufl.engine.totals import GroupTotals
 from gpufl.engine.work import COMPUTE, DeviceWork
 from gpufl.model.arrays import Array
 from gpufl.model.workers import Mergeable
+from gpufl.sections.defects.launching import LaunchingLines
 
 # No grid makes a launch much shorter than this.
 SHORTEST_LAUNCH_NS = 10_000
@@ -49,8 +50,8 @@ class SmallGrids(Mergeable):
 class GridReader:
     """Finds the small grids in the work of one device."""
 
-    def __init__(self, device: DeviceWork, grids: SmallGrids) -> None:
-        self._grids = grids
+    def __init__(self, device: DeviceWork, grids: SmallGrids, lines: LaunchingLines) -> None:
+        self._grids, self._lines = grids, lines
         self._device, kernels = device, device.process.rows["kernels"]
         described = device.process.file.metadata.device(device.number)
         self._sms = described.get("sms", 0) if described else 0
@@ -85,6 +86,7 @@ class GridReader:
         self._totals.add(template, np.maximum(alone_ns - SHORTEST_LAUNCH_NS, 0))
 
     def finish(self, activity: Activity) -> None:
+        self._lines.add(self._device, self._small)
         template, start, end = np.concatenate(self._at_edges, axis=1)
         self._add(template, end - start, activity.kernel_time(start, end))
         launches: Counter[tuple[int, int]] = Counter()

@@ -134,7 +134,7 @@ class KernelProfile:
 
     def line_to_blame(self, blame: Blame) -> Location | None:
         """Return the source line whose instructions have the largest part in a defect."""
-        if not self.entry["lines"]:
+        if not (self.entry["samples"] or self.entry["inst_executed"]):
             return None
         lines: Counter[tuple[str, int]] = Counter()
         # A rule whose blame needs opcodes has disassembled the kernel already.
@@ -156,6 +156,7 @@ class Defect:
     waste: float  # This share of the kernel's own time is at stake.
     measures: dict[str, Measure]
     blame: Blame | None = None
+    most_gain: float = 0  # The share that a change could save, if that is more than the waste.
 
     @property
     def weight(self) -> float:

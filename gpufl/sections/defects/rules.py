@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from gpufl.model.finding import LEAST_NS
+from gpufl.model.names.families import is_prebuilt
 from gpufl.sections.defects.grids import SHORTEST_LAUNCH_NS
 from gpufl.sections.defects.profile import (
     MEMORY_STALLS,
@@ -113,7 +114,7 @@ def latency(kernel: KernelProfile) -> Defect | None:
         moved = f"only {counted:.2g} GB/s for each SM, of {peak} or more"
     return Defect(
         kernel,
-        title="Waiting on memory latency",
+        title="a kernel waits on memory latency",
         evidence=f"Warps waited on memory in {waiting:.0%} of the samples, and their schedulers "
         f"issued in {issuing:.1%} of the cycles, yet it moved {moved}.",
         advice="Keep more loads in flight: more resident warps, wider loads, or independent loads "
@@ -162,7 +163,7 @@ def spills(kernel: KernelProfile) -> Defect | None:
         evidence += f". Warps waited on memory in {waiting:.0%} of the samples"
     return Defect(
         kernel,
-        title="Spills to local memory",
+        title="a kernel spills to local memory",
         evidence=f"{evidence}.",
         advice="Allow more registers (__launch_bounds__, -maxrregcount, Triton's num_warps), keep "
         "fewer values live, and index per-thread arrays only by constants.",
@@ -186,7 +187,7 @@ def uncoalesced(kernel: KernelProfile) -> Defect | None:
         evidence += f" Warps waited on memory in {waiting:.0%} of the samples."
     return Defect(
         kernel,
-        title="Uncoalesced global memory access",
+        title="uncoalesced global memory access",
         evidence=evidence,
         advice="Have neighbouring threads touch neighbouring addresses: put threadIdx.x on the "
         "innermost index, use a struct of arrays, sort the indices of a gather, or stage tiles in "
@@ -209,7 +210,7 @@ def bank_conflicts(kernel: KernelProfile) -> Defect | None:
         busy = min(busy, waiting)
     return Defect(
         kernel,
-        title="Shared-memory bank conflicts",
+        title="shared-memory bank conflicts",
         evidence=evidence,
         advice="Spread a warp's addresses over the 32 banks: pad each row by one element, or "
         "swizzle the index.",
@@ -239,6 +240,7 @@ _MOST_DISASSEMBLED = 8
 _EXPLAINED_SHARE = 0.6
 _WARP_THREADS = 32
 _MOST_ACTIVE_THREADS = 20
+_LARGEST_BLOCK = 1024
 
 
 def divergence(kernel: KernelProfile) -> Defect | None:
@@ -259,7 +261,7 @@ def divergence(kernel: KernelProfile) -> Defect | None:
 
     return Defect(
         kernel,
-        title="Divergence: warps run with most threads idle",
+        title="divergence: warps run with most threads idle",
         evidence=evidence,
         advice="Give a warp's threads the same branches and trip counts: sort or compact the work, "
         "and use blocks of a multiple of 32 threads.",
@@ -278,13 +280,26 @@ def small_grid(kernel: KernelProfile) -> Defect | None:
     )
     if (waiting := kernel.stall_share(*MEMORY_STALLS) or 0) > 0.5:
         evidence += f" Its warps waited on memory in {waiting:.0%} of the samples."
+    advice = (
+        "Launch at least a block for each SM: use smaller blocks or tiles, split the reduction, "
+        "batch the work, or run such kernels side by side on several streams."
+    )
+    if is_prebuilt(kernel.entry["name"]):
+        advice = (
+            "A library picks this grid from the shapes. Give it more work at once, or another "
+            "memory layout, or run independent work beside it on another stream."
+        )
+    # More blocks also give each SM more warps, unless one block already fills it.
+    shape, used = kernel.entry["shape"], grid.blocks / grid.sms
+    threads = math.prod(each or 1 for each in shape["block"]) if shape else _LARGEST_BLOCK
+    waste = min(grid.wasted_ns / own_ns, 1.0)
     return Defect(
         kernel,
-        title="The grid is too small for the device",
+        title="the grid is too small for the GPU",
         evidence=evidence,
-        advice="Launch at least a block for each SM: use smaller blocks or tiles, split the "
-        "reduction, batch the work, or run such kernels side by side on several streams.",
-        waste=min(grid.wasted_ns / own_ns, 1.0),
+        advice=advice,
+        waste=waste,
+        most_gain=min(waste * (1 - used * threads / _LARGEST_BLOCK) / (1 - used), 1.0),
         measures={"blocks": grid.blocks, "sms": grid.sms, "launches": grid.launches},
     )
 

@@ -1,4 +1,4 @@
-"""Where each device's time went, its longest gaps, and the findings about idle time."""
+"""Where each device's time went, and its longest gaps."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from gpufl.engine.activity import Activity
 from gpufl.engine.gaps import Gaps, HostActivity, join_gaps
 from gpufl.engine.sweep import WorkBlock
 from gpufl.engine.work import DeviceWork
-from gpufl.model.finding import Finding
 from gpufl.model.summary import DeviceTime, Gap, GapCause
 from gpufl.model.table import (
     DURATION,
@@ -24,12 +23,9 @@ from gpufl.model.table import (
     Table,
 )
 from gpufl.model.wording import instant
-from gpufl.sections import ranks
-from gpufl.sections.ranks import straggler_finding
 from gpufl.sections.section import Context, DeviceReader, Report, Section
 from gpufl.sections.stacks.types import Keys as StackKeys
 from gpufl.sections.time.gap_causes import gap_causes, main_cause, main_place
-from gpufl.sections.time.idle import GapCauses, IdleTime
 
 _GAPS_PER_DEVICE = 10
 _GAPS_IN_ALL = 1000  # The processes share these, but each gets at least one.
@@ -136,33 +132,19 @@ def _link(gap: Gap) -> CallSiteLink | None:
     return CallSiteLink(site["file"], site["line"]) if site and site["line"] else None
 
 
-class Keys(ranks.Keys, StackKeys):
-    pass
-
-
-class Time(Section[Keys]):
+class Time(Section[StackKeys]):
     position = 60
 
     def __init__(self) -> None:
         self._devices: list[DeviceTime] = []
-        self._idle = IdleTime()
 
     def device_readers(
         self, context: Context, device: DeviceWork, host: HostActivity
     ) -> Iterable[DeviceReader]:
-        return (
-            Breakdown(context, device, host, self._devices),
-            GapCauses(context, device, host, self._idle),
-        )
+        return [Breakdown(context, device, host, self._devices)]
 
-    def summarize(self, context: Context, summary: ranks.Keys) -> None:
+    def summarize(self, context: Context, summary: StackKeys) -> None:
         summary["time"] = self._devices
-
-    def findings(self, context: Context, summary: ranks.Keys) -> Iterable[Finding]:
-        collectives, stragglers = summary["collectives"], []
-        if collectives and straggler_finding(collectives, context.working_ns):
-            stragglers.append(collectives["straggler"])
-        return self._idle.findings(context.working_ns, stragglers)
 
     @staticmethod
     def tables(report: Report[StackKeys]) -> Iterator[Table]:

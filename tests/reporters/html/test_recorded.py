@@ -72,7 +72,7 @@ def test_the_roofline_shows_each_point_under_its_named_ceiling(show, built, widt
 
 def test_each_rank_has_its_tracks_and_its_row_and_the_straggler_is_named(show, built):
     page = show(built("recorded/planted-straggler"))
-    expect(page.locator("#findings h3").first).to_have_text("Rank 1 is a straggler")
+    expect(page.locator("#findings h3").first).to_have_text("the other ranks wait for rank 1")
     expect(page.locator(".device b:has-text('GPU')")).to_have_text(
         ["Rank 0, GPU 0", "Rank 1, GPU 0"]
     )

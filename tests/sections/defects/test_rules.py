@@ -114,7 +114,7 @@ def test_a_cause_is_listed_in_place_of_its_symptom(find, cause, kind):
 
 
 def test_a_cause_that_explains_only_part_of_the_waits_leaves_them_listed(find):
-    assert kinds(find(kernel(grid=64))) == ["memory_latency", "small_grid"]
+    assert kinds(find(kernel(grid=64))) == ["small_grid", "memory_latency"]
 
 
 def test_extra_sectors_that_the_cache_hides_are_no_finding(find):

@@ -1,0 +1,206 @@
+"""Divides a device's idle time among its causes, so that no two claim the same time."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpufl.engine.activity import LONG_GAP_NS, REPEATS, Activity
+from gpufl.engine.gaps import HostActivity
+from gpufl.engine.host.causes import Cause
+from gpufl.engine.host.events import Events, read_events
+from gpufl.engine.host.what_if import Change, WhatIf
+from gpufl.engine.work import COPY
+from gpufl.model.arrays import Array
+from gpufl.sections.waits.places import Place, Places
+from gpufl.sections.waits.suspects import MANY_WAITS, OTHER_CODE, Suspect, Suspects
+
+# A finding needs one of these shares of the working time. The more normal its cause, the more.
+_NEEDLESS = 0.03  # Compiling, allocating, and a line that waits many times a step.
+_NAMED = 0.05  # The other named causes.
+_NORMAL = 0.10  # Launching, other host code, and a few waits a step from several lines.
+_NEEDED = 0.20  # Most loops have to read a result in each step.
+_LEAST_LATE_LAUNCHES = 50
+_LEAST_IN_STEPS = 3
+# Work that is too long to judge whole is judged by this many parts.
+_PARTS = 16
+# Finding a stretch's range takes a search of the ranges, so only this many are looked up.
+_EXAMPLES = 9
+
+
+@dataclass
+class Claim:
+    """What one cause costs in a part of one device's work. The totals are scaled to the whole."""
+
+    cause: Cause
+    least_share: float
+    saves_ns: int
+    times: int  # How often it happened.
+    host_ns: int  # The host's time in it. For launching, this is the time of the late kernels.
+    gaps: int  # How often the GPU was idle right after it, and for how long in all.
+    idle_ns: int
+    place: Place
+    next_work: str = ""
+    last_work: str = ""
+    call: str | None = None
+    range: str | None = None
+    is_one_line: bool = False
+    empties_cache: bool = False
+    is_guessed: bool = False  # Host calls were not recorded.
+    rank: int | None = None
+
+
+def least_times(steps: int) -> int:
+    """Return how often something must happen to be a part of the loop."""
+    return min(steps, _LEAST_IN_STEPS) or REPEATS
+
+
+def device_claims(activity: Activity, host: HostActivity, most_rows: int) -> Iterator[Claim]:
+    """Yield the claims on a device's idle time, from about so many rows of its work."""
+    idle_ns = activity.working_ns - activity.times.busy
+    if not activity.working_ns or idle_ns < _NEEDLESS / 2 * activity.working_ns:
+        return
+    process = activity.device.process
+    places, steps = Places(process), int(process.judged.sample.sum()) if process.judged else 0
+    for positions, weight in _parts(activity, most_rows):
+        if events := read_events(activity, host, positions):
+            part = _Part(events, places, host, activity.working_ns / weight, weight)
+            # A part of the work may hold only one of many.
+            is_whole = positions == slice(0, len(activity.device))
+            yield from part.claims(steps, least_times(steps) if is_whole else 1)
+
+
+def _parts(activity: Activity, most_rows: int) -> Iterator[tuple[slice, float]]:
+    """Yield the parts of the work to judge, each with the number of parts that it stands for.
+
+    They are picked at even intervals of time, so that long gaps are met however few they are.
+    """
+    device = activity.device
+    if device.process.judged or len(device) <= most_rows:
+        yield slice(0, len(device)), 1.0
+        return
+    size = most_rows // _PARTS
+    edges = np.append(np.arange(0, len(device), size), len(device))
+    selected = np.diff(device.selected_so_far()[edges[1:] - 1], prepend=0)
+    spans = np.diff(device.start[edges[1:] - 1], prepend=device.start[0]) * (selected / size)
+    # A pause can be longer than all the rest, and would draw every pick.
+    spans = spans.clip(max=activity.working_ns / _PARTS)
+    if not (interval := spans.sum() / _PARTS):
+        return
+    picks = np.searchsorted(np.cumsum(spans), (np.arange(_PARTS) + 0.5) * interval)
+    for at in np.unique(picks).tolist():
+        yield slice(int(edges[at]), int(edges[at + 1])), max(interval / spans[at], 1.0)
+
+
+@dataclass
+class _Part:
+    events: Events
+    places: Places
+    host: HostActivity
+    working_ns: float
+    weight: float
+
+    def claims(self, steps: int, least: int) -> Iterator[Claim]:
+        """Let each suspect claim what it would save once those before it are mended."""
+        model, mended, gained = WhatIf(self.events), Change.nothing(self.events), 0
+        suspects, next_launch = Suspects(self.events, self.places, steps), self.events.next_launch
+        for suspect in suspects:
+            launches = np.unique(next_launch[suspect.event])
+            if len(launches) < least:
+                continue
+            least_share = _least_share(suspect, len(launches), steps)
+            both = mended.along_with(suspect.change)
+            together = model.gain_ns(both)
+            if together - gained < least_share * self.working_ns:
+                continue
+            saves_ns = min(together - gained, model.gain_ns(suspect.change))
+            if saves_ns >= least_share * self.working_ns:
+                mended, gained = both, together
+                yield self._claim(suspect, launches, least_share, saves_ns)
+        yield from self._launching(suspects.frames, model.idle_ns(mended))
+
+    def _scaled(self, amount: int | np.integer) -> int:
+        return round(int(amount) * self.weight)
+
+    def _name(self, event: int) -> str:
+        work = self.events.work
+        return work.device.tables.names[int(work.name_code(self.events.row[event]))]
+
+    def _claim(self, suspect: Suspect, launches: Array, least: float, saves_ns: int) -> Claim:
+        events, process = self.events, self.events.work.device.process
+        idle_ns, is_wait = events.idle_ns.take(launches), suspect.cause == Cause.SYNCHRONIZATION
+        outer = None
+        if suspect.cause == Cause.DATA_LOADER:
+            outer = self.places.outside_loader(suspect.frame)
+        # The first wait of a step is the longest, but without it the next one would be.
+        costs = np.ones_like(suspect.ns) if is_wait else suspect.ns
+        place = self.places.costliest(suspect.frame, costs, outer)
+        if suspect.cause == Cause.GARBAGE_COLLECTION and place.share < 0.5:
+            place = Place()  # The collector started by itself, at whatever line was running.
+        worst = int(suspect.event[suspect.ns.argmax()])
+        claim = Claim(
+            suspect.cause,
+            least,
+            self._scaled(saves_ns),
+            self._scaled(events.selected.take(launches).sum()),
+            self._scaled(suspect.ns.sum()),
+            self._scaled(int(np.count_nonzero(idle_ns))),
+            self._scaled(idle_ns.sum()),
+            place,
+            next_work=self._name(events.next_launch[worst]),
+            last_work=self._name(events.last_launch[worst]),
+            is_one_line=suspect.is_one_line,
+            empties_cache=suspect.empties_cache,
+        )
+        if events.row[worst] < 0 and events.call[worst] >= 0:
+            code = process.codes("host_calls", "name")[process.calls.template[events.call[worst]]]
+            claim.call = process.whole.texts[code]
+        if not is_wait:
+            claim.range = self._range(np.unique(suspect.event))
+        return claim
+
+    def _range(self, at: Array) -> str | None:
+        """Return the range that the host was in before most of the costliest of these events."""
+        events, calls = self.events, self.events.work.device.process.calls
+        names: Counter[str | None] = Counter()
+        for each in at[np.argsort(-events.free_ns[at], kind="stable")[:_EXAMPLES]].tolist():
+            end, call = int(events.begun[each]), events.call[[each]]
+            threads = calls.values("thread", call[call >= 0]).tolist()
+            start = end - int(events.free_ns[each])
+            names[self.host.main_range(start, end, threads, grouped=True)] += 1
+        name, count = names.most_common(1)[0]
+        return name if 2 * count > names.total() else None
+
+    def _launching(self, frames: Array, unclaimed_ns: int) -> Iterator[Claim]:
+        """Claim the short gaps before kernels that came late, as far as they would remain."""
+        events, work = self.events, self.events.work
+        late = (events.idle_ns > 0) & (events.idle_ns < LONG_GAP_NS)
+        late[events.next_launch[events.drains]] = False
+        at = np.flatnonzero(late & (work.kind.take(events.row) != COPY))
+        idle_ns = events.idle_ns.take(at)
+        saves_ns = min(int(idle_ns.sum()), unclaimed_ns)
+        if len(at) < _LEAST_LATE_LAUNCHES or saves_ns < _NEEDLESS * self.working_ns:
+            return
+        count = self._scaled(len(at))
+        yield Claim(
+            Cause.LAUNCHING,
+            _NORMAL,
+            self._scaled(saves_ns),
+            count,
+            self._scaled((work.end - work.start).take(events.row[at]).sum()),
+            count,
+            self._scaled(idle_ns.sum()),
+            self.places.enclosing(frames.take(at), idle_ns),
+            is_guessed=bool(events.call[at[0]] < 0),
+        )
+
+
+def _least_share(suspect: Suspect, times: int, steps: int) -> float:
+    if suspect.is_frequent or suspect.cause in (Cause.COMPILATION, Cause.ALLOCATOR):
+        return _NEEDLESS
+    if suspect.cause == Cause.SYNCHRONIZATION and steps:
+        return _NORMAL if times >= MANY_WAITS * steps else _NEEDED
+    return _NORMAL if suspect.cause in OTHER_CODE else _NAMED
