@@ -51,6 +51,7 @@ class Claim:
     empties_cache: bool = False
     is_guessed: bool = False  # Host calls were not recorded.
     rank: int | None = None
+    wait: Claim | None = None  # For launching: a wait without which most of it would go too.
 
 
 def least_times(steps: int) -> int:
@@ -65,22 +66,22 @@ def device_claims(activity: Activity, host: HostActivity, most_rows: int) -> Ite
         return
     process = activity.device.process
     places, steps = Places(process), int(process.judged.sample.sum()) if process.judged else 0
-    for positions, weight in _parts(activity, most_rows):
+    for positions, working_ns, weight in _parts(activity, most_rows):
         if events := read_events(activity, host, positions):
-            part = _Part(events, places, host, activity.working_ns / weight, weight)
+            part = _Part(events, places, host, working_ns, weight)
             # A part of the work may hold only one of many.
             is_whole = positions == slice(0, len(activity.device))
             yield from part.claims(steps, least_times(steps) if is_whole else 1)
 
 
-def _parts(activity: Activity, most_rows: int) -> Iterator[tuple[slice, float]]:
-    """Yield the parts of the work to judge, each with the number of parts that it stands for.
+def _parts(activity: Activity, most_rows: int) -> Iterator[tuple[slice, float, float]]:
+    """Yield the parts of the work to judge, each with its time and how many parts it stands for.
 
     They are picked at even intervals of time, so that long gaps are met however few they are.
     """
     device = activity.device
     if device.process.judged or len(device) <= most_rows:
-        yield slice(0, len(device)), 1.0
+        yield slice(0, len(device)), activity.working_ns, 1.0
         return
     size = most_rows // _PARTS
     edges = np.append(np.arange(0, len(device), size), len(device))
@@ -92,7 +93,7 @@ def _parts(activity: Activity, most_rows: int) -> Iterator[tuple[slice, float]]:
         return
     picks = np.searchsorted(np.cumsum(spans), (np.arange(_PARTS) + 0.5) * interval)
     for at in np.unique(picks).tolist():
-        yield slice(int(edges[at]), int(edges[at + 1])), max(interval / spans[at], 1.0)
+        yield slice(int(edges[at]), int(edges[at + 1])), spans[at], max(interval / spans[at], 1.0)
 
 
 @dataclass
@@ -107,6 +108,7 @@ class _Part:
         """Let each suspect claim what it would save once those before it are mended."""
         model, mended, gained = WhatIf(self.events), Change.nothing(self.events), 0
         suspects, next_launch = Suspects(self.events, self.places, steps), self.events.next_launch
+        tolerated = []  # The lines whose waits cost too little to be a finding.
         for suspect in suspects:
             launches = np.unique(next_launch[suspect.event])
             if len(launches) < least:
@@ -114,13 +116,17 @@ class _Part:
             least_share = _least_share(suspect, len(launches), steps)
             both = mended.along_with(suspect.change)
             together = model.gain_ns(both)
-            if together - gained < least_share * self.working_ns:
+            if (saves_ns := together - gained) < _NEEDLESS * self.working_ns:
                 continue
-            saves_ns = min(together - gained, model.gain_ns(suspect.change))
+            saves_ns = min(saves_ns, model.gain_ns(suspect.change))
             if saves_ns >= least_share * self.working_ns:
                 mended, gained = both, together
                 yield self._claim(suspect, launches, least_share, saves_ns)
-        yield from self._launching(suspects.frames, model.idle_ns(mended))
+            elif suspect.is_one_line:
+                tolerated.append(self._claim(suspect, launches, least_share, saves_ns))
+        for claim in self._launching(suspects.frames, model.idle_ns(mended)):
+            claim.wait = next((w for w in tolerated if 2 * w.saves_ns >= claim.saves_ns), None)
+            yield claim
 
     def _scaled(self, amount: int | np.integer) -> int:
         return round(int(amount) * self.weight)
@@ -202,5 +208,5 @@ def _least_share(suspect: Suspect, times: int, steps: int) -> float:
     if suspect.is_frequent or suspect.cause in (Cause.COMPILATION, Cause.ALLOCATOR):
         return _NEEDLESS
     if suspect.cause == Cause.SYNCHRONIZATION and steps:
-        return _NORMAL if times >= MANY_WAITS * steps else _NEEDED
+        return _NORMAL if round(times / steps) >= MANY_WAITS else _NEEDED
     return _NORMAL if suspect.cause in OTHER_CODE else _NAMED

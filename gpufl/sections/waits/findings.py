@@ -12,6 +12,7 @@ from gpufl.model.names.short_names import cut
 from gpufl.model.summary import Measure
 from gpufl.sections.section import Context
 from gpufl.sections.waits.claims import Claim
+from gpufl.sections.waits.places import named
 from gpufl.sections.waits.suspects import MANY_WAITS
 
 _WAITING_CALL = re.compile(r"\.(?:item|tolist|cpu|numpy|nonzero|synchronize|block_until_ready)\(\)")
@@ -93,6 +94,8 @@ def _launch_bound(claim: Claim, context: Context, job: Job) -> tuple[str, str, s
     )
     if claim.place.line and claim.place.share < 0.9:
         evidence += f" {claim.place.share:.0%} of that is beneath this line."
+    if claim.wait and (line := claim.wait.place.line):
+        evidence += f" Most of it would also go without the wait at {named(line)}."
     if claim.is_guessed:
         evidence += " Host calls were not recorded, so synchronization would look the same."
     larger = "give each kernel more work, as with a larger batch."

@@ -171,7 +171,7 @@ class Suspects:
             found = suspect(line == number)
             found.is_one_line, its = True, first[number]
             times = len(np.unique(events.next_launch[found.event]))
-            found.is_frequent = 0 < MANY_WAITS * self._steps <= times
+            found.is_frequent = self._steps > 0 and round(times / self._steps) >= MANY_WAITS
             if found.is_frequent and user[its]:
                 found.change = found.change.along_with(self._batched(user[its], inner[its], times))
             lines.append(found)

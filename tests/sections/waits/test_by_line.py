@@ -14,6 +14,7 @@ from gpufl.sections import waits
 STEPS = 12
 TORCH = installed("torch/nn/modules/linear.py", 1)
 LOADER = installed("torch/utils/data/dataloader.py", 7, "_BaseDataLoaderIter.__next__")
+OPTIMIZER = installed("torch/optim/sgd.py", 1, "SGD.step")
 JAX = installed("jax/_src/pjit.py", 1)
 
 
@@ -23,8 +24,10 @@ def own(number, file="/app/train.py"):
 
 def model(program, framework=TORCH, small=60):
     """Small kernels that only a host with a lead can keep up with, and then large ones."""
-    program.at(own(1), framework).repeat(small, lambda p: p.think(16 * US).launch(5 * US, "small"))
-    return program.at(own(2), framework).repeat(4, lambda p: p.launch(10 * MS, "gemm"))
+    for number in range(small):
+        program.at(own(1), framework).think(16 * US).launch(5 * US, f"small{number}")
+    program.at(own(2), framework).repeat(3, lambda p: p.launch(10 * MS, "gemm"))
+    return program.at(own(3), OPTIMIZER if framework == TORCH else framework).launch(10 * MS, "add")
 
 
 def item(program, *stack):
@@ -79,6 +82,12 @@ def test_waits_that_only_matter_together_make_one_finding(find):
     assert "see also train.py:11 and train.py:12" in finding["evidence"]
     gain = step_ns(slip) - step_ns(lambda p: model(p, small=500))
     assert finding["saves_ns"] == pytest.approx(gain, rel=0.05)
+
+
+def test_one_wait_a_step_is_normal_but_is_mentioned_where_it_leaves_the_host_behind(find):
+    (finding,) = find(loop(lambda p: item(model(p, small=500), own(10))))
+    assert where(finding) == ("launch_bound", 1)
+    assert "without the wait at train.py:10" in finding["evidence"]
 
 
 def test_a_wait_inside_a_library_names_both_lines(find):
@@ -176,7 +185,7 @@ def test_jax_is_told_of_compiling_in_the_loop_but_not_before_it(find):
 
 def test_a_wait_of_jax_shows_in_the_samples_alone(find):
     def step(program):
-        model(program, JAX, small=800).at(own(10), JAX)
+        model(program, JAX, small=1300).at(own(10), JAX)
         program.sampled(program.gpu - program.host, "blocked")
 
     (finding,) = find(loop(step))

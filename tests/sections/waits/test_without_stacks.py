@@ -84,7 +84,11 @@ def test_host_bound_names_the_range_of_its_gaps(find):
     assert '"load"' in finding["evidence"]
 
 
-@pytest.mark.parametrize(("steps", "kernel_ms"), [(3, 5), (20, 47)], ids=["few", "cheap"])
+@pytest.mark.parametrize(
+    ("find", "steps", "kernel_ms"),
+    [("no steps", 5, 5), ("no steps", 20, 47), ("steps", 20, 47)],
+    indirect=["find"],
+)
 def test_long_gaps_that_are_few_or_cheap_are_no_finding(find, steps, kernel_ms):
     assert find(Program().repeat(steps, lambda p: p.think(50 * MS).launch(kernel_ms * MS))) == []
 
