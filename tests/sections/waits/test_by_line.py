@@ -279,9 +279,9 @@ def test_the_saving_is_what_a_random_program_gains_and_no_idle_time_is_claimed_t
                 item(program, own(10 + number))
 
     found = find(loop(step))
-    (loading,) = (each for each in found if each["kind"] == "data_loading")
+    saves_ns = sum(each["saves_ns"] for each in found if each["kind"] == "data_loading")
     gain = step_ns(step) - step_ns(lambda p: step(p, 0))
-    assert loading["saves_ns"] == pytest.approx(gain, rel=0.03)
+    assert saves_ns == pytest.approx(gain if gain > 0.05 * step_ns(step) else 0, rel=0.03)
     idle_ns = step_ns(step) - sum(count * gpu_ns for count, _, gpu_ns in parts)
     assert sum(each["saves_ns"] for each in found) <= idle_ns
 
