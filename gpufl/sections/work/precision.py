@@ -111,7 +111,8 @@ def plain_float32(work: StepWork) -> Iterator[Finding]:
     plain, tf32, half = map(work.card.rate, ("vector_fp32", "matrix_tf32", "matrix_fp16"))
     if not isinstance(plain, int) or not isinstance(half, int):
         # The table lacks this card, so it is taken for the best of its time.
-        capability = int((work.card.capability or "0").partition(".")[0] or 0)
+        major = re.match(r"\d{1,3}", work.card.capability or "")
+        capability = int(major[0]) if major else 0
         if capability < 7:
             return
         plain, tf32, half = 1, 16 * (capability >= 8), 32

@@ -190,7 +190,7 @@ class StepWork:
         count, unit = self.launches(rows), " a step" if self.process.judged else ""
         evidence = f"{cause} {count:,} {'launch' if count == 1 else 'launches'}{unit}"
         evidence += f" {'takes' if count == 1 else 'take'} {duration(gpu_ns)} on the GPU"
-        if backward_ns >= _LEAST_SHARE_NAMED * gpu_ns:
+        if backward_ns > _LEAST_SHARE_NAMED * gpu_ns:
             evidence += f", {backward_ns / gpu_ns:.0%} of it backward"
         if saves_ns > (1 + _LEAST_SHARE_NAMED) * gpu_ns:
             evidence += f", and it waits {duration(launch_ns)} for the host to launch them"
