@@ -9,6 +9,8 @@ from gpufl.engine.steps.launches import Launches, Role
 from gpufl.engine.steps.loops import Loop
 from gpufl.model.arrays import Array
 
+_BEYOND = 8  # Most of this many launches beyond an edge of the loop do not occur within it.
+
 
 def body_start(
     launches: Launches, tokens: Array, loop: Loop, stacks: Stacks, marked: Array, is_whole: bool
@@ -35,25 +37,15 @@ def body_start(
     votes[marked[(marked >= turn.start) & (marked < turn.stop)] - turn.start] += 16
     votes += 8 * _turns_back(launches.only(turn), stacks)
     if is_whole:
-        votes += 2.75 * _first_turn_starts(tokens, loop) + 2.75 * _last_turn_ends(tokens, loop)
+        # The loop's edges show its phase, unless a turn that only differs looks like an edge.
+        own = tokens[loop.at[0] : loop.at[-1]]
+        for direction, rest in ((1, tokens[loop.at[-1] :]), (-1, tokens[: loop.at[0]][::-1])):
+            same = _common(tokens[turn][::direction], rest)
+            beyond = rest[same : same + _BEYOND]
+            is_edge = 2 * np.count_nonzero(np.isin(beyond, own)) <= len(beyond)
+            votes[direction * same % len(votes)] += 2.75 if is_edge else 0.75
     votes[launches.has(Role.WAIT, turn)] = -1
     return turn.start + int(votes.argmax())
-
-
-def _last_turn_ends(tokens: Array, loop: Loop) -> Array:
-    """Mark the place in the typical turn at which the last turn stops following it."""
-    turn = tokens[loop.turn(loop.typical)]
-    marks = np.zeros(len(turn), np.bool_)
-    marks[_common(turn, tokens[loop.at[-1] :]) % len(turn)] = True
-    return marks
-
-
-def _first_turn_starts(tokens: Array, loop: Loop) -> Array:
-    """Mark the place in the typical turn from which the first turn follows it."""
-    turn = tokens[loop.turn(loop.typical)]
-    marks = np.zeros(len(turn), np.bool_)
-    marks[-_common(turn[::-1], tokens[: loop.at[0]][::-1]) % len(turn)] = True
-    return marks
 
 
 def _common(some: Array, others: Array) -> int:

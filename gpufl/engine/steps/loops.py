@@ -18,8 +18,10 @@ LEAST_TURNS = 3
 _MOST_ANCHORS = 48
 _COMPARED_TURNS = 7
 _COMPARED_LAUNCHES = 4096
-_LONGEST_GRAM = 24
 _LEAST_LIKENESS = 0.5
+# These are values of _chance().
+_FEW_KINDS, _ONE_KIND = 0.19, 0.75
+_LEAST_BEYOND_CHANCE = 0.65
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -69,12 +71,15 @@ def find_loops(tokens: Array, names: Array) -> list[Loop]:
     """
     if len(tokens) < LEAST_TURNS:
         return []
-    singles = _anchored(tokens, is_pair=False)
-    known = {len(each.at) for each in singles if len(each.regular) == len(each.lengths)}
-    pairs = _anchored(group(tokens[:-1], tokens[1:])[0], is_pair=True)
-    loops = singles + [each for each in pairs if len(each.at) not in known]
     sequences = [tokens] if names is tokens else [tokens, names]
-    return [loop for loop in loops if any(_keeps_its_order(each, loop) for each in sequences)]
+
+    def are_loops(found: list[Loop]) -> list[Loop]:
+        return [loop for loop in found if any(_keeps_its_order(each, loop) for each in sequences)]
+
+    singles = are_loops(_anchored(tokens, is_pair=False))
+    known = {(len(e.at), e.period) for e in singles if len(e.regular) == len(e.lengths)}
+    pairs = _anchored(group(tokens[:-1], tokens[1:])[0], is_pair=True)
+    return singles + are_loops([each for each in pairs if (len(each.at), each.period) not in known])
 
 
 def _anchored(tokens: Array, is_pair: bool) -> list[Loop]:
@@ -106,30 +111,40 @@ def _anchored(tokens: Array, is_pair: bool) -> list[Loop]:
 
 
 def _keeps_its_order(tokens: Array, loop: Loop) -> bool:
-    """Return whether most of a few pairs of turns are more alike than chance would make them."""
+    """Return whether the turns are more alike than chance would make them."""
+    typical = tokens[loop.turn(loop.typical)][:_COMPARED_LAUNCHES]
+    chance = _chance(typical)
+    if chance > _FEW_KINDS:
+        return _recurs_exactly(tokens, loop)
+    # So many tokens in a row are unlikely to recur in a shuffled turn.
+    size = max(ceil(log(8 * len(typical)) / -log(chance)), 2)
     turns = loop.regular
     picks = np.unique(np.linspace(0, len(turns) - 2, _COMPARED_TURNS).astype(np.intp)).tolist()
-    size, needed = _gram_size(tokens[loop.turn(loop.typical)][:_COMPARED_LAUNCHES]), len(picks) / 2
-    alike = unlike = 0
-    for pick in reversed(picks):
+    alike, unlike, needed = 0, 0, len(picks) / 2
+    while alike < needed and unlike <= needed:
+        pick = picks.pop()
         earlier, later = (
-            grams(tokens[each.start : min(each.stop, each.start + _COMPARED_LAUNCHES)], size)
-            for each in map(loop.turn, turns[pick : pick + 2].tolist())
+            grams(tokens[loop.turn(turn)][:_COMPARED_LAUNCHES], size)
+            for turn in turns[pick : pick + 2].tolist()
         )
-        if share_among(later, earlier) >= _LEAST_LIKENESS:
-            alike += 1
-        else:
-            unlike += 1
-        if alike >= needed or unlike > needed:
-            break
+        is_alike = share_among(later, earlier) >= _LEAST_LIKENESS
+        alike, unlike = alike + is_alike, unlike + (not is_alike)
     return alike >= needed
 
 
-def _gram_size(turn: Array) -> int:
-    """Return how many tokens in a row are unlikely to recur in a shuffled turn."""
-    shares = np.unique(turn, return_counts=True)[1] / len(turn)
-    chance = min(float(shares @ shares), 0.99)
-    return min(max(ceil(log(8 * len(turn)) / -log(chance)), 2), _LONGEST_GRAM, len(turn) + 1)
+def _recurs_exactly(tokens: Array, loop: Loop) -> bool:
+    """Judge a loop of a few kinds of token, by how often one recurs exactly a period later."""
+    (first, stop), middle, period = loop.span, int(loop.at[loop.typical]), loop.period
+    reach = max(_COMPARED_LAUNCHES, 2 * period)
+    near = tokens[max(first, middle - reach) : min(stop, middle + reach)]
+    chance, same = _chance(near), float(np.mean(near[period:] == near[:-period]))
+    return chance > _ONE_KIND or same - chance >= _LEAST_BEYOND_CHANCE * (1 - chance)
+
+
+def _chance(tokens: Array) -> float:
+    """Return how likely it is that two tokens, drawn at random, are the same."""
+    shares = np.unique(tokens, return_counts=True)[1] / len(tokens)
+    return float(shares @ shares)
 
 
 def grams(turn: Array, size: int) -> Array:

@@ -14,7 +14,7 @@ from gpufl.engine.stacks.frames import Kind
 from gpufl.engine.stacks.tree import Stacks
 from gpufl.engine.steps.launches import Launches, Role
 from gpufl.engine.steps.loops import Loop, grams, share_among
-from gpufl.model.arrays import Array, expand_ranges
+from gpufl.model.arrays import Array
 
 _NESTED = 1.75  # A loop whose turns are this many times as long as another's is a level above it.
 _MAIN_PART = 0.6  # The steps make up at least this much of any loop around them.
@@ -37,7 +37,12 @@ class Chooser:
         """Return the loop of steps, or None if none of these is the program's main loop."""
         loops = [each for each in loops if self._could_be_steps(each)]
         if training := [each for each in loops if self._trains(each)]:
-            return self._levels(training)[0]
+            # An anchor in the forward pass would count each batch of an evaluation as a step.
+            shares = list(map(self._share_that_trains, training))
+            best = (
+                loop for loop, n in zip(training, shares, strict=True) if n >= 0.97 * max(shares)
+            )
+            return self._levels(list(best))[0]
         # The loops around a single step of training are its layers and its parameters.
         if not loops or (self._trained_once() and max(map(self._share, loops)) < 0.9):
             return None
@@ -57,9 +62,11 @@ class Chooser:
         launches, turn = self._launches, loop.turn(loop.typical)
         if len(loop.at) > _MOST_LAYERS or launches.has(_FROM_HOST, turn).any():
             return False
-        head = slice(int(loop.at[-1]) + loop.period, None)
-        attends_once = np.count_nonzero(launches.has(Role.ATTENDS, turn)) == 1
-        return bool(attends_once and launches.has(Role.KERNEL, head).any())
+        rest = slice(int(loop.at[-1]), None)
+        has_head = launches.has(Role.KERNEL, rest) & ~np.isin(
+            launches.name[rest], launches.name[turn]
+        )
+        return bool(np.count_nonzero(launches.has(Role.ATTENDS, turn)) == 1 and has_head.any())
 
     def weight(self, loop: Loop) -> float:
         """Rank loops that follow each other. The main one is large, varied and late."""
@@ -101,6 +108,10 @@ class Chooser:
         others = self._launches.has(Role.KERNEL, turn) & ~optimizes
         replays = self._launches.has(Role.REPLAY, turn)
         return bool(optimizes.any() and (others | replays).any() and self._is_large(loop))
+
+    def _share_that_trains(self, loop: Loop) -> float:
+        optimizes = np.flatnonzero(self._launches.has(Role.OPTIMIZER))
+        return float(np.mean(np.diff(np.searchsorted(optimizes, loop.at)) > 0))
 
     def _is_large(self, loop: Loop) -> bool:
         """Tell a loop of training from one over the parameters, within an optimizer's step."""
@@ -145,11 +156,13 @@ class Chooser:
         calls_model = self._model.take(launches.frame[own]).any()
         if launches.has(Role.BACKWARD, own).any():  # An update that is written by hand follows.
             return len(kernels) > 0 and not self._updates(own)
-        if calls_model or launches.has(Role.WAIT | Role.DOWNLOAD | Role.REPLAY, own).any():
-            return is_commoner and len(kernels) > 0 and not calls_model
-        if launches.has(Role.UPLOAD, own).any():
-            return is_commoner and len(kernels) > 0
-        return len(kernels) > 0 or is_commoner or bool(launches.has(Role.UPLOAD, extra).any())
+        if calls_model:
+            return False
+        # New input that only the outer loop takes is a request, which the inner turns answer.
+        is_request = bool(launches.has(Role.UPLOAD, extra).any())
+        if launches.has(_FROM_HOST, own).any():
+            return is_commoner and len(kernels) > 0 and not is_request
+        return len(kernels) > 0 or is_commoner or is_request
 
     def _updates(self, turn: slice) -> bool:
         """Return whether much of a turn lies outside the model and its backward pass."""
@@ -158,18 +171,11 @@ class Chooser:
         return bool(np.mean(outside & ~launches.has(Role.BACKWARD, turn)) > 0.15)
 
     def _between(self, inner: Loop, outer: Loop) -> Array:
-        """Return the positions in a turn of the outer loop that are no part of an inner turn."""
-        whole, launches = outer.turn(outer.typical), self._launches
-        first, stop = np.searchsorted(inner.at, [whole.start, whole.stop])
-        turns = np.arange(first, min(stop, len(inner.lengths)))
-        if not len(turns):
-            return turns
-        # The outer anchor lies in the inner turn that holds the rest.
-        turns = np.union1d(turns[inner.lengths[turns] >= 2 * inner.period], turns[-1:])
-        at = expand_ranges(inner.at[turns], inner.at[turns + 1])
-        tokens = launches.name + (launches.site.astype(np.int64) << 32)
-        extra: Array = at[~np.isin(tokens[at], tokens[inner.turn(inner.typical)])]
-        return extra
+        """Return the positions of what each turn of the outer loop has and an inner one lacks."""
+        tokens = self._launches.name + (self._launches.site.astype(np.int64) << 32)
+        own, other = (outer.turn(int(each)) for each in outer.regular[-2:])
+        is_extra = ~np.isin(tokens[own], tokens[inner.turn(inner.typical)])
+        return own.start + np.flatnonzero(is_extra & np.isin(tokens[own], tokens[other]))
 
     def _runs_again(self, kernels: Array, turn: slice) -> bool:
         """Return whether the kernels run the turn's model again, as evaluation or prefill does."""

@@ -31,21 +31,30 @@ class MainLoop:
         The loop's body begins at the position `start`, which lies in the typical turn.
         """
         tokens, turn = self.tokens, self.loop.turn(self.loop.typical)
-        cuts = anchors = self._anchors()
+        anchors = self._anchors()
+        if turn.stop - turn.start == 1:
+            return np.append(anchors, anchors[-1:] + 1)
+
+        # A turn stops after the same launch as the typical one.
+        closer = start - 1 if start > turn.start else turn.stop - 1
+        closers = self._like(closer)
+        count = np.count_nonzero(tokens[turn.start : closer + 1] == tokens[closer])
+
+        def stops(anchors: Array) -> Array:
+            last = closers.take(np.searchsorted(closers, anchors) + count - 1, mode="clip")
+            after: Array = np.maximum(last, anchors) + 1
+            return after
+
         # The body begins with this anchor, or else holds the next.
+        cuts = anchors
         if start != turn.start:
             openers = self._like(start)
             before = np.count_nonzero(tokens[start : turn.stop] == tokens[start])
             cuts = openers.take(np.searchsorted(openers, anchors) - before, mode="clip")
-            # A turn that lacks the launch would otherwise begin in the turn before it.
-            lost = (cuts > anchors) | (cuts <= np.append(0, anchors[:-1]))
-            cuts = np.where(lost, anchors, cuts)
-        # The last turn stops after the same launch as the typical one.
-        closer = start - 1 if start > turn.start else turn.stop - 1
-        closers = anchors if turn.stop - turn.start == 1 else self._like(closer)
-        count = int(np.count_nonzero(tokens[turn.start : closer + 1] == tokens[closer]))
-        last = min(int(np.searchsorted(closers, anchors[-1])) + count, len(closers)) - 1
-        return np.append(cuts, np.maximum(closers[last], anchors[-1]) + 1)
+            # A turn that lacks that launch, as a prefill may, begins where the one before stops.
+            lost = np.flatnonzero((cuts > anchors) | (cuts <= np.append(0, anchors[:-1])))
+            cuts[lost] = np.minimum(stops(anchors[lost - 1]), anchors[lost])
+        return np.append(cuts, stops(anchors[-1:]))
 
     def _like(self, at: int) -> Array:
         """Return the order of every launch in the run that is like the one at this position."""
