@@ -30,7 +30,7 @@ class Trait(enum.Enum):
 
 # These are matched against `FILE:FUNCTION` of the frames that are not the user's.
 _FRAMES = {
-    Trait.PYTORCH: r"(?:^|/)torch/(?:nn|autograd|cuda|optim|utils|_)",
+    Trait.PYTORCH: r"(?:^|/)torch/(?:nn|autograd|cuda|optim)/",  # JAX jobs use its DataLoader.
     Trait.JAX: r"(?:^|/)jax/_src/",
     Trait.CUPY: r"(?:^|/)cupyx?/(?:_[a-z]+|cuda|scipy)/",
     Trait.TRITON: r"/triton/runtime/jit\.py",

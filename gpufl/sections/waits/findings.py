@@ -197,7 +197,7 @@ def _host_advice(claim: Claim, job: Job) -> str:
                 "and pad shapes or mark them dynamic."
             )
             return job.choose(
-                pytorch=dynamo if Trait.COMPILED in job else other,
+                pytorch=other if Trait.TRITON in job and Trait.COMPILED not in job else dynamo,
                 jax="Find what changes with JAX_EXPLAIN_CACHE_MISSES=1. Pass changing values as "
                 "arrays, not static arguments, pad shapes, and call jax.jit outside the loop.",
                 other=other,

@@ -6,6 +6,7 @@ import pytest
 from support.host_program import MS, US, Program
 from support.made_up import write_job
 from support.made_up_stacks import installed, line
+from support.planted import faults
 
 import gpufl
 from gpufl.engine.process_view import ProcessRows
@@ -37,12 +38,12 @@ def item(program, *stack):
 
 @pytest.fixture
 def find(tmp_path):
-    def find(*programs, **options):
+    def find(*programs):
         folder = tmp_path / str(len(list(tmp_path.iterdir())))
         folder.mkdir()
         numbered = enumerate(programs) if len(programs) > 1 else [(None, *programs)]
         processes = (each.process(rank=rank) for rank, each in numbered)
-        return gpufl.open(write_job(folder, *processes)).summary(**options)["findings"]
+        return faults(gpufl.open(write_job(folder, *processes)).summary())
 
     return find
 

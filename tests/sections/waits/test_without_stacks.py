@@ -3,6 +3,7 @@
 import pytest
 from support.host_program import MS, US, Program
 from support.made_up import Process, write_job
+from support.planted import faults
 
 import gpufl
 from gpufl.engine.process_view import ProcessRows
@@ -21,7 +22,7 @@ def find(request, tmp_path, monkeypatch):
 
     def find(*programs):
         processes = [each if isinstance(each, Process) else each.process() for each in programs]
-        return gpufl.open(write_job(tmp_path, *processes)).summary()["findings"]
+        return faults(gpufl.open(write_job(tmp_path, *processes)).summary())
 
     return find
 
@@ -224,8 +225,8 @@ def test_a_filter_judges_only_what_it_selects(tmp_path):
     program = Program().repeat(500, slow_launch).launch(10 * MS, "narrow", blocks=1)
     stored = gpufl.open(write_job(tmp_path, program.process()))._stored
     early, late = Selection(end_ns=9 * MS), Selection(start_ns=11 * MS)
-    assert kinds(summarize(select(stored, early))["findings"]) == ["launch_bound"]
-    assert kinds(summarize(select(stored, late))["findings"]) == ["small_grid"]
+    assert kinds(faults(summarize(select(stored, early)))) == ["launch_bound"]
+    assert kinds(faults(summarize(select(stored, late)))) == ["small_grid"]
 
 
 def ranks(compute_ns, count=4, steps=20):
