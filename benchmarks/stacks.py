@@ -27,6 +27,7 @@ _TARGETS = [
     Target(c.GPUFL_OPS, 1, c.TORCH_SHAPES),
 ]
 _STEPS_FOR_SIZE, _STEPS_FOR_TOTALS = 300, 5
+_STEPS_FOR_SAMPLER, _SECONDS_UNTIL_IDLE = 20, 3
 _LEAST_SHARE = 0.01  # The totals of smaller places differ by more than 2% from run to run.
 
 
@@ -34,7 +35,7 @@ def measure(toolkit: Toolkit, rounds: int, copies: int) -> list[Measure]:
     times = overhead.measure(toolkit, rounds, copies, _ENTRIES, _TARGETS)
     times["launch_bound"].targets.insert(0, Target(c.GPUFL, 1.03, c.GPUFL_NO_STACKS))
     with Worker(toolkit) as worker:
-        return [*times.values(), _size(worker), *_agreement(worker)]
+        return [*times.values(), _size(worker), _sampler(worker, rounds), *_agreement(worker)]
 
 
 def _capture(worker: Worker, name: str, workload: str, count: int, stacks: bool = True) -> Path:
@@ -47,7 +48,7 @@ def _capture(worker: Worker, name: str, workload: str, count: int, stacks: bool 
 
 
 def _size(worker: Worker) -> Measure:
-    added = "added by stacks"
+    added = "added by stacks and samples"
     size = Measure("Size on disk, launch-bound step", "B a kernel", [Target(added, 4)])
     with size.noting_absence(added):
         for name, stacks in ((c.GPUFL_NO_STACKS, False), (c.GPUFL, True)):
@@ -55,6 +56,21 @@ def _size(worker: Worker) -> Measure:
             size.add(name, bytes_written(capture) / count_launches(capture))
         size.add(added, size.median(c.GPUFL) - size.median(c.GPUFL_NO_STACKS))
     return size
+
+
+def _sampler(worker: Worker, rounds: int) -> Measure:
+    """This is also what a step would lose if the sampler had to share the step's core."""
+    share = Measure("CPU time of the host sampler", "% of a core")
+    with share.noting_absence("launch_bound"):
+        worker("enter_gpufl", {"output": str(worker.output.with_name("sampler"))})
+        worker("run", "host_bound", 2)
+        for _ in range(rounds):
+            for workload in ("launch_bound", "host_bound"):
+                share.add(workload, 100 * worker("sampler_share", workload, _STEPS_FOR_SAMPLER))
+        worker("run", "idle", _SECONDS_UNTIL_IDLE)
+        share.add("idle", 100 * worker("sampler_share", "idle", 1))
+        worker("leave")
+    return share
 
 
 def _agreement(worker: Worker) -> list[Measure]:

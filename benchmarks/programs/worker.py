@@ -43,6 +43,14 @@ def place(cores: list[int]) -> None:
                 os.sched_setaffinity(int(name.parent.name), cores[1:] or _ALL_CORES)
 
 
+def sampler_share(workload: str, count: int) -> float:
+    """Run a workload, and return the share of a core that gpufl's sampler took meanwhile."""
+    names = Path("/proc/self/task").glob("*/comm")
+    [times] = [each.with_name("schedstat") for each in names if "gpufl-sampler" in each.read_text()]
+    before_ns, seconds = int(times.read_text().split()[0]), run(workload, count) * count
+    return (int(times.read_text().split()[0]) - before_ns) / 1e9 / seconds
+
+
 def step_ends(workload: str, seconds: float) -> list[int]:
     """Run single steps for a while, and return the wall-clock time at which each ended."""
     ends = [time.time_ns()]

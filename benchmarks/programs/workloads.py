@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import os
+import statistics
+import time
 from collections.abc import Callable
 from functools import cache
 
@@ -65,6 +67,18 @@ def _trainer(workload: str) -> Callable[[int], None]:
 
 def launch_bound(count: int) -> None:
     _trainer("launch_bound")(count)
+
+
+def host_bound(count: int) -> None:
+    """Each step first runs Python for some milliseconds, as a data loader without workers does."""
+    for _ in range(count):
+        for _ in range(100):
+            statistics.pstdev(range(200))
+        _trainer("launch_bound")(1)
+
+
+def idle(count: int) -> None:
+    time.sleep(count)
 
 
 def gemm_bound(count: int) -> None:

@@ -121,7 +121,7 @@ _MARKS = re.compile(
 )
 # A built-in function has no frame, so only the text of the line that called it can tell.
 _LINES = re.compile(
-    r"""\s*(?:[\w.,\[\]\ ]+=\s*|return\ |with\ |if\ [^:]*:\s*)?(?:
+    r"""\s*(?:[\w.,\[\]\ ]+=\s*|return\ |with\ |(?:if|for)\ [^:]*:\s*)?(?:
         (?P<LOGGING>print\(|sys\.std(?:out|err)\.)
       | (?P<SLEEP>(?:time\.)?sleep\()
       | (?P<FILES>open\(|os\.(?:fsync|listdir|stat)\(|[\w.]+\.(?:read|readlines|write|flush)\()
@@ -144,7 +144,8 @@ def _named(found: re.Match[str] | None) -> int:
 
 @lru_cache(maxsize=1 << 16)
 def _library_cause(file: str, function: str) -> int:
-    return _named(_MARKS.search(f"{file}:{function}"))
+    # Importing a compiler compiles nothing.
+    return 0 if function == "<module>" else _named(_MARKS.search(f"{file}:{function}"))
 
 
 def line_causes(stacks: Stacks, sampled: Array, directories: Sequence[Path]) -> Array:

@@ -9,8 +9,9 @@ import numpy as np
 from gpufl.engine.host.causes import Cause
 from gpufl.engine.host.periods import call_before_silence, gap_time
 from gpufl.engine.process_view import ProcessView
-from gpufl.model.arrays import Array, group, rows_in, sum_by
+from gpufl.model.arrays import Array, group, rows_in, sum_by, sums
 from gpufl.model.summary import Gap, GapCause, HostLine
+from gpufl.sections.stacks.costs import heaviest
 
 _MOST_CAUSES = 3
 _MOST_OF_A_GAP = 0.75  # A cause that has less of its gap is shown with its share.
@@ -30,15 +31,17 @@ def gap_causes(process: ProcessView, start: Array, end: Array, call: Array) -> l
     number, first = group(stacks.file[own], stacks.line[own], stacks.name[own])
     keys = {"gap": spent.period, "cause": spent.cause, "frame": own[first][number]}
     totals = sum_by(keys | {"ns": spent.ns}, list(keys), ["ns"])
-    order = np.argsort(-totals["ns"], kind="stable")
+    # A cause has all of its time in the gap, and the line with the most of that.
+    pair, first = group(totals["gap"], totals["cause"])
+    whole = sums(pair, totals["ns"], len(first))
+    rows = heaviest(pair, totals["ns"], len(first))[order := np.argsort(-whole, kind="stable")]
     found: list[list[GapCause]] = [[] for _ in start]
-    for gap, cause, frame, ns in rows_in({name: each[order] for name, each in totals.items()}):
+    for gap, cause, frame, ns in rows_in({k: totals[k][rows] for k in keys} | {"ns": whole[order]}):
         if len(found[gap]) == _MOST_CAUSES:
             continue
         before = 0
-        if cause == Cause.UNSEEN and all(each["cause"] != Cause.UNSEEN.key for each in found[gap]):
-            period = int(start[gap]), int(end[gap])
-            before = call_before_silence(process, *period, int(call[gap]))
+        if cause == Cause.UNSEEN:
+            before = call_before_silence(process, int(start[gap]), int(end[gap]), int(call[gap]))
         entry: GapCause = {
             "cause": Cause(cause).key,
             "ns": ns,
@@ -55,8 +58,7 @@ def main_cause(gap: Gap) -> str | None:
         return None
     first = gap["causes"][0]
     cause = Cause[first["cause"].upper()]
-    ns = sum(each["ns"] for each in gap["causes"] if each["cause"] == first["cause"])
-    share = ns / gap["duration_ns"]
+    share = first["ns"] / gap["duration_ns"]
     return cause.words + (f" ({share:.0%})" if share < _MOST_OF_A_GAP else "")
 
 

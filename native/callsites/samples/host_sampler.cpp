@@ -1,5 +1,7 @@
 #include "callsites/samples/host_sampler.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -16,12 +18,38 @@ constexpr uint64_t least_pause_ns = 500'000;
 constexpr uint64_t interval_ns = 1'000'000, pause_fraction = 32;
 // A thread that calls CUDA again is noticed within this time.
 constexpr uint64_t longest_rest_ns = 100'000'000;
-// However many threads there are, and however deep their stacks, the sampler rests this many times
-// as long as it has worked.
-constexpr uint64_t rest_per_work = 10;
 constexpr size_t rows_per_batch = 1024;
 
 thread_local size_t own_index = 0;
+
+// Keeps the sampler's thread to 1% of the cores that it may run on, and to a tenth of one, however
+// many threads it reads and however deep their stacks are. It inherits those cores from the thread
+// that first called CUDA. What it does not use is saved up for a pause with much new code in it.
+class CpuAllowance {
+ public:
+  CpuAllowance() {
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) == 0)
+      percent_ = std::clamp(CPU_COUNT(&cores), 1, most_percent);
+  }
+
+  // Returns how long the calling thread must rest for the work that it has done.
+  uint64_t owed_ns() {
+    const auto now = [](clockid_t clock) { return static_cast<int64_t>(nanoseconds_on(clock)); };
+    const int64_t wall_ns = now(CLOCK_MONOTONIC), cpu_ns = now(CLOCK_THREAD_CPUTIME_ID);
+    const int64_t earned_ns = (wall_ns - std::exchange(wall_ns_, wall_ns)) / 100 * percent_;
+    saved_ns_ += earned_ns - (cpu_ns - std::exchange(cpu_ns_, cpu_ns));
+    saved_ns_ = std::min(saved_ns_, most_saved_ns);
+    return static_cast<uint64_t>(std::max<int64_t>(-saved_ns_, 0) * 100 / percent_);
+  }
+
+ private:
+  static constexpr int most_percent = 10;
+  static constexpr int64_t most_saved_ns = 30'000'000;
+
+  int percent_ = most_percent;
+  int64_t wall_ns_ = 0, cpu_ns_ = 0, saved_ns_ = most_saved_ns;
+};
 
 // The clock may be set back, and a call may return after the sampler has read it.
 uint64_t time_since(uint64_t then_ns, uint64_t now_ns) {
@@ -111,7 +139,7 @@ void HostSampler::run() {
   for (const char* name : {"running", "collecting", "blocked", "sleeping"}) {
     state_names_.push_back(writer_->intern(name));
   }
-  for (uint64_t worked_ns = 0; !ended_;) {
+  for (CpuAllowance allowance; !ended_;) {
     if (!sampling_) {
       changed_.wait(lock);
       continue;
@@ -122,9 +150,11 @@ void HostSampler::run() {
       rest_ns = std::min(rest_ns, look_at(slots_[index], pauses_[index], now_ns));
     }
     if (rows_.size() >= rows_per_batch) flush_locked();
-    const uint64_t before_ns = std::exchange(worked_ns, nanoseconds_on(CLOCK_THREAD_CPUTIME_ID));
-    const uint64_t owed_ns = std::min((worked_ns - before_ns) * rest_per_work, longest_rest_ns);
-    changed_.wait_for(lock, std::chrono::nanoseconds(std::max({rest_ns, owed_ns, interval_ns})));
+    // A new thread cuts a rest short, but not one that is owed.
+    const uint64_t owed_ns = allowance.owed_ns();
+    const std::chrono::nanoseconds rest(std::max({rest_ns, owed_ns, interval_ns}));
+    if (owed_ns == 0) changed_.wait_for(lock, rest);
+    if (owed_ns != 0) changed_.wait_for(lock, rest, [&] { return ended_; });
   }
 }
 
