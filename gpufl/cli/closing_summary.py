@@ -16,7 +16,7 @@ from gpufl.tools.output import say
 if TYPE_CHECKING:
     from gpufl.sections.summary import Summary
 
-_KERNELS_SHOWN = 10
+_ROWS_SHOWN = 10
 
 
 def _summary(path: Path, launch: str | None) -> Summary:
@@ -54,14 +54,8 @@ def summarize(path: Path, output: Output, quiet: bool) -> bool:
         from gpufl.reporters.text.report import write_text
 
         with contextlib.suppress(OSError):
-            write_text(summary, sys.stderr, _KERNELS_SHOWN, brief=True, captures=[str(path)])
+            write_text(summary, sys.stderr, _ROWS_SHOWN, brief=True, captures=[str(path)])
             print(file=sys.stderr)
     if not quiet:
-        from gpufl.sections.stacks.columns import line_command
-        from gpufl.sections.stacks.tables import first_line
-
-        command = f"gpufl report {shlex.quote(str(path))}"
-        say(f"saved; see all of it with `{command}`")
-        if prints and (line := first_line(summary)):
-            say(f"see the line with the most GPU time with `{line_command(command, line)}`")
+        say(f"saved; see all of it with `gpufl report {shlex.quote(str(path))}`")
     return complete

@@ -151,7 +151,7 @@ class Place(enum.Enum):
     """Where a table stands in the report."""
 
     ALERT = enum.auto()  # right after the verdict
-    FIRST_SCREEN = enum.auto()  # after the top findings, and before their evidence
+    LEADING = enum.auto()  # the first tables after the findings
     BODY = enum.auto()  # on the page, under its section's own heading and entry in the menu
     DETAILS = enum.auto()  # on the page and in a notebook, under "Details"
 
@@ -168,7 +168,7 @@ class Table:
     next_step: str | None = None  # a sentence above the rows, which says what to run next
     notes: Sequence[str] = ()
     place: Place = Place.BODY
-    brief: bool = False  # whether it is part of the summary that `gpufl launch` ends with
+    brief: bool = False  # whether a notebook shows it outside "Details"
     # Given a row's index and a number of rows (0 for all), returns the tables that break it down.
     breakdown: Callable[[int, int], Sequence[Table]] | None = None
 

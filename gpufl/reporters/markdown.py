@@ -19,9 +19,9 @@ from gpufl.model.table import (
     Place,
     Table,
 )
-from gpufl.model.wording import QUOTED_CODE, clip, file_and_line, percent, printable, ratio
+from gpufl.model.wording import QUOTED_CODE, clip, printable, ratio
+from gpufl.reporters import first_screen, overview
 from gpufl.reporters import listings as code_rows
-from gpufl.reporters import overview
 from gpufl.reporters.contents import Contents, asked_for, breakdowns
 from gpufl.sections.lines.types import ListedInstruction, Listing, Measures
 from gpufl.sections.section import Report
@@ -105,10 +105,11 @@ def write_markdown(
 def _whole_report(contents: Contents, top: int) -> Iterator[str]:
     yield from _notices(contents)
     yield from _tables(contents.tables(Place.ALERT), top)
+    yield from _first_screen(contents.report)
     yield from _findings(contents.report)
     if spent := overview.time_spent(contents.report):
         yield from table_blocks(spent.table())
-    yield from _tables(contents.tables(Place.FIRST_SCREEN), top)
+    yield from _tables(contents.tables(Place.LEADING), top)
     yield from _tables(contents.tables(Place.BODY, Place.DETAILS), top)
 
 
@@ -125,7 +126,8 @@ def _fact_lines(facts: Iterable[tuple[str, str]]) -> list[str]:
 
 def _heading(report: Report[Summary]) -> Iterator[str]:
     yield "# gpufl report"
-    yield f"**Capture {overview.verdict_in_words(report.summary)}**"
+    verdict = f"**Capture {overview.verdict_in_words(report.summary)}**"
+    yield ": ".join(filter(None, (verdict, prose(first_screen.subject(report.summary)))))
     shown, left_out = report.first(overview.warnings_and_notes(report.summary))
     warnings = [*map(prose, shown), *([f"and {left_out:,} more: {_MORE}"] if left_out else [])]
     if warnings:
@@ -144,20 +146,28 @@ def _notices(contents: Contents) -> Iterator[str]:
         yield f"and {contents.notices_left_out:,} more: {_MORE}"
 
 
+def _first_screen(report: Report[Summary]) -> Iterator[str]:
+    if lines := first_screen.headline(report):
+        yield "## Steps" if report.summary["steps"] else "## The whole run"
+        yield "\n".join(f"- {prose(line)}" for line in lines)
+    for table in filter(None, (first_screen.costs(report), first_screen.changes(report))):
+        yield from table_blocks(table) if table.rows else ()
+    if report.summary["findings"] == []:
+        yield prose(first_screen.no_findings(report))
+    if command := first_screen.next_command(report):
+        yield f"Next: {code(command)}"
+
+
 def _findings(report: Report[Summary]) -> Iterator[str]:
-    if (findings := report.summary["findings"]) is None:
-        return
-    yield "## Findings"
-    if not findings:
-        yield overview.no_findings(report.summary)
+    if findings := report.summary["findings"] or ():
+        yield "## Findings"
     for number, finding in enumerate(findings, 1):
         title = f"{number}. **{prose(finding['title'])}**"
         if finding["kernel"]:
             title += f" in {code(report.short(finding['kernel']))}"
-        if place := finding["location"]:
-            title += f" at {code(clip(file_and_line(place['file'], place['line'])))}"
-        if finding["share"] is not None:
-            title += f" ({percent(finding['share'])} at stake)"
+        for word, line in first_screen.finding_lines(finding):
+            title += f" {word} {code(line)}"
+        title += first_screen.saving_in_words(report.summary, finding)
         advice = [f"Try: {prose(finding['advice'])}"] if finding["advice"] else []
         yield "\n    - ".join([title, prose(finding["evidence"]), *advice])
 

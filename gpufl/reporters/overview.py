@@ -15,12 +15,9 @@ from gpufl.sections.processes.missing_ranks import named_ranks
 from gpufl.sections.section import Report
 from gpufl.sections.summary import Summary
 
-
-def no_findings(summary: Summary) -> str:
-    """Return what stands in the place of the findings if there are none."""
-    if summary["call_sites"]:
-        return "No rule applies, so start with the lines that take the most time."
-    return "Nothing stands out in what was measured."
+_WITH_WARM_UP = (
+    "This and the tables below cover the whole run. To leave out the warm-up, add --steps steady."
+)
 
 
 def verdict_in_words(summary: Summary) -> str:
@@ -108,6 +105,8 @@ class TimeSpent:
         self.title = f"Where the time went: {duration(self.span_ns)} {where}"
         setup_ns = sum(each["setup_ns"] or 0 for each in devices) / count
         self.setup = f"without {duration(setup_ns)} of gpufl's sampling set-up" if setup_ns else ""
+        chosen = report.summary["filter"]
+        self.scope = _WITH_WARM_UP if report.summary["steps"] and not chosen else ""
         waits = [each["launch_wait_ns"] for each in devices]
         wait_ns = None if None in waits else sum(filter(None, waits))
         self._awaiting = (
@@ -142,7 +141,7 @@ class TimeSpent:
             Column("Share", SHARE, (each.share for each in self.activities)),
             Column("Note", TEXT, (each.remark for each in self.activities)),
         ]
-        notes = [self.setup and f"The span is {self.setup}.", self._awaiting]
+        notes = [self.setup and f"The span is {self.setup}.", self._awaiting, self.scope]
         return Table(self.title, columns, notes=[note for note in notes if note])
 
 

@@ -107,7 +107,7 @@ class Unfinished(Section[Keys]):
             ),
             Column("Note", TEXT, map(_doubt, shown)),
         ]
-        yield Table("Launched and not finished", columns, left_out, place=Place.ALERT, brief=True)
+        yield Table("Launched and not finished", columns, left_out, place=Place.ALERT)
 
 
 def _first_of_each_stream(process: ProcessView, entry: Process) -> list[UnfinishedKernel]:

@@ -25,7 +25,7 @@ def test_text_leads_with_the_verdict_and_shows_each_pass(machine):
     lines = [
         " ".join(line.split()) for line in machine.gpufl("report", RECORDED).ok().out.splitlines()
     ]
-    assert lines[0] == "Capture complete"
+    assert lines[0].startswith("Capture complete: ")
     times = "3 18.3 ms 83.7% 6.13 ms 6.14 ms"
     assert f"memory_latency {times} 282,608 long_scoreboard 98% 17.8M 32.0" in lines
     assert "memory_latency 282,608 long_scoreboard 98%" in lines

@@ -9,7 +9,7 @@ from support import planted
 
 TRANSFORMER = [sys.executable, planted.PROGRAMS / "transformer.py"]
 AFTER_WARM_UP = ["--capture-range", "cuda-profiler-api"]
-FIRST_SCREEN = 24
+LEADING = 24
 
 
 def by_path(result):
@@ -51,7 +51,7 @@ def test_the_hot_line_of_a_triton_kernel_comes_first(machine):
 def test_a_training_step_shows_its_three_largest_costs_on_the_first_screen(machine, flags):
     result = machine.launch([*TRANSFORMER, *flags], "--pass", "all", *AFTER_WARM_UP)
     summary, ranges = result.whole().summary, by_path(result)
-    screen = machine.gpufl("report", result.path).ok().out.splitlines()[:FIRST_SCREEN]
+    screen = machine.gpufl("report", result.path).ok().out.splitlines()[:LEADING]
     print(*screen, sep="\n")
     for site in summary["call_sites"][:3]:
         assert any(line.startswith(f"{site['short_file']}:{site['line']} ") for line in screen)

@@ -30,7 +30,7 @@ def test_torchrun_with_data_loader_workers_gives_one_report(machine, order):
         command = [*TORCHRUN, *LOOPBACK, "--no-python", *rank]
         result = machine.run(command, path, GLOO_SOCKET_IFNAME="lo")
     assert by_rank(result.whole(), "sin_kernel") == [10, 11, 12, 13]
-    assert "Ranks" in result.err
+    assert "in 4 ranks" in result.err
 
 
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="mpirun is not installed")

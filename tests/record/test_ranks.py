@@ -41,7 +41,7 @@ def test_four_ranks_given_one_path_make_one_report(machine, launcher):
     assert launches_by_rank(results[0].whole().summary) == {0: 10, 1: 11, 2: 12, 3: 13}
     assert [result.status for result in results] == [0] * 4
     assert results[0].warnings == ""
-    assert any("Ranks" in result.err and "46 launches" in result.err for result in results)
+    assert any("in 4 ranks" in result.err for result in results)
 
 
 def test_without_a_job_id_sharing_takes_the_flag(machine):
@@ -121,8 +121,8 @@ def test_the_job_flag_needs_a_directory_and_a_rank(machine):
 def test_a_rank_with_a_directory_of_its_own_prints_its_summary(machine):
     variable, job = LAUNCHERS["srun"]
     result = machine.launch(ONE_KERNEL, "--strict", **job, **{variable: 1}).ok()
-    assert "Kernel time" in result.err
-    assert "Capture of rank 1 of 4: complete\nCommand" in result.err
+    assert "1 kernel" in result.err
+    assert "Capture of rank 1 of 4: complete, " in result.err
     assert "lacks ranks 0,2-3" in result.warnings
 
 

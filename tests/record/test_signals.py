@@ -55,7 +55,7 @@ def test_a_shell_that_dies_of_the_signal_leaves_no_orphan(machine, send):
         result = job.result()
         assert not is_running(pid)
     assert (result.status, result.out, result.process["end"]) == (143, "", "clean")
-    assert "Kernel time" in result.err
+    assert "1 kernel" in result.err
 
 
 @pytest.mark.parametrize("shell", ["{}; sleep 60", "({} &); sleep 60"])

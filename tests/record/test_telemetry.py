@@ -113,7 +113,7 @@ def test_a_gpu_without_gpm_is_asked_once_and_has_nulls_with_no_warning(machine, 
     result = machine.launch(WORK.format(0), "--telemetry=default,gpm").whole()
     assert (recorded(result), result.summary["warnings"]) == (DEFAULT, [])
     assert len(board.calls("nvmlGpmSampleGet")) == 1
-    assert "Not available: sm_active, tensor_active" in result.err
+    assert "Not available: sm_active, tensor_active" in machine.gpufl("report", result.path).out
 
 
 def test_a_failing_query_costs_only_its_series(machine, board):

@@ -16,7 +16,7 @@ from reporters.jobs import hostile_listing
 import gpufl
 from gpufl.engine.selection import view_of
 from gpufl.model.table import NAME, PATH, SIZE, Column, Notice, Place, Table
-from gpufl.model.wording import QUOTED_CODE
+from gpufl.model.wording import QUOTED_CODE, duration
 from gpufl.reporters import contents
 from gpufl.reporters.html import notebook_html, write_html
 from gpufl.reporters.markdown import write_markdown
@@ -33,6 +33,7 @@ CAPTURES = [
     "compatibility/format2/telemetry",
     "compatibility/format2/xid",
 ]
+DRAWN = re.compile("the time went|Phases of a step|^Largest|What to change")
 TOP = 10  # as in a notebook
 
 
@@ -83,9 +84,9 @@ READERS = {
 
 
 def tables_in(reports):
-    """Return each format's headings by title, less the time that two formats draw as bars."""
+    """Return each format's headings by title, less the tables that some draw in their own way."""
     return {
-        form: {title: row for title, row in read(reports[form]) if "the time went" not in title}
+        form: {title: row for title, row in read(reports[form]) if not DRAWN.search(title)}
         for form, read in READERS.items()
     }
 
@@ -95,6 +96,14 @@ def test_all_formats_show_the_same_tables_and_columns(name):
     found = tables_in(rendered(name))
     assert len(found["text"]) >= 5
     assert found == dict.fromkeys(READERS, found["text"])
+
+
+def test_all_formats_open_with_the_step_and_its_phases():
+    steps = opened("recorded/transformer-nvtx")[1]["steps"]
+    order = ["apture complete", f"Step {duration(steps['median_ns'])}", "of warm-up left out"]
+    order += ["GPU busy", "forward", "backward", "optimizer", "What to change", "Where the time"]
+    for form, report in rendered("recorded/transformer-nvtx").items():
+        assert sorted(order, key=report.rpartition("<main>")[2].index) == order, form
 
 
 def test_each_table_has_what_only_one_format_once_had():

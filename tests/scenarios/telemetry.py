@@ -38,7 +38,7 @@ class Telemetry:
         assert entry["uuid"] == f"GPU-{result.process['devices'][0]['uuid']}"
         assert entry["series"]["utilization"]["max"] > 95
         assert 1.4e9 < entry["covered_ns"] < 1.6e9
-        assert "SM active" in result.err
+        assert "SM active" in machine.gpufl("report", result.path).out
 
     def test_a_block_of_python_gets_them_too(self, machine, board):
         program = f"""
@@ -56,4 +56,4 @@ class Telemetry:
         result = machine.launch("start(); launch('k', ms=1); sync()").whole()
         assert (result.summary["xids"], result.summary["telemetry"]) == ([], None)
         assert result.summary["warnings"] == []
-        assert "Xids     none" in result.err
+        assert "Xids     none" in machine.gpufl("report", result.path).out

@@ -23,9 +23,9 @@ def report_of(name):
 def test_a_training_steps_three_largest_costs_are_on_the_first_screen(name, width):
     report = TextReport(report_of(name), 20, width)
     lines = "\n".join(line.plain for line in report.lines()).split("\n")
-    for kernel in report_of(name)["kernels"][:3]:
-        assert any(line.startswith(report.name(kernel["name"])) for line in lines[:24])
-    assert any(line.startswith("By name:") and "matmul" in line for line in lines[:24])
+    for phase in ("forward", "backward", "optimizer"):
+        assert any(line.startswith(phase) for line in lines[:12])
+    assert any(line.startswith("By name:") and "matmul" in line for line in lines)
     assert max(len(line) for line in lines if not line.startswith("  !")) <= width
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -26,6 +27,7 @@ WITH_TORCH = f"{TORCH}:{ROOT / 'tests' / 'programs' / 'rare_collections'}"  # fo
 # `python -S` needs this on PYTHONPATH. It runs a copy of gpufl despite an editable install.
 DEPENDENCIES = str(Path(psutil.__file__).parents[1])
 ONE_KERNEL = "start(); launch('k', ms=1); sync()\n"
+_WARNING = re.compile(r"(?m)^  ! .*(?:\n    .*)+")
 CLEARED = (
     "GPUFL_",
     "CUDA_INJECTION",
@@ -48,6 +50,10 @@ class Result:
     err: str
     seconds: float
     path: Path
+
+    def __post_init__(self):
+        """Join the lines of each wrapped warning, since where they break depends on paths."""
+        self.err = _WARNING.sub(lambda warning: warning[0].replace("\n    ", " "), self.err)
 
     @cached_property
     def capture(self):

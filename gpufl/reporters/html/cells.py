@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from html import escape
 
-from gpufl.model.summary import Location
+from gpufl.model.summary import Location, SourceLine
 from gpufl.model.table import (
     UNMEASURED,
     CallSiteLink,
@@ -23,6 +23,7 @@ from gpufl.model.table import (
 from gpufl.model.wording import clip, file_and_line
 from gpufl.reporters.html.source_data import LONGEST_PATH
 from gpufl.sections.section import Report
+from gpufl.sections.stacks.columns import label
 from gpufl.sections.summary import Summary
 
 _DEEPEST_INDENT = 24
@@ -56,6 +57,10 @@ class Cells:
     def line_link(self, kernel: str, location: Location) -> str:
         file, line = location["file"], location["line"]
         return self.link(LineLink(kernel, file, line), clip(file_and_line(file, line)))
+
+    def call_site_link(self, site: SourceLine) -> str:
+        link = CallSiteLink(site["file"], site["line"]) if site["line"] else None
+        return self.link(link, clip(label(site)))
 
     @staticmethod
     def meter(fraction: float, kind: str = "") -> str:

@@ -21,7 +21,7 @@ def notebook_html(summary: Summary) -> str:
         alerts=contents.tables(Place.ALERT),
         tables=[
             *([spent.table()] if spent else []),
-            *contents.tables(Place.FIRST_SCREEN),
+            *contents.tables(Place.LEADING),
             *contents.tables(Place.BODY),
             *(table for table in details if table.brief),
         ],

@@ -127,9 +127,7 @@ def _page(summary: Summary, listed: Collection[str], parts: dict[str, str], scal
         contents=contents,
         facts=[*overview.facts(report), *_totals(summary)],
         alerts=contents.tables(Place.ALERT),
-        first_tables=[
-            t for t in contents.tables(Place.FIRST_SCREEN) if t not in by_section[Kernels]
-        ],
+        first_tables=[t for t in contents.tables(Place.LEADING) if t not in by_section[Kernels]],
         time_bars=[overview.TimeSpent(report, each) for each in bars],
         gaps=longest_gaps(summary, 3),
         kernels=kernels,

@@ -10,7 +10,7 @@ from markupsafe import Markup, escape
 
 from gpufl.model.verdict import counted
 from gpufl.model.wording import QUOTED_CODE, clip, duration, file_and_line, number, percent
-from gpufl.reporters import overview
+from gpufl.reporters import first_screen, overview
 from gpufl.reporters.contents import breakdowns
 
 _VERDICT_MARKS = {True: "✓", False: "✕", None: "?"}
@@ -32,7 +32,9 @@ def _environment() -> jinja2.Environment:
     )
     for function in (clip, counted, duration, file_and_line, number, percent, prose):
         environment.filters[function.__name__] = function
-    environment.globals.update(breakdowns=breakdowns, marks=_VERDICT_MARKS, overview=overview)
+    environment.globals.update(
+        breakdowns=breakdowns, marks=_VERDICT_MARKS, overview=overview, first_screen=first_screen
+    )
     return environment
 
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import TextIO
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len, chop_cells, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
 from gpufl.model.names.short_names import cut
 from gpufl.model.table import Cell, Column, KernelLink, Table
-from gpufl.model.wording import printable
+from gpufl.model.wording import QUOTED_CODE, printable
 
 SEE_ALL = "see `gpufl report --top 0`"
 
@@ -45,9 +45,16 @@ def wrapped(
 ) -> Iterator[Text]:
     """Break the text into lines. `first` takes the place of the first line's indent."""
     first = indent if first is None else first
-    # Lines do not break at hyphens, so that a flag can be copied in one piece.
+    # Lines break neither at hyphens nor in a quoted command, so that those can be copied whole.
     wrapper = textwrap.TextWrapper(width, first, indent, break_on_hyphens=False)
-    return (Text(line, style) for line in wrapper.wrap(printable(text)))
+    room = width - max(len(first), len(indent))
+    glued = QUOTED_CODE.sub(
+        lambda code: code[0].replace(" ", "\0") if len(code[0]) < room - 2 else code[0],
+        printable(text),
+    )
+    lines = (line.replace("\0", " ") for line in wrapper.wrap(glued))
+    # textwrap counts characters, of which some take two columns.
+    return (Text(part, style) for line in lines for part in chop_cells(line, width))
 
 
 def _first_items(items: str, width: int) -> str:

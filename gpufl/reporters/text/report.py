@@ -1,4 +1,4 @@
-"""The report as text: a first screen of 24 lines, and then the evidence and every table."""
+"""The report as text: a first screen of 30 lines, and then the evidence and every table."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ from gpufl.model.names.short_names import fit_names
 from gpufl.model.summary import FindingEntry
 from gpufl.model.table import Place, Table, first_rows
 from gpufl.model.verdict import counted
-from gpufl.model.wording import duration, file_and_line, percent, printable
+from gpufl.model.wording import duration, percent, printable
 from gpufl.reporters import overview
 from gpufl.reporters.contents import Contents, breakdowns
+from gpufl.reporters.first_screen import finding_lines, saving_in_words, unnamed_kernel
 from gpufl.reporters.text.layout import (
     SEE_ALL,
     KernelLabels,
@@ -24,12 +25,11 @@ from gpufl.reporters.text.layout import (
     table_lines,
     wrapped,
 )
+from gpufl.reporters.text.screen import Screen, notice_lines, verdict_line
 from gpufl.sections.section import Report
 from gpufl.sections.summary import Summary
 
-# With these, three kernels still fit on a screen of 24 lines.
-_WARNING_LINES = 2
-_FINDINGS_FIRST = 3
+_WARNING_LINES = 2  # What --line and --kernel show comes after no more warnings than this.
 
 # --top 0 lifts these limits.
 _WARNINGS_SHOWN = 20
@@ -38,10 +38,8 @@ _ROWS_BROKEN_DOWN, _BREAKDOWN_ROWS = 3, 5
 
 _NAME_WIDTHS = (38, 80)
 _BESIDE_NAMES = 61  # the width of the kernel table's figures
-_NOTICE_LABEL = 16
 _BAR = 20
 _COLOURS = {"compute": "green", "communication": "magenta", "copies": "cyan", "idle": "yellow"}
-_VERDICT_STYLES = {True: "bold green", False: "bold red", None: "bold yellow"}
 
 
 def write_text(
@@ -49,7 +47,7 @@ def write_text(
 ) -> None:
     """Write the `top` rows of each table, or all of them if it is 0.
 
-    `brief` leaves out the evidence and most tables, so that the first screen stays in view.
+    With `brief`, only the first screen is written.
     """
     console = make_console(stream)
     report = TextReport(summary, top, console.width, console.options.ascii_only, captures)
@@ -78,32 +76,39 @@ class TextReport:
 
     def lines(self, brief: bool = False) -> Iterator[Text]:
         contents = Contents(self._summary, self._top, self._captures)
-        yield from self.heading()
-        yield from self._notices(contents)
-        yield from self.tables(contents.tables(Place.ALERT))
+        screen = Screen(contents, self._width, self._labels, self._ascii_only, brief)
+        yield from screen.lines()
+        if brief:
+            return
+        # What the first screen had no room for comes in full.
+        if screen.notices.is_cut or (not self._top and contents.notices[_NOTICES_SHOWN:]):
+            yield from self._notices(contents)
+        if screen.alerts.is_cut:
+            yield from self.tables(contents.tables(Place.ALERT))
+        yield from self._findings_in_full()
+        for block in (screen.headline, screen.costs):
+            yield from block.lines if block.is_cut else ()
+        yield Text("")
+        yield from self._facts()
         yield from self._time_spent()
-        yield from self._top_findings()
-        yield from self.tables(contents.tables(Place.FIRST_SCREEN))
-        rest = contents.tables(Place.BODY, Place.DETAILS)
-        # Without times the first screen is nearly empty, so even the brief form shows the rest.
-        if brief and self._summary["time"]:
-            yield from self.tables(table for table in rest if table.brief)
-        else:
-            yield from self._findings_in_full()
-            yield from self.tables(rest)
-        yield from self.ending()
+        yield from self.tables(contents.tables(Place.LEADING))
+        yield from self.tables(contents.tables(Place.BODY, Place.DETAILS))
+        yield from self._ending(screen.warnings.is_cut)
 
     def heading(self) -> Iterator[Text]:
-        """Yield the verdict, its warnings if they are short, and what was captured."""
+        """Yield what --line and --kernel begin with: the verdict, short warnings, and the facts."""
         summary, width = self._summary, self._width
-        verdict = f"Capture {overview.verdict_in_words(summary)}"
-        yield Text(verdict, _VERDICT_STYLES[summary["complete"]])
+        yield verdict_line(summary, width)
         if self._warnings_fit():
             yield from self._warnings()
         else:
             count = counted(len(summary["warnings"]), "warning")
             yield Text(one_line(f"  ! {printable(summary['warnings'][0])}", width), "yellow")
             yield Text(f"  ! {count}, in full at the end", "yellow")
+        yield from self._facts()
+
+    def _facts(self) -> Iterator[Text]:
+        summary, width = self._summary, self._width
         if summary["command"]:
             command = f"Command  {overview.command_line(summary)}"
             yield Text(one_line(command, width) if self._top else command)
@@ -116,9 +121,12 @@ class TextReport:
 
     def ending(self) -> Iterator[Text]:
         """Yield what the heading had no room for."""
+        return self._ending(not self._warnings_fit())
+
+    def _ending(self, with_warnings: bool) -> Iterator[Text]:
         if self._summary["xids"] == []:
             yield Text("\nXids     none during the run")
-        if not self._warnings_fit():
+        if with_warnings and self._summary["warnings"]:
             yield Text("\nWarnings", "bold")
             yield from self._warnings()
 
@@ -141,11 +149,7 @@ class TextReport:
     def _notices(self, contents: Contents) -> Iterator[Text]:
         shown, left_out = first_rows(contents.notices, self._limit(_NOTICES_SHOWN))
         for notice in shown:
-            yield Text("")
-            yield from wrapped(notice.title, self._width, style="bold red")
-            for label, text in notice.facts:
-                first = f"  {label}".ljust(_NOTICE_LABEL)
-                yield from wrapped(text, self._width, " " * _NOTICE_LABEL, first=first)
+            yield from notice_lines(notice, self._width)
         if left_out := left_out + contents.notices_left_out:
             further = counted(left_out, f"further {contents.notices[-1].noun}")
             yield Text(f"and {further}: {SEE_ALL}", "dim")
@@ -171,37 +175,23 @@ class TextReport:
             line.append(remark)
             line.rstrip()
             yield line
+        if spent.scope:
+            yield from wrapped(spent.scope, self._width, style="dim")
 
     def _finding_title(self, finding: FindingEntry) -> str:
         title = printable(finding["title"])
-        if finding["kernel"]:
-            title += f": {self.name(finding['kernel'])}"
-        if place := finding["location"]:
-            title += f" at {file_and_line(place['file'], place['line'])}"
-        return title
-
-    def _top_findings(self) -> Iterator[Text]:
-        if (findings := self._summary["findings"]) is None:
-            return
-        if not findings:
-            instead = overview.no_findings(self._summary).lower().rstrip(".")
-            yield Text("")
-            yield from wrapped(f"Findings: {instead}", self._width, style="bold")
-            return
-        shown, left_out = first_rows(findings, _FINDINGS_FIRST)
-        which = f"the first {len(shown)} of {len(findings)}, " if left_out else ""
-        yield Text(f"\nFindings: {which}by the share of time at stake", "bold")
-        for finding in shown:
-            line = f"  {percent(finding['share']):>6}  {self._finding_title(finding)}"
-            yield Text(one_line(line, self._width))
+        if name := unnamed_kernel(self._report, finding):
+            title += f": {self.name(name)}"
+        for word, line in finding_lines(finding):
+            title += f" {word} {line}"
+        return title + saving_in_words(self._summary, finding)
 
     def _findings_in_full(self) -> Iterator[Text]:
         findings, left_out = self._report.first(self._summary["findings"])
         if findings:
             yield Text("\nEvidence, and what to try", "bold")
         for number, finding in enumerate(findings, 1):
-            stake = "" if finding["share"] is None else f" ({percent(finding['share'])} at stake)"
-            yield from wrapped(f"{number}. {self._finding_title(finding)}{stake}", self._width)
+            yield from wrapped(f"{number}. {self._finding_title(finding)}", self._width)
             yield from wrapped(finding["evidence"], self._width, "   ")
             if finding["advice"]:
                 yield from wrapped(f"Try: {finding['advice']}", self._width, "   ", "cyan")

@@ -282,8 +282,7 @@ def kernel_table(report: Report[Core], shown: Sequence[Kernel], left_out: int) -
         left_out,
         lead=families and f"By name: {families}",
         notes=list(_waits(kernels)),
-        place=Place.FIRST_SCREEN,
-        brief=True,
+        place=Place.LEADING,
     )
 
 

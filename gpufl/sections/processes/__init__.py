@@ -111,7 +111,7 @@ def _start_cell(process: Process) -> Cell:
     return Cell("attached later")
 
 
-def _endings(processes: Sequence[Process]) -> Iterator[str]:
+def endings(processes: Sequence[Process]) -> Iterator[str]:
     """Say how the processes ended that did not simply exit, once for all that ended alike."""
     pids = defaultdict(list)
     for process in processes:
@@ -163,5 +163,5 @@ class Processes(Section[Core]):
             Column("Driver", TEXT, (each["driver_version"] for each in shown), repeated=True),
             Column("CUPTI", TEXT, (each["cupti_version"] for each in shown), repeated=True),
         ]
-        notes, brief = list(_endings(shown)), not all(map(_went_plainly, processes))
+        notes, brief = list(endings(shown)), not all(map(_went_plainly, processes))
         yield Table("Processes", columns, left_out, notes=notes, place=Place.DETAILS, brief=brief)

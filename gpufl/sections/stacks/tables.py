@@ -109,8 +109,7 @@ def call_sites_table(report: Report[Keys]) -> Table:
         left_out,
         next_step=first and f"Look closer with `{line_command(report.command, first)}`",
         notes=notes,
-        place=Place.FIRST_SCREEN,
-        brief=True,
+        place=Place.LEADING,
     )
 
 

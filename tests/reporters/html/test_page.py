@@ -22,7 +22,7 @@ OLD = Path(__file__).parents[2] / "compatibility" / "format1"
 
 def test_the_verdict_and_the_findings_come_first_and_need_no_script(step):
     text = Parsed(page_of(step)).text
-    order = ["Capture INCOMPLETE", "did not appear in the sass pass", "Findings", "gather.cu:11"]
+    order = ["Capture INCOMPLETE", "did not appear in the sass pass", "Saves up", "gather.cu:11"]
     places = [text.index(words) for words in [*order, "Where the time went", "Launches"]]
     assert places == sorted(places)
 

@@ -1,12 +1,10 @@
-import io
-
 import pytest
 from rich.cells import cell_len
 from support.made_up import H100, Process
 from support.timeline_rows import ALL_REDUCE, call, filtered, kernel, marked, stored, summary
 from support.training_step import training
 
-from gpufl.reporters.text.report import TextReport, write_text
+from gpufl.reporters.text.report import TextReport
 
 MEMORY = ["sectors_mem_global", "l1tex_pipe_lsu_wavefronts_mem_shared"]
 
@@ -33,12 +31,12 @@ def finding(number):
 
 
 @pytest.mark.parametrize("width", [80, 100, 120])
-def test_the_three_largest_costs_are_on_the_first_screen(tmp_path, width):
+def test_the_phases_and_three_findings_are_on_the_first_screen(tmp_path, width):
     report = summary(tmp_path, training())
     report["findings"] = [finding(number) for number in range(1, 7)]
     report["warnings"] = [f"Caution {number} is {'very ' * 40}long." for number in range(5)]
-    screen = "\n".join(lines(report, width)[:24])
-    expected = ["Capture complete", "5 warnings", "idle", "Defect 3", "nvjet", "Gelu", "flash_fwd"]
+    screen = "\n".join(lines(report, width)[:28])
+    expected = ["Capture complete", "5 warnings", "Step", "idle", "forward", "backward", "Defect 3"]
     assert sorted(expected, key=screen.index) == expected
     assert all(text in words(report, width=width) for text in (*report["warnings"], "Remedy 6."))
 
@@ -164,20 +162,13 @@ def test_hot_lines_are_ranked_across_kernels(tmp_path):
     assert "x.cu:400 40.0% 400 wait y += 1; b x.cu:100 10.0%" in words(report)
 
 
-def test_the_brief_form_stops_after_the_kernels(tmp_path):
-    stream = io.StringIO()
-    write_text(summary(tmp_path, training()), stream, 5, brief=True)
-    assert "Kernel time" in stream.getvalue()
-    assert len(stream.getvalue().splitlines()) <= 30
-
-
-def test_the_brief_form_lists_the_processes_only_if_one_did_not_simply_exit(tmp_path):
+def test_the_brief_form_tells_of_a_process_only_if_it_did_not_simply_exit(tmp_path):
     report = summary(tmp_path, training(rank=0), training(rank=1))
 
     def brief():
         return "\n".join(line.plain for line in TextReport(report, 1, 80).lines(brief=True))
 
-    assert "Processes" not in brief()
+    assert "Process" not in brief()
     last = report["processes"][-1]
     last["ended_by"] = {"cause": "signal", "status": None, "signal": "SIGTERM"}
     assert f"Process {last['pid']} died by SIGTERM." in brief()

@@ -171,13 +171,15 @@ def test_the_tree_folds_chains_and_frameworks_and_drops_small_branches(tmp_path)
 
 
 def test_the_first_screen_leads_to_the_lines(decoder, report):
-    screen = report(decoder()).splitlines()[:24]
-    assert "Look closer with `gpufl report run --line model.py:41`" in screen
+    printed = report(decoder())
+    screen = printed.partition("\nCommand")[0].splitlines()
+    assert "Look closer with `gpufl report run --line model.py:41`" in printed
+    assert "Next: gpufl report run --line model.py:41" in screen
     first, second = (each.split() for each in screen if "contiguous()" in each)
     assert first[:4] == ["model.py:41", "1.80", "us", "45.0%"]
     assert second[:4] == ["model.py:42", "1.76", "us", "44.0%"]
-    assert "Findings: no rule applies, so start with the lines that take the most time" in screen
-    assert "40 ns of GPU time (1.0%) has no line." in screen
+    assert "No rule applies, so start with the largest cost: model.py:41" in screen
+    assert "40 ns of GPU time (1.0%) has no line." in printed
     assert "\x1b" not in "".join(screen)
 
 
@@ -185,8 +187,8 @@ def test_the_summary_of_a_launch_ends_with_the_command_for_its_top_line(decoder,
     folder = decoder()
     closing_summary.summarize(folder, SimpleNamespace(own_part=None, member=False), quiet=False)
     printed = capsys.readouterr().err
-    assert printed.index("k = cache[0].contiguous()") < printed.index("Kernel time")
-    assert printed.endswith(f"`gpufl report {folder} --line model.py:41`\n")
+    assert printed.index("contiguous()") < printed.index(" --line model.py:41\n")
+    assert printed.endswith(f"`gpufl report {folder}`\n")
 
 
 @pytest.mark.parametrize("form", ["text", "markdown"])
@@ -205,10 +207,10 @@ def test_a_line_that_holds_most_time_shows_the_librarys_lines(tmp_path, report, 
 
 
 def test_a_librarys_lines_leave_room_for_the_users_on_the_first_screen(tmp_path, report):
-    model = [([line("/t.py", 1), installed("hf/net.py", n)], "k", 7) for n in range(1, 11)]
+    model = [([line("/t.py", 1), installed("hf/net.py", n)], f"k{n}", 7) for n in range(1, 11)]
     own = [([line("/t.py", number)], "k", 10) for number in (2, 3, 4)]
     screen = report(write_job(tmp_path / "run", launching(*model, *own))).splitlines()
-    named = [each.split()[0] for each in screen[:24] if " in f " in each]
+    named = [each.split()[0] for each in screen[:14] if " in f " in each]
     assert named == ["t.py:1", "net.py:1", "net.py:2", "net.py:3", "t.py:2", "t.py:3", "t.py:4"]
 
 

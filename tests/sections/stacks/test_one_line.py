@@ -74,7 +74,7 @@ def test_a_line_with_only_waits_can_be_named(decoder):
 def test_every_format_shows_the_line_with_its_source_as_text(decoder, report, form):
     printed = report(decoder(), "--line", "model.py:42", "--format", form)
     text = Parsed(printed).text if form == "html" else printed
-    text = text.partition("/app/model.py:42")[2].partition("Findings")[0].replace(r"\|", "|")
+    text = text.partition("/app/model.py:42")[2].partition("Nothing repeats")[0].replace(r"\|", "|")
     for part in ("> 42", r"# [b]`|<i>\x1b[2J", "model.py:50", "layers.*.attn", "direct_copy"):
         assert part in text
     assert "gemm" not in text

@@ -5,7 +5,7 @@ def test_with_no_gpu_the_demo_shows_a_recording_and_names_the_card(machine):
     path = machine.new_path()
     lines = machine.gpufl("demo", "-o", path, FAKE_DEVICES=0).ok().out.splitlines()
     assert "recorded earlier on an NVIDIA H100" in lines[0]
-    assert "Capture complete" in lines
+    assert lines[3].startswith("Capture complete: ")
     assert gpufl.open(path).summary()["complete"]
 
 

@@ -35,10 +35,9 @@ def _folded(parts: list[Part], step_ns: int) -> list[Part]:
     named = [each for each in parts if each.name != OTHER]
     ranked = sorted(named, key=lambda each: (each.name not in ROLES, -each.ns))
     kept = [each for each in ranked if each.name in ROLES or each.ns >= _LEAST_SHARE * step_ns]
-    if len(parts) <= min(len(kept) + 1, _MOST_PHASES):
-        kept = named
-    else:
-        kept = kept[: _MOST_PHASES - 1]
+    # A single small part keeps its name, which takes no more room than "other".
+    all_fit = len(parts) <= min(len(kept) + 1, _MOST_PHASES)
+    kept = named if all_fit else kept[: _MOST_PHASES - 1]
     rest = [each for each in parts if each not in kept]
     other = Part(OTHER, None, sum(e.ns for e in rest), sum(e.busy_ns for e in rest))
     return [each for each in parts if each in kept] + [other] * bool(other.ns)

@@ -8,7 +8,6 @@ to the line at which it leaves the trunk.
 
 from __future__ import annotations
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -119,6 +118,11 @@ def _prefixes(paths: Iterable[_Path]) -> set[_Path]:
     return found
 
 
+def _common_start(paths: set[_Path]) -> _Path:
+    first, last = min(paths, default=()), max(paths, default=())
+    return next((first[:at] for at, line in enumerate(first) if line != last[at]), first)
+
+
 class _Loop:
     def __init__(self, process: ProcessView, stacks: list[_Stack]) -> None:
         self._tree, self._names = process.stacks, LineNames(process.whole, process.stacks)
@@ -137,7 +141,7 @@ class _Loop:
         times = Counter[_Path]()
         for each in self._stacks:
             times[each.path] += each.ns * (each.role is None)
-        ends = [*self._entries, tuple(os.path.commonprefix(list(self._learning)))]
+        ends = [*self._entries, _common_start(self._learning)]
         self._trunk = _prefixes(ends) or _prefixes([body_path(times, self._may_enter)])
 
     def _is_users(self, line: int) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 _COMMENT = re.compile(r"\s(?:#|//).*")
 # A call may have a Triton grid, template arguments or a CUDA launch before its parenthesis.
-_CALL = re.compile(r"\b([A-Za-z_]\w*)\s*(?:<<<|(?:\[[^]]*\]|<[^<>()]*>)?\()")
+_CALL = re.compile(r"\b([A-Za-z_]\w*)\s*(?:\[[^]]*\]|<[^<>()]*>)?(?:<<<|\()")
 _TARGET = re.compile(r"([A-Za-z_]\w*)(?:\[[^]]*\])?(?:, *[\w.]+)* *[-+*/]?=(?!=)")
 # These words only wrap what a line does. So do macros in capitals, such as CUDA_CHECK.
 _WRAPPER = re.compile(

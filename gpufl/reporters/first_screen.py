@@ -1,0 +1,209 @@
+"""What every format says first: how long a step takes, where that time goes, and what to change."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from gpufl.model.selection import ALL, STEADY
+from gpufl.model.summary import FindingEntry, SourceLine
+from gpufl.model.table import (
+    DURATION,
+    NAME,
+    SHARE,
+    TEXT,
+    WORDED,
+    CallSiteLink,
+    Column,
+    Kind,
+    Table,
+    figure,
+)
+from gpufl.model.verdict import counted
+from gpufl.model.wording import clip, duration, file_and_line, flop_rate, percent, ratio
+from gpufl.reporters.overview import time_spent
+from gpufl.sections.kernels import kernel_table
+from gpufl.sections.section import Report
+from gpufl.sections.stacks.columns import label, line_command
+from gpufl.sections.stacks.tables import call_sites_table, first_line, gpu_ns
+from gpufl.sections.steps.types import Phase, Steps
+from gpufl.sections.summary import Summary
+
+_LINES_SHOWN, _KERNELS_SHOWN = 7, 5
+_WARM_UP_CAUSES = 2
+_SCRIPT = re.compile(r"[^-\s]\S*\.(?:py|sh|ipynb)")
+_CARD_MODEL = re.compile(r"NVIDIA ([A-Z]+\d+[A-Z]*)\b")
+_SAID_WITH_A_VOWEL = re.compile(r"[AEFHILMNORSX][A-Z\d]|[AEIOU][a-z]")
+
+
+def subject(summary: Summary) -> str:
+    """Return what ran, and where, such as "train.py on an H100"."""
+    processes, words = summary["processes"], summary["command"] or []
+    module = words[2:3] if words[1:2] == ["-m"] else []
+    programs = (each["program"] for each in processes)
+    program = next(
+        filter(None, (*filter(_SCRIPT.fullmatch, words), *module, *words, *programs)), ""
+    )
+    cards = Counter(device["name"] for each in processes for device in each["devices"])
+    where = ""
+    if card := next((name for name, _ in cards.most_common() if name), None):
+        model = match[1] if (match := _CARD_MODEL.match(card)) else card.removeprefix("NVIDIA ")
+        where = f"on {'an' if _SAID_WITH_A_VOWEL.match(model) else 'a'} {clip(model, 30)}"
+        if len(ranks := {each["rank"] for each in processes} - {None}) > 1:
+            where = f"in {len(ranks):,} ranks on {clip(model, 30)}"
+    return " ".join(filter(None, (clip(program.rpartition("/")[2], 40), where)))
+
+
+def headline(report: Report[Summary]) -> list[str]:
+    """Return a few lines about the steady state, or about the whole run if it has none."""
+    if steps := report.summary["steps"]:
+        return list(_about_steps(report, steps))
+    if not (spent := time_spent(report)):
+        return []
+    idle = sum(each.share for each in spent.activities if each.name == "idle")
+    kernels = counted(sum(each["launches"] or 0 for each in report.summary["kernels"]), "kernel")
+    mean = "" if len(report.summary["time"] or ()) == 1 else " on average"
+    return [
+        "No whole step is selected, so this is all of the selection"
+        if report.summary["filter"]
+        else "Nothing repeats, so this is the whole run, with its start-up",
+        f"Run {duration(spent.span_ns)}, GPU idle {idle:.0%}{mean}, {kernels}",
+    ]
+
+
+def _about_steps(report: Report[Summary], steps: Steps) -> Iterator[str]:
+    chosen, typical = report.summary["filter"], steps["typical"]
+    named = chosen is not None and chosen["steps"] not in (None, STEADY, ALL)
+    left_out = steps["warm_up_steps"] + steps["other_steps"]
+    only_steady = not named and steps["count"] <= steps["total"] - left_out
+    first = (
+        f"Step {duration(steps['median_ns'])} (p95 {duration(steps['p95_ns'])}), "
+        f"{counted(steps['count'], 'steady step' if only_steady else 'step')}"
+    )
+    if len({each["process"] for each in report.summary["time"] or ()}) > 1:
+        first += f" of {report.process(typical['process']).lower()}"
+    if only_steady and steps["other_steps"]:
+        others = counted(steps["other_steps"], "unusual step")
+        first += f"; {duration(steps['other_ns'])} in {others} left out"
+    yield first
+    if only_steady and steps["warm_up_ns"]:
+        causes = steps["warm_up_causes"][:_WARM_UP_CAUSES]
+        parts = ", ".join(f"{each['what']} {duration(each['duration_ns'])}" for each in causes)
+        yield f"{duration(steps['warm_up_ns'])} of warm-up left out{parts and f': {parts}'}"
+    mfu = steps["mfu"]
+    figures = (
+        mfu and f"MFU {mfu:.{0 if mfu >= 0.1 else 1}%} of the GPU's peak",
+        steps["tflops"] and flop_rate(steps["tflops"] * 1e12),
+        f"GPU idle {steps['idle_ns'] / max(typical['duration_ns'], 1):.0%}",
+        f"{counted(steps['launches'], 'kernel')} a step",
+    )
+    yield ", ".join(each for each in figures if each)
+
+
+def costs(report: Report[Summary]) -> Table | None:
+    """Return where the time goes: by phase, or else by line or by kernel."""
+    summary, steps = report.summary, report.summary["steps"]
+    if steps and steps["phases"]:
+        return _phases(steps, steps["phases"])
+    if steps:
+        names = [each["what"] for each in steps["largest_work"]]
+        times = [each["duration_ns"] for each in steps["largest_work"]]
+        whole = steps["typical"]["duration_ns"]
+        columns = [
+            report.name_column("Kernel", names, elastic=True),
+            Column("Time a step", DURATION, times),
+            Column("Share", SHARE, (ratio(ns, whole) for ns in times)),
+        ]
+        return Table("Largest kernels of a step", columns)
+    lines = call_sites_table(Report(summary, _LINES_SHOWN))
+    if lines.rows and gpu_ns(summary):
+        return Table("Largest lines", lines.columns)
+    kernels = kernel_table(report, summary["kernels"][:_KERNELS_SHOWN], 0)
+    return Table("Largest kernels", kernels.columns) if kernels.rows else None
+
+
+def _phases(steps: Steps, phases: Sequence[Phase]) -> Table:
+    number, step_ns = steps["typical"]["number"], steps["typical"]["duration_ns"]
+    unit, scale = ("ms", 1e6) if step_ns >= 1e6 else ("us", 1e3)
+    digits = 1 if step_ns >= 20 * scale else 2
+    time: Kind[int] = figure(lambda ns: f"{ns / scale:,.{digits}f}")
+    lines = [each["call_site"] for each in phases]
+    links = (CallSiteLink(e["file"], e["line"]) if e and e["line"] else None for e in lines)
+    columns = [
+        Column("Phase", TEXT, (clip(each["name"], 40) for each in phases), elastic=True),
+        Column("Line", NAME, (label(each) if each else "" for each in lines), links=links),
+        Column(f"Wall {unit}", time, (each["wall_ns"] for each in phases)),
+        Column("GPU busy", time, (each["busy_ns"] for each in phases)),
+        Column("Idle", time, (each["wall_ns"] - each["busy_ns"] for each in phases)),
+    ]
+    # Of an even number of steps, none need take the median's time.
+    is_off = abs(step_ns - steps["median_ns"]) > 0.01 * step_ns
+    note = f"These add up to step {number:,}, which took {duration(step_ns)}."
+    return Table("Phases of a step", columns, notes=[note] * is_off)
+
+
+def changes(report: Report[Summary]) -> Table:
+    """Return the findings in a line each, for the formats that lay out tables themselves."""
+    findings = report.summary["findings"] or []
+    lines = (each[0][1] if each else "" for each in map(finding_lines, findings))
+    columns = [
+        Column("Change", TEXT, (each["title"] for each in findings)),
+        Column("Line", NAME, lines),
+        Column("Saves up to", WORDED, map(saving, findings)),
+    ]
+    return Table("What to change", columns)
+
+
+def unnamed_kernel(report: Report[Summary], finding: FindingEntry) -> str | None:
+    """Return the finding's kernel, unless its title begins with that kernel's name."""
+    name = finding["kernel"]
+    return None if not name or finding["title"].startswith(report.short(name)[:12]) else name
+
+
+def finding_lines(finding: FindingEntry) -> list[tuple[str, str]]:
+    """Return the line inside the kernel and then the program's, each after its preposition."""
+    place, site = finding["location"], finding["call_site"]
+    lines = [("at", clip(file_and_line(place["file"], place["line"])))] if place else []
+    return lines + ([("from" if place else "at", clip(label(site)))] if site else [])
+
+
+def saving(finding: FindingEntry) -> str:
+    """Return the most that the change can save, which is a share if nothing was timed."""
+    if finding["saves_ns"] is not None:
+        return duration(finding["saves_ns"])
+    return "" if finding["share"] is None else percent(finding["share"])
+
+
+def saving_in_words(summary: Summary, finding: FindingEntry) -> str:
+    """Return what follows a finding's title where no heading explains it."""
+    of = " a step" if summary["steps"] and finding["saves_ns"] is not None else ""
+    return saving(finding) and f" (saves up to {saving(finding)}{of})"
+
+
+def no_findings(report: Report[Summary]) -> str:
+    """Return what stands in the place of the findings if there are none."""
+    if not (table := costs(report)):
+        return "No rule applies to what was measured."
+    largest, steps = table.rows[0][0].text, report.summary["steps"]
+    if steps and steps["phases"]:
+        largest = max(steps["phases"], key=lambda each: each["wall_ns"])["name"]
+    return f"No rule applies, so start with the largest cost: {clip(largest, 50)}"
+
+
+def next_command(report: Report[Summary], command: str | None = None) -> str | None:
+    """Return the command that looks closer at the first finding, or else at the largest cost."""
+    summary, command = report.summary, command or report.command
+    steps, findings = summary["steps"], summary["findings"] or []
+    for finding in findings[:1]:
+        if finding["kernel"] and (finding["location"] or not finding["call_site"]):
+            kernel = summary["kernels"][report.kernel_index.get(finding["kernel"], 0)]
+            if kernel["samples"] or kernel["inst_executed"]:
+                return f"{command} --kernel {shlex.quote(report.short(finding['kernel']))}"
+    phases = sorted((steps and steps["phases"]) or (), key=lambda each: -each["busy_ns"])
+    lines: list[SourceLine | None] = [each["call_site"] for each in findings[:1]]
+    # The work of the backward pass is listed under its forward lines.
+    lines += [each["call_site"] for each in phases if each["name"] != "backward"]
+    line = next((each for each in (*lines, first_line(summary)) if each and each["line"]), None)
+    return line and line_command(command, line)
