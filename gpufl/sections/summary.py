@@ -56,9 +56,10 @@ from gpufl.sections.steps.types import Keys as StepKeys
 SCHEMA = 1
 # A process costs as much as this many rows, even if it has none.
 _ROWS_AS_SLOW_AS_A_PROCESS = 30_000
-# The steady pass reduces about this many launches, of at most this many processes.
-_JUDGED_LAUNCHES = 250_000
-_JUDGED_PROCESSES = 32
+# The steady pass reduces about this many launches.
+_JUDGED_LAUNCHES = 200_000
+# Of a large job it takes this many processes, or one in so many if those are more.
+_JUDGED_PROCESSES, _JUDGED_ONE_IN = 8, 64
 
 
 class Summary(
@@ -271,7 +272,7 @@ def _reduce_processes(
     view = asked.view
     has_kernels = np.array([each.has_rows("kernels") for each in view.whole.files], np.bool_)
     timed = np.flatnonzero(view.processes & has_kernels)
-    judged = set(timed[:: -(-len(timed) // _JUDGED_PROCESSES) or 1].tolist())
+    judged = set(timed[:: min(-(-len(timed) // _JUDGED_PROCESSES), _JUDGED_ONE_IN) or 1].tolist())
     launches = _JUDGED_LAUNCHES // max(len(judged), 1)
 
     def reduce_share(indices: Sequence[int]) -> list[_Reduction]:

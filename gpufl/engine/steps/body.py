@@ -44,7 +44,8 @@ def body_start(
             beyond = rest[same : same + _BEYOND]
             is_edge = 2 * np.count_nonzero(np.isin(beyond, own)) <= len(beyond)
             votes[direction * same % len(votes)] += 2.75 if is_edge else 0.75
-    votes[launches.has(Role.WAIT, turn)] = -1
+    votes -= 4 * launches.has(Role.OPTIMIZER | Role.BACKWARD, turn)
+    votes[launches.has(Role.WAIT, turn)] = -np.inf
     return turn.start + int(votes.argmax())
 
 
@@ -59,16 +60,17 @@ def _turns_back(turn: Launches, stacks: Stacks) -> Array:
     marks = np.zeros(len(turn))
     # The stack of backward work is that of its forward call.
     known = np.flatnonzero((turn.site > 0) & ~turn.has(Role.BACKWARD))
-    sites, site_of = np.unique(turn.frame[known], return_inverse=True)
-    if len(sites) < 2:
+    if len(known) < 2:
         return marks
-    paths = [list(stacks.walk(site))[::-1] for site in sites.tolist()]
+    outwards = [turn.frame[known]]
+    while (above := stacks.parent.take(outwards[-1])).any():
+        outwards.append(np.where(above > 0, above, outwards[-1]))
     # Other threads have other roots.
-    roots = np.array([stacks.name[path[0]] for path in paths])[site_of]
-    is_main = roots == np.bincount(roots).argmax()
-    known, site_of = known[is_main], site_of[is_main]
-    for depth in range(max(map(len, paths))):
-        frames = np.array([path[min(depth, len(path) - 1)] for path in paths])[site_of]
+    roots = stacks.name.take(outwards[-1])
+    own = np.flatnonzero(roots == np.bincount(roots).argmax())
+    known, paths, depths = known[own], np.array(outwards), stacks.depth.take(outwards[0][own])
+    for depth in range(1, int(depths.max()) + 1):
+        frames = paths[np.maximum(depths - depth, 0), own]
         lines = stacks.line[frames]
         if np.ptp(stacks.name[frames]) or np.ptp(stacks.file[frames]):
             break

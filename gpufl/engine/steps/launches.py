@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass, fields
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,6 +15,7 @@ from gpufl.engine.steps import signs
 from gpufl.engine.steps.types import launch_order
 from gpufl.model.arrays import Array, group, run_starts
 from gpufl.model.blocks import in_blocks, rows_where
+from gpufl.model.names.families import family
 from gpufl.model.owners import Owner
 from gpufl.model.rows import Rows
 
@@ -99,11 +100,11 @@ class LaunchReader:
         where = partial(self.process.templates_where, table)
         marks = {Role.REPLAY | Role.KERNEL: self._names[table] < 0}
         if table == "kernels":
-            marks[Role.KERNEL] = ~where("symbol", signs.is_filling_kernel)
-            marks[Role.ATTENDS] = where("symbol", signs.is_attention_kernel)
-            marks[Role.OPTIMIZER] = where("symbol", signs.is_optimizer_kernel)
-            marks[Role.CHECKS_TRIAL] = where("symbol", signs.is_tuning_kernel)
-        elif table == "memcpys":
+            names = self.process.whole.names
+            codes = self.process.codes(table, "symbol").tolist()
+            own = np.array([_kernel_role(names[code]) for code in codes], np.uint16)
+            return own | _flags(marks)
+        if table == "memcpys":
             marks[Role.UPLOAD] = where("kind", lambda kind: kind.lower() == "htod")
             marks[Role.DOWNLOAD] = where("kind", lambda kind: kind.lower() == "dtoh")
         elif table == "host_calls":
@@ -200,9 +201,9 @@ class LaunchReader:
             else:
                 wanted &= self.process.rows[table].shared("device") == launches.device[at]
             found += self._orders_of(table, wanted, site if by_site and name >= 0 else None)
-        order = np.concatenate(found)
+        order = found[0] if len(found) == 1 else np.concatenate(found)
         if (order[1:] <= order[:-1]).any():
-            order.sort(kind="stable")
+            order = np.sort(order, kind="stable")
             order = order[run_starts(order)]
         return order[np.searchsorted(order, order.dtype.type(1)) :]
 
@@ -214,17 +215,31 @@ class LaunchReader:
         if site is not None and len(self.process.stacks) > 1:
             stacks = self.process.stacks
             sites = stacks.site_ids[self._sites.take(stacks.site_frames) == site]
+        elif templates.all() and not rows.shared("graph_id").any():
+            return [launch_order(rows, self.by_id)]
 
         def of_block(block: slice) -> Array:
-            order = launch_order(rows, self.by_id, block)
-            if sites is not None:
-                at = np.flatnonzero(np.isin(rows.values("call_site", block), sites))
-                order = order[at[templates.take(rows.template[block][at])]]
-            elif not templates.all():
-                order = order[np.isin(rows.template[block], np.flatnonzero(templates))]
-            return order if (order[1:] != order[:-1]).all() else order[run_starts(order)]
+            template = rows.template[block]
+            if sites is None:
+                at = np.flatnonzero(np.isin(template, np.flatnonzero(templates), kind="sort"))
+            else:
+                at = np.flatnonzero(np.isin(rows.values("call_site", block), sites, kind="sort"))
+                at = at[templates.take(template[at])]
+            order = launch_order(rows, self.by_id, block)[at]
+            return order[run_starts(order)]
 
         return in_blocks(of_block, len(rows))
+
+
+@lru_cache(maxsize=1 << 14)  # The ranks of a job run the same kernels.
+def _kernel_role(name: str) -> int:
+    marks = {
+        Role.KERNEL: not signs.is_filling_kernel(name),
+        Role.ATTENDS: family(name) == "attention",
+        Role.OPTIMIZER: signs.is_optimizer_kernel(name),
+        Role.CHECKS_TRIAL: signs.is_tuning_kernel(name),
+    }
+    return sum(role.value for role, has_it in marks.items() if has_it)
 
 
 def _picks(rows: Rows) -> slice:

@@ -6,7 +6,6 @@ import re
 
 from gpufl.engine.stacks.tree import Stacks
 from gpufl.model.arrays import Array
-from gpufl.model.names.families import family
 
 _SEARCHED_CHARACTERS = 400
 _OPTIMIZER_KERNEL = re.compile(
@@ -28,10 +27,6 @@ def is_step_range(name: str) -> bool:
 
 def is_filling_kernel(name: str) -> bool:
     return bool(_FILLING_KERNEL.search(name[:_SEARCHED_CHARACTERS].lower()))
-
-
-def is_attention_kernel(name: str) -> bool:
-    return family(name) == "attention"
 
 
 def is_optimizer_kernel(name: str) -> bool:
