@@ -127,7 +127,7 @@ def _note(work: StepWork, rows: Array, is_own: bool) -> Finding:
         )
     advice = "`gpufl launch --ops` shows how near its products come to the card's peak."
     finding = work.claim(rows, 0, "main_work", title, cause, advice)
-    asks_for_flops = role in _DENSE and not is_own and _lacks_operators(work)
+    asks_for_flops = role in _DENSE and not (is_own or rate) and _lacks_operators(work)
     return replace(
         finding,
         evidence=finding.evidence + rate,

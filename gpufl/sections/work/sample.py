@@ -18,6 +18,7 @@ from gpufl.model.names.roles import Role, kind_of
 _ENOUGH_KERNELS = 30_000
 _MOST_KERNELS = 120_000
 _STRETCHES = 60
+_MOST_NAMES = 2000  # A name takes a tenth of a millisecond to classify.
 # A longer gap before a kernel is not the time that the host took to launch it.
 _LONGEST_LAUNCH_NS = 50_000
 _SHORTEST_PAUSE_NS = 1_000_000
@@ -35,7 +36,7 @@ class Sample:
     step_ns: float
     weight: float  # How many of a step's launches each row stands for.
     names: list[str]
-    name: Array  # An index into `names`.
+    name: Array  # An index into `names`, or 0 for a name that was left out.
     role: Array
     precision: Array
     frame: Array
@@ -59,10 +60,9 @@ def samples(process: ProcessView) -> Iterator[Sample]:
     devices, starts, ends, codes, frames, calls = map(np.concatenate, zip(*parts, strict=True))
     for device, at in split(devices):
         at = at[np.argsort(starts[at], kind="stable")]
-        used, name = np.unique(codes[at], return_inverse=True)
-        own_names = [names[code] for code in used.tolist()]
-        role, precision = np.array([kind_of(each) for each in own_names], np.int8).take(name, 0).T
         start, end = starts[at], ends[at]
+        own_names, name = _main_names(names, codes[at], end - start)
+        role, precision = np.array([kind_of(each) for each in own_names], np.int8).take(name, 0).T
         gaps = np.append(0, start[1:] - np.maximum.accumulate(end)[:-1]).clip(0)
         working_ns = intervals.covered(start, end) + gaps[gaps < _SHORTEST_PAUSE_NS].sum()
         # After a transfer the host has mostly waited, and that gap is not the launch's doing.
@@ -72,6 +72,15 @@ def samples(process: ProcessView) -> Iterator[Sample]:
         whole_ns = step_ns or weight * working_ns
         columns = name, role, precision, frames[at], calls[at], *times
         yield Sample(device, whole_ns, weight, own_names, *columns)
+
+
+def _main_names(names: WorkNames, codes: Array, lengths: Array) -> tuple[list[str], Array]:
+    """Return the names with the most time after an empty one for the rest, and each row's index."""
+    used, name = np.unique(codes, return_inverse=True)
+    kept = np.argsort(-np.bincount(name, lengths), kind="stable")[:_MOST_NAMES]
+    number = np.zeros(len(used), np.int64)
+    number[kept] = np.arange(1, len(kept) + 1)
+    return ["", *(names[code] for code in used[kept].tolist())], number.take(name)
 
 
 def _choose(process: ProcessView) -> tuple[dict[str, Array], float, float | None]:

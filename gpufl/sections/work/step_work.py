@@ -38,7 +38,7 @@ class StepWork:
         self.stacks = stacks = process.stacks
         self.role, self.gpu_ns, self.frame = sample.role, sample.gpu_ns, sample.frame
         self.cost_ns: Array = sample.gpu_ns + sample.launch_ns  # What leaving a launch out saves.
-        self.free = np.ones(len(self.frame), np.bool_)  # No finding has claimed these.
+        self.free: Array = sample.name > 0  # No finding has claimed these.
 
         # These three are frames. `line` is the innermost line outside the framework.
         self.user_line: Array = stacks.user_line.take(self.frame)
