@@ -27,9 +27,11 @@ class LaunchingLines(Mergeable):
         process, places = device.process, Places(device.process)
         if len(process.stacks) == 1:
             return
-        positions = np.arange(len(device))
         if len(device) > _EXAMPLE_LAUNCHES:  # An even stride could keep missing a part of a loop.
-            positions = np.unique(np.random.default_rng(0).choice(positions, _EXAMPLE_LAUNCHES))
+            random = np.random.default_rng(0)
+            positions = np.unique(random.integers(len(device), size=_EXAMPLE_LAUNCHES))
+        else:
+            positions = np.arange(len(device))
         work, rows = device.take(positions), device.rows.take(positions)
         at = np.flatnonzero(
             (rows < device.tables.kernels) & (work.selected is None or work.selected)

@@ -61,6 +61,7 @@ def how_often(context: Context, count: int, noun: str = "time") -> str:
     if context.steps and 0 < rate < 0.75:
         return f"{one} in {max(round(1 / rate), 2):,} steps"
     words = one if round(rate) == 1 else f"{rate:,.0f} {noun}s"
+    words = "twice" if words == "2 times" else words
     return f"{words} a step" if context.steps else words
 
 
@@ -222,6 +223,6 @@ def _host_advice(claim: Claim, job: Job) -> str:
         "step's work before it runs.",
     )
     if claim.cause == Cause.UNSEEN and claim.range is None:
-        mark = "gpufl.range()" if job.traits or not claim.place.line else "an NVTX range"
+        mark = "gpufl.range()" if Trait.PYTHON in job else "gpufl.range() or an NVTX range"
         advice += f" Put {mark} around the host's code to see which part it is."
     return advice

@@ -100,8 +100,13 @@ class Suspects:
         end, free_ns = events.begun.take(at), events.free_ns.take(at)
         spent = host_time(self._process, end - free_ns, end, events.call.take(at))
         cause = spent.cause.astype(np.int64)
-        if Trait.JAX in self._job:  # JAX waits for the GPU without calling CUDA.
-            cause[cause == Cause.WAITING] = Cause.SYNCHRONIZATION
+        idle_ns = events.idle_ns[events.next_launch[at]]
+        if Trait.JAX in self._job:
+            # JAX waits for the GPU without calling CUDA. Such a wait ends with the GPU's work.
+            is_blocked = cause == Cause.WAITING
+            blocked_ns = sums(spent.period, spent.ns * is_blocked, len(at))
+            with_gpu = blocked_ns < 2 * (free_ns - idle_ns)
+            cause[is_blocked & with_gpu.take(spent.period)] = Cause.SYNCHRONIZATION
         cause[spent.state == State.SYNC] = Cause.LAUNCHING  # This wait left work in the queue.
 
         # Beneath one line, the code around a loader or a compiler is a part of it.
@@ -112,7 +117,7 @@ class Suspects:
             leads = 3 * sums(line, spent.ns * (cause == each), len(first)) > total
             cause[is_other & leads.take(line)] = each
         # Other code counts where it is long and the GPU runs dry. The rest is launching.
-        starves = (free_ns >= LONG_GAP_NS) & (events.idle_ns[events.next_launch[at]] >= LONG_GAP_NS)
+        starves = (free_ns >= LONG_GAP_NS) & (idle_ns >= LONG_GAP_NS)
         counts = ~np.isin(cause, OTHER_CODE) | starves.take(spent.period)
         return spent._replace(period=at.take(spent.period), cause=cause).only(counts)
 

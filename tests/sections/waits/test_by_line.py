@@ -192,6 +192,8 @@ def test_a_wait_of_jax_shows_in_the_samples_alone(find):
     (finding,) = find(loop(step))
     assert where(finding) == ("sync_in_loop", 10)
     assert "jax.device_get" in finding["advice"]
+    on_a_queue = loop(lambda p: model(p, JAX).at(own(10)).sampled(200 * MS, "blocked"))
+    assert [where(each) for each in find(on_a_queue)] == [("host_bound", 10)]
 
 
 @pytest.mark.parametrize(
