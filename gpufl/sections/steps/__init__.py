@@ -28,7 +28,7 @@ class StepTimes(Section[Keys]):
         if not (judged := process.judged):
             return
         self._processes += 1
-        magnitude = int(log2(1 + int(judged.steps.kernel_ns[judged.chosen].sum())) / 2)
+        magnitude = int(log2(max(int(judged.steps.kernel_ns[judged.chosen].sum()), 0) + 1) / 2)
         if not self._entries or magnitude > self._entries[-1][0]:
             self._entries.append((magnitude, steps_entry(context, process, judged)))
 

@@ -48,6 +48,7 @@ class Claim:
     call: str | None = None
     range: str | None = None
     is_one_line: bool = False
+    is_in_library: bool = False
     empties_cache: bool = False
     is_guessed: bool = False  # Host calls were not recorded.
     rank: int | None = None
@@ -159,6 +160,7 @@ class _Part:
             next_work=self._name(events.next_launch[worst]),
             last_work=self._name(events.last_launch[worst]),
             is_one_line=suspect.is_one_line,
+            is_in_library=suspect.is_in_library,
             empties_cache=suspect.empties_cache,
         )
         if events.row[worst] < 0 and events.call[worst] >= 0:
@@ -208,5 +210,6 @@ def _least_share(suspect: Suspect, times: int, steps: int) -> float:
     if suspect.is_frequent or suspect.cause in (Cause.COMPILATION, Cause.ALLOCATOR):
         return _NEEDLESS
     if suspect.cause == Cause.SYNCHRONIZATION and steps:
-        return _NORMAL if round(times / steps) >= MANY_WAITS else _NEEDED
+        is_avoidable = round(times / steps) >= MANY_WAITS and not suspect.is_in_library
+        return _NORMAL if is_avoidable else _NEEDED
     return _NORMAL if suspect.cause in OTHER_CODE else _NAMED

@@ -134,7 +134,12 @@ def _sync_in_loop(claim: Claim, context: Context, job: Job) -> tuple[str, str, s
         evidence += ", and lost more to the small kernels around the waits, with no work queued"
     evidence += f".{claim.place.sentences()}"
 
-    if not claim.is_one_line:
+    if claim.is_in_library:
+        advice = (
+            "A library makes these waits. Look in it for a setting or another function that avoids "
+            "them, or call it less often."
+        )
+    elif not claim.is_one_line:
         advice = "Remove them all, or the wait only moves to the next. " + job.choose(
             pytorch="Read values every few steps, and upload with non_blocking=True.",
             jax="Keep values on the device, and fetch them every few steps.",
@@ -171,6 +176,7 @@ def _host_code(claim: Claim, context: Context, job: Job) -> tuple[str, str, str]
         evidence += f' Where it costs most, the host was in the range "{cut(claim.range, 60)}".'
     evidence += claim.place.sentences()
     if claim.cause == Cause.UNSEEN and claim.place.line:
+        title += " that runs before this line"
         evidence += " That code was not sampled: the line is that of the call that follows it."
     if claim.cause == Cause.ALLOCATOR and claim.empties_cache:
         advice = "Remove it: PyTorch reuses its cache, and frees it when memory is short."

@@ -16,6 +16,7 @@ from gpufl.engine.host.what_if import Change
 from gpufl.engine.job import Trait, job_of
 from gpufl.engine.work import COPY
 from gpufl.model.arrays import Array, group, sums
+from gpufl.model.owners import Owner
 from gpufl.sections.waits.places import Places
 
 # These are judged first, since their time can go whatever else the loop does.
@@ -54,6 +55,7 @@ class Suspect:
     ns: Array
     empties_cache: bool = False  # PyTorch's empty_cache() is the cause.
     is_one_line: bool = False
+    is_in_library: bool = False  # Each of its waits is made by a library, not by the user's line.
     is_frequent: bool = False  # It is a line that waits MANY_WAITS times a step or more.
 
 
@@ -160,15 +162,18 @@ class Suspects:
         frame = np.concatenate([self.frames[at], blocked.frame])
         ns = np.concatenate([events.waited_ns[at], blocked.ns])
         is_call = np.arange(len(event)) < len(at)
+        user, inner = places.user_lines(frame), places.inner_lines(frame)
+        by_library = self._process.stacks.owner.take(inner) == Owner.LIBRARY
 
         def suspect(own: Array) -> Suspect:
             no_wait = np.zeros(len(events), np.bool_)
             no_wait[event[own & is_call]] = True
             host_ns = sums(event[own & ~is_call], ns[own & ~is_call], len(events))
             change = Change(host_ns + self._call_ns * no_wait, np.zeros_like(host_ns), no_wait)
-            return Suspect(Cause.SYNCHRONIZATION, change, event[own], frame[own], ns[own])
+            found = Suspect(Cause.SYNCHRONIZATION, change, event[own], frame[own], ns[own])
+            found.is_in_library = bool(by_library[own].all())
+            return found
 
-        user, inner = places.user_lines(frame), places.inner_lines(frame)
         line, first = group(user, inner)
         lines = []
         counts, waited = (sums(line, each, len(first)) for each in (np.ones_like(ns), ns))

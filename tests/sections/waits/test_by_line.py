@@ -96,6 +96,7 @@ def test_a_wait_inside_a_library_names_both_lines(find):
     (finding,) = find(loop(lambda p: model(p).repeat(75, lambda p: item(p, own(10), inner))))
     assert where(finding) == ("sync_in_loop", 10)
     assert "mean.py:40 (update)" in finding["evidence"]
+    assert finding["advice"].startswith("A library")
 
 
 @pytest.mark.parametrize(
