@@ -46,6 +46,17 @@ for path in sys.argv[1:]:
     print(pc.sum(totals["count_all"]))
 print(grouping_s)
 """
+# This is the report with no steps looked for, and without the sections that judge only them.
+_WITHOUT_STEPS = """
+import sys
+from gpufl.tools.interpreter import tune_for_analysis
+tune_for_analysis()
+from gpufl import cli
+from gpufl.sections import summary
+summary.ProcessView.steady_view = lambda *_: None
+summary.SECTIONS[:] = [each for each in summary.SECTIONS if summary.Scope.SELECTION in each.scope]
+sys.exit(cli.main(sys.argv[1:]))
+"""
 # A child's peak counts what its parent held when it forked, so a small parent starts it.
 _TIMER = """
 import os, sys, time
@@ -103,6 +114,11 @@ def _check(scratch: Path, capture: str, kernels: int, has_stacks: bool = False) 
     launches = sum(kernel["launches"] for kernel in summary["kernels"])
     if launches != kernels or not summary["complete"]:
         raise RuntimeError(f"{capture}: {launches} of {kernels} kernels, {summary['warnings']}")
+    per_step = summary["steps"] and summary["steps"]["launches"]
+    if kernels > 2 * KERNELS_PER_STEP and per_step != (
+        1 if capture == "storm" else KERNELS_PER_STEP
+    ):
+        raise RuntimeError(f"{capture}: a step has {per_step} kernels.")
     if has_stacks and sum(each["launches"] for each in summary["call_sites"]) != kernels:
         raise RuntimeError(f"{capture}: some kernels have no line.")
 
@@ -160,6 +176,12 @@ def _one_process(scratch: Path, rounds: int, scale: float) -> list[Measure]:
         f"{title}: peak memory", "MiB", [Target(report, 1024), Target(with_stacks, 1024)]
     )
     growth = Measure("Report on ten times the kernels", "s", [Target(large, 11, small)])
+    has_steps = {"training": report, "stacks": with_stacks, "storm": "a storm of one kernel"}
+    bare = {capture: f"{name}, without steps" for capture, name in has_steps.items()}
+    contenders |= {
+        name: ["-c", _WITHOUT_STEPS, "report", capture] for capture, name in bare.items()
+    }
+    times.targets += [Target(has_steps[capture], 1.25, name) for capture, name in bare.items()]
     grouping_s = []
     for _ in range(rounds):
         growth.add(small, _run(scratch, _report("tenth"))[0])

@@ -87,11 +87,11 @@ def test_the_simulated_captures_are_whole_and_the_report_counts_them(tmp_path, m
 
     def run(scratch, arguments, cores=0, whole_tree=False):
         """Start a process only for the first command that is measured in each way."""
-        if (way := (arguments[0], cores, whole_tree)) not in seen:
+        if (way := (arguments[1], cores, whole_tree)) not in seen:
             seen.add(way)
             return in_a_process(scratch, arguments, cores, whole_tree)
         monkeypatch.chdir(scratch)
-        assert (arguments[:2], main(arguments[2:])) == (["-m", "gpufl"], 0)
+        assert (arguments[2], main(arguments[2:])) == ("report", 0)
         return 1.0, 1.0, capsys.readouterr().out
 
     monkeypatch.setattr(report_speed, "_run", run)

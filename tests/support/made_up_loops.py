@@ -1,10 +1,10 @@
 """Plays a program's launches on a made-up host and GPU, and keeps the program's own clock.
 
-    program = Program()
-    for _ in range(10):
-        with program.step():
-            program.upload(); program.launch("a", "b"); program.wait()
-    process = program.process()
+program = Program()
+for _ in range(10):
+    with program.step():
+        program.upload(); program.launch("a", "b"); program.wait()
+process = program.process()
 """
 
 import contextlib

@@ -59,6 +59,7 @@ class Launches:
     role: Array
     device: Array
     stream: Array
+    start_ns: Array
     gpu_ns: Array
 
     def __len__(self) -> int:
@@ -186,6 +187,7 @@ class LaunchReader:
             roles.take(template) | self._frame_roles.take(frame),
             rows.values("device", at),
             rows.values("stream", at),
+            rows.start[at],
             rows.duration[at].astype(np.int64).clip(0) * (table != "host_calls"),
         )
 

@@ -7,6 +7,7 @@ inner loop, and then something else. What that something is tells them apart.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -17,8 +18,10 @@ from gpufl.engine.steps.loops import Loop, grams, share_among
 from gpufl.model.arrays import Array
 
 _NESTED = 1.75  # A loop whose turns are this many times as long as another's is a level above it.
-_MAIN_PART = 0.6  # The steps make up at least this much of any loop around them.
-_MOST_LAYERS = 128
+# Steps make up this much of the launches and of the time of any loop around them, or else nearly
+# all of its busy time.
+_MAIN_PART, _MAIN_PART_OF_TIME, _NEARLY_ALL = 0.6, 0.4, 0.8
+_MOST_LAYERS, _MOSTLY = 128, 0.7
 _FROM_HOST = Role.WAIT | Role.UPLOAD | Role.DOWNLOAD | Role.REPLAY  # No layer has these.
 # A loop that is less than half of the work must come last, and be this long.
 _LEAST_MINOR_TURNS, _LEAST_MINOR_LAUNCHES = 5, 24
@@ -28,7 +31,7 @@ class Chooser:
     def __init__(self, launches: Launches, stacks: Stacks, marked_turns: int) -> None:
         """`marked_turns` is the number of ranges whose name says that they are steps."""
         self._launches, self._stacks, self._marked_turns = launches, stacks, marked_turns
-        self._elapsed = np.append(0, np.cumsum(launches.gpu_ns))
+        self._busy_ns = np.append(0, np.cumsum(launches.gpu_ns))
         is_module = stacks.kind == Kind.MODULE
         outermost = is_module & (stacks.module.take(stacks.parent) == 0)
         self._model: Array = stacks.innermost(outermost)
@@ -44,7 +47,7 @@ class Chooser:
             )
             return self._levels(list(best))[0]
         # The loops around a single step of training are its layers and its parameters.
-        if not loops or (self._trained_once() and max(map(self._share, loops)) < 0.9):
+        if not loops or (self._trained_once() and max(map(self._share, loops)) < _NEARLY_ALL):
             return None
         levels = self._levels(loops)
         for level in levels:
@@ -68,7 +71,7 @@ class Chooser:
         )
         return bool(np.count_nonzero(launches.has(Role.ATTENDS, turn)) == 1 and has_head.any())
 
-    def weight(self, loop: Loop) -> float:
+    def _weight(self, loop: Loop) -> float:
         """Rank loops that follow each other. The main one is large, varied and late."""
         names = len(np.unique(self._launches.name[loop.turn(loop.typical)]))
         lateness = loop.span[1] / len(self._launches)
@@ -76,8 +79,8 @@ class Chooser:
 
     def _share(self, loop: Loop) -> float:
         """Return the mean of the loop's shares of the launches and of the GPU's time."""
-        turns = np.diff(self._elapsed[loop.at])[loop.regular]
-        of_time = float(turns.sum() + turns.mean()) / max(int(self._elapsed[-1]), 1)
+        turns = np.diff(self._busy_ns[loop.at])[loop.regular]
+        of_time = float(turns.sum() + turns.mean()) / max(int(self._busy_ns[-1]), 1)
         return (min(loop.covered / len(self._launches), 1) + min(of_time, 1)) / 2
 
     def _could_be_steps(self, loop: Loop) -> bool:
@@ -121,16 +124,26 @@ class Chooser:
     def _trained_once(self) -> bool:
         return bool(self._launches.has(Role.OPTIMIZER | Role.BACKWARD).any())
 
+    def _sizes(self, loop: Loop) -> tuple[float, float, float]:
+        """Return the loop's launches, its busy time and its elapsed time, by its median turn."""
+        turns = len(loop.regular) + 1
+        busy = np.median(np.diff(self._busy_ns[loop.at])[loop.regular])
+        elapsed = np.median(np.diff(self._launches.start_ns[loop.at])[loop.regular])
+        return loop.covered, float(turns * busy), float(turns * elapsed)
+
     def _levels(self, loops: Sequence[Loop]) -> list[Loop]:
         """Return the heaviest loop with those around it and in it, from the innermost out."""
-        first, last = max(loops, key=self.weight).span
+        first, last = max(loops, key=self._weight).span
         loops = [
             each
             for each in loops
             if 2 * (min(each.span[1], last) - max(each.span[0], first)) >= last - first
         ]
-        most = max(each.covered for each in loops)
-        loops = [each for each in loops if each.covered >= _MAIN_PART * most]
+        sizes = np.array(list(map(self._sizes, loops)))
+        launches, busy, elapsed = (sizes / np.maximum(sizes.max(axis=0), 1)).T
+        is_main = (launches >= _MAIN_PART) & (np.maximum(busy, elapsed) >= _MAIN_PART_OF_TIME)
+        is_main |= busy >= _NEARLY_ALL
+        loops = list(compress(loops, is_main)) or loops
         levels: list[list[Loop]] = []
         for loop in sorted(loops, key=lambda each: each.period):
             if not levels or loop.period >= _NESTED * levels[-1][0].period:
@@ -141,16 +154,16 @@ class Chooser:
     def _is_part_of(self, inner: Loop, outer: Loop) -> bool:
         """Return whether the inner turns are parts of a step, rather than steps with interludes."""
         launches = self._launches
+        own, extra = inner.turn(inner.typical), self._between(inner, outer)
+        kernels = extra[launches.has(Role.KERNEL, extra)]
+        if not len(extra) or self._runs_again(kernels, own):
+            return False
         counts = np.diff(np.searchsorted(inner.at, outer.at))
         turns = int(counts[outer.typical])
+        if launches.gpu_ns[kernels].sum() > turns * launches.gpu_ns[own].sum():
+            return True
         # Layers and micro-batches are as many every time, and tokens of an answer are not.
-        if turns > _MOST_LAYERS or np.mean(counts == turns) < 0.7:
-            return False
-        own, extra = inner.turn(inner.typical), self._between(inner, outer)
-        if not len(extra):
-            return False
-        kernels = extra[launches.has(Role.KERNEL, extra)]
-        if self._runs_again(kernels, own):
+        if turns > _MOST_LAYERS or np.mean(counts == turns) < _MOSTLY:
             return False
         is_commoner = len(outer.at) >= turns
         calls_model = self._model.take(launches.frame[own]).any()

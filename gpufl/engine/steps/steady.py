@@ -10,6 +10,7 @@ from gpufl.model.arrays import Array
 _WARM = 1.1  # Warm-up ends with the first step that takes at most this many times the usual time.
 _SLOW, _STALLED = 1.25, 2
 _LEAST_RECURRING = 3
+_MOST = 0.6
 
 
 def usual_range(values: Array, factor: float) -> tuple[float, float]:
@@ -26,6 +27,8 @@ def steady_steps(durations: Array, launches: Array, kernel_ns: Array, is_first: 
     fewest, most = usual_range(launches[later], 1.15)
     steady: Array = (launches >= fewest) & (launches <= most)
     steady &= kernel_ns <= usual_range(kernel_ns[later], _STALLED)[1]
+    if np.mean(steady[later]) < _MOST:  # Steps of several kinds take turns, as a GAN's do.
+        steady[:] = True
     steady &= ~is_first | (np.abs(durations - median) <= 0.02 * median) | is_first.all()
 
     is_warm = steady & (durations <= usual_range(durations[later], _WARM)[1])

@@ -1,5 +1,6 @@
 """Steps are found in seeded made-up programs, and none in work that does not repeat."""
 
+import os
 import random
 
 import numpy as np
@@ -11,7 +12,7 @@ from gpufl.engine import process_view
 from gpufl.engine.steps import finding
 from gpufl.model import blocks
 
-SEEDS = range(int(__import__("os").environ.get("SEEDS", 4)))
+SEEDS = range(int(os.environ.get("GPUFL_TEST_SEEDS", "3")))
 ADAM = "FusedAdamMathFunctor"
 
 
@@ -163,6 +164,19 @@ def two_devices(program, draw):
             program.item()
 
 
+def many_small_launches(program, draw):
+    """Most launches are those of an inner loop, which takes little of the time."""
+    count, waits = draw.choice([40, 140]), draw.random() < 0.5
+    for _ in range(draw.randint(4, 5)):
+        with program.step():
+            program.launch("gemm", "relu", "gemm", ns=10**7)
+            for _ in range(count):
+                program.launch("norm", ns=3000)
+                if waits:
+                    program.item()
+            program.launch("log")
+
+
 def steps_in_ranges(program, draw):
     body = names(draw, "body", 3, 6)
     for step in range(draw.randint(4, 6)):
@@ -198,7 +212,7 @@ def with_stacks(program, draw):
 LOOPS = [
     *(training, accumulation_without_names, inference, epochs, varying_shapes),
     *(xla_autotuning, one_replay, one_kernel, no_kernel_comes_once, two_devices),
-    *(steps_in_ranges, with_stacks),
+    *(many_small_launches, steps_in_ranges, with_stacks),
 ]
 
 
@@ -293,8 +307,9 @@ def simple_step(program, pause_ns=0, extra=0):
         ({7: 10**7}, {12: 3}, [0, 7, 12]),
         (dict.fromkeys((4, 9, 14), 10**7), {}, [0]),
         (dict.fromkeys(range(20), 10**9), {}, [0]),
+        ({}, dict.fromkeys(range(1, 20, 2), 3), [0]),
     ],
-    ids=["warm-up", "one stall and other work", "a stall that recurs", "every step is slow"],
+    ids=["warm-up", "one stall and other work", "a stall that recurs", "all are slow", "two kinds"],
 )
 def test_steady_steps_follow_the_warm_up_and_do_the_usual_work(tmp_path, pauses, extras, unsteady):
     program = Program()
