@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Iterable
 
@@ -30,10 +31,19 @@ def short_paths(files: Iterable[str]) -> dict[str, str]:
 
 
 def files_ending_in(end: str, files: Iterable[str]) -> list[str]:
-    """Return the file that has this whole path, or else those whose last steps it is."""
-    every = list(files)
-    if end in every:
+    """Return the file that has this whole path, or else those whose last steps it is.
+
+    The capture may have been made in another checkout, or through a link. So an absolute path also
+    fits the files that share the longest end with it, if that has a folder as well as the name.
+    """
+    plain = {file: os.path.normpath(file) for file in files}
+    if end in plain:
         return [end]
-    while end.startswith(("./", "../", "~/")):
-        end = end.partition("/")[2]
-    return [file for file in every if f"/{file}".endswith(f"/{end}")]
+    if found := [file for file in plain if f"/{file}".endswith(f"/{end}")]:
+        return found
+    steps = [step for step in os.path.normpath(end).split("/") if step not in ("", "..", "~")]
+    for first in range(max(len(steps) - 1, 1) if end.startswith(("/", "~/")) else 1):
+        shorter = "/" + "/".join(steps[first:])
+        if found := [file for file in plain if f"/{plain[file]}".endswith(shorter)]:
+            return found
+    return []

@@ -11,6 +11,7 @@ from support.made_up_stacks import installed, launching, line
 from support.timeline_rows import kernel
 
 import gpufl
+from gpufl.errors import UsageError
 from gpufl.format.directory import read_directories
 from gpufl.model.names.families import is_prebuilt
 from gpufl.sections.summary import summarize
@@ -92,6 +93,23 @@ def test_every_format_shows_the_line_with_its_source_as_text(decoder, report, fo
 )
 def test_a_line_that_is_not_there_gets_the_nearest(decoder, report, given, message):
     assert message in report(decoder(), "--line", given, status=2)
+
+
+def test_a_line_is_found_however_its_path_is_spelled(tmp_path):
+    # Python keeps the dots of `python ./train.py` and of `sys.path.append("..")`.
+    files = ["/app/./train.py", "/app/tests/../net/model.py", "/app/old/model.py"]
+    launches = (([line(file, 7)], "k", 5) for file in files)
+    capture = gpufl.open(write_job(tmp_path / "run", launching(*launches)))
+    spellings = {
+        files[0]: ["/app/train.py", "app/train.py", "./train.py", "net/../train.py"],
+        files[1]: ["/app/net/model.py", "net//model.py", "../net/model.py", "~/copy/net/model.py"],
+        files[2]: ["/home/me/copy/old/model.py"],
+    }
+    for file, each in spellings.items():
+        assert {capture.summary(line=f"{end}:7")["line"]["file"] for end in each} == {file}
+    for other in ("/app/new/model.py", "copy/old/model.py", ".."):
+        with pytest.raises(UsageError, match="no stack has a file"):
+            capture.summary(line=f"{other}:7")
 
 
 def test_an_ambiguous_line_gets_the_choices(tmp_path, report):
