@@ -364,6 +364,13 @@ class ProcessView(ProcessRows):
         within: Array = self.clipped(end) - self.clipped(start)
         return within
 
+    def own_times(self, table: str, rows: Array | slice) -> Array:
+        """Return the rows' durations within the selected period, less their waits."""
+        own_ns = self.durations(table, rows).astype(np.int64)
+        late, waited = self.nonzero_waits(table, rows)
+        own_ns[late] -= waited
+        return own_ns
+
     def nonzero_waits(
         self, table: str, rows: Array | slice, whole: bool = False
     ) -> tuple[Array, Array]:

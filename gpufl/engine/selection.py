@@ -105,7 +105,7 @@ class SelectedCapture:
         return map(self.process, np.flatnonzero(self.processes).tolist())
 
     def recorded(self, table: str) -> bool:
-        """Return whether any selected process recorded "host_calls" or "ranges"."""
+        """Return whether any selected process recorded "host_calls", "ranges" or "ops"."""
         files = compress(self.whole.files, self.processes)
         return any(file.metadata.recorded(table) for file in files)
 

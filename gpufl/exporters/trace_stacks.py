@@ -31,7 +31,7 @@ class TraceStacks:
         line, backward = tree[tree.user_line[at]], tree.backward[at]
         module = tree[tree.module[at]].name
         found = {
-            "line": line.file and f"{line.file}:{line.line}",
+            "line": f"{line.file}:{line.line}" if line.line else line.name,
             "module": module_path(module) or module,
             "backward": (tree[backward].name or "no node") if backward else "",
             "operator": tree[self._operator[at]].name,

@@ -50,7 +50,7 @@ class Cost(TypedDict):
     launches: int
     gpu_ns: int
     backward_ns: int
-    syncs: int
+    syncs: int | None  # None if no host calls were recorded.
 
 
 class LaunchingLine(SourceLine):

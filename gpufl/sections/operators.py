@@ -137,10 +137,8 @@ class Operators(Section[Keys]):
     def summarize(self, context: Context, summary: Keys) -> None:
         if not context.view.recorded("ops"):
             return
-        ranked, lines = (
-            sorted(self._sums.items(), key=lambda e: (-e[1].own_ns, e[0])),
-            _lines(summary),
-        )
+        ranked = sorted(self._sums.items(), key=lambda e: (-e[1].own_ns, e[0]))
+        lines = _lines(summary)
         summary["operators"] = [_entry(operator, sums, lines) for operator, sums in ranked]
         by_dtype, own_ns = Counter[str](), 0
         for operator, sums in ranked:

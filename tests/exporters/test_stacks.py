@@ -129,6 +129,11 @@ def test_a_trace_gives_each_slice_its_stack_and_the_work_its_line(job, trace):
     assert "line" not in timeline["lost"].args
 
 
+def test_a_trace_names_the_function_that_has_no_line(job, trace):
+    bare = {"kind": "source", "name": "solve", "file": "/app/a.out"}
+    assert trace(job(launching(([bare], "sum", 5))))["sum"].args["line"] == "solve"
+
+
 def test_a_ranks_chrome_file_has_only_its_own_frames(job, export, tmp_path):
     capture = job(launching(([LOG], "sum", 5), rank=0), launching(*WORK, rank=1))
     export(capture, "chrome", tmp_path / "ranks", "--per-rank")

@@ -53,9 +53,7 @@ def selected_work(process: ProcessView, of_frames: Array) -> Iterator[SelectedWo
             kept = np.flatnonzero(wanted & (rows.start[block] > 0))
             for device, chosen in split(rows.values("device", block)[kept]):
                 at = kept[chosen] + block.start
-                own_ns = process.durations(table, at).astype(np.int64)
-                late, waited = process.nonzero_waits(table, at)
-                own_ns[late] -= waited
+                own_ns = process.own_times(table, at)
                 yield SelectedWork(table, device, at, frames[kept[chosen]], own_ns)
 
 

@@ -7,9 +7,8 @@ import numpy as np
 from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.profiles.merging import Profile, merge_trees
-from gpufl.engine.profiles.totals import SiteWork, site_syncs, site_work
 from gpufl.engine.selection import SelectedCapture
-from gpufl.model.arrays import Array, sums
+from gpufl.model.arrays import Array
 
 
 def row_frames(process: ProcessView, table: str) -> Array:
@@ -30,21 +29,15 @@ class JobStacks:
 
     def __init__(self, view: SelectedCapture) -> None:
         """At least one process must be selected."""
-        trees, work, syncs, start = [], [], [], 0
+        profiles, start = [], 0
         self._starts = np.zeros(len(view.processes), np.int64)
         for process in view.each_process():
-            self._starts[process.index], own = start, site_work(process)
-            trees.append(process.stacks)
-            work.append(own._replace(frame=own.frame + start))
-            syncs.append(site_syncs(process))
+            self._starts[process.index] = start
+            profiles.append(Profile.of(process))
             start += len(process.stacks)
-        stacks, places = merge_trees(trees)
+        stacks, places = merge_trees([each.stacks for each in profiles])
         self._place = np.concatenate(places)
-        self.profile = Profile(
-            stacks,
-            SiteWork.summed([each._replace(frame=self._place[each.frame]) for each in work]),
-            sums(self._place, np.concatenate(syncs), len(stacks)),
-        )
+        self.profile = Profile.placed(profiles, stacks, places)
 
     def frames(self, process: Array, frame: Array) -> Array:
         """Return where frames of those processes' own trees are in this one."""

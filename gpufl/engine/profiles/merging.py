@@ -75,20 +75,16 @@ class Profile:
 
     @classmethod
     def merged(cls, profiles: Sequence[Profile]) -> Profile:
-        stacks, places = merge_trees([each.stacks for each in profiles])
+        return cls.placed(profiles, *merge_trees([each.stacks for each in profiles]))
+
+    @classmethod
+    def placed(cls, profiles: Sequence[Profile], stacks: Stacks, places: list[Array]) -> Profile:
+        """Return the sum of the profiles, given what merge_trees() made of their stacks."""
         pairs = list(zip(profiles, places, strict=True))
         work = SiteWork.summed([each.work.moved(place) for each, place in pairs])
         idle = SiteWork.summed([each.idle.moved(place) for each, place in pairs])
         syncs = np.concatenate([each.syncs for each in profiles])
         return cls(stacks, work, sums(np.concatenate(places), syncs, len(stacks)), idle)
-
-    def only(self, kept: Array) -> Profile:
-        """Return the profile without the frames that a mask leaves out, and with the same work."""
-        stacks, place = only_frames(self.stacks, kept)
-        syncs = sums(place, self.syncs, len(stacks))
-        return Profile.merged(
-            [Profile(stacks, self.work.moved(place), syncs, self.idle.moved(place))]
-        )
 
 
 def _are_equal(one: Stacks, other: Stacks) -> bool:

@@ -54,9 +54,7 @@ def _parts(process: ProcessView, table: str) -> list[SiteWork]:
 
     def of_block(block: slice) -> SiteWork:
         at = process.selected_rows(table, block)
-        own_ns = process.durations(table, at).astype(np.int64)
-        late, waited = process.nonzero_waits(table, at)
-        own_ns[late] -= waited
+        own_ns = process.own_times(table, at)
         name, ones = names.take(rows.template[at]), np.ones(len(own_ns), np.int8)
         return SiteWork.summed([SiteWork(process.frames_of(table, at), name, ones, own_ns)])
 

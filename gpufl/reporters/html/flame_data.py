@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +18,7 @@ from gpufl.reporters.html.packing import fitted, most_used, pack, scaled
 from gpufl.reporters.html.source_data import LONGEST_PATH
 from gpufl.reporters.html.templating import render
 from gpufl.sections.section import Report
+from gpufl.sections.stacks.call_tree import DECORATOR
 from gpufl.sections.stacks.costs import GPU_NS, SYNCS, Costs
 from gpufl.sections.stacks.naming import LineNames
 from gpufl.sections.summary import Summary
@@ -28,7 +28,6 @@ _TREE_BYTES, _LINES_BYTES = 1_000_000, 500_000
 MOST_FRAMES = 100_000  # This also limits the pairs of a stack and a kernel.
 _MOST_NAMES = 20_000
 _LONGEST_NAME = 300
-_WRAPPER = re.compile(r"<locals>\._*(?:wrap|decorat|inner)\w*$")
 _NOT_KEPT = -1  # This is the label of a frame that stands for those left out beneath its parent.
 
 
@@ -40,7 +39,7 @@ class FlameSection:
         if report.summary["call_sites"] is None:
             return
         self._job = JobStacks(view)
-        self._costs = Costs(self._job.profile, len(view.whole.names))
+        self._costs = Costs(self._job.profile, len(view.whole.names), view.recorded("host_calls"))
         if self._costs.used[1:].any():
             self._lines = LineNames(view.whole, self._costs.stacks)
             tree = fitted(_TREE_BYTES, self._packed_tree)
@@ -114,7 +113,7 @@ class FlameSection:
         if owner != Owner.LIBRARY:
             return bool(owner == Owner.FRAMEWORK)
         text = self._lines.sources.get(frame.file).text(frame.line) or ""
-        return bool(_WRAPPER.search(frame.name)) or text.endswith("*args, **kwargs)")
+        return bool(DECORATOR.search(frame.name)) or text.endswith("*args, **kwargs)")
 
     @cached_property
     def _lines_in_tables(self) -> set[int]:

@@ -55,7 +55,10 @@ def matching_listings(
     if found or not needed:
         return found
     if not is_measured:
-        raise UsageError(f"--kernel needs PC samples or SASS counts. {_CAPTURE_AGAIN}")
+        raise UsageError(
+            "--kernel needs PC samples or SASS counts, or else stacks that give the kernel a line. "
+            f"{_CAPTURE_AGAIN}"
+        )
     raise UsageError(
         f"No sample or count fell in {some_names(each['short_name'] for each in matches)}. "
         f"{_CAPTURE_AGAIN} For a short kernel, also lower --sampling-period."

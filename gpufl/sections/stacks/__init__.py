@@ -48,14 +48,12 @@ class CallSites(Section[Keys]):
     def summarize(self, context: Context, summary: Keys) -> None:
         self._profiles.merge(self._idle)
         whole, profile = context.view.whole, self._profiles.total()
-        files = list(compress(whole.files, context.view.processes))
+        files = compress(whole.files, context.view.processes)
         if not profile or not any(file.has_rows("frames") for file in files):
             return
         stacks, names = profile.stacks, WorkNames(whole)
-        costs, lines = (
-            Costs(profile, len(whole.names), context.view.recorded("host_calls")),
-            LineNames(whole, stacks),
-        )
+        costs = Costs(profile, len(whole.names), context.view.recorded("host_calls"))
+        lines = LineNames(whole, stacks)
         summary["call_sites"] = call_sites(costs, lines, names)
         summary["outside_call_sites"] = costs.total(stacks.user_line == 0)
         summary["call_sites_note"] = why_no_lines(costs)
@@ -69,7 +67,7 @@ class CallSites(Section[Keys]):
         for kernel in summary["kernels"]:
             kernel["call_sites"] = by_name.get(kernel["name"], [])
         if context.line:
-            has_operators = any(file.metadata.options.get("ops") for file in files)
+            has_operators = context.view.recorded("ops")
             try:
                 summary["line"] = line_report(context.line, costs, lines, names, has_operators)
             except UsageError as error:

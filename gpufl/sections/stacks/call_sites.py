@@ -26,7 +26,7 @@ def charged_line(
         **lines.line(costs.stacks, frame),
         **charge.cost,
         "kernel": kernel,
-        "idle_ns": charge.idle_ns if costs.has_idle else None,
+        "idle_ns": charge.idle_ns if costs.has_calls else None,
         "idle_cause": None if charge.idle_cause < 0 else Cause(charge.idle_cause).key,
     }
 

@@ -11,18 +11,18 @@ from gpufl.engine.profiles.merging import merge_trees, only_frames
 from gpufl.engine.stacks.tree import Stacks
 from gpufl.model.arrays import Array
 from gpufl.model.owners import Owner
-from gpufl.sections.stacks.costs import GPU_NS, Costs, as_cost, summed
+from gpufl.sections.stacks.costs import GPU_NS, Costs, summed
 from gpufl.sections.stacks.naming import LineNames
 from gpufl.sections.stacks.types import TreeLine
 
 LEAST_SHARE = 0.005  # A branch with less of the time is left out.
 _CHAIN_SHARE = 0.98  # An only child that has this much of a chain's time continues the chain.
-_DECORATOR = re.compile(r"(?:^|<locals>\.)_*(?:wrap|decorat|inner)\w*$")
+DECORATOR = re.compile(r"(?:^|<locals>\.)_*(?:wrap|decorat|inner)\w*$")
 
 
 def telling_frames(stacks: Stacks) -> Array:
     """Return a mask of the user's lines and the libraries', without the libraries' decorators."""
-    is_decorator = stacks.where_text(stacks.name, _DECORATOR.search)
+    is_decorator = stacks.where_text(stacks.name, DECORATOR.search)
     mask: Array = (stacks.owner == Owner.USER) | ((stacks.owner == Owner.LIBRARY) & ~is_decorator)
     return mask
 
@@ -58,7 +58,8 @@ def call_tree(costs: Costs, kept: Array, lines: LineNames) -> list[TreeLine]:
         # A chain is named by the user's last line in it, or else by the call that starts it.
         users = [at for at in chain if tree.owner[at] == Owner.USER]
         for at in dict.fromkeys([*(users[-1:] or [first]), *([] if below else chain[-1:])]):
-            entries.append({**lines.line(tree, at), **as_cost(totals[at].tolist()), "depth": depth})
+            cost = costs.as_cost(totals[at].tolist())
+            entries.append({**lines.line(tree, at), **cost, "depth": depth})
             depth += 1
         pending += ((at, depth) for at in reversed(below))
     return entries

@@ -13,13 +13,8 @@ from gpufl.engine.profiles.totals import SiteWork
 from gpufl.model.arrays import Array, group, sums
 from gpufl.model.summary import Cost
 
-# A cost is a row of four numbers, which are in the order of as_cost().
+# A cost is a row of four numbers, which are in this order.
 LAUNCHES, GPU_NS, BACKWARD_NS, SYNCS = range(4)
-
-
-def as_cost(row: Sequence[int]) -> Cost:
-    launches, gpu_ns, backward_ns, syncs = row
-    return {"launches": launches, "gpu_ns": gpu_ns, "backward_ns": backward_ns, "syncs": syncs}
 
 
 def summed(groups: Array, rows: Array, count: int) -> Array:
@@ -47,8 +42,8 @@ class Charge(NamedTuple):
 class Costs:
     """A profile's costs by frame. The first `kernels` codes of WorkNames are those of kernels."""
 
-    def __init__(self, profile: Profile, kernels: int, has_idle: bool = False) -> None:
-        self.has_idle = has_idle  # Whether the idle time was measured.
+    def __init__(self, profile: Profile, kernels: int, has_calls: bool) -> None:
+        self.has_calls = has_calls  # Without host calls, waits and idle time were not measured.
         self.profile, self.stacks, self.kernels = profile, profile.stacks, kernels
         work = profile.work
         # As everywhere in the report, copies and fills are not counted as launches.
@@ -67,16 +62,24 @@ class Costs:
         stacks = self.stacks
         return group(stacks.file, stacks.line, stacks.name * (stacks.line == 0))[0]
 
+    def as_cost(self, row: Sequence[int]) -> Cost:
+        return {
+            "launches": row[LAUNCHES],
+            "gpu_ns": row[GPU_NS],
+            "backward_ns": row[BACKWARD_NS],
+            "syncs": row[SYNCS] if self.has_calls else None,
+        }
+
     def total(self, stacks: Array) -> Cost:
         """Return the cost of the stacks that a mask marks."""
-        return as_cost(self.own[stacks].sum(axis=0).tolist())
+        return self.as_cost(self.own[stacks].sum(axis=0).tolist())
 
     def within(self, stacks: Array) -> Costs:
         """Return the costs of only the stacks that a mask marks."""
         profile = self.profile
         work, idle = profile.work.only(stacks), profile.idle.only(stacks)
         return Costs(
-            Profile(self.stacks, work, profile.syncs * stacks, idle), self.kernels, self.has_idle
+            Profile(self.stacks, work, profile.syncs * stacks, idle), self.kernels, self.has_calls
         )
 
     def charges(self, stacks: Array, *keys: Array) -> list[Charge]:
@@ -101,7 +104,7 @@ class Costs:
         order = np.lexsort((-idle_ns, -costs[:, SYNCS], -costs[:, GPU_NS]))
         rows_of = (
             members[order].tolist(),
-            map(as_cost, costs[order].tolist()),
+            map(self.as_cost, costs[order].tolist()),
             *(each[order].tolist() for each in (names, idle_ns, causes)),
         )
         return list(map(Charge, *rows_of))

@@ -73,7 +73,7 @@ def line_report(
         else None,
         "compiled": _operations(costs, stacks.innermost(stacks.kind == Kind.COMPILED)),
         "kernels": _kernels(costs, names),
-        "idle": _idle(costs) if costs.has_idle else None,
+        "idle": _idle(costs) if costs.has_calls else None,
     }
 
 

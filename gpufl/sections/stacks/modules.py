@@ -11,7 +11,7 @@ import numpy as np
 from gpufl.engine.stacks.frames import Kind
 from gpufl.engine.stacks.tree import Stacks
 from gpufl.model.arrays import Array
-from gpufl.sections.stacks.costs import GPU_NS, Costs, as_cost, summed
+from gpufl.sections.stacks.costs import GPU_NS, Costs, summed
 from gpufl.sections.stacks.types import Module
 
 _DEEPEST = 64  # The rest of a longer path is one step.
@@ -48,7 +48,7 @@ def modules(costs: Costs) -> list[Module]:
             "root": path[0],
             "path": ".".join(path[1:]),
             "type": types.get(path) or (None if path[1:] else path[0]),
-            **as_cost(totals[path][:-1].tolist()),
+            **costs.as_cost(totals[path][:-1].tolist()),
         }
         for path in _depth_first({path: row[GPU_NS] for path, row in totals.items()})
     ]

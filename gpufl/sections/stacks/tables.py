@@ -96,9 +96,9 @@ def call_sites_table(report: Report[Keys]) -> Table:
     ] * is_opened
     if (outside := summary["outside_call_sites"]) and (ns := outside["gpu_ns"]):
         notes.append(f"{duration(ns)} of GPU time ({share(ns, whole)}) has no line.")
-    waiting = max(sites, key=lambda each: each["syncs"], default=None)
-    if waiting and waiting["syncs"] > 1 and waiting not in lines:
-        syncs = sum(each["syncs"] for each in (*sites, outside) if each)
+    waiting = max(sites, key=lambda each: each["syncs"] or 0, default=None)
+    if waiting and (waiting["syncs"] or 0) > 1 and waiting not in lines:
+        syncs = sum(each["syncs"] or 0 for each in (*sites, outside) if each)
         part = f"{waiting['syncs']:,} of {syncs:,}"
         notes.append(f"The line with the most synchronizations is {clip(label(waiting))}: {part}.")
     notes += filter(None, [summary["call_sites_note"]])

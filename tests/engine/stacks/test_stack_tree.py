@@ -8,7 +8,7 @@ import pytest
 from support.made_up import Process, write_job
 from support.made_up_stacks import backward, installed, launching, line, module
 
-from gpufl.engine.profiles.merging import Profile, ProfileSum
+from gpufl.engine.profiles.merging import Profile, ProfileSum, only_frames
 from gpufl.engine.selection import view_of
 from gpufl.engine.work import WorkNames
 from gpufl.format.directory import read_directories
@@ -90,4 +90,6 @@ def test_merged_profiles_have_each_stack_once_with_all_its_time(tmp_path):
     folded = Counter()
     for (path, name), ns in expected.items():
         folded[tuple(each for each in path if each == 1), name] += ns
-    assert times(profile.only(stacks.line == 1)) == folded
+    kept, place = only_frames(stacks, stacks.line == 1)
+    fewer = Profile(kept, profile.work.moved(place), np.zeros(len(kept), np.int64))
+    assert times(Profile.merged([fewer])) == folded

@@ -46,6 +46,14 @@ def test_a_capture_without_stacks_has_null_for_all_of_this(tmp_path):
     assert [found[key] for key in keys] + [found["kernels"][0]["call_sites"]] == [None] * 6
 
 
+def test_waits_that_were_not_recorded_are_null(decoder, report):
+    folder = decoder({"options": {"host_calls": False}})
+    found = gpufl.open(folder).summary(line="model.py:41")
+    costs = (*found["call_sites"], *found["call_tree"], *found["modules"], found["line"])
+    assert {each["syncs"] for each in costs} == {None}
+    assert "model.py:41" in report(folder)
+
+
 def test_copies_and_own_time_count_and_filters_apply(tmp_path):
     frames = Frames()
     one, two, wait = (frames.site(line("/a.py", number)) for number in (1, 2, 3))
