@@ -59,5 +59,5 @@ class HostCalls(Section[Keys]):
             Column("Kind", TEXT, (call["kind"] for call in calls), optional=True),
         ]
         yield Table(
-            "Host time in launches, copies and waits", columns, left_out, place=Place.DETAILS
+            "Host time in calls to CUDA", columns, left_out, place=Place.DETAILS
         )

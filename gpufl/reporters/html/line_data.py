@@ -16,6 +16,7 @@ from gpufl.reporters.html.packing import pack, scaled
 from gpufl.reporters.html.source_data import LONGEST_PATH
 from gpufl.sections.stacks.costs import GPU_NS, SYNCS, Costs, summed
 from gpufl.sections.stacks.naming import LineNames
+from gpufl.sections.stacks.types import CallSite
 from gpufl.source.source_files import SourceFile
 
 _MOST_LINES = 5000
@@ -27,11 +28,13 @@ _HEADING = re.compile(rb"\s*(?:async|def|class|for|while)\s")
 _FARTHEST_HEADING = 400
 
 
-def annotated_files(costs: Costs, names: LineNames) -> Callable[[float], str]:
+def annotated_files(
+    costs: Costs, names: LineNames, sites: Sequence[CallSite]
+) -> Callable[[float], str]:
     """Return a function that packs the files, with the limit on lines multiplied by its argument.
 
     A line's cost is that of all stacks that pass through it. Its own time is what `call_sites`
-    charges it with.
+    charges it with, as is its idle time. Those entries are given as `sites`.
     """
     stacks, number = costs.stacks, costs.line_number
     frames = _outermost(stacks, number)
@@ -41,9 +44,12 @@ def annotated_files(costs: Costs, names: LineNames) -> Callable[[float], str]:
     own_ns = sums(number.take(stacks.user_line), costs.own[:, GPU_NS], count)
     frame_of = np.zeros(count, np.int64)
     frame_of[number[frames]] = frames
+    idle = {(each["file"], each["line"]): each["idle_ns"] or 0 for each in sites}
+    places = zip(stacks.file[frame_of].tolist(), stacks.line[frame_of].tolist(), strict=True)
+    idle_ns = np.array([idle.get((stacks.texts[file], line), 0) for file, line in places])
     # The lines that the report's tables link to come first.
-    order = np.lexsort((-totals[:, SYNCS], -totals[:, GPU_NS], -own_ns))
-    order = order[totals[order].any(axis=1)]
+    order = np.lexsort((-totals[:, SYNCS], -totals[:, GPU_NS], -np.maximum(own_ns, idle_ns)))
+    order = order[totals[order].any(axis=1) | (idle_ns[order] > 0)]
 
     def packed(scale: float) -> str:
         by_file: dict[str, dict[int, list[object]]] = defaultdict(dict)
@@ -52,7 +58,7 @@ def annotated_files(costs: Costs, names: LineNames) -> Callable[[float], str]:
         for at in shown:
             frame = stacks[frame_of[at]]
             owners[frame.file] = Owner(stacks.owner[frame_of[at]]).name.lower()
-            figures = [*totals[at].tolist(), int(own_ns[at])]
+            figures = [*totals[at].tolist(), int(idle_ns[at]), int(own_ns[at])]
             by_file[frame.file][frame.line] = [clip(frame.name), *figures]
         files = [
             {

@@ -122,7 +122,7 @@ def idle_table(report: Report[Keys]) -> Table:
         line_column(lines),
         Column("Idle", DURATION, (each["idle_ns"] for each in lines)),
         Column("Share", SHARE, (ratio(each["idle_ns"], whole) for each in lines)),
-        Column("Mostly", TEXT, causes),
+        Column("Host was in", TEXT, causes),
         source_column(lines),
     ]
     note = f'"{Cause.UNSEEN.words}" ran before the line, and after the call to CUDA before it.'

@@ -16,7 +16,7 @@ std::string head_of(uint32_t thread, const char* name) {
   const std::string path = "/proc/self/task/" + std::to_string(thread) + "/" + name;
   std::array<char, 64> text{};
   if (const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC); file >= 0) {
-    if (read(file, text.data(), text.size() - 1) < 0) text[0] = 0;
+    if (pread(file, text.data(), text.size() - 1, 0) < 0) text[0] = 0;
     close(file);
   }
   return text.data();

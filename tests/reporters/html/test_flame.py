@@ -167,3 +167,19 @@ def test_a_librarys_wrapper_is_folded_unless_a_table_names_it(tmp_path):
 
 def test_a_capture_without_stacks_has_no_flame_graph(built):
     assert 'id="flame"' not in built("step")
+
+
+def test_a_gap_leads_to_its_line_though_that_launches_nothing(show, tmp_path):
+    process = launching(*[([line(FILE, 15)], "k", 1000)] * 2)
+    for row in (process.kernels[1], process.host_calls[1]):
+        row["start_ns"] += 9_000_000
+        row["end_ns"] += 9_000_000
+    process.frames.append({"frame_id": 2, **line(FILE, 3)})
+    process.host_samples = [
+        {"start_ns": 2000, "end_ns": 9_000_000, "state": "collecting", "call_site": 2}
+    ]
+    page = show(page_of(write_job(tmp_path, process)))
+    expect(page.locator(".gaps li")).to_contain_text("garbage collection, train.py:3")
+    page.locator("table", has_text="Next work").get_by_text("train.py:3").click()
+    expect(page.locator("#line-details")).to_contain_text("train.py:3")
+    expect(page.locator("#line-details")).to_contain_text("The GPU waited 9.00 ms")

@@ -1,5 +1,6 @@
 const MOST_KERNELS_OF_LINE = 8;
 const MOST_FRAMES_OF_SLICE = 200;
+const NOTABLE_IDLE = 0.01; // A line shows its idle time from this share of all GPU time on.
 const FILE_GROUPS = { user: "Your code", library: "Libraries", framework: "Framework" };
 
 /** The annotated source that line_data.py packed: one file at a time, and the details of its chosen line. */
@@ -9,7 +10,7 @@ class LineView {
     Object.assign(this, { stacks, leftOut, menu: byId("annotated-file") });
     this.files = new Map();
     for (const file of files) {
-      const rows = file.rows.map(([line, text, name, launches, ns, backwardNs, syncs, ownNs]) => ({ line, text, name, launches, ns, backwardNs, syncs, ownNs }));
+      const rows = file.rows.map(([line, text, name, launches, ns, backwardNs, syncs, idleNs, ownNs]) => ({ line, text, name, launches, ns, backwardNs, syncs, ownNs, idleNs }));
       this.files.set(file.path, { ...file, rows, byLine: new Map(rows.map((row) => [row.line, row])) });
     }
     for (const [owner, label] of Object.entries(FILE_GROUPS)) {
@@ -65,6 +66,7 @@ class LineView {
       const text = element("span", row.text == null ? "quiet" : "", row.text ?? `in ${row.name}`);
       text.style.setProperty("--indent", row.text?.search(/\S|$/) ?? 0);
       if (row.syncs) text.append(element("em", "syncs", `${number(row.syncs)} ${row.syncs === 1 ? "sync" : "syncs"}`));
+      if (row.idleNs > NOTABLE_IDLE * stacks.totalNs) text.append(element("em", "syncs", `${duration(row.idleNs)} idle`));
       const node = element("div", row.ns ? "row" : "row bare", element("span", "", String(row.line)), text);
       if (row.ns) {
         const heat = element("span", "heat", percent(row.ns / stacks.totalNs).replace(/^0\.0%/, "<0.1%"));
@@ -90,7 +92,7 @@ class LineView {
     this.pane.mark(at, () => false);
   }
 
-  describe({ line, name, ns, ownNs, backwardNs, launches, syncs }) {
+  describe({ line, name, ns, ownNs, backwardNs, launches, syncs, idleNs }) {
     const { path } = this.file;
     const title = element("code", "", element("b", "", `${this.file.name}:${line}`), name && ` in ${name}`);
     if (ns === undefined) return [title, element("p", "quiet", "No GPU work is charged to this line.")];
@@ -103,6 +105,7 @@ class LineView {
       fact("Backward", backwardNs ? percent(backwardNs / ns) : null),
       fact("Launches", number(launches)),
       fact("Syncs", number(syncs || null)),
+      fact("The GPU waited", idleNs ? duration(idleNs) : null),
     ];
     const kernels = work.slice(0, MOST_KERNELS_OF_LINE).map(([{ name, kernel }, own]) => {
       const label = kernel == null ? element("code", "", name) : link("kernels", { kernel }, name, "name");
@@ -110,7 +113,7 @@ class LineView {
     });
     return [
       title,
-      element("p", "spaced", facts, link("timeline", { file: path, line }, "Show on the timeline")),
+      element("p", "spaced", facts, (work.length > 0 || syncs > 0) && link("timeline", { file: path, line }, "Show on the timeline")),
       element("ol", "", kernels, rest > 0 && element("li", "quiet", `and ${number(rest)} more`)),
     ];
   }
