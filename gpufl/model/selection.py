@@ -80,7 +80,7 @@ def _step_span(text: str) -> range:
 
 def parse_line(given: str) -> Location:
     """Return the file and the line that --line names."""
-    if not (found := re.fullmatch(r"(.+):([0-9]{1,9})", given.strip(), re.DOTALL)):
+    if not (found := re.fullmatch(r"(.+):([0-9]{1,10})", given.strip(), re.DOTALL)):
         raise UsageError(
             f"--line takes FILE:LINE, such as model.py:41, and not {given[:200]!r}. The report's "
             "table of lines has them in that form."

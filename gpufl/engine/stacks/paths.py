@@ -14,7 +14,7 @@ _COMMON_IN_PACKAGES = ("utils.py", "base.py", "core.py", "common.py", "generic.p
 
 def _says_nothing(end: str, file: str) -> bool:
     is_common = end in _COMMON_IN_PACKAGES and import_path(file) is not None
-    return is_common or end in ("__init__.py", "__main__.py")
+    return is_common or end != end.lstrip() or end in ("", "__init__.py", "__main__.py")
 
 
 def short_paths(files: Iterable[str]) -> dict[str, str]:

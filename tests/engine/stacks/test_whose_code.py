@@ -99,6 +99,7 @@ def test_a_path_is_cut_to_the_end_that_tells_it_apart():
         "/app/b/utils.py": "app/b/utils.py",
         "/lib/b/utils.py": "lib/b/utils.py",
         "/app/net/__init__.py": "net/__init__.py",
+        "/app/ spaced.py": "app/ spaced.py",
         "<string>": "<string>",
     }
     assert short_paths(short) == short
