@@ -10,11 +10,11 @@ process = program.process()
 import contextlib
 
 import numpy as np
+from support.made_up import write_job
+from support.made_up_stacks import Frames
 
 from gpufl.engine.selection import view_of
 from gpufl.format.directory import read_directories
-from support.made_up import write_job
-from support.made_up_stacks import Frames
 
 CALL_NS, KERNEL_NS, ORIGIN_NS = 5_000, 20_000, 10**9
 _TABLES = ("kernels", "memcpys", "host_calls", "ranges")

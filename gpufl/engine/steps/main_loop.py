@@ -91,6 +91,10 @@ class Chooser:
             return False
         if self._is_inside_model(turn):
             return False
+        # A row of lines that launch the same kernels is no loop.
+        sites = launches.site[slice(*loop.span)]
+        if sites.all() and np.count_nonzero(np.bincount(sites)) > _MOSTLY * len(sites):
+            return False
         is_long = len(loop.at) >= _LEAST_MINOR_TURNS and loop.covered >= _LEAST_MINOR_LAUNCHES
         after = np.count_nonzero(launches.has(Role.KERNEL, slice(loop.span[1], None)))
         return bool(is_long and after < loop.covered) or self._share(loop) >= 0.5

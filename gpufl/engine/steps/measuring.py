@@ -114,7 +114,10 @@ def _runs(count: int, most: int) -> Array:
 
 
 def _on_host(process: ProcessRows, cuts: Array) -> tuple[Array, Array, Array]:
-    """Return when the host began and ended each turn, and when it made the turn's first call."""
+    """Return when the host began and ended each turn, and when it would have begun each.
+
+    That is the usual time before a turn's first call, in which its data is loaded.
+    """
     # The call that allocates a step's memory comes before its first launch.
     prepares = process.templates_where(
         "host_calls", "name", lambda name: call_kind(name) in ("memory", "load")
@@ -123,4 +126,6 @@ def _on_host(process: ProcessRows, cuts: Array) -> tuple[Array, Array, Array]:
     # Another thread's call may last into the next step.
     returned = np.minimum(np.maximum.accumulate(calls.end)[:-1], calls.start[1:])
     np.maximum.accumulate(returned, out=returned)
-    return returned[:-1].copy(), returned[1:], calls.start[1:-1]
+    first_call = calls.start[1:-1]
+    lead_ns = np.quantile(first_call - returned[:-1], 0.5, method="lower")
+    return returned[:-1].copy(), returned[1:], first_call - max(int(lead_ns), 0)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from math import log2
 
 from gpufl.engine.process_view import ProcessView
 from gpufl.model.table import Table
@@ -28,7 +27,7 @@ class StepTimes(Section[Keys]):
         if not (judged := process.judged):
             return
         self._processes += 1
-        magnitude = int(log2(max(int(judged.steps.kernel_ns[judged.chosen].sum()), 0) + 1) / 2)
+        magnitude = int(judged.steps.kernel_ns[judged.chosen].sum()).bit_length() // 2
         if not self._entries or magnitude > self._entries[-1][0]:
             self._entries.append((magnitude, steps_entry(context, process, judged)))
 

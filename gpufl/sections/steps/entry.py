@@ -53,7 +53,7 @@ def steps_entry(context: Context, process: ProcessView, judged: Judged) -> Steps
         "warm_up_steps": first,
         "warm_up_ns": int(steps.start[first]) - begun,
         "warm_up_causes": warm_up_causes(view, begun, int(steps.start[first])),
-        "median_ns": round(np.median(of_judged)),
+        "median_ns": typical.duration_ns,
         "p95_ns": round(np.quantile(of_judged, 0.95)),
         "typical": one_step(judged.typical),
         "launches": int(steps.launches[judged.typical]),

@@ -105,8 +105,11 @@ def differences(slow: StepWork, typical: StepWork) -> list[Difference]:
     for place, ns in (times - usual_times).items():
         more = max(counts[place] - usual_counts[place], 0)
         found.append(_difference("more work" if more else "longer work", ns, place, more))
-    for (place, cause), ns in (slow.idle - typical.idle).items():
-        found.append(_difference("idle", ns, place, host=cause.words))
+    lost, causes = Counter[_Place](), dict[_Place, str]()
+    for (place, cause), ns in (slow.idle - typical.idle).most_common():
+        lost[place] += ns
+        causes.setdefault(place, cause.words)
+    found += [_difference("idle", ns, place, host=causes[place]) for place, ns in lost.items()]
     found.sort(key=lambda each: -each["duration_ns"])
     least_ns = _LEAST_PART * (slow.duration_ns - typical.duration_ns)
     others = (each for each in found[1:_MOST_DIFFERENCES] if each["duration_ns"] >= least_ns)

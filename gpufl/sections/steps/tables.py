@@ -20,6 +20,8 @@ from gpufl.model.wording import duration, file_and_line, ratio
 from gpufl.sections.section import Report
 from gpufl.sections.steps.types import Difference, Keys, Steps
 
+_MOST_SHOWN = 2  # A slow step has a row for this many of its differences.
+
 
 def step_tables(report: Report[Keys], steps: Steps) -> Iterator[Table]:
     yield _slow_steps(report, steps)
@@ -35,13 +37,14 @@ def step_tables(report: Report[Keys], steps: Steps) -> Iterator[Table]:
 
 def _slow_steps(report: Report[Keys], steps: Steps) -> Table:
     slow, origin = report.first(steps["slow"])[0], report.summary["origin_ns"] or 0
-    periods = [PeriodLink(s["process"], s["start_ns"] - origin, s["duration_ns"]) for s in slow]
-    said = ("; ".join(_in_words(report, each) for each in step["differences"]) for step in slow)
+    rows = [(step, each) for step in slow for each in step["differences"][:_MOST_SHOWN]]
+    periods = [PeriodLink(s["process"], s["start_ns"] - origin, s["duration_ns"]) for s, _ in rows]
     columns = [
-        Column("Step", NUMBER, (each["number"] for each in slow)),
+        Column("Step", NUMBER, (step["number"] for step, _ in rows)),
         Column("Time", DURATION, (each.duration_ns for each in periods), links=periods),
         Column("At", INSTANT, (each.start_ns for each in periods), optional=True),
-        Column("Against the typical step", TEXT, said, elastic=True),
+        Column("Extra", DURATION, (each["duration_ns"] for _, each in rows)),
+        Column("Cause", TEXT, (_in_words(report, each) for _, each in rows), elastic=True),
     ]
     notes = []
     if others := steps["other_steps"]:
@@ -61,10 +64,9 @@ def _slow_steps(report: Report[Keys], steps: Steps) -> Table:
 def _in_words(report: Report[Keys], difference: Difference) -> str:
     name, site = difference["name"], difference["call_site"]
     where = f" at {file_and_line(site['file'], site['line'])}" if site else ""
-    more = f"+{duration(difference['duration_ns'])}"
     if difference["host"]:
-        return f"{more} idle in {difference['host']}{where}"
+        return f"idle in {difference['host']}{where}"
     if count := difference["launches"]:
         of = f" of {report.short(name)}" if name else ""
-        return f"{more} in {count:,} more {'launch' if count == 1 else 'launches'}{of}{where}"
-    return f"{more} in longer {report.short(name) if name else 'work'}{where}"
+        return f"{count:,} more {'launch' if count == 1 else 'launches'}{of}{where}"
+    return f"longer {report.short(name) if name else 'work'}{where}"

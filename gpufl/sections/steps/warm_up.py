@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 
+from gpufl.engine.gaps import sampling_setup_period
 from gpufl.engine.host.causes import Cause as HostCause
 from gpufl.engine.host.causes import State
 from gpufl.engine.host.periods import host_time
@@ -15,6 +16,7 @@ from gpufl.engine.steps.signs import is_tuning_kernel, tuning_frames, weight_fra
 from gpufl.sections.steps.types import Cause
 
 _TUNING, _LIBRARIES, _WEIGHTS = "autotuning", "loading libraries", "loading weights"
+_SET_UP = "gpufl's sampling set-up"
 _WORDS = {HostCause.SYNCHRONIZATION: "waiting for the GPU", HostCause.CHECKPOINT: _WEIGHTS}
 _MOST_CAUSES, _LEAST_PART = 4, 0.05
 # A launch call that takes this long in the warm-up is loading its kernel's module.
@@ -59,6 +61,9 @@ def _by_cause(process: ProcessView, start: int, end: int) -> Counter[str]:
         totals[_WORDS.get(cause, cause.words)] += ns
     loading_ns = min(_slow_launches(process, start, end), totals[HostCause.LAUNCHING.words])
     totals.update({_LIBRARIES: loading_ns, HostCause.LAUNCHING.words: -loading_ns})
+    if set_up := sampling_setup_period(process):
+        totals[_SET_UP] = min(max(min(set_up[1], end) - max(set_up[0], start), 0), loading_ns)
+        totals[_LIBRARIES] -= totals[_SET_UP]
     return totals
 
 

@@ -229,7 +229,7 @@ def test_each_turn_of_the_main_loop_is_a_step(tmp_path, play):
     found = views(tmp_path, [each.process() for each in programs])
     for seed, program, view in zip(SEEDS, programs, found, strict=True):
         steps = view.steps
-        assert steps and steps.first.tolist() == program.first_ids, seed
+        assert (steps and steps.first.tolist()) == program.first_ids, seed
         steady = steps.steady[1:]
         assert steady.mean() > 0.5, seed
         own_clock = np.median(np.diff(program.ends)[steady])
@@ -282,9 +282,21 @@ def one_call_of_a_recurrent_module(program, draw):
             program.launch(*["gemm", "tanh"] * draw.randint(20, 200))
 
 
+def one_kernel_from_many_lines(program, draw):
+    for number in range(1, draw.randint(10, 50)):
+        with program.at(line("/t.py", number)):
+            program.launch("k")
+
+
 @pytest.mark.parametrize(
     "play",
-    [shuffled, one_step_of_training, one_pass_of_a_transformer, one_call_of_a_recurrent_module],
+    [
+        one_kernel_from_many_lines,
+        shuffled,
+        one_step_of_training,
+        one_pass_of_a_transformer,
+        one_call_of_a_recurrent_module,
+    ],
 )
 def test_work_that_does_not_repeat_has_no_steps(tmp_path, play):
     seeds = range(len(SEEDS) * (4 if play is shuffled else 1))

@@ -1,7 +1,10 @@
 """The `steps` key: times, warm-up, slow steps and MFU, and what the steady pass is fed."""
 
+import os
+import random
+
 import pytest
-from support.machine import RECORDED
+from support.machine import ROOT
 from support.made_up import H100, write_job
 from support.made_up_loops import KERNEL_NS, ORIGIN_NS, Program
 from support.made_up_stacks import installed, line, operator
@@ -12,6 +15,7 @@ from gpufl.engine.joins import WORK_TABLES
 from gpufl.sections import summary as summarizing
 from gpufl.sections.section import Scope, Section
 
+RECORDED = ROOT / "tests/recorded"
 BF16_PEAK = 4096 * H100["sms"] * H100["sm_clock_khz"] * 1e3
 PAUSE_NS = 2_000_000
 
@@ -71,7 +75,7 @@ def test_a_slow_step_says_what_differed(tmp_path, capsys):
     assert (steps["count"], steps["slow_count"], steps["other_steps"]) == (26, 3, 3)
     assert steps["other_ns"] == sum(each["duration_ns"] for each in steps["slow"])
     assert main(["report", str(tmp_path)]) == 0
-    assert "+20.0 ms in 20 more launches at t.py:9" in capsys.readouterr().out
+    assert "20.0 ms  20 more launches at t.py:9" in capsys.readouterr().out
 
 
 def test_mfu_counts_the_outermost_ranges_that_declare_flops(tmp_path):
@@ -102,6 +106,21 @@ def test_mfu_weighs_each_operator_by_the_peak_of_its_type(tmp_path):
     assert steps["flops"] == 4 * 4096**3
     at_peak_ns = 2 * 4096**3 * (1 + 2) / BF16_PEAK * 1e9
     assert steps["mfu"] == pytest.approx(at_peak_ns / steps["median_ns"], rel=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GPUFL_TEST_SEEDS", "6"))))
+def test_a_loop_with_impossible_times_or_ids_still_gives_a_report(tmp_path, seed):
+    program, draw = Program(seed), random.Random(seed)
+    for _ in range(draw.randint(3, 8)):
+        step(program)
+    for _ in range(draw.choice([1, 4, 20])):
+        row = draw.choice(program.tables[draw.choice(["kernels", "memcpys", "host_calls"])])
+        value = draw.choice([0, 1, 7, 65535, 2**32, ORIGIN_NS, 2**62, 2**63 - 1])
+        row[draw.choice(["start_ns", "end_ns", "correlation_id"])] = value
+    if steps := steps_of(tmp_path, program.process()):
+        assert 0 <= steps["idle_ns"] <= steps["median_ns"] <= steps["p95_ns"]
+        assert 0 < steps["count"] <= steps["total"]
+        assert steps["warm_up_ns"] >= 0
 
 
 class Witness(Section):
@@ -137,7 +156,7 @@ def test_a_sample_of_a_long_run_gives_the_totals_of_a_step(tmp_path, monkeypatch
         step(program)
     steps = steps_of(tmp_path, program.process())
     section, context = witness.seen
-    assert (steps["count"], steps["sampled"], context.steps) == (299, 32, 32)
+    assert (steps["count"], steps["sampled"], context.steps) == (299, 33, 33)
     assert section.rows < 3 * 50
     assert context.per_step(section.pieces) == 5
     assert context.per_step(section.idle_ns) == steps["idle_ns"]
@@ -176,3 +195,9 @@ def test_the_loop_of_a_small_helper_is_not_the_jobs(tmp_path, witness):
 def test_recordings_have_the_steps_of_their_programs(name, total, launches):
     steps = gpufl.open(RECORDED / name).summary()["steps"]
     assert (steps["total"], steps["launches"]) == (total, launches)
+    assert steps["busy_ns"] + steps["idle_ns"] == steps["median_ns"]
+
+
+def test_gpufls_own_sampling_set_up_is_named_in_the_warm_up():
+    steps = gpufl.open(RECORDED / "planted-uncoalesced").summary()["steps"]
+    assert steps["warm_up_causes"][0]["what"] == "gpufl's sampling set-up"
