@@ -102,6 +102,14 @@ _ASSIGNED_LITERAL = r"""(?x)(?<![\w.-])(?P<name>[\w.-]+)
     (?: (?:["']\]?)?(?:[ ]*:[ ]*str)?[ ]*[=:]
       | (?P<default>["'](?:\)[ ]or|,(?:[ ]*type=str,)?(?:[ ]*default=)?)(?=[ ]*["'][\w+/=.-]{16}))
     )[ ]*[bfr]?(?P<quote>["'])(?P<secret>[^\n"']+)(?P=quote)"""
+# A script also spells secrets out in the commands that it runs, and in the environment that it sets.
+_IN_SCRIPT = [
+    r"""(?:(?<![\w-])--|export[ ])(?P<name>[\w.-]{1,100})
+        (?: =(?:\\?["'](?=\w))? | ["'],[ ]?["'] | [ ](?=[a-zA-Z_]{0,99}\d) )
+        (?P<secret>\w[^\s"'\\]*)""",
+    r"""(?:setdefault|[sg]etenv|putenv|environ\.get)\(["'](?P<name>[\w.-]{1,100})["'],
+        [ ]?["'](?P<secret>[^\n"']+)""",
+]
 
 _RANDOM = r"(?=.*\d)(?=.*[A-Za-z\d]{12})[\w+/=.-]{16,4096}"
 
@@ -178,6 +186,14 @@ def mask_source(text: str) -> str:
             is_secret = True
         return _without_secret(found) if is_secret else found[0]
 
+    def given(found: re.Match[str]) -> str:
+        level, value = secrecy(found["name"]), found["secret"]
+        is_likely = level is Secrecy.LIKELY and re.fullmatch(_RANDOM, value)
+        is_secret = (level is Secrecy.CERTAIN or is_likely) and level.covers(value)
+        return _without_secret(found) if is_secret else found[0]
+
+    for pattern in _IN_SCRIPT:
+        text = re.sub(pattern, given, text, flags=re.VERBOSE)
     # Most lines of a header hold no string, and passing them over saves most of the time.
     lines = _mask_patterns(text, _IN_PLACE).split("\n")
     return "\n".join(

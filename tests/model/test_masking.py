@@ -126,6 +126,7 @@ PIECES = [
     *["token=", "pad_token=", "--token ", "--key=1 ", 'key:"', "key='a'", "x_key=[", "x_key=a,"],
     *["eyJ", "-eyJaaaaaaaaa", "sk-", "login ", "-u ", "Bearer ", "https://", "cookie:", "a:b"],
     *["PRIVATE KEY-----", "token\\", "token ", "token:{", "token=''", "--token --"],
+    *["--a=", "--a ", "export ", "getenv('a',", "getenv('a','"],
 ]
 
 
@@ -151,6 +152,11 @@ def test_source_loses_the_secrets_that_it_spells_out_and_keeps_its_code():
         API_KEY = "§"; password: str = '§'
         os.environ["HF_TOKEN"] = "§"
         connect("postgres://ada:§@db", {"secret": "§"})
+        os.system("app --password=§ --api-key § --lr=3; export DB_PASSWORD='§'")
+        run(["app", "--hf-token", "§"]); os.environ.setdefault("OPENAI_API_KEY", "§")
+        # python train.py --wandb-key §
+        run(f"app --password={password} --api-key $KEY"); add("--password", "-p", help="x")
+        fail("--password is missing"); add("--api-key", "--key"); os.getenv("API_KEY", "")
         token = tl.load(tokens + at); api_key = os.environ["API_KEY"]
         @triton.autotune(configs, key="n_elements")
         if password == "": secret = keys[token]
