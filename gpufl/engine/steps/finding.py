@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 STRETCHES = (1 << 15, 1 << 19)
 _MIDDLE = 0.6  # A stretch lies around this part of the run, since the start has the warm-up.
 _STRETCH_PICKS = 256
+_PROBES, _PROBE_LAUNCHES = 8, 24
 _LONGEST_TRIAL = 32  # XLA's autotuner checks its buffers again within this many launches.
 _LEAST_OF_STREAM = 0.25
 
@@ -48,7 +49,7 @@ def find_turns(process: ProcessRows) -> Turns | None:
         launches = _without_set_up(reader.between(first, stop))
         cuts, is_sure = _find_cuts(reader, launches, is_whole)
         found = found if cuts is None else Turns(reader.by_id, cuts)
-        if is_whole or is_sure:
+        if is_whole or is_sure or not _recurs(reader, STRETCHES[-1]):
             break
     return found
 
@@ -61,6 +62,21 @@ def _stretch(reader: LaunchReader, size: int) -> tuple[int, int]:
     order = np.sort(launch_order(rows, reader.by_id, slice(None, None, size // _STRETCH_PICKS)))
     middle, half = int(_MIDDLE * len(order)), _STRETCH_PICKS // 2
     return max(int(order[middle - half]), 1), int(order[middle + half])
+
+
+def _recurs(reader: LaunchReader, size: int) -> bool:
+    """Return whether any of a few short runs of kernels comes again, which is quick to see."""
+    kernels, process = reader.work[0], reader.process
+    first = max(int(_MIDDLE * len(kernels)) - size // 2, 0)
+    names = process.codes("kernels", "symbol").take(kernels.template[first : first + size])
+    starts = max(len(names) - _PROBE_LAUNCHES, 0)
+    for probe in range(0, starts, starts // _PROBES + 1):
+        at = np.flatnonzero(names[:starts] == names[probe])
+        for offset in range(1, _PROBE_LAUNCHES):
+            at = at[names.take(at + offset) == names[probe + offset]]
+        if len(at) >= LEAST_TURNS:
+            return True
+    return False
 
 
 def _without_set_up(launches: Launches) -> Launches:

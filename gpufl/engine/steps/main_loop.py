@@ -23,7 +23,7 @@ _NESTED = 1.75  # A loop whose turns are this many times as long as another's is
 _MAIN_PART, _MAIN_PART_OF_TIME, _NEARLY_ALL = 0.6, 0.4, 0.8
 _MOST_LAYERS, _MOSTLY = 128, 0.7
 _FROM_HOST = Role.WAIT | Role.UPLOAD | Role.DOWNLOAD | Role.REPLAY  # No layer has these.
-# A loop that is less than half of the work must come last, and be this long.
+# A loop that is less than half of the work must be this long, and come last unless it trains.
 _LEAST_MINOR_TURNS, _LEAST_MINOR_LAUNCHES = 5, 24
 
 
@@ -97,7 +97,10 @@ class Chooser:
             return False
         is_long = len(loop.at) >= _LEAST_MINOR_TURNS and loop.covered >= _LEAST_MINOR_LAUNCHES
         after = np.count_nonzero(launches.has(Role.KERNEL, slice(loop.span[1], None)))
-        return bool(is_long and after < loop.covered) or self._share(loop) >= 0.5
+        return (
+            bool(is_long and (after < loop.covered or self._trains(loop)))
+            or self._share(loop) >= 0.5
+        )
 
     def _is_inside_model(self, turn: slice) -> bool:
         """Return whether the turn is a part of one call of a module, as a layer's is."""

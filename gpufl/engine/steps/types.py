@@ -24,6 +24,7 @@ class Steps:
 
     by_id: bool  # Whether launch order is that of the correlation ids, or else of the starts.
     total: int  # In a very long run, a report measures only some of the steps.
+    work_end: int  # When the last work ended, be it in a step or after the loop.
     number: Array  # It is the step's index, if all were measured.
     # A step's work lies from `first` up to `stop` in that order.
     first: Array

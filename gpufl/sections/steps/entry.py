@@ -68,6 +68,7 @@ def steps_entry(context: Context, process: ProcessView, judged: Judged) -> Steps
         "slow_count": round(len(slow) * scale),
         "other_steps": round(np.count_nonzero(~steps.steady[first:]) * scale),
         "other_ns": round(int(durations[first:][~steps.steady[first:]].sum()) * scale),
+        "after_ns": steps.work_end - int(steps.end[-1]),
         "measured": len(steps),
         "sampled": int(judged.sample.sum()),
         "sampled_processes": 1,

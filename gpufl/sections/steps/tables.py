@@ -32,7 +32,10 @@ def step_tables(report: Report[Keys], steps: Steps) -> Iterator[Table]:
         Column("Share", SHARE, (ratio(each["duration_ns"], whole_ns) for each in causes)),
     ]
     title = f"Warm-up: {duration(whole_ns)} before step {steps['warm_up_steps']:,}"
-    yield Table(title, columns, place=Place.DETAILS)
+    notes = []
+    if steps["after_ns"] > steps["median_ns"]:
+        notes.append(f"The work goes on for {duration(steps['after_ns'])} after the last step.")
+    yield Table(title, columns, notes=notes, place=Place.DETAILS)
 
 
 def _slow_steps(report: Report[Keys], steps: Steps) -> Table:

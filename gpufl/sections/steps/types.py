@@ -64,6 +64,7 @@ class Steps(TypedDict):
     # The steps after the warm-up that are not steady, and their time.
     other_steps: int
     other_ns: int
+    after_ns: int  # From the end of the last step to the end of the work.
     measured: int  # If this is less than `total`, the counts and the times are estimates.
     sampled: int  # How many steps the findings rest on, summed over `sampled_processes`.
     sampled_processes: int

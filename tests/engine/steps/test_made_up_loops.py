@@ -62,6 +62,19 @@ def training(program, draw):
                 program.item()
 
 
+def a_long_evaluation_at_the_end(program, draw):
+    model = Model(draw)
+    for _ in range(draw.randint(5, 7)):
+        with program.step():
+            program.upload()
+            model.forward(program)
+            model.backward(program)
+            program.launch(ADAM)
+    for _ in range(40):
+        program.upload()
+        model.forward(program)
+
+
 def accumulation_without_names(program, draw):
     model, accumulated = Model(draw), draw.randint(2, 5)
     for _ in range(draw.randint(6, 12)):
@@ -212,7 +225,7 @@ def with_stacks(program, draw):
 LOOPS = [
     *(training, accumulation_without_names, inference, epochs, varying_shapes),
     *(xla_autotuning, one_replay, one_kernel, no_kernel_comes_once, two_devices),
-    *(many_small_launches, steps_in_ranges, with_stacks),
+    *(a_long_evaluation_at_the_end, many_small_launches, steps_in_ranges, with_stacks),
 ]
 
 
@@ -369,6 +382,20 @@ def test_a_stretch_of_a_long_run_gives_the_steps_of_all_of_it(tmp_path, monkeypa
     (view,) = views(tmp_path / "stretch", [program.process()])
     assert len(view.steps) == pytest.approx(len(ends), abs=1)
     assert np.median(view.steps.durations) == np.median(np.diff(ends))
+
+
+def test_a_step_that_outgrows_the_first_stretch_is_found_in_the_second(tmp_path, monkeypatch):
+    monkeypatch.setattr(finding, "STRETCHES", (256, 4096))
+    program, model = Program(), Model(random.Random(0))
+    for _ in range(4):
+        with program.step():
+            for _ in range(12):
+                program.upload()
+                model.forward(program)
+            program.launch(ADAM)
+    (view,) = views(tmp_path, [program.process()])
+    assert len(view.rows["kernels"]) > 3 * 256
+    assert view.steps.first.tolist() == program.first_ids
 
 
 def test_of_very_many_steps_a_report_measures_some_exactly(tmp_path, monkeypatch):

@@ -45,7 +45,7 @@ def test_the_selection_spans_just_its_steps(job):
 def test_without_the_flag_the_released_keys_cover_the_whole_run(job):
     summary = gpufl.open(job).summary()
     assert (summary["filter"], summary["processes"][0]["launches"]) == (None, 32)
-    assert summary["steps"]["count"] == 7
+    assert (summary["steps"]["count"], summary["steps"]["after_ns"]) == (7, KERNEL_NS)
 
 
 def test_tables_have_each_rows_step(job):
