@@ -7,7 +7,9 @@ from gpufl.format.directory import read_directories
 
 def kernel_stacks(path):
     """Return the frames of each kernel's stack, from the outside in, and the kernel's time."""
-    (process,) = view_of(read_directories([path])).each_process()
+    # Inductor's pool of compilers starts CUDA too, and launches nothing.
+    processes = view_of(read_directories([path])).each_process()
+    (process,) = (each for each in processes if len(each.rows["kernels"]))
     tree, sites = process.stacks, process.frames_of("kernels")
     stacks = {site: [tree[at] for at in tree.walk(site)][::-1] for site in set(sites)}
     times = process.durations("kernels", slice(None))

@@ -12,6 +12,7 @@ _PARAMETER = re.compile(r'[(,] ?(\w+)(?:: "[^"]*")?(?=[,)])')
 _WORD = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
 
 _COMMENT = re.compile(r" +# .*Source Nodes: \[(.*)\], Original ATen: \[(.*)\]")
+_BUFFER = re.compile(r"\bbuf\d+\b")
 _LAUNCH = re.compile(r" +(?:\w+ = )?(\w+\.run|(?:extern_kernels|torch|aten)\.(?!cuda\.)[\w.]+)\(")
 
 
@@ -33,6 +34,7 @@ class Launch(NamedTuple):
     # The names of the nodes that it comes from, in order. Dynamo's name stands for a forward node.
     sources: list[str]
     operators: list[str]
+    buffers: set[str]  # Those that it reads or writes.
 
 
 def read_graph(text: str) -> Graph:
@@ -63,7 +65,8 @@ def read_launches(wrapper: str) -> Iterator[Launch]:
             lines.append(number)
             if call := _LAUNCH.match(line):
                 sources, operators = (re.findall(r"[\w.]+", each) for each in comment.groups())
-                yield Launch(lines, call[1], sources, operators)
+                buffers = set(_BUFFER.findall(line))
+                yield Launch(lines, call[1], sources, operators, buffers)
                 comment = None
         elif "= workspace_" in line:
             lines.append(number)  # This sums up the partial results of the last launch.

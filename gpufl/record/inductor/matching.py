@@ -83,17 +83,23 @@ def find_origins(
         launches, marks = list(read_launches(backward.wrapper)), [_BACKWARD]
     path = (backward or forward).path
     yield Origin(path, 0, tuple(marks), caller=caller)
-    for launch in launches:
-        own = [gradients[name] for name in launch.sources if name in gradients]
-        names = (name for name in launch.sources if name not in gradients)
+    for at, launch in enumerate(launches):
+        charged = launch if launch.sources else _reader(launch, launches[at + 1 :])
+        own = [gradients[name] for name in charged.sources if name in gradients]
+        names = (name for name in charged.sources if name not in gradients)
         recomputed = [named[name] for name in names if name in named]
-        stack, note = _charge(launch.function, own or recomputed, recomputed if own else [])
+        stack, note = _charge(charged.function, own or recomputed, recomputed if own else [])
         if not stack and not has_same_names:
             note = _OTHER_SOURCE
         name = _listed([each.rpartition(".")[2] for each in launch.operators])
         for line in launch.lines:
             frames = (*stack, *marks, SourceFrame("compiled", name, path, line, note))
             yield Origin(path, line, frames, caller=caller)
+
+
+def _reader(launch: Launch, later: list[Launch]) -> Launch:
+    """Return the launch that one without sources works for, as by laying a weight out anew."""
+    return next((each for each in later if each.sources and each.buffers & launch.buffers), launch)
 
 
 def _charge(function: str, sources: list[_Source], others: list[_Source]) -> tuple[Stack, str]:

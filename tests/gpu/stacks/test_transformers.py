@@ -38,8 +38,7 @@ def test_a_fine_tune_has_its_lines_backward_and_modules(machine):
 def test_generate_has_the_librarys_lines_beneath_the_users_one(machine):
     summary, _ = launched(machine, "generate.py")
     files = [Path(each["file"]).name for each in summary["call_sites"][0]["library_lines"]]
-    assert files[0] == "modeling_qwen2.py"
-    assert "logits_process.py" in files
+    assert {"modeling_qwen2.py", "sdpa_attention.py", "logits_process.py"} <= set(files)
     assert "model.layers.5.self_attn.q_proj" in {each["path"] for each in summary["modules"]}
 
 

@@ -1,5 +1,6 @@
 """Launches from inside nn.Modules, with PyTorch or with tiny_torch."""
 
+import gc
 import threading
 from collections import OrderedDict
 
@@ -111,7 +112,8 @@ for number in range(400):
         addresses.append(id(child))
         through("reused_modules", (model, "Net"), (child, f"Net.{name}"))
     del model, child
-    if number >= 40 and len(set(addresses)) < len(addresses) / 2:
+    gc.collect(1)  # Some versions keep a module in a cycle with the frames that called it.
+    if len(addresses) - len(set(addresses)) > 40:
         break
 else:
     raise AssertionError("too few addresses were reused")

@@ -120,7 +120,7 @@ def test_a_comment_describes_one_launch_and_its_workspace():
         aten.index_put_(buf1, [arg0_1], buf0, False)
     """
     (launch,) = read_launches(wrapper)
-    assert launch == ([3, 4, 5], "triton_per_fused_sum_0.run", ["a", "b"], ["aten.sum"])
+    assert launch == ([3, 4, 5], "triton_per_fused_sum_0.run", ["a", "b"], ["aten.sum"], {"buf0"})
 
 
 class Block:
@@ -148,3 +148,17 @@ def test_a_module_stands_just_outside_its_forward(paths, names):
     outer, inner = names.split()
     stack = stack_of(trace, zip(paths, (Block, Linear), strict=True), step)
     assert [each.name for each in stack] == ["step", outer, "Block.forward", inner]
+
+
+def test_a_copy_that_no_operation_asked_for_belongs_to_the_one_that_reads_it():
+    start = "        torch.cuda.set_device(0)\n"
+    copy = "        # Unsorted Source Nodes: [], Original ATen: []\n        triton_poi_fused_0.run"
+    added = f"{start}{copy}(primals_10, buf90)\n{copy}(primals_1, buf91)\n"
+    forward = generated("forward", (start, added), ("(primals_10, (64", "(buf90, (64"))
+    origins = find_origins(traced(), forward, None, Caller("/app/model.py", "Net.forward"))
+    modules = {
+        origin.line: [frame.name for frame in origin.frames if frame.kind == "module"]
+        for origin in origins
+    }
+    assert modules[7][-1].endswith("layers.1.mlp.0")
+    assert modules[9] == []  # Nothing reads the second copy.
