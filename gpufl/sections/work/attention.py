@@ -37,25 +37,25 @@ def unfused_attention(work: StepWork) -> Iterator[Finding]:
     # A span's own lines also give the backward work, and the scaling and copies before it.
     mask |= work.shares_with(np.flatnonzero(mask), work.site)
     mask &= work.free & work.has_role(Role.PRODUCT, *_BETWEEN) & (work.role != Role.COMMUNICATION)
-    for rows in work.groups(np.flatnonzero(mask), *work.line_keys(work.user_line)[:2]):
-        products = rows[work.role[rows] == Role.PRODUCT]
-        products_ns = work.time(products)
-        rest_ns = work.time(rows) - products_ns
-        # A fused kernel does the products too, though under a causal mask only half of them.
-        kept_ns = max(
-            products_ns - _MOST_SAVED_IN_PRODUCTS * rest_ns,
-            work.time_at_peak(products, "matrix_fp16") / 2,
+    rows = np.flatnonzero(mask)
+    products = rows[work.role[rows] == Role.PRODUCT]
+    products_ns = work.time(products)
+    rest_ns = work.time(rows) - products_ns
+    # A fused kernel does the products too, though under a causal mask only half of them.
+    kept_ns = max(
+        products_ns - _MOST_SAVED_IN_PRODUCTS * rest_ns,
+        work.time_at_peak(products, "matrix_fp16") / 2,
+    )
+    saves_ns = float(work.cost_ns[rows].sum()) - kept_ns
+    if work.is_worth(saves_ns):
+        yield work.claim(
+            rows,
+            saves_ns,
+            "unfused_attention",
+            f"unfused attention{work.over(rows[work.role[rows] == Role.SOFTMAX], False)}",
+            "A product, a softmax and a second product pass all the scores through memory.",
+            _advice(work, rows),
         )
-        saves_ns = float(work.cost_ns[rows].sum()) - kept_ns
-        if work.is_worth(saves_ns):
-            yield work.claim(
-                rows,
-                saves_ns,
-                "unfused_attention",
-                f"unfused attention{work.over(rows[work.role[rows] == Role.SOFTMAX], False)}",
-                "A product, a softmax and a second product pass all the scores through memory.",
-                _advice(work, rows),
-            )
 
 
 def _spans(work: StepWork) -> tuple[Array, Array]:

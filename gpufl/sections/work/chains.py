@@ -157,7 +157,7 @@ def library_chains(work: StepWork) -> Iterator[Finding]:
     beside &= work.free & work.has_role(*_FUSIBLE, Role.SOFTMAX, Role.LOG_SOFTMAX)
     beside[rows] = False
     saves_ns = float(chains.saves_ns[rows].sum() + work.cost_ns[beside].sum() * 2 / 3)
-    cause = "This is usual for a model in eager mode."
+    cause = "Most models have such chains, so this is listed after any slip."
     if Trait.COMPILED in work.job:
         pytorch = "This code runs outside the compiled part. TORCH_LOGS=graph_breaks may say why."
     else:
@@ -166,7 +166,7 @@ def library_chains(work: StepWork) -> Iterator[Finding]:
         np.union1d(rows, np.flatnonzero(beside)),
         saves_ns,
         "unfused_model",
-        "the model's element-wise kernels could be fused",
+        "unfused element-wise work, usual in eager mode",
         f"{cause} The largest chains are in {', '.join(largest)}." if largest else cause,
         work.job.choose(
             pytorch=pytorch,

@@ -21,6 +21,11 @@ _LEAST_FORWARD = 0.25
 # Batch normalization is also faster on channels-last tensors, by up to this share.
 _SAVED_IN_NORMALIZATION = 0.5
 _WRITES_IN_PLACE = re.compile(r"^(?!.*\.(?:contiguous|clone)\().*(?:^[^(]*\]\s*=[^=]|\.copy_\()")
+_CALLS = {
+    Role.COPY: re.compile(r"\.(contiguous|clone|copy|repeat\w*|ascontiguousarray)\("),
+    Role.CAST: re.compile(r"\.(to|float|half|bfloat16|type|type_as|astype)\("),
+    Role.CONCATENATION: re.compile(r"\.(cat|concat\w*|stack)\("),
+}
 _LIBRARY_ADVICE = (
     "A library makes these copies. Give it inputs in the layout and the type that it works in, or "
     "see whether it has an option that avoids them."
@@ -89,10 +94,13 @@ def copies(work: StepWork) -> Iterator[Finding]:
         if work.time(forward) >= _LEAST_FORWARD * work.time(own):
             role = Role(work.role[work.heaviest(forward, work.role)])
             kind, title, cause, advice = _words(work, role, work.stacks[work.line[top]].file)
-            if work.line[top] and not is_written and role != Role.CONCATENATION:
-                advice = _LIBRARY_ADVICE
-            saves_ns = float(work.cost_ns[own].sum())
-            yield work.claim(own, saves_ns, kind, title + work.over(own), cause, advice)
+            line, saves_ns = work.source_line(work.line[top]), float(work.cost_ns[own].sum())
+            if is_written and line and (call := _CALLS[role].search(line["text"] or "")):
+                title = f"{title} by .{call[1]}()"
+            finding = work.claim(own, saves_ns, kind, title + work.over(own), cause, advice)
+            if line and not is_written and role != Role.CONCATENATION:
+                finding = replace(finding, advice=_LIBRARY_ADVICE, rank_weight=ORDINARY_WEIGHT)
+            yield finding
 
 
 def _neighbourhoods(work: StepWork, rows: Array) -> Array:
@@ -125,7 +133,7 @@ def _words(work: StepWork, role: Role, file: str) -> tuple[str, str, str, str]:
             )
             return "concatenation", "the key-value cache is copied to grow", cause, advice
         advice = "Allocate the result once at its full size, and write each part into its slice."
-        return "concatenation", "concatenation copies", cause, advice
+        return "concatenation", "copies to join tensors", cause, advice
     advice = work.job.choose(
         pytorch="Drop the .contiguous(), .clone() or .repeat(), since most operations take strided "
         "or expanded tensors, or keep the tensor in the layout that is needed.",
@@ -133,4 +141,4 @@ def _words(work: StepWork, role: Role, file: str) -> tuple[str, str, str, str]:
         cupy="Use a view, or keep the array in the layout that is needed.",
         other="Swap the buffers' pointers, or write the result where it is needed.",
     )
-    return "layout_copies", "copies within the GPU's memory", "This work only moves data.", advice
+    return "layout_copies", "layout copies", "This work only moves data.", advice

@@ -121,7 +121,7 @@ def _note(work: StepWork, rows: Array, is_own: bool) -> Finding:
         cause = "No rule finds a fault in its samples, which `gpufl report --kernel` lists."
     else:
         sort = _EXPECTED.get(role, "element-wise and other kernels")
-        title = f"{_share(work, rows)}, led by {sort}"
+        title = f"{subject} takes {_share(work, rows)}" + ("" if kernel else f", led by {sort}")
         cause = (
             f"That is no fault by itself. {work.time(top) / work.time(rows):.0%} of it is {sort}."
         )

@@ -39,6 +39,7 @@ class StepWork:
         self.role, self.gpu_ns, self.frame = sample.role, sample.gpu_ns, sample.frame
         self.cost_ns: Array = sample.gpu_ns + sample.launch_ns  # What leaving a launch out saves.
         self.free: Array = sample.name > 0  # No finding has claimed these.
+        self.free &= self.innermost(stacks.name, "XLA autotuning".__eq__) == 0
 
         # These three are frames. `line` is the innermost line outside the framework.
         self.user_line: Array = stacks.user_line.take(self.frame)
