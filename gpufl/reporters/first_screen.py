@@ -153,7 +153,14 @@ def changes(report: Report[Summary]) -> Table:
         Column("Line", NAME, lines),
         Column("Saves up to", WORDED, map(saving, findings)),
     ]
-    return Table("What to change", columns)
+    return Table(changes_heading(findings), columns)
+
+
+def changes_heading(findings: Sequence[FindingEntry]) -> str:
+    """Return the heading of the findings, which explains their order unless it is by saving."""
+    savings = [each["saves_ns"] or 0 for each in findings]
+    is_by_saving = savings == sorted(savings, reverse=True)
+    return "What to change" if is_by_saving else "What to change, likely slips first"
 
 
 def unnamed_kernel(report: Report[Summary], finding: FindingEntry) -> str | None:

@@ -161,8 +161,9 @@ class Screen:
             return
         room = self._width - len(_SAVES) - 2
         titles = self._titles(findings, room)
-        room = max(*map(cell_len, titles[:_MOST_FINDINGS]), len("What to change"))
-        yield Text(f"{'What to change':<{room}}  {_SAVES}", "bold")
+        heading = one_line(first_screen.changes_heading(findings), room)
+        room = max(*map(cell_len, titles[:_MOST_FINDINGS]), len(heading))
+        yield Text(f"{heading:<{room}}  {_SAVES}", "bold")
         for title, finding in zip(titles, findings, strict=True):
             saves = first_screen.saving(finding).rjust(room - cell_len(title) + 2 + len(_SAVES))
             yield self._line(f"{title}{saves}".rstrip())

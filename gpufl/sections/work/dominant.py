@@ -54,8 +54,11 @@ def dominant(work: StepWork) -> Iterator[Finding]:
     free = np.flatnonzero(work.free)
     stackless = work.sample.name * (work.user_line == 0)
     for rows in work.groups(free, *work.line_keys(work.user_line), stackless, most=1):
+        # Without a kernel, the note gives way to the finding about a straggler.
+        is_collective = (work.role[rows] == Role.COMMUNICATION).all()
         if work.is_worth(work.time(rows), _LEAST_EXPECTED_SHARE):
-            yield _note(work, rows, is_own=False)
+            note = _note(work, rows, is_own=False)
+            yield replace(note, kernel=None) if is_collective else note
 
 
 def _is_provided(name: str) -> bool:
@@ -117,14 +120,13 @@ def _note(work: StepWork, rows: Array, is_own: bool) -> Finding:
     top = next(work.groups(rows, work.role))
     role = work.role[top[0]]
     if is_own:
-        title = f"{subject} takes {_share(work, rows)}"
         cause = "No rule finds a fault in its samples, which `gpufl report --kernel` lists."
     else:
         sort = _EXPECTED.get(role, "element-wise and other kernels")
-        title = f"{subject} takes {_share(work, rows)}" + ("" if kernel else f", led by {sort}")
         cause = (
             f"That is no fault by itself. {work.time(top) / work.time(rows):.0%} of it is {sort}."
         )
+    title = f"{subject} takes {_share(work, rows)}, with no fault found"
     advice = "`gpufl launch --ops` shows how near its products come to the card's peak."
     finding = work.claim(rows, 0, "main_work", title, cause, advice)
     asks_for_flops = role in _DENSE and not (is_own or rate) and _lacks_operators(work)

@@ -6,6 +6,7 @@ from support.made_up_work import COPY, DGEMM, GEMM, MUL, US, repeating
 
 import gpufl
 from gpufl.model.finding import Finding, ranked
+from gpufl.reporters.first_screen import changes_heading
 
 TRAIN = "/app/train.py"
 MODEL = [line(TRAIN, 30), module("Net", "Net"), installed("timm/net.py", 7)]
@@ -67,3 +68,9 @@ def test_a_long_run_without_steps_is_judged_by_stretches_of_it(tmp_path, monkeyp
     assert summary["steps"] is None
     [found] = summary["findings"]
     assert found["saves_ns"] == pytest.approx(is_wide.sum() * 10 * US, rel=0.02)
+
+
+def test_the_heading_explains_an_order_that_is_not_by_saving(judge):
+    found = list(judge(*OWN, ([line(TRAIN, 20)], COPY, 300)).values())
+    assert changes_heading(found) == "What to change, likely slips first"
+    assert changes_heading(found[::-1]) == "What to change"
