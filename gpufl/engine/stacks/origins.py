@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
@@ -15,6 +16,8 @@ from gpufl.model.arrays import Array
 # No real program comes near this. It keeps a damaged capture from filling the memory.
 _MOST_ADDED = 2_000_000
 _RESUMED = "torch_dynamo_resume_in_"
+
+_Homes = dict[tuple[str, str], set[Frame]]  # The key is a function's file and name.
 
 # The ranks of a job mostly have the same tree, so the last result is kept.
 _last: WeakKeyDictionary[Origins, tuple[list[object], FrameTree]] = WeakKeyDictionary()
@@ -41,6 +44,7 @@ def _splice(tree: FrameTree, origins: Origins) -> FrameTree:
     caller_of = _innermost(tree, files, lambda frame: (frame.file, frame.name) in functions)
     through_of = _innermost(tree, files, lambda frame: f"{frame.file}:{frame.line}" in lines)
     module_of = tree.innermost(tree.kind == Kind.MODULE)
+    homes = _modules_around(tree, np.unique(caller_of), module_of)
 
     added: dict[tuple[int, Frame], int] = {}
     end = np.arange(len(tree), dtype=np.int32)  # This takes over each frame's children and work.
@@ -51,7 +55,7 @@ def _splice(tree: FrameTree, origins: Origins) -> FrameTree:
             above = int(end[_called_from(tree, caller_of[at])])
             frames = _placed(source, tree[module_of[caller_of[at]]].name)
         else:
-            above, frames = at, _without_caller(by_caller)
+            above, frames = at, _without_caller(by_caller, homes)
             if frames and tree.kind[at] == Kind.NATIVE:  # An address adds nothing to its source.
                 above = int(end[tree.parent[at]])
         if len(added) < _MOST_ADDED:
@@ -79,6 +83,16 @@ def _innermost(tree: FrameTree, files: set[str], test: Callable[[Frame], bool]) 
     return tree.innermost(marked)
 
 
+def _modules_around(tree: FrameTree, callers: Array, module_of: Array) -> _Homes:
+    """Return the modules inside which each compiled function is called. Frame 0 stands for none."""
+    homes: _Homes = defaultdict(set)
+    for at in callers.tolist():
+        # The host's samples have no modules, so a method `forward` without one is passed over.
+        if module_of[at] or not tree[at].name.endswith(".forward"):
+            homes[tree[at].file, tree[at].name].add(tree[module_of[at]])
+    return homes
+
+
 def _called_from(tree: FrameTree, at: int) -> int:
     """Return the frame that called a compiled function.
 
@@ -89,11 +103,17 @@ def _called_from(tree: FrameTree, at: int) -> int:
     return int(tree.parent[at])
 
 
-def _without_caller(by_caller: ByCaller) -> list[Frame]:
+def _without_caller(by_caller: ByCaller, homes: _Homes) -> list[Frame]:
     """Return the frames to follow one whose stack has none of the callers that were named."""
     if None in by_caller:
         return _placed(by_caller[None], "")
-    # Backward work has such a stack if its forward one is unknown. Its lines may still be certain.
+    # Backward work has such a stack if its forward one is unknown, as in a graph that was captured
+    # before a window opened. Its lines may still be certain, and so may its modules.
+    found = {home for caller in by_caller if caller for home in homes.get(caller[:2], ())}
+    if len(by_caller) == 1 and len(found) == 1:
+        (source,), (home,) = by_caller.values(), found
+        inner = _placed([each for each in source if each.kind != "backward"], home.name)
+        return [home, *inner] if inner and home.name else inner
     lines = {tuple(each for each in one if each.kind == "python") for one in by_caller.values()}
     return _placed(lines.pop(), "") if len(lines) == 1 else []
 

@@ -86,6 +86,21 @@ def test_source_takes_the_place_of_the_compiled_function(tmp_path):
     assert read(job(tmp_path, expected.values(), origins)) == list(expected)
 
 
+@pytest.mark.parametrize(
+    ("roots", "expected"), [(["Net"], "Net forward:4 Net.fc"), (["Net", "Other"], "forward:4")]
+)
+def test_backward_work_without_a_forward_stack_has_its_modules_if_they_are_certain(
+    tmp_path, roots, expected
+):
+    source = (python("forward", 4), SourceFrame("module", ".fc"), SourceFrame("backward", "B"))
+    method, caller = line("/app/net.py", 1, "Net.forward"), Caller("/app/net.py", "Net.forward")
+    stacks = [[CALL, module(root, root), method, generated(10)] for root in roots]
+    sample = [CALL, method]
+    stacks += [sample, [CALL, backward("Node"), generated(50)]]
+    folder = job(tmp_path, stacks, [Origin("/cache/wrapper.py", 50, source, caller=caller)])
+    assert read(folder)[-1] == f"main:9 Node call:50 {expected}"
+
+
 def test_ranks_store_equal_origins_once_and_a_contradiction_gives_no_line(tmp_path):
     origins = [Origin("/cache/wrapper.py", at, (python("f", at),)) for at in (1, 2)]
     job(tmp_path, [[generated(1)], [generated(2)]], origins)
