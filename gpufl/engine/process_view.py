@@ -200,9 +200,7 @@ class ProcessView(ProcessRows):
         chosen = self.chosen_steps if self.is_filtered else np.ones(len(steps), np.bool_)
         if self.period:
             chosen = chosen & (steps.start >= self.period[0]) & (steps.end <= self.period[1])
-        if self.by_range:
-            found = (self.steps_of(name, self._selected_work(name)) for name in WORK_TABLES)
-            chosen = chosen & np.isin(np.arange(len(steps)), np.concatenate(list(found)))
+        chosen = chosen & self.steps_in_ranges(steps)
         if not chosen.any():
             return None
         steady = chosen & steps.steady
@@ -212,8 +210,13 @@ class ProcessView(ProcessRows):
         view.judged = judged
         return view
 
-    def _selected_work(self, table: str) -> Array:
-        return np.flatnonzero(self.selected_mask(table))
+    def steps_in_ranges(self, steps: Steps) -> Array:
+        """Return a mask of the steps that have work of the selected ranges. Without any, all do."""
+        if not self.by_range:
+            return np.ones(len(steps), np.bool_)
+        work = {name: np.flatnonzero(self.selected_mask(name)) for name in WORK_TABLES}
+        found = [self.steps_of(name, rows) for name, rows in work.items()]
+        return np.isin(np.arange(len(steps)), np.concatenate(found))
 
     def of_steps(self, chosen: Array, steps: Steps | None = None) -> ProcessView:
         """Return a view of what is selected within the steps that a mask marks.

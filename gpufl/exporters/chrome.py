@@ -14,13 +14,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpufl.engine.timeline.steps import StepMarks
 from gpufl.engine.timeline.telemetry import TelemetrySteps
 from gpufl.exporters.byte_columns import BINARY, Bytes, column_of, end_to_end, join, only_where
 from gpufl.exporters.export import Export, Plan, Writer, first_line, plain_files
 from gpufl.exporters.frame_labels import frame_label
 from gpufl.exporters.trace import HOST, Trace, keep_apart, lay_out_trace
 from gpufl.exporters.trace_counters import XID_CATEGORY, XID_TRACK, counters_of, xids_of
-from gpufl.exporters.trace_labels import Arguments
+from gpufl.exporters.trace_labels import STEP_CATEGORY, STEP_TRACK, Arguments, step_names
 from gpufl.exporters.trace_stacks import TraceStacks
 from gpufl.model.arrays import Array, group
 from gpufl.model.process import Device
@@ -32,7 +33,7 @@ _RANK_HEAD = re.compile(
     rb'\{"schemaVersion": 1,"distributedInfo": \{.*,"baseTimeNanoseconds": (\d+),\n'
 )
 _FRACTIONS = column_of(b".%03d" % nanoseconds for nanoseconds in range(1000))
-_XIDS = -1  # This stands in for the index of a GPU's track of Xids.
+_XIDS, _STEPS = -1, -2  # These stand in for the indices of a GPU's tracks of Xids and of steps.
 _DEVICE_KEYS = {
     "device": "id",
     "name": "name",
@@ -133,14 +134,14 @@ class _ChromeWriter:
         head |= {"displayTimeUnit": "ms", "baseTimeNanoseconds": trace.origin_ns}
         stream.write(_json(head, colon=": ")[:-1] + b',\n"traceEvents": [')
 
-        track_ids, described, sampled = self._track_ids(processes)
+        track_ids, described, later = self._track_ids(processes)
         stream.write(b",".join(b"\n" + _json(event) for event in described))
         spans = _merged([trace.slices_of(process) for process in processes])
         encode = partial(self._encode, track_ids, _Arrows(trace, spans, track_ids))
         for slices in spans:
             stream.writelines(trace.encoded(encode, slices))
-        for steps, pid, tid in sampled:
-            stream.writelines(_telemetry_events(steps, pid, tid))
+        for events in later:
+            stream.writelines(events)
         other = {**export.metadata(), "processes": [export.processes[each] for each in processes]}
         stream.write(b"\n],\n")
         if self._stacks:
@@ -149,10 +150,10 @@ class _ChromeWriter:
 
     def _track_ids(
         self, processes: Sequence[int]
-    ) -> tuple[_TrackIds, list[dict[str, object]], list[tuple[TelemetrySteps, int, int]]]:
+    ) -> tuple[_TrackIds, list[dict[str, object]], list[Iterator[Bytes]]]:
         """Choose a pid for each process and each of its GPUs, and a tid for each track.
 
-        Return those, the events that name them, and each GPU's telemetry with its pid and tid.
+        Return those, the events that name them, and the events of the steps and the telemetry.
         """
         trace, export = self._trace, self._export
         groups: dict[tuple[int, int], list[int]] = {}
@@ -166,17 +167,21 @@ class _ChromeWriter:
         notes = (-1, HOST)
         pids = keep_apart({**hosts, **gpus, notes: None})
         described = list(self._notes(pids[notes]))
-        track_ids, sampled = {}, []
+        track_ids, later = {}, []
+        first_gpus = {process: device for process, device in reversed(gpus)}
         for order, ((process, device), tracks) in enumerate(groups.items(), 1):
             pid, name = pids[process, device], export.process_name(process)
             if device != HOST:
                 name = f"{name} {export.device_name(process, device)}"
             described += _naming("process", pid, 0, name, order)
             wanted = {index: trace.tracks[index].own_id or None for index in tracks}
-            tids = keep_apart({**wanted, _XIDS: None})
-            xids_tid = tids.pop(_XIDS)
+            tids = keep_apart({**wanted, _XIDS: None, _STEPS: None})
+            xids_tid, steps_tid = tids.pop(_XIDS), tids.pop(_STEPS)
+            if process in trace.steps and device == first_gpus.get(process):
+                described += _naming("thread", pid, steps_tid, STEP_TRACK, -1)
+                later.append(_step_events(trace.steps[process], pid, steps_tid))
             if steps := self._telemetry.get(process, {}).get(device):
-                sampled.append((steps, pid, xids_tid))
+                later.append(_telemetry_events(steps, pid, xids_tid))
                 if steps.xids:
                     described += _naming("thread", pid, xids_tid, XID_TRACK, len(trace.tracks))
             for index, tid in tids.items():
@@ -184,7 +189,7 @@ class _ChromeWriter:
                 lane = f" (overlap {track.lane})" if track.lane else ""
                 described += _naming("thread", pid, tid, track.name + lane, index)
                 track_ids[index] = b',"pid":%d,"tid":%d,"ts":' % (pid, tid)
-        return _TrackIds(track_ids), described, sampled
+        return _TrackIds(track_ids), described, later
 
     def _notes(self, pid: int) -> Iterator[dict[str, object]]:
         if self._export.notices:
@@ -304,6 +309,14 @@ class _Arrows:
         # then lies just inside the call if the work still ran, and else points the other way.
         call_ns = np.minimum(trace.start_ns[calls] + (calls > slices), trace.end_ns[calls])
         return calls, call_ns, (calls > slices) & (trace.end_ns[slices] <= call_ns)
+
+
+def _step_events(marks: StepMarks, pid: int, tid: int) -> Iterator[Bytes]:
+    """Yield a begin and an end for each step. With `dur`, analysis tools would take it for work."""
+    place = b',"cat":%b,"pid":%d,"tid":%d,"ts":' % (_json(STEP_CATEGORY), pid, tid)
+    name = join(b'"name":"', step_names(marks).cast(BINARY), b'"', place)
+    begin = join(b',\n{"ph":"B",', name, _microseconds(marks.start_ns), b"}")
+    yield end_to_end(join(begin, b',\n{"ph":"E",', name, _microseconds(marks.end_ns), b"}"))
 
 
 def _telemetry_events(steps: TelemetrySteps, pid: int, tid: int) -> Iterator[Bytes]:

@@ -20,7 +20,7 @@ from gpufl.exporters.frame_labels import frame_name, from_root, has_line
 from gpufl.exporters.protobuf import fixed64, integer, message, text
 from gpufl.exporters.trace import HOST, Trace, keep_apart, lay_out_trace
 from gpufl.exporters.trace_counters import XID_CATEGORY, XID_TRACK, counters_of, xids_of
-from gpufl.exporters.trace_labels import Arguments
+from gpufl.exporters.trace_labels import STEP_CATEGORY, STEP_TRACK, Arguments, step_names
 from gpufl.exporters.trace_stacks import TraceStacks
 from gpufl.model.arrays import Array
 
@@ -139,9 +139,9 @@ def _clocks(origin_ns: int) -> Bytes:
 
 
 def _tracks(trace: Trace, export: Export) -> Iterator[bytes]:
-    """Describe the tracks, and yield the notices and the telemetry with theirs.
+    """Describe the tracks, and yield the notices, steps and telemetry with theirs.
 
-    A track's uuid is its index plus one. The uuids of processes, notices and telemetry follow.
+    A track's uuid is its index plus one. The uuids of processes and of those others follow.
     """
     shown = trace.processes
     pids = keep_apart({index: export.processes[index]["pid"] or None for index in shown})
@@ -168,6 +168,12 @@ def _tracks(trace: Trace, export: Export) -> Iterator[bytes]:
     for notice in export.notices:
         label = text(Event.CATEGORY, "gpufl"), text(Event.NAME, notice)
         yield _event(INSTANT, notices_uuid, trace.first_ns, *label)
+    for index, marks in trace.steps.items():
+        uuid, parent = next(spare), integer(Descriptor.PARENT, uuids[index])
+        yield _track_packet(uuid, parent, text(Descriptor.NAME, f"GPU {STEP_TRACK}"))
+        labels = text(Event.CATEGORY, STEP_CATEGORY), text(Event.NAME, step_names(marks))
+        begin, end = _event(BEGIN, uuid, marks.start_ns, *labels), _event(END, uuid, marks.end_ns)
+        yield end_to_end(join(begin, end))
     for steps in trace.telemetry:
         yield from _telemetry_packets(steps, uuids[steps.track.process], spare)
 

@@ -16,6 +16,7 @@ from gpufl.engine.selection import SelectedCapture, origin_ns
 from gpufl.engine.timeline.events import EVENT_TABLES, read_events
 from gpufl.engine.timeline.lanes import assign_lanes, assign_nested_lanes
 from gpufl.engine.timeline.payloads import Payloads
+from gpufl.engine.timeline.steps import step_marks
 from gpufl.engine.timeline.telemetry import telemetry_steps
 from gpufl.exporters.byte_columns import batches, in_order
 from gpufl.exporters.export import Export
@@ -95,6 +96,8 @@ class Trace:
         self.labels, self.label = self._label()
         self.tracks, self.track = self._lay_out()
         self.telemetry = telemetry_steps(view, self.origin_ns)
+        marks = {each.index: step_marks(each, self.origin_ns) for each in view.each_process()}
+        self.steps = {at: own for at, own in marks.items() if own and self.tracks_of(at)}
         frame = np.concatenate([each.frame for each in self._tables])[self._events]
         self.stacks = TraceStacks(view, self.process, frame) if frame.any() else None
 

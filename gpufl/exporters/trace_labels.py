@@ -13,10 +13,12 @@ import pyarrow.compute as pc
 
 from gpufl.engine.timeline.events import Events
 from gpufl.engine.timeline.payloads import Field, Payloads
+from gpufl.engine.timeline.steps import REMARKS, StepMarks
 from gpufl.model.arrays import Array, group
 
 # Work without times gets its own category, since readers expect a duration in PyTorch's.
 UNFINISHED = "unfinished"
+STEP_CATEGORY, STEP_TRACK = "step", "steps"
 # Each key of a payload takes a column as long as the batch of events.
 _MOST_PAYLOAD_KEYS = 256
 
@@ -28,6 +30,12 @@ Arguments = dict[str, "pa.Array | tuple[pa.Array, ...]"]
 class Label:
     category: str
     name: str
+
+
+def step_names(marks: StepMarks) -> pa.Array:
+    """Return each step's name, such as "step 0 (warm-up)", which JSON need not escape."""
+    numbers = pa.array(marks.number).cast(pa.string())
+    return pc.binary_join_element_wise("step ", numbers, pa.array(REMARKS).take(marks.remark), "")
 
 
 def _call_label(name: str) -> Label:

@@ -33,6 +33,8 @@ from gpufl.sections.summary import Summary
 
 _LINES_SHOWN, _KERNELS_SHOWN = 7, 5
 _WARM_UP_CAUSES = 2
+_MAIN_WORK = "main_work"
+_REMARKS = (_MAIN_WORK, "too_few_samples")
 _SCRIPT = re.compile(r"[^-\s]\S*\.(?:py|sh|ipynb)")
 _CARD_MODEL = re.compile(r"NVIDIA ([A-Z]+\d+[A-Z]*)\b")
 _SAID_WITH_A_VOWEL = re.compile(r"[AEFHILMNORSX][A-Z\d]|[AEIOU][a-z]")
@@ -144,9 +146,14 @@ def _phases(steps: Steps, phases: Sequence[Phase]) -> Table:
     return Table("Phases of a step", columns, notes=[note] * is_off)
 
 
+def to_change(summary: Summary) -> list[FindingEntry]:
+    """Return the findings that name a change. The others follow them, so their numbers stay."""
+    return [each for each in summary["findings"] or () if each["kind"] not in _REMARKS]
+
+
 def changes(report: Report[Summary]) -> Table:
     """Return the findings in a line each, for the formats that lay out tables themselves."""
-    findings = report.summary["findings"] or []
+    findings = to_change(report.summary)
     lines = (each[0][1] if each else "" for each in map(finding_lines, findings))
     columns = [
         Column("Change", TEXT, (each["title"] for each in findings)),
@@ -189,20 +196,26 @@ def saving_in_words(summary: Summary, finding: FindingEntry) -> str:
     return saving(finding) and f" (saves up to {saving(finding)}{of})"
 
 
-def no_findings(report: Report[Summary]) -> str:
-    """Return what stands in the place of the findings if there are none."""
-    if not (table := costs(report)):
-        return "No rule applies to what was measured."
-    largest, steps = table.rows[0][0].text, report.summary["steps"]
+def remarks(report: Report[Summary]) -> list[str]:
+    """Return what follows the changes, or stands in their place: where most of the time goes."""
+    summary, findings = report.summary, report.summary["findings"]
+    main = next((each for each in findings or () if each["kind"] == _MAIN_WORK), None)
+    where = "".join(f" {word} {line}" for word, line in finding_lines(main)) if main else ""
+    said = [f"Most of the time is spent{where}: {clip(main['title'])}"] if main else []
+    if findings is None or to_change(summary) or not (table := costs(report)):
+        return said
+    largest, steps = table.rows[0][0].text, summary["steps"]
     if steps and steps["phases"]:
         largest = max(steps["phases"], key=lambda each: each["wall_ns"])["name"]
-    return f"No rule applies, so start with the largest cost: {clip(largest, 50)}"
+    if said:
+        return ["No rule applies.", *said]
+    return [f"No rule applies, so start with the largest cost: {clip(largest, 50)}"]
 
 
 def next_command(report: Report[Summary], command: str | None = None) -> str | None:
     """Return the command that looks closer at the first finding, or else at the largest cost."""
     summary, command = report.summary, command or report.command
-    steps, findings = summary["steps"], summary["findings"] or []
+    steps, findings = summary["steps"], to_change(summary)
     for finding in findings[:1]:
         if finding["kernel"] and (finding["location"] or not finding["call_site"]):
             kernel = summary["kernels"][report.kernel_index.get(finding["kernel"], 0)]

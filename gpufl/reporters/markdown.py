@@ -152,8 +152,7 @@ def _first_screen(report: Report[Summary]) -> Iterator[str]:
         yield "\n".join(f"- {prose(line)}" for line in lines)
     for table in filter(None, (first_screen.costs(report), first_screen.changes(report))):
         yield from table_blocks(table) if table.rows else ()
-    if report.summary["findings"] == []:
-        yield prose(first_screen.no_findings(report))
+    yield from map(prose, first_screen.remarks(report))
     if command := first_screen.next_command(report):
         yield f"Next: {code(command)}"
 

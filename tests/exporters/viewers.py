@@ -38,11 +38,14 @@ class Timeline:
     slices: list = field(default_factory=list)
     arrows: list = field(default_factory=list)  # (from, to)
     notices: list = field(default_factory=list)
+    steps: list = field(default_factory=list)
     counters: dict = field(default_factory=dict)  # by row and name
 
     def add(self, each):
         if each.category == "gpufl":
             self.notices.append(each.name)
+        elif each.category == "step":
+            self.steps.append(each)
         else:
             self.slices.append(each)
 
@@ -175,7 +178,7 @@ def read_chrome(path):
     assert rb'\\"' not in text, "Perfetto takes the quote after an escaped backslash for text"
     trace = json.loads(text, parse_float=Decimal)
     timeline, names = Timeline(trace["baseTimeNanoseconds"]), {}
-    stacks, flows = defaultdict(list), {}
+    stacks, flows, unended = defaultdict(list), {}, {}
     for event in trace["traceEvents"]:
         if event["ph"] == "M" and event["name"].endswith("_name"):
             key = event["pid"] if event["name"] == "process_name" else (event["pid"], event["tid"])
@@ -191,6 +194,10 @@ def read_chrome(path):
             timeline.counters.setdefault(row, Counter(unit)).points.append((now, float(value)))
             continue
         stack = stacks[track]
+        if event["ph"] == "E":
+            assert unended[track].name == event["name"]
+            unended.pop(track).end_ns = now
+            continue
         if event["ph"] in "sf":
             assert stack[-1].start_ns <= now <= stack[-1].end_ns, "an arrow on no slice"
             key = event["cat"], event["name"], event["id"]
@@ -207,6 +214,8 @@ def read_chrome(path):
         }
         row = f"{names[event['pid']]} {names.get(track, '')}"
         begun = Slice(event["name"], event["cat"], now, end, args, track, row)
+        if event["ph"] == "B":
+            assert unended.setdefault(track, begun) is begun
         frame = event.get("sf")
         while frame is not None:
             entry = trace["stackFrames"][str(frame)]

@@ -72,3 +72,12 @@ def training(steps=30, **more):
         ]
         now += 400_000
     return Process(kernels=kernels, host_calls=calls, ranges=ranges, memcpys=copies, **more)
+
+
+def uneven_steps(**more):
+    """Return 12 steps of 1 ms, except that step 0 takes 5 ms and step 7 takes 3 ms."""
+    kernels, now = [], 0
+    for step in range(12):
+        for name, length in (("first", {0: 4600, 7: 2600}.get(step, 600)), ("second", 400)):
+            kernels.append(kernel(now, now := now + 1000 * length, name, len(kernels) + 1))
+    return Process(kernels=kernels, **more)

@@ -53,8 +53,9 @@ _LONGEST_FULL_NAME = 500_000  # This is far past any real name, and keeps one ro
 _NARROW_TABLE = 65  # Tables of at most this many characters across stand side by side.
 _SCRIPTS = (
     "dom.js", "wording.js", "packing.js", "theme.js", "tables.js", "kernels.js", "source.js",
-    "telemetry.js", "timeline_model.js", "timeline_paint.js", "timeline_details.js", "timeline.js",
-    "stack_model.js", "line_pane.js", "flame.js", "navigation.js", "main.js",
+    "telemetry.js", "timeline_model.js", "timeline_paint.js", "timeline_details.js",
+    "timeline_steps.js", "timeline.js", "stack_model.js", "line_pane.js", "flame.js",
+    "navigation.js", "main.js",
 )  # fmt: skip
 _STYLES = (
     "theme.css", "page.css", "tables.css", "charts.css", "timeline.css", "source.css", "flame.css",

@@ -24,6 +24,7 @@ from gpufl.model.wording import clip, duration, size
 from gpufl.reporters.html.flame_data import FlameSection
 from gpufl.reporters.html.packing import most_used, pack, scaled
 from gpufl.reporters.html.templating import render
+from gpufl.reporters.html.timeline_steps import TimelineSteps
 from gpufl.reporters.html.timeline_telemetry import TimelineTelemetry
 from gpufl.sections.section import Report
 from gpufl.sections.summary import Summary
@@ -143,7 +144,7 @@ class TimelineSection:
         self._layers = lay_out(self._events, origin_ns(view.whole))
         self._names = EventNames(view.whole, self._events, report)
         self._setup = _setup_period(view, self._events["kernels"].start)
-        self._telemetry = TimelineTelemetry(view)
+        self._telemetry, self._steps = TimelineTelemetry(view), TimelineSteps(view, report)
 
     def _budgets(self, slices: int) -> dict[str, int]:
         """Divide the slices among the layers. What one layer does not need goes to the others."""
@@ -181,7 +182,7 @@ class TimelineSection:
         call = self._calls(events["work"][alone], *merged["calls"])
         launch[slices] = np.where(call < 0, -1, call + len(events["ranges"]))
 
-        telemetry = self._telemetry.thin(scale)
+        telemetry, steps = self._telemetry.thin(scale), self._steps.packed(scale)
         data = pack(
             {
                 "groups": self._groups(),
@@ -190,6 +191,7 @@ class TimelineSection:
                 "shapes": shape_texts,
                 "setup": self._setup,
                 "telemetry": telemetry.value,
+                "steps": steps.value,
             },
             slicesInRow=np.concatenate([np.bincount(each.row) for each in blocks.values()]),
             gap=start - np.concatenate([[0], (start + length)[:-1]]),
@@ -201,12 +203,14 @@ class TimelineSection:
             launchStep=np.diff(launch, prepend=0),
             stack=np.concatenate([self._stacks(name, rows) for name, rows in events.items()]),
             **telemetry.columns,
+            **steps.columns,
         )
         return render(
             "timeline.html",
             report=self._report,
             data=data,
-            notes=list(self._notes(blocks, unnamed)),
+            notes=[*self._notes(blocks, unnamed), *steps.notes],
+            has_steps=bool(steps.value),
             telemetry_notes=telemetry.notes,
             gpus=self._telemetry.gpus,
         )

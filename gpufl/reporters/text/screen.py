@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -27,6 +28,7 @@ _MOST_FINDINGS, _FEWEST_FINDINGS = 5, 3
 _MOST_NOTICES = 3
 _NOTICE_LABEL = 16
 _LONGEST_LINE_LABEL, _SHORTEST_NAME = 36, 12
+_PROCESS = re.compile(r"Process (\d+)")
 _SAVES = "Saves up to"
 _VERDICT_STYLES = {True: "bold green", False: "bold red", None: "bold yellow"}
 
@@ -88,20 +90,24 @@ class Screen:
         ]
         self.alerts = _Block(alerts, f"... {more}")
         self.costs = _Block(list(self._costs()))
-        count = counted(len(self._summary["findings"] or ()), "finding")
-        changes = _Block(list(self._changes()), f"   ... {count}, {more}")
-        if len(self._summary["findings"] or ()) > _MOST_FINDINGS:
+        findings = first_screen.to_change(self._summary)
+        count = counted(len(findings), "finding")
+        changes = _Block(list(self._changes(findings)), f"   ... {count}, {more}")
+        if len(findings) > _MOST_FINDINGS:
             changes.height = 3 + _MOST_FINDINGS
+        said = first_screen.remarks(self._report)
+        remarks = _Block([Text("")] * bool(said and not findings) + list(map(self._line, said)))
         self.headline, command = _Block(list(self._headline())), _Block(list(self._next()))
         self._blocks = [_Block(list(self._heading())), self.warnings, self.notices, self.alerts]
-        self._blocks += [self.headline, self.costs, changes, command]
+        self._blocks += [self.headline, self.costs, changes, remarks, command]
 
+        remarks.height *= not findings or self._excess() <= 0
         self._shrink(changes, 3 + _FEWEST_FINDINGS)
         self._shrink(self.warnings, 4 if self._summary["complete"] else 8)
         self._shrink(self.alerts, 8)
         # After a fault or a hang, nobody needs to know first how fast the program was.
-        is_urgent = self.notices.lines or self.alerts.lines
-        for block in (self.costs, *([command, changes, self.headline] if is_urgent else [])):
+        speed = [self.costs, command, remarks, changes, self.headline]
+        for block in speed if self.notices.lines or self.alerts.lines else speed[:1]:
             block.height *= self._excess() <= 0
         for block, least in ((self.warnings, 5), (self.notices, 9), (self.alerts, 5)):
             self._shrink(block, least)
@@ -125,11 +131,10 @@ class Screen:
             yield self._line(f"Only     {overview.filter_in_words(chosen)}", "bold")
 
     def _warnings(self) -> Iterator[Text]:
-        texts = dict.fromkeys(overview.warnings_and_notes(self._summary)[: _HEIGHT + 1])
-        # A process that did not close its file has a warning, which says how it ended.
-        texts |= dict.fromkeys(
-            endings([e for e in self._summary["processes"] if e["end"] == "clean"])
-        )
+        texts = overview.warnings_and_notes(self._summary)[: _HEIGHT + 1]
+        # A process that a warning names needs no second word on how it ended.
+        named = set(_PROCESS.findall(" ".join(texts)))
+        texts += endings([e for e in self._summary["processes"] if str(e["pid"]) not in named])
         for text in texts:
             yield from wrapped(text, self._width, "    ", "yellow", "  ! ")
 
@@ -152,13 +157,10 @@ class Screen:
             yield from (Text(""), self._line(headings, "bold"), *map(self._line, rows))
             yield from (self._line(note, "dim") for note in table.notes)
 
-    def _changes(self) -> Iterator[Text]:
-        if (findings := self._summary["findings"]) is None:
+    def _changes(self, findings: Sequence[FindingEntry]) -> Iterator[Text]:
+        if not findings:
             return
         yield Text("")
-        if not findings:
-            yield from wrapped(first_screen.no_findings(self._report), self._width)
-            return
         room = self._width - len(_SAVES) - 2
         titles = self._titles(findings, room)
         heading = one_line(first_screen.changes_heading(findings), room)

@@ -19,6 +19,7 @@ def words(report, **options):
 
 def finding(number):
     return {
+        "kind": "spills",
         "title": f"Defect {number}",
         "kernel": None,
         "location": None,

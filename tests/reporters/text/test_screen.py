@@ -14,7 +14,7 @@ from support.training_step import training
 
 import gpufl
 from gpufl.cli import closing_summary
-from gpufl.reporters.first_screen import subject
+from gpufl.reporters.first_screen import subject, to_change
 from gpufl.reporters.text.report import TextReport, write_text
 
 TESTS = Path(__file__).parents[2]
@@ -39,6 +39,7 @@ def screen(report, captures=("run",), width=120):
 def finding(number, file="/app/train.py"):
     site = {"file": file, "line": number, "function": "f", "short_file": file[5:], "text": None}
     return {
+        "kind": "float64",
         "title": f"slip {number}",
         "kernel": None,
         "location": None,
@@ -63,7 +64,7 @@ def test_it_fits_for_every_stored_capture():
         report = gpufl.open(path).summary()
         shown = "\n".join(screen(report))
         is_faulty = report["xids"] or report["unfinished"]
-        assert is_faulty or ("Saves up to" in shown) == bool(report["findings"]), path
+        assert is_faulty or ("Saves up to" in shown) == bool(to_change(report)), path
         screen(crowded(report), [LONG])
         screen(crowded(report) | {"complete": False}, [LONG], width=64)
 

@@ -17,6 +17,7 @@ class Timeline {
     this.measure();
     listenToPointer(this);
     listenToKeys(this);
+    if (slices.steps) listenToSteps(this);
     this.scroller.addEventListener("scroll", () => this.repaint());
     new ResizeObserver(() => this.measure() && this.repaint()).observe(this.scroller);
   }

@@ -14,7 +14,7 @@ const COLOURS_OF_KIND = {
 
 /** The slices as columns, ordered by row and time, and where each row lies. */
 class Slices {
-  constructor({ groups, names, merged, shapes, setup, telemetry }, columns) {
+  constructor({ groups, names, merged, shapes, setup, telemetry, steps }, columns) {
     const { gap, duration, idle, count, name, shape, launchStep, stack, slicesInRow } = columns;
     Object.assign(this, { duration, idle, count, name, shape, stack, shapes, setup, start: gap, launch: launchStep });
     this.first = Infinity;
@@ -31,6 +31,7 @@ class Slices {
     this.ofSlices = [this.first, this.last];
     this.telemetry = telemetry && new Telemetry(telemetry, columns);
     if (telemetry) [this.first, this.last] = this.telemetry.around(this.first, this.last);
+    this.steps = steps && new StepMarks(steps, columns);
     this.names = names.map(([text, kind, kernel], at) => {
       const colours = COLOURS_OF_KIND[kind];
       return { text, kind, kernel, colour: colours[(kernel ?? at) % colours.length] };
@@ -178,8 +179,9 @@ class Slices {
     return Math.max(to - (last - to) / 50, first);
   }
 
-  /** Returns the period of all the work, or of nearly all kernel time if the rest dwarfs that. */
+  /** Returns the period of the typical step, or else of all the work, or of nearly all kernel time if the rest dwarfs that. */
   mainPeriod() {
+    if (this.steps) return this.steps.around(this.steps.typical);
     const [first, last] = [this.afterSetup(), this.ofSlices[1]];
     const cells = new Float64Array(1000);
     const period = (last - first) / cells.length;

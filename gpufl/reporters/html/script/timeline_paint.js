@@ -1,4 +1,5 @@
 const OVERVIEW_HEIGHT = 22;
+const RULER_HEIGHT = 46;
 const LETTER_WIDTH = 6.7;
 const CANVAS_COLOURS = ["page", "panel", "rule", "strong-rule", "ink", "quiet", "link", "chosen"];
 
@@ -53,8 +54,10 @@ class Painter {
   paintRuler(ticks, step) {
     const { timeline, slices } = this;
     const { left, width, plotWidth, from, to } = timeline;
-    this.begin(byId("ruler"), 46);
-    this.box("panel", 0, 0, width, 46);
+    const height = RULER_HEIGHT + (slices.steps ? STEPS_HEIGHT : 0);
+    this.begin(byId("ruler"), height);
+    this.box("panel", 0, 0, width, height);
+    slices.steps?.paintRow(this, RULER_HEIGHT);
     const place = (time) => left + (plotWidth * (time - slices.first)) / (slices.last - slices.first);
     if (this.activity?.length !== plotWidth || this.highlighted !== timeline.highlighted) {
       this.highlighted = timeline.highlighted;
@@ -74,7 +77,7 @@ class Painter {
       for (const x of [place(from), place(from) + inView - 1]) this.box("link", x, 0, 1, OVERVIEW_HEIGHT);
     }
     this.box("rule", 0, OVERVIEW_HEIGHT, width, 1);
-    this.box("strong-rule", 0, 45, width, 1);
+    for (const bottom of [RULER_HEIGHT, height]) this.box("strong-rule", 0, bottom - 1, width, 1);
     this.text("quiet", "GPU activity", 10, OVERVIEW_HEIGHT / 2 + 1, left - 14);
 
     // Far from time 0, ticks count from a round time, which keeps their labels short.
@@ -108,6 +111,7 @@ class Painter {
       const [from, to] = timeline.marked.map((time) => clamp(timeline.xOf(time), 0, width));
       this.box("link", from, top, to - from, height, 0.14);
     }
+    slices.steps?.paintEdges(this, top, height);
     for (const row of slices.rowsBetween(top, top + height)) this.paintRow(row);
     if (timeline.selected >= 0) this.paintSelection(timeline.selected);
     pen.font = this.sans;
