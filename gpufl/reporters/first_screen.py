@@ -86,9 +86,8 @@ def _about_steps(report: Report[Summary], steps: Steps) -> Iterator[str]:
     )
     if len({each["process"] for each in report.summary["time"] or ()}) > 1:
         first += f" of {report.process(typical['process']).lower()}"
-    if only_steady and steps["other_steps"]:
-        others = counted(steps["other_steps"], "unusual step")
-        first += f"; {duration(steps['other_ns'])} in {others} left out"
+    if only_steady and (also := _also_left_out(steps)):
+        first += f"; left out: {also}"
     yield first
     if only_steady and steps["warm_up_ns"]:
         causes = steps["warm_up_causes"][:_WARM_UP_CAUSES]
@@ -102,6 +101,16 @@ def _about_steps(report: Report[Summary], steps: Steps) -> Iterator[str]:
         f"{counted(steps['launches'], 'kernel')} a step",
     )
     yield ", ".join(each for each in figures if each)
+
+
+def _also_left_out(steps: Steps) -> str:
+    """Return what is neither warm-up nor steady. A short ending is not worth a word."""
+    ending_ns = steps["after_ns"] * (10 * steps["after_ns"] > steps["count"] * steps["median_ns"])
+    parts = (
+        steps["other_steps"] and counted(steps["other_steps"], "unusual step"),
+        ending_ns and f"{duration(ending_ns)} after the loop",
+    )
+    return ", ".join(each for each in parts if each)
 
 
 def costs(report: Report[Summary]) -> Table | None:
@@ -127,7 +136,7 @@ def costs(report: Report[Summary]) -> Table | None:
 
 
 def _phases(steps: Steps, phases: Sequence[Phase]) -> Table:
-    number, step_ns = steps["typical"]["number"], steps["typical"]["duration_ns"]
+    step_ns = steps["typical"]["duration_ns"]
     unit, scale = ("ms", 1e6) if step_ns >= 1e6 else ("us", 1e3)
     digits = 1 if step_ns >= 20 * scale else 2
     time: Kind[int] = figure(lambda ns: f"{ns / scale:,.{digits}f}")
@@ -140,10 +149,7 @@ def _phases(steps: Steps, phases: Sequence[Phase]) -> Table:
         Column("GPU busy", time, (each["busy_ns"] for each in phases)),
         Column("Idle", time, (each["wall_ns"] - each["busy_ns"] for each in phases)),
     ]
-    # Of an even number of steps, none need take the median's time.
-    is_off = abs(step_ns - steps["median_ns"]) > 0.01 * step_ns
-    note = f"These add up to step {number:,}, which took {duration(step_ns)}."
-    return Table("Phases of a step", columns, notes=[note] * is_off)
+    return Table("Phases of a step", columns)
 
 
 def to_change(summary: Summary) -> list[FindingEntry]:

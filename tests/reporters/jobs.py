@@ -104,6 +104,7 @@ def hostile_finding():
     text = " ".join(HOSTILE[:-1])
     return {
         "title": HOSTILE[4],
+        "kind": "spills",
         "kernel": HOSTILE[0],
         "location": {"file": HOSTILE[2], "line": 1},
         "call_site": None,

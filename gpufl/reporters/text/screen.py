@@ -155,7 +155,6 @@ class Screen:
         if (table := first_screen.costs(self._report)) and table.rows:
             (headings, *rows), _ = lay_out(table, self._width, self._labels)
             yield from (Text(""), self._line(headings, "bold"), *map(self._line, rows))
-            yield from (self._line(note, "dim") for note in table.notes)
 
     def _changes(self, findings: Sequence[FindingEntry]) -> Iterator[Text]:
         if not findings:

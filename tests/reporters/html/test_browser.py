@@ -236,7 +236,10 @@ def test_a_recorded_training_step_shows_its_largest_costs_on_the_first_screen(sh
     page = show(built("recorded/transformer-nvtx"), width=1280, height=720)
     largest = [kernel["short_name"] for kernel in gpufl.open(capture).summary()["kernels"][:3]]
     assert page.locator(".ranking a").all_text_contents()[:3] == largest
-    expect(page.locator(".ranking a").nth(2)).to_be_in_viewport()
+    phases = page.locator("#step tbody td:first-child")
+    assert phases.all_text_contents()[:3] == ["forward", "backward", "optimizer"]
+    expect(phases.last).to_be_in_viewport()
+    expect(page.locator(".finding h3").first).to_be_in_viewport()
     page.fill("#timeline-search", "backward")
     press(page, "Enter")
     expect(page.locator("#selection")).to_contain_text("Ranges, thread")

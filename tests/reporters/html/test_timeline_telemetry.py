@@ -15,7 +15,8 @@ from gpufl.reporters.html import timeline_telemetry
 MS = 10**6
 TIMES = [T0 + ms * MS for ms in (-4, -2, 0, 2, 4, 6, 8, 10)]
 STARTS = np.array([0, 4.9, 9.8]) * MS
-WORK = Process(kernels={"symbol": "k", "start_ns": T0 + STARTS.astype(int), "stream": 7})
+# Nothing repeats, so the timeline opens on all of it.
+WORK = Process(kernels={"symbol": [*"klm"], "start_ns": T0 + STARTS.astype(int), "stream": 7})
 WORK.kernels["end_ns"] = WORK.kernels["start_ns"] + MS // 5
 TOP, LANE, ROW = 28, 30, 20  # the heights of the stream, of a lane and of the other bands
 RISING = list(range(10, 90, 10))
