@@ -206,8 +206,8 @@ def remarks(report: Report[Summary]) -> list[str]:
     """Return what follows the changes, or stands in their place: where most of the time goes."""
     summary, findings = report.summary, report.summary["findings"]
     main = next((each for each in findings or () if each["kind"] == _MAIN_WORK), None)
-    where = "".join(f" {word} {line}" for word, line in finding_lines(main)) if main else ""
-    said = [f"Most of the time is spent{where}: {clip(main['title'])}"] if main else []
+    lines = [line for _, line in finding_lines(main)] if main else []
+    said = [": ".join([*lines, clip(main["title"])])] if main else []
     if findings is None or to_change(summary) or not (table := costs(report)):
         return said
     largest, steps = table.rows[0][0].text, summary["steps"]

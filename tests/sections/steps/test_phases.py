@@ -170,7 +170,8 @@ def test_without_stacks_and_ranges_there_are_none(tmp_path):
         ("relax<float><<<grid, block>>>(field);", True, "relax"),
         ("CUDA_CHECK(cudaMemcpy(a, b, n, kind));", False, "cudaMemcpy"),
         ("if torch.isnan(loss):", True, "isnan"),
-        ("}", False, None),
+        ("}  // scratch", False, "destructors"),
+        ("x @ y", True, None),
     ],
 )
 def test_a_line_is_named_by_a_word_of_its_source(text, computes, word):

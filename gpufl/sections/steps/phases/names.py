@@ -31,5 +31,7 @@ def source_word(text: str | None, computes: bool) -> str | None:
     A line that `computes` on the GPU is not named for reading the result back.
     """
     code = _COMMENT.sub("", (text or "")[:400])
+    if code.strip() == "}":
+        return "destructors"  # Nothing else in C++ makes calls at a closing brace.
     calls = [each for each in _CALL.findall(code) if not (computes and each in _READS_BACK)]
     return function_word([*calls, *_TARGET.findall(code)[:1]])
