@@ -101,8 +101,8 @@ def measure(process: ProcessRows, by_id: bool, cuts: Array, most: int = NEVER) -
     if np.count_nonzero(is_step := is_step & is_turn) < LEAST_TURNS:
         return None
     kept = slice(None) if is_step.all() else is_step
-    columns = (number[:-1] - left_out, cuts[:-1], cuts[1:], start, end, host_start, host_end)
-    columns += (kernels.rows[1:-1], kernels.total_ns[1:-1], is_step)
+    columns = [number[:-1] - left_out, cuts[:-1], cuts[1:], start, end, host_start, host_end]
+    columns += [kernels.rows[1:-1], kernels.total_ns[1:-1], is_step]
     total = turns - int(left_out[-1])
     steps = Steps(by_id, total, int(reach[-1]), *(each[kept] for each in columns))
     steps.steady = steady_steps(steps.durations, steps.launches, steps.kernel_ns, is_first[kept])

@@ -59,7 +59,7 @@ class MainLoop:
     def _like(self, at: int) -> Array:
         """Return the order of every launch in the run that is like the one at this position."""
         if self.is_whole:
-            return self.launches.order[self.tokens == self.tokens[at]]
+            return self.launches.order.compress(self.tokens == self.tokens[at])
         return self.reader.like(self.launches, at, self.likeness)
 
     def _anchors(self) -> Array:
