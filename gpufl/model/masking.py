@@ -102,7 +102,7 @@ _ASSIGNED_LITERAL = r"""(?x)(?<![\w.-])(?P<name>[\w.-]+)
     (?: (?:["']\]?)?(?:[ ]*:[ ]*str)?[ ]*[=:]
       | (?P<default>["'](?:\)[ ]or|,(?:[ ]*type=str,)?(?:[ ]*default=)?)(?=[ ]*["'][\w+/=.-]{16}))
     )[ ]*[bfr]?(?P<quote>["'])(?P<secret>[^\n"']+)(?P=quote)"""
-# A script also spells secrets out in the commands that it runs, and in the environment that it sets.
+# A script also spells secrets out in the commands that it runs and the environment that it sets.
 _IN_SCRIPT = [
     r"""(?:(?<![\w-])--|export[ ])(?P<name>[\w.-]{1,100})
         (?: =(?:\\?["'](?=\w))? | ["'],[ ]?["'] | [ ](?=[a-zA-Z_]{0,99}\d) )

@@ -134,7 +134,8 @@ def _source(costs: Costs, lines: LineNames, file: str, number: int) -> list[List
 def _operations(costs: Costs, operator: Array) -> list[Operation]:
     """`operator` has, for each frame, the frame of the operation that its work belongs to."""
     stacks = costs.stacks
-    charges = costs.charges(operator > 0, stacks.name[operator], stacks.detail[operator])
+    has_cost = (operator > 0) & costs.own.any(axis=1)  # Idle time alone makes no entry.
+    charges = costs.charges(has_cost, stacks.name[operator], stacks.detail[operator])
     frames = (stacks[operator[each.frame]] for each in charges)
     return [
         {"name": frame.name, "detail": frame.detail, **each.cost}

@@ -7,7 +7,7 @@ import pytest
 from reporters.reading import Parsed
 from support.machine import ROOT
 from support.made_up import Process, write_job
-from support.made_up_stacks import installed, launching, line
+from support.made_up_stacks import Frames, installed, launching, line
 from support.timeline_rows import kernel
 
 import gpufl
@@ -152,6 +152,25 @@ def test_what_a_compiler_fused_is_shown(tmp_path, report):
     )
     assert "fused with net.py:9" in report(folder, "--line", "net.py:7")
     assert "add, relu; fused with net.py:9" in report(folder, "--kernel", "triton")
+
+
+def test_an_operation_with_only_idle_time_is_not_listed(tmp_path):
+    frames = Frames()
+    add, loop = (
+        frames.site(line("/net.py", 7), {"kind": "compiled", "name": name})
+        for name in ("add", "while")
+    )
+    # The gap is charged to the replay, and the replay's work to the line that captured it.
+    calls = [("cudaLaunchKernel", 1, 1, 0), ("cudaGraphLaunch", 3 * 10**6, 3, loop)]
+    process = frames.process(
+        kernels=[kernel(n * 10**6 + 9, n * 10**6 + 99, "k", n or 1, call_site=add) for n in (0, 3)],
+        host_calls=[
+            {"name": name, "start_ns": at, "end_ns": at + 5, "correlation_id": n, "call_site": site}
+            for name, at, n, site in calls
+        ],
+    )
+    found = gpufl.open(write_job(tmp_path / "run", process)).summary(line="net.py:7")["line"]
+    assert rows(found["compiled"], "name") == [("add",)]
 
 
 def test_the_kernels_of_a_real_model_are_known_to_be_prebuilt_and_the_users_are_not():
