@@ -125,6 +125,32 @@ def test_a_killed_job_keeps_what_ran_and_never_shows_an_edit(machine, folder):
     assert found[os.path.basename(command[1])].startswith("early.run()")
 
 
+@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.14"])
+def test_a_file_that_is_edited_and_loaded_again_after_its_copy_is_not_shown(
+    machine, folder, version
+):
+    if not (python := ROOT / ".venv" / "pythons" / version / "bin" / "python").exists():
+        pytest.skip("install micromamba, and run scripts/install-pythons")
+    names = ("edited", "reloaded", "reimported", "unedited")
+    paths = [folder.write(f"{name}.py", MODULE + "def later(): run()\n") for name in names]
+    _, program = machine.program("""
+        import importlib, sys, edited, reloaded, reimported, unedited
+        start(); edited.run(); reloaded.run(); reimported.run(); unedited.run(); sync()
+        await_file("go")
+        importlib.reload(reloaded).later(); importlib.reload(unedited).later(); edited.later()
+        del sys.modules["reimported"]; __import__("reimported").run()
+    """)
+    with machine.start([python, "-B", program]) as job:
+        eventually(lambda: all(FrameSources([job.path]).get(str(each)).lines for each in paths))
+        for path in paths[:3]:
+            path.write_text("\n" + path.read_text())
+        folder.write("go")
+        found = shown(job.result().whole().path)
+    assert (found["edited.py"], found["unedited.py"]) == (LINE, LINE)
+    assert "was changed" in found["reloaded.py"]
+    assert "was changed" in found["reimported.py"]
+
+
 def test_a_block_shows_cells_and_reloaded_files_but_no_stale_ones(machine, folder):
     for name in ("untouched", "reloaded", "stale", "edited_within", "reloaded_within"):
         folder.write(f"{name}.py")

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "callsites/python/reloads.h"
+
 namespace gpufl::python {
 namespace {
 
@@ -127,7 +129,8 @@ void CodeCache::begin_walk() {
   bytes_ = 0;
 }
 
-Code* CodeCache::find_or_read(const Interpreter& python, Memory& memory, Address address) {
+Code* CodeCache::find_or_read(const Interpreter& python, Memory& memory, Address frame,
+                              Address address) {
   const auto known = codes_.find(address);
   if (known != codes_.end() &&
       (known->second.checked_in_walk == walk_ || known->second.is_current(memory))) {
@@ -135,6 +138,7 @@ Code* CodeCache::find_or_read(const Interpreter& python, Memory& memory, Address
   }
   auto code = Code::read(python, address);
   if (!code) return nullptr;
+  note_namespace(python.layout, frame, address, code->file());
   bytes_ += code->bytes();
   return &codes_.insert_or_assign(address, std::move(*code)).first->second;
 }

@@ -29,6 +29,7 @@ class Code {
     if (instruction != last_instruction_) look_up(tree, instruction, room);
     return last_frame_;
   }
+  const std::string& file() const { return file_; }
   size_t bytes() const;
 
   Address address = 0;
@@ -58,19 +59,19 @@ class CodeCache {
  public:
   // Ends the life of what `find` has returned.
   void begin_walk();
-  // Returns null if there is no code object at the address.
-  Code* find(const Interpreter& python, Memory& memory, Address address) {
+  // Returns null if there is no code object at the address, which was read from `frame`.
+  Code* find(const Interpreter& python, Memory& memory, Address frame, Address address) {
     Code*& recent = recent_[address / 16 % recent_.size()];
     if (!recent || recent->address != address ||
         (recent->checked_in_walk != walk_ && !recent->is_current(memory))) {
-      recent = find_or_read(python, memory, address);
+      recent = find_or_read(python, memory, frame, address);
     }
     if (recent) recent->checked_in_walk = walk_;
     return recent;
   }
 
  private:
-  Code* find_or_read(const Interpreter& python, Memory& memory, Address address);
+  Code* find_or_read(const Interpreter& python, Memory& memory, Address frame, Address address);
 
   uint64_t walk_ = 0;
   size_t bytes_ = 0;

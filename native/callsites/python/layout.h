@@ -35,6 +35,7 @@ struct Layout {
     uint32_t instruction;  // f_lasti, which is an index, or else prev_instr or instr_ptr
     uint32_t owner;
     uint32_t locals;  // localsplus
+    uint32_t globals;
   } frame{};
 
   struct {
@@ -59,7 +60,7 @@ inline std::optional<Layout> layout_of(int minor) {
   Layout layout;
   layout.minor = minor;
   layout.thread = {176, 0, 24};
-  layout.frame = {24, 32, 96, 0, 352};
+  layout.frame = {24, 32, 96, 0, 352, 48};
   layout.code = {16, 40, 104, 112, 112, 120, 72, 0, 0, 0, 28, 88, 96};
   layout.ascii_text = 48;
   layout.other_text = 72;
@@ -67,13 +68,13 @@ inline std::optional<Layout> layout_of(int minor) {
   layout.collecting = 816;
   if (minor >= 11) {
     layout.thread = {152, 56, 8};
-    layout.frame = {48, 32, 56, 69, 72};
+    layout.frame = {48, 32, 56, 69, 72, 8};
     layout.code = {56, 72, 112, 120, 128, 136, 96, 0, 168, 184, 0, 0, 0};
     layout.collecting = 848;
   }
   if (minor >= 12) {
     layout.thread = {136, 56, 0};
-    layout.frame = {8, 0, 56, 70, 72};
+    layout.frame = {8, 0, 56, 70, 72, 24};
     layout.code = {52, 68, 112, 120, 128, 136, 96, 92, 176, 192, 0, 0, 0};
     layout.ascii_text = 40;
     layout.other_text = 56;

@@ -50,4 +50,25 @@ std::string Memory::c_string(Address address) {
   return text;
 }
 
+bool Evidence::holds_safely() const {
+  constexpr size_t most = 128;
+  std::array<iovec, most> places;
+  std::array<uint64_t, most> values;
+  for (size_t first = 0; first < words_.size(); first += most) {
+    const Word* words = &words_[first];
+    const size_t count = std::min(most, words_.size() - first);
+    for (size_t at = 0; at < count; ++at) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      places[at] = {reinterpret_cast<void*>(words[at].address), sizeof(uint64_t)};
+    }
+    if (!gather_own_memory(places.data(), count, values.data(), count * sizeof(uint64_t))) {
+      return false;
+    }
+    for (size_t at = 0; at < count; ++at) {
+      if ((values[at] & words[at].mask) != words[at].value) return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace gpufl::python

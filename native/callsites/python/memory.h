@@ -1,7 +1,6 @@
 // The two ways to read the interpreter's memory, behind one interface.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstring>
@@ -83,11 +82,12 @@ class Evidence {
     return holds_by([](Address at) { return Memory::load<uint64_t>(at); });
   }
 
-  bool lies_on_page_of(Address address) const {
-    constexpr size_t smallest_page = 4096;
-    return std::all_of(words_.begin(), words_.end(), [&](const Word& word) {
-      return word.address / smallest_page == address / smallest_page;
-    });
+  // Does the same for objects that another thread may be freeing. It has the kernel gather the
+  // words, which takes one system call for a hundred of them.
+  bool holds_safely() const;
+
+  void add(const Evidence& more) {
+    words_.insert(words_.end(), more.words_.begin(), more.words_.end());
   }
 
  private:

@@ -11,8 +11,12 @@ constexpr size_t max_cached = 4096;
 
 // A module that is not in its root's tree may have been added since, or may belong to no model.
 // Finding out takes a pass over the tree, and a program can raise the question at every launch. So
-// such passes run up a debt, in members checked, which each walk pays some of.
-constexpr int64_t max_debt = 1 << 18, paid_by_a_walk = 16, cost_of_reading_a_member = 16;
+// such passes run up a debt, which each walk pays some of.
+constexpr int64_t max_debt = 1 << 18, paid_by_a_walk = 4;
+constexpr int64_t cost_of_checking_a_member = 4, cost_of_reading_a_member = 16;
+
+// Asking the kernel takes as long as three walks. So the launches of one call share an answer.
+constexpr std::chrono::microseconds confirmed_for{50};
 
 }  // namespace
 
@@ -59,7 +63,8 @@ bool ModuleNames::is_module(Address object) {
   });
 }
 
-FrameId ModuleNames::call(Address module) {
+FrameId ModuleNames::call(Address module, StackId caller) {
+  caller_ = caller;
   for (const Address outer : passed_) {
     if (outer != module) frame_of(outer);
   }
@@ -98,20 +103,18 @@ std::optional<FrameId> ModuleNames::frame_under(Root& root, Address module) {
 
 std::optional<FrameId> ModuleNames::frame_under_absent_root(Address module) {
   while (View* view = largest_view_with(module)) {
-    if (view->tree->root_is_alive() && view->tree->has_root(*memory_)) {
-      Root root{view->tree->root(), view};
-      if (const auto frame = frame_under(root, module)) {
-        roots_.push_back(root);
-        return frame;
-      }
-      // A model can change between two readings, so this is not tried again in the same walk.
-      if (!refresh(root, module) || root.view->tree->index_of(module)) {
-        return frame_under(root, module);
-      }
-    } else {
+    Root root{view->tree->root(), view, 0, /*is_absent=*/true};
+    if (const auto frame = frame_under(root, module)) {
+      roots_.push_back(root);
+      return frame;
+    }
+    if (!view->tree->root_is_alive()) {
       shared_.drop(view->tree);
       view->root_is_dead = true;  // It stays until the next walk, since `roots_` may point to it.
       largest_views_.clear();
+    } else if (!refresh(root, module) || root.view->tree->index_of(module)) {
+      // A model can change between two readings, so this is not tried again in the same walk.
+      return frame_under(root, module);
     }
   }
   return std::nullopt;
@@ -150,14 +153,33 @@ bool ModuleNames::path_holds(Root& root, uint32_t index) {
   for (; index != 0 && tree[index].object != root.checked; index = tree[index].parent) {
     path_.push_back(index);
   }
-  return std::all_of(path_.rbegin(), path_.rend(),
-                     [&](uint32_t each) { return link_holds(*root.view, each); });
+  View& view = *root.view;
+  if (root.is_absent && tree[index].object != root.checked) return absent_path_holds(view);
+  return std::all_of(path_.rbegin(), path_.rend(), [&](uint32_t each) {
+    return view.link(each).holds(*memory_) || read_link(view, each);
+  });
 }
 
-bool ModuleNames::link_holds(View& view, uint32_t index) {
-  if ((*view.tree)[index].link.holds(*memory_)) return true;
-  const auto known = view.links.find(index);
-  if (known != view.links.end() && known->second.holds(*memory_)) return true;
+// Nothing on the stack keeps this path's objects alive, so only the kernel may read them.
+bool ModuleNames::absent_path_holds(View& view) {
+  const std::pair call{path_.empty() ? 0 : path_.front(), caller_};
+  const Clock::time_point now = Clock::now();
+  if (view.confirmed == call && now - view.confirmed_at < confirmed_for) return true;
+  whole_path_ = view.tree->living_root();
+  for (const uint32_t each : path_) whole_path_.add(view.link(each));
+  const auto link_holds = [&](uint32_t each) {
+    return view.link(each).holds_safely() || read_link(view, each);
+  };
+  if (!whole_path_.holds_safely() &&
+      !(view.tree->root_is_alive() && std::all_of(path_.rbegin(), path_.rend(), link_holds))) {
+    return false;
+  }
+  view.confirmed = call;
+  view.confirmed_at = now;
+  return true;
+}
+
+bool ModuleNames::read_link(View& view, uint32_t index) {
   auto link = view.tree->read_link(*layout_, index);
   if (link) view.links[index] = std::move(*link);
   return link.has_value();
@@ -168,8 +190,8 @@ bool ModuleNames::refresh(Root& root, Address module) {
   if (debt_ > max_debt) return false;
   const ModuleTree& tree = *root.view->tree;
   const auto size = static_cast<int64_t>(tree.size());
-  debt_ += size;
-  if (!tree.index_of(module) && tree.is_current(*memory_)) return false;
+  debt_ += size * cost_of_checking_a_member;
+  if (!tree.index_of(module) && tree.is_current()) return false;
   debt_ += size * cost_of_reading_a_member;
   read_tree(root);
   return true;

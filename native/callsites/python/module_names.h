@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "callsites/python/module_tree.h"
+#include "host/clock.h"
 #include "host/per_process.h"
 
 namespace gpufl::python {
@@ -20,8 +21,8 @@ class ModuleNames {
   bool is_module(Address object);
   // Notes a module in one of whose other methods the thread is, such as `generate`.
   void pass(Address module) { passed_.push_back(module); }
-  // Returns the frame for a call of the module.
-  FrameId call(Address module);
+  // Returns the frame for a call of the module, which has the stack `caller` outside it.
+  FrameId call(Address module, StackId caller);
 
  private:
   // A shared tree, with the links that this walker has had to read again.
@@ -29,12 +30,21 @@ class ModuleNames {
     SharedTrees::Tree tree;
     std::unordered_map<uint32_t, Evidence> links;
     bool root_is_dead = false;
+    // The last call whose path from an absent root was found to hold, and when that was.
+    std::pair<uint32_t, StackId> confirmed{};
+    Clock::time_point confirmed_at{};
+
+    const Evidence& link(uint32_t index) const {
+      const auto found = links.empty() ? links.end() : links.find(index);
+      return found == links.end() ? (*tree)[index].link : found->second;
+    }
   };
-  // A root that is known to be alive during this walk.
   struct Root {
     Address object;
     View* view = nullptr;  // It is looked for only when a module inside the root needs a name.
     Address checked = 0;   // The last member whose path was found to hold.
+    // It is not on the stack, so another thread may free it at any moment.
+    bool is_absent = false;
   };
 
   void catch_up();
@@ -44,7 +54,8 @@ class ModuleNames {
   std::optional<FrameId> frame_under_absent_root(Address module);
   FrameId frame_of_root(Address module);
   bool path_holds(Root& root, uint32_t index);
-  bool link_holds(View& view, uint32_t index);
+  bool absent_path_holds(View& view);
+  bool read_link(View& view, uint32_t index);
   bool refresh(Root& root, Address module);
   void read_tree(Root& root);
   View* largest_view_with(Address module);
@@ -63,7 +74,9 @@ class ModuleNames {
   Memory* memory_ = nullptr;
   std::vector<Root> roots_;
   std::vector<Address> passed_;
-  std::vector<uint32_t> path_;
+  StackId caller_ = StackId::empty;
+  std::vector<uint32_t> path_;  // From the inside out.
+  Evidence whole_path_;
 };
 
 }  // namespace gpufl::python

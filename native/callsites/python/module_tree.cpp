@@ -1,11 +1,6 @@
 #include "callsites/python/module_tree.h"
 
-#include <linux/futex.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 
 #include "callsites/python/objects.h"
 
@@ -13,17 +8,6 @@ namespace gpufl::python {
 namespace {
 
 constexpr size_t max_trees = 256;
-
-// A wait on a futex returns EAGAIN at once for a word that is not the given value, and EFAULT for
-// one that cannot be read. It is several times quicker than read_own_memory.
-bool is_readable_and_not_zero(Address word) {
-  const timespec no_time{};
-  const int hosts_error = errno;
-  const bool differs =
-      syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, 0, &no_time) == -1 && errno == EAGAIN;
-  errno = hosts_error;
-  return differs;
-}
 
 struct Child {
   Address object;
@@ -44,7 +28,8 @@ Address modules_dict_of(const Layout& layout, Memory& memory, Address module, Ev
 
 // Returns the values of a module's `_modules`, some of which may be None.
 std::vector<Child> children_of(const Layout& layout, Memory& memory, Address module, uint32_t index,
-                               Evidence& all) {
+                               Evidence& of_tree) {
+  Evidence all;
   const Address modules = modules_dict_of(layout, memory, module, all);
   const auto items = slots_of(layout, memory, modules, all);
   const Evidence to_slots = all;
@@ -58,7 +43,19 @@ std::vector<Child> children_of(const Layout& layout, Memory& memory, Address mod
     link.read(memory, key + offset::hash);
     children.push_back({object, index, text_of(layout, memory, key), std::move(link)});
   }
+  of_tree.add(all);
   return children;
+}
+
+// Notes the name of an object's class, since a new class can take the place of a freed one.
+void note_class_name(Memory& memory, Address object, Evidence& evidence) {
+  constexpr size_t word = sizeof(uint64_t);
+  const Address name =
+      evidence.read(memory, memory.read(object + offset::type) + offset::type_name);
+  const size_t bytes = memory.c_string(name).size() + 1;
+  for (size_t at = 0; at < bytes; at += word) {
+    evidence.read(memory, name + at, UINT64_MAX >> 8 * (word - std::min(word, bytes - at)));
+  }
 }
 
 }  // namespace
@@ -68,6 +65,8 @@ ModuleTree::ModuleTree(const Layout& layout, Address module_type, Address root) 
   Memory memory = Memory::checked();
   root_marks_.read(memory, root + offset::type);
   dict_of(layout, memory, root, root_marks_);
+  living_root_ = root_marks_;
+  note_class_name(memory, root, living_root_);
   const auto is_module_type = [&](Address type) { return type == module_type; };
   std::vector<Child> waiting{{root, 0, "", {}}};
   while (!waiting.empty() && size() < max_members) {
@@ -84,7 +83,7 @@ ModuleTree::ModuleTree(const Layout& layout, Address module_type, Address root) 
     member.type = memory.read(member.object + offset::type);
     member.type_name = memory.read(member.type + offset::type_name);
     member.class_name = memory.c_string(member.type_name);
-    auto children = children_of(layout, memory, member.object, index, member.children);
+    auto children = children_of(layout, memory, member.object, index, shape_);
     std::move(children.rbegin(), children.rend(), std::back_inserter(waiting));
   }
 }
@@ -97,17 +96,6 @@ FrameId ModuleTree::frame_of(uint32_t index) const {
   path.insert(0, members_[0].class_name);
   return member.frame =
              CallTree::of_process().intern({Frame::Kind::module, path, {}, 0, member.class_name});
-}
-
-bool ModuleTree::root_is_alive() const {
-  if (!is_readable_and_not_zero(root() + offset::reference_count)) return false;
-  Memory memory = root_marks_.lies_on_page_of(root()) ? Memory::direct() : Memory::checked();
-  return root_marks_.holds(memory);
-}
-
-bool ModuleTree::is_current(Memory& memory) const {
-  return std::all_of(members_.begin(), members_.end(),
-                     [&](const Member& member) { return member.children.holds(memory); });
 }
 
 std::optional<Evidence> ModuleTree::read_link(const Layout& layout, uint32_t index) const {

@@ -36,8 +36,7 @@ class ModuleTree {
     uint32_t parent = 0;  // The root is member 0, and a parent comes before its children.
     Address type = 0, type_name = 0;
     std::string key, class_name;
-    Evidence link;      // It leads from the parent to this module.
-    Evidence children;  // It leads from this module to all of its children.
+    Evidence link;  // It leads from the parent to this module.
     mutable std::atomic<FrameId> frame{FrameId::lost};
   };
 
@@ -62,17 +61,19 @@ class ModuleTree {
   }
   // Returns whether the live object at the root's address is still the root.
   bool has_root(Memory& memory) const { return root_marks_.holds(memory) && has_class(memory, 0); }
-  // Returns whether the root has not been freed. It makes a system call.
-  bool root_is_alive() const;
-  // Returns whether no module has been added, removed or replaced. The root must be alive.
-  bool is_current(Memory& memory) const;
+  // This shows that the root has not been freed, and is for Evidence::holds_safely().
+  const Evidence& living_root() const { return living_root_; }
+  bool root_is_alive() const { return living_root_.holds_safely(); }
+  // Returns whether no module has been added, removed or replaced.
+  bool is_current() const { return shape_.holds_safely(); }
   // Returns new evidence for a member's link, if its parent still has it under the same key. The
   // old evidence also fails when one of the parent's dictionaries has merely been resized.
   std::optional<Evidence> read_link(const Layout& layout, uint32_t index) const;
 
  private:
   // The root's class and dictionary. Freed memory can keep the first, but Python clears the second.
-  Evidence root_marks_;
+  Evidence root_marks_, living_root_;
+  Evidence shape_;  // It leads from each member to all of its children.
   std::deque<Member> members_;
   std::unordered_map<Address, uint32_t> indices_;
 };

@@ -50,7 +50,7 @@ bool Walker::read(const Interpreter& python, Memory& memory, Address innermost, 
     const uint8_t owner = owner_of(layout, memory, frame);
     if (owner >= first_shim_owner) continue;
     const Address address = memory.read(frame + at.code) & ~tag_bits;
-    Code* code = codes_.find(python, memory, address);
+    Code* code = codes_.find(python, memory, frame, address);
     if (!code) return false;
     const int64_t instruction = instruction_of(layout, memory, frame, address);
     if (!lies_in_code(layout, memory, address, instruction)) return false;
@@ -89,7 +89,7 @@ std::optional<StackId> Walker::walk(const Interpreter& python, Memory& memory, S
       if (code.role == Code::Role::other) {
         if (!calls.is_in(self)) modules_.pass(self);
       } else if (calls.begins_call(self, code.role)) {
-        outer = extend(depth++, outer, modules_.call(self));
+        outer = extend(depth++, outer, modules_.call(self, outer));
       }
     }
     outer = extend(depth++, outer, code.frame_at(tree_, frame->instruction));

@@ -69,7 +69,8 @@ size_t RemoteStacks::name_frames(const Interpreter& python, size_t count) {
   codes_.begin_walk();
   frames_.clear();
   for (const Link& link : chain_) {
-    Code* code = frames_.size() < count ? codes_.find(python, memory, link.code) : nullptr;
+    Code* code =
+        frames_.size() < count ? codes_.find(python, memory, link.frame, link.code) : nullptr;
     if (!code || !lies_in_code(python.layout, memory, link.code, link.instruction)) break;
     const bool hidden = link.owner != generator_owner && link.instruction < code->first_traceable;
     const FrameId frame =

@@ -5,6 +5,7 @@
 #include <array>
 #include <climits>
 #include <cstdlib>
+#include <utility>
 
 namespace gpufl {
 namespace {
@@ -112,18 +113,25 @@ uint32_t FrameRows::add(const Frame& frame, uint32_t parent_id, std::vector<Fram
   return last_id_;
 }
 
-// The launcher watches for these notes, and copies the files while the program runs. It may have
-// another working directory or file system, so the note says what this process finds at the path.
 // Returns the size of the note, or 0 if none was due.
 size_t FrameRows::note_new_file(const Frame& frame) {
-  const bool is_python = frame.kind == Frame::Kind::python;
-  if (!is_python && frame.kind != Frame::Kind::native) return 0;
-  if (noted_files_.size() - sample_files_ == max_noted_files ||
-      !noted_files_.insert(frame.file).second)
-    return 0;
-  const std::string file(frame.file);
-  Json note =
-      Json().text("kind", kind_names.at(static_cast<size_t>(frame.kind))).text("file", file);
+  if (frame.kind != Frame::Kind::python && frame.kind != Frame::Kind::native) return 0;
+  if (noted_files_.size() - sample_files_ == max_noted_files) return 0;
+  const auto [noted, is_new] = noted_files_.try_emplace(frame.file);
+  return is_new ? note_file(frame.kind, std::string(frame.file), noted->second) : 0;
+}
+
+void FrameRows::note_file_again(const std::string& file) {
+  const std::lock_guard lock(mutex_);
+  const auto noted = noted_files_.find(file);
+  if (noted != noted_files_.end()) note_file(Frame::Kind::python, file, noted->second);
+}
+
+// The launcher watches for these notes, and copies the files while the program runs. It may have
+// another working directory or file system, so the note says what this process finds at the path.
+size_t FrameRows::note_file(Frame::Kind kind, const std::string& file, size_t& last_hash) {
+  const bool is_python = kind == Frame::Kind::python;
+  Json note = Json().text("kind", kind_names.at(static_cast<size_t>(kind))).text("file", file);
   std::array<char, PATH_MAX> path{};
   struct stat found{};
   if (is_python && realpath(file.c_str(), path.data()) && stat(path.data(), &found) == 0) {
@@ -131,7 +139,8 @@ size_t FrameRows::note_new_file(const Frame& frame) {
     if (file != path.data()) note.text("path", path.data());
     note.number("size", found.st_size).number("mtime_ns", mtime_ns);
   }
-  const size_t bytes = note.str().size();
+  const size_t bytes = note.str().size(), hash = std::hash<std::string>()(note.str());
+  if (std::exchange(last_hash, hash) == hash) return 0;
   writer_.note("frame_file", std::move(note));
   return bytes;
 }

@@ -2,7 +2,6 @@
 
 #include <mutex>
 #include <unordered_map>
-#include <unordered_set>
 #include <vector>
 
 #include "callsites/tree/call_tree.h"
@@ -22,6 +21,8 @@ class FrameRows {
   // Does the same within the room that samples have beside `max_bytes`. Past that room, it returns
   // the innermost frame of the stack that the file has.
   uint32_t id_of_sample(StackId stack);
+  // Notes a Python file once more if it has changed, so that its first copy is not shown.
+  void note_file_again(const std::string& file);
 
  private:
   static constexpr uint32_t unwritten = UINT32_MAX;
@@ -30,6 +31,7 @@ class FrameRows {
   uint32_t add(const Frame& frame, uint32_t parent_id, std::vector<FrameRow>& rows);
   FrameRow row_of(const Frame& frame, uint32_t parent_id, uint64_t& text_bytes);
   size_t note_new_file(const Frame& frame);
+  size_t note_file(Frame::Kind kind, const std::string& file, size_t& last_hash);
   void adopt(StackId stack);
 
   Writer& writer_;
@@ -38,7 +40,7 @@ class FrameRows {
   std::vector<uint32_t> ids_;       // By StackId.
   std::vector<bool> only_sampled_;  // Likewise.
   std::unordered_map<std::string_view, StringId> texts_;
-  std::unordered_set<std::string_view> noted_files_;
+  std::unordered_map<std::string_view, size_t> noted_files_;  // The hash of each one's last note.
   uint32_t last_id_ = 0;
   uint64_t bytes_ = 0, sample_row_bytes_ = 0, sample_text_bytes_ = 0;
   size_t sample_files_ = 0;

@@ -99,6 +99,19 @@ def test_every_stack_is_the_one_that_python_itself_sees(machine, version, linkin
     assert "could not be read" not in result.warnings
 
 
+def test_a_model_can_be_freed_while_other_threads_run_its_layers(machine):
+    command = [sys.executable, CASES / "replaced_models.py", "300"]
+    variables = {"PYTHONPATH": f"{PROGRAMS}:{CASES / 'tiny_torch'}", "PYTHONMALLOC": "malloc"}
+    stacks = recorded_stacks(machine.launch(command, "-q", **variables).whole())
+    paths = {
+        kernel: {of_kind("module", stack)[-1]["name"] for stack in each}
+        for kernel, each in stacks.items()
+    }
+    assert paths["first"] == {"Net.layers.0"}
+    assert paths["last"] - {"Layer"} == {"Net.layers.7"}
+    assert paths["stray"] == {"Layer"}
+
+
 @pytest.mark.skipif(not TORCH.is_dir(), reason="run scripts/install-torch")
 def test_pytorchs_modules_and_compiled_frames_come_out_right(machine):
     command = [sys.executable, CASES / "real_torch.py"]
