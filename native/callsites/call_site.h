@@ -1,6 +1,8 @@
 // Puts together the stack of a launch from all that the library knows about the calling thread.
 #pragma once
 
+#include <string>
+
 #include "callsites/tree/call_tree.h"
 
 namespace gpufl {
@@ -11,6 +13,10 @@ struct Following {
   bool stacks = false, operators = false;
 };
 
+// Call it as a capture starts, with the capture's directory. It does what needs the loader's lock,
+// which a launch must not wait for: a library's constructor may hold it and wait for that launch.
+void prepare_call_sites(const std::string& directory);
+
 // It may be called on any thread, also inside a call to the driver, and by one thread at a time.
 void follow_call_sites(Following wanted);
 
@@ -19,9 +25,6 @@ void poll_call_sites();
 
 // Returns the calling thread's stack. It takes no lock of the host's, least of all Python's GIL.
 StackId current_call_site();
-
-// Returns the same without its operators. An autograd node hands this on to its backward work.
-StackId program_stack();
 
 // Says that the calling thread has launched a piece of work or put one into a graph, after its
 // stack was taken. The next piece is then not the first of the operators that are open.

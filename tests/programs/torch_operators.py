@@ -32,6 +32,12 @@ class Launching(TorchDispatchMode):
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         if not self.stream:
             host.sync()  # A wait is not the call's first work.
+        else:  # Nor is a node that holds none, such as an empty child graph.
+            node, graphs = ctypes.c_void_p(), [ctypes.c_void_p(), ctypes.c_void_p()]
+            for graph in graphs:
+                host.call("cuGraphCreate", ctypes.byref(graph), 0)
+            parent, child = graphs
+            host.call("cuGraphAddChildGraphNode", ctypes.byref(node), parent, None, None, child)
         if operator is aten.mm.default and not self.stream:
             host.copy_and_fill(8, 0)  # cuBLAS often begins with a fill.
         host.launch("inside", times=2, ms=0.001, stream=self.stream)

@@ -16,7 +16,7 @@ namespace {
 
 // These need no lock, so a forked child can go on using them. Two threads may look at once.
 std::atomic<const Interpreter*> known{nullptr};
-std::atomic<bool> has_looked{false}, has_seen_one{false};
+std::atomic<bool> has_seen_one{false};
 
 Address symbol(const char* name) { return reinterpret_cast<Address>(dlsym(RTLD_DEFAULT, name)); }
 
@@ -100,6 +100,7 @@ bool bind_functions(Interpreter& python) {
   python.cell_type = symbol("PyCell_Type");
   return bind(python.this_thread, "PyGILState_GetThisThreadState") &&
          bind(python.main_interpreter, "PyInterpreterState_Main") &&
+         bind(python.add_pending_call, "Py_AddPendingCall") &&
          bind(python.first_thread, "PyInterpreterState_ThreadHead") &&
          bind(python.is_finalizing,
               python.layout.minor < 13 ? "_Py_IsFinalizing" : "Py_IsFinalizing");
@@ -155,13 +156,9 @@ void look_for_interpreter() {
     refuse("PyPy");
     has_seen_one = true;
   }
-  has_looked = true;
 }
 
-const Interpreter* known_interpreter() {
-  if (!has_looked) look_for_interpreter();
-  return known;
-}
+const Interpreter* known_interpreter() { return known; }
 
 void distrust_interpreter(const Interpreter& python) {
   // The object is left, since other threads may be using it.

@@ -20,13 +20,15 @@ struct Interpreter {
   Address (*main_interpreter)() = nullptr;
   Address (*first_thread)(Address interpreter) = nullptr;
   int (*is_finalizing)() = nullptr;
+  // This needs no GIL either, but Python must be running.
+  int (*add_pending_call)(int (*)(void*), void*) = nullptr;
 };
 
-// Returns the interpreter if there is one whose layout passes the checks. It notes why one does
-// not. Only the first call takes the dynamic loader's lock.
+// Returns the interpreter if one has been found whose layout passes the checks.
 const Interpreter* known_interpreter();
 
-// Looks again if no interpreter has been seen, since a host may load one late.
+// Looks for one unless one has been seen, and notes why it does not pass. Call it again and again,
+// since a host may load one late. It takes the dynamic loader's lock.
 void look_for_interpreter();
 
 // Notes that the interpreter's memory is not as its layout says. It is then no longer known.

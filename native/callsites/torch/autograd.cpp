@@ -15,7 +15,6 @@
 #include <unordered_map>
 #include <vector>
 
-#include "callsites/call_site.h"
 #include "callsites/python/stacks.h"
 #include "callsites/torch/autograd_node.h"
 #include "callsites/torch/libtorch.h"
@@ -72,6 +71,7 @@ struct {
   void (*evaluate)(void* engine, const SharedTask& task, void* node, void* inputs, void* queue);
   size_t fields_offset;
 } torch;
+StackId (*program_stack)();
 std::atomic<int (*)()> current_task_id{nullptr};
 std::atomic<bool> sees_nodes{false}, trusts_numbers{false};
 
@@ -200,10 +200,13 @@ FrameId frame_of(const void* node) {
 
 }  // namespace
 
-void find_autograd() {
+void find_autograd(StackId (*stack_of_thread)()) {
   static std::atomic<bool> found{false};
   if (found) return;
-  if (const Libtorch* library = Libtorch::find(); library && !found.exchange(true)) watch(*library);
+  const Libtorch* library = Libtorch::find();
+  if (!library || found.exchange(true)) return;
+  program_stack = stack_of_thread;
+  watch(*library);
 }
 
 void follow_autograd(bool on) { per_process<Shared>().following = on; }

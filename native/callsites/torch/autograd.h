@@ -6,8 +6,8 @@
 namespace gpufl {
 
 // Starts to watch the autograd engine once PyTorch is loaded. It is thread-safe, and too slow for a
-// launch.
-void find_autograd();
+// launch. `program_stack` returns the stack that the calling thread hands on to backward work.
+void find_autograd(StackId (*program_stack)());
 
 // While this is on, each new autograd node notes the stack that makes it.
 void follow_autograd(bool on);

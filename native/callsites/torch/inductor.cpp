@@ -14,9 +14,9 @@
 namespace gpufl {
 namespace {
 
-// These are read as the library loads, since the program may change its environment later.
+// This is read as the library loads, since the program may change its environment later.
 const std::string& package = *new std::string(environment("GPUFL_PYTHON_PACKAGE"));
-const std::string& directory = *new std::string(environment("GPUFL_OUTPUT"));
+std::atomic<const std::string*> directory{nullptr};
 
 // The program may have no gpufl, or another version, so the launcher's is loaded under a new name.
 constexpr auto script = R"(
@@ -79,7 +79,7 @@ int store_origins(void*) {
   PyObject* exec = builtins ? attribute(builtins, "exec") : nullptr;
   PyObject* done = exec ? call(threads, "allocate_lock", nullptr) : nullptr;
   PyObject* globals = done ? build("{sOsysy}", "done", done, "package", package.c_str(),
-                                   "directory", directory.c_str())
+                                   "directory", directory.load()->c_str())
                            : nullptr;
   const bool has_started =
       globals && succeeds(call(done, "acquire", nullptr)) &&
@@ -101,13 +101,16 @@ bool is_generated(std::string_view file) {
 
 void ask_main_thread() {
   const python::Interpreter* python = python::known_interpreter();
-  static const auto add_pending_call = api<int(int (*)(void*), void*)>("Py_AddPendingCall");
-  if (!python || !add_pending_call || !python->main_interpreter() || python->is_finalizing())
-    return;
-  if (!is_asked.exchange(true) && add_pending_call(store_origins, nullptr) != 0) is_asked = false;
+  if (!python || !python->main_interpreter() || python->is_finalizing()) return;
+  if (is_asked.exchange(true)) return;
+  if (python->add_pending_call(store_origins, nullptr) != 0) is_asked = false;
 }
 
 }  // namespace
+
+void store_origins_in(const std::string& capture_directory) {
+  if (!directory) directory = new std::string(capture_directory);
+}
 
 void follow_compiled_code(bool on) {
   static std::atomic<bool> was_on{false};

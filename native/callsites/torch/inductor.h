@@ -2,9 +2,15 @@
 // They exist only in its objects, which gpufl/record/inductor/ reads.
 #pragma once
 
+#include <string>
+
 #include "callsites/tree/call_tree.h"
 
 namespace gpufl {
+
+// Sets the capture's directory. Only the first call counts, since a launcher has one for the
+// process.
+void store_origins_in(const std::string& capture_directory);
 
 // As a window opens, this asks for the origins of all that has been compiled. Finding them pauses
 // the program, which would otherwise happen in the middle of the window's first step.

@@ -18,9 +18,12 @@ struct Frame {
   enum class Kind : uint8_t { python, native, compiled, module, operation, backward };
 
   Kind kind = Kind::python;
+  // Without their braces, GCC warns of each field that an initializer leaves out.
+  // NOLINTBEGIN(readability-redundant-member-init)
   std::string_view name{}, file{};
   uint32_t line = 0;
   std::string_view detail{};
+  // NOLINTEND(readability-redundant-member-init)
   bool begins_call = false;  // The work is the first that this call of an operator has launched.
 };
 

@@ -66,10 +66,7 @@ void dispatch(CallbackListener& listener, CUpti_CallbackId id, const CUpti_Resou
     case CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING:
       return listener.on_module_unloading(module());
     case CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED:
-      listener.on_node_set(graph->node, true);
-      // The types up to this one are the kernel, the copy and the fill.
-      if (graph->nodeType <= CU_GRAPH_NODE_TYPE_MEMSET) listener.on_work_node_added();
-      return;
+      return listener.on_node_set(graph->node, true);
     case CUPTI_CBID_RESOURCE_GRAPH_NODE_SET_PARAMS:
       return listener.on_node_set(graph->node, false);
     case CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED:

@@ -28,8 +28,6 @@ class CallbackListener {
   virtual void on_module_unloading(const Module&) {}
   // A graph's node was made, or given other parameters.
   virtual void on_node_set(CUgraphNode, bool /*is_new*/) {}
-  // This follows on_node_set if the new node is a kernel, a copy or a fill.
-  virtual void on_work_node_added() {}
   virtual void on_node_cloned(CUgraphNode, CUgraphNode /*original*/) {}
   virtual void on_node_ending(CUgraphNode) {}
   virtual void on_callback_failed(const Failure&) {}

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "callsites/call_site.h"
+#include "callsites/python/reloads.h"
+#include "cupti/driver/driver.h"
 #include "cupti/sites/child_graphs.h"
 #include "cupti/sites/graph_sites.h"
 
@@ -23,6 +25,13 @@ thread_local bool instantiating = false;
 thread_local uint64_t graph_of_last_clone = 0;
 thread_local bool has_inner_graphs = false;
 
+// The callback's own field for the type is always 0. The types up to the fill are the kernel and
+// the copy.
+bool is_work(CUgraphNode node) {
+  CUgraphNodeType type{};
+  return !Driver::load().cuGraphNodeGetType(node, &type) && type <= CU_GRAPH_NODE_TYPE_MEMSET;
+}
+
 }  // namespace
 
 SiteWatch::SiteWatch(const Cupti& cupti, std::shared_ptr<Writer> writer,
@@ -34,6 +43,13 @@ SiteWatch::SiteWatch(const Cupti& cupti, std::shared_ptr<Writer> writer,
       max_launches_(limits.launches),
       operators_(operators),
       frames_(std::make_shared<FrameRows>(*writer_, limits.frame_bytes)) {}
+
+// CUPTI counts from 1 again, so a new launch can get the id of one that left no record.
+void SiteWatch::on_cupti_detached() {
+  gather_launches();
+  const std::lock_guard lock(launches_mutex_);
+  launches_.clear();
+}
 
 void SiteWatch::set_tracing(bool on) {
   const std::lock_guard lock(following_mutex_);
@@ -64,6 +80,7 @@ void SiteWatch::follow_locked() const {
 void SiteWatch::tick() {
   gather_launches();
   poll_call_sites();
+  for (const std::string& file : python::take_reloaded_files()) frames_->note_file_again(file);
   for (const std::string& gap : CallTree::of_process().gaps()) writer_->note_caution_once(gap);
 }
 
@@ -97,11 +114,8 @@ void SiteWatch::on_node_set(CUgraphNode node, bool is_new) {
   uint64_t id = 0;
   if (!is_new || instantiating || cupti_.cuptiGetGraphNodeId(node, &id)) return;
   GraphSites::of_process().add_node(id, current_call_site());
-}
-
-// Between windows, no callback reports the call that made the node.
-void SiteWatch::on_work_node_added() {
-  if (operators_ && !instantiating) note_work_launched();
+  // Between windows, no callback reports the call that made the node.
+  if (operators_ && is_work(node)) note_work_launched();
 }
 
 void SiteWatch::on_node_cloned(CUgraphNode node, CUgraphNode original) {

@@ -30,6 +30,8 @@ class SiteWatch final : public CallbackListener {
   void end();
   // Call it on a timer, and once more at the end of the capture.
   void tick();
+  // Call it once CUPTI has been detached, which it is only when all records have been delivered.
+  void on_cupti_detached();
 
   // Call this before asking about newly delivered records.
   void gather_launches();
@@ -39,7 +41,6 @@ class SiteWatch final : public CallbackListener {
 
   void on_driver_call(const DriverCall& call) override;
   void on_node_set(CUgraphNode node, bool is_new) override;
-  void on_work_node_added() override;
   void on_node_cloned(CUgraphNode node, CUgraphNode original) override;
 
  private:

@@ -2,6 +2,7 @@
 #include <mutex>
 #include <thread>
 
+#include "callsites/call_site.h"
 #include "callsites/nvtx/nvtx.h"
 #include "callsites/nvtx/range_rows.h"
 #include "cupti/activity/activity_stream.h"
@@ -40,6 +41,7 @@ std::shared_ptr<SiteWatch> watch_sites(const PassInputs& inputs, const KernelOpt
   if (!options.stacks) return nullptr;
   constexpr uint64_t least_record_bytes = 128;
   const RunOptions& run = inputs.options;
+  prepare_call_sites(run.output);
   const SiteWatch::Limits limits{std::min(run.memory.names() / 8 * 3, run.size_bytes() / 8),
                                  run.memory.cupti_buffers() / least_record_bytes};
   return std::make_shared<SiteWatch>(inputs.cupti, inputs.writer.shared_from_this(), std::move(ids),
@@ -127,6 +129,7 @@ class KernelPass final : public Pass {
   void on_cupti_detached() override {
     ids_->restart();
     code_->on_cupti_detached();
+    if (sites_) sites_->on_cupti_detached();
   }
 
   bool suspend_cupti() override {
