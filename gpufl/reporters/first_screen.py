@@ -86,13 +86,13 @@ def _about_steps(report: Report[Summary], steps: Steps) -> Iterator[str]:
     )
     if len({each["process"] for each in report.summary["time"] or ()}) > 1:
         first += f" of {report.process(typical['process']).lower()}"
-    if only_steady and (also := _also_left_out(steps)):
-        first += f"; left out: {also}"
     yield first
     if only_steady and steps["warm_up_ns"]:
         causes = steps["warm_up_causes"][:_WARM_UP_CAUSES]
         parts = ", ".join(f"{each['what']} {duration(each['duration_ns'])}" for each in causes)
         yield f"{duration(steps['warm_up_ns'])} of warm-up left out{parts and f': {parts}'}"
+    if only_steady and (also := _also_left_out(steps)):
+        yield f"Also left out: {also}"
     mfu = steps["mfu"]
     figures = (
         mfu and f"MFU {mfu:.{0 if mfu >= 0.1 else 1}%} of the GPU's peak",
@@ -106,8 +106,9 @@ def _about_steps(report: Report[Summary], steps: Steps) -> Iterator[str]:
 def _also_left_out(steps: Steps) -> str:
     """Return what is neither warm-up nor steady. A short ending is not worth a word."""
     ending_ns = steps["after_ns"] * (10 * steps["after_ns"] > steps["count"] * steps["median_ns"])
+    others = counted(steps["other_steps"], "unusual step")
     parts = (
-        steps["other_steps"] and counted(steps["other_steps"], "unusual step"),
+        steps["other_steps"] and f"{duration(steps['other_ns'])} in {others}",
         ending_ns and f"{duration(ending_ns)} after the loop",
     )
     return ", ".join(each for each in parts if each)

@@ -58,6 +58,4 @@ class HostCalls(Section[Keys]):
             Column("Mean", DURATION, (call["total_ns"] / call["count"] for call in calls)),
             Column("Kind", TEXT, (call["kind"] for call in calls), optional=True),
         ]
-        yield Table(
-            "Host time in calls to CUDA", columns, left_out, place=Place.DETAILS
-        )
+        yield Table("Host time in calls to CUDA", columns, left_out, place=Place.DETAILS)

@@ -145,6 +145,12 @@ def test_steps_that_were_asked_for_are_not_called_steady(tmp_path):
     assert "warm-up" not in "".join(shown)
 
 
+def test_it_names_what_else_is_left_out(tmp_path):
+    report = summary(tmp_path, training())
+    report["steps"] |= {"total": 32, "other_steps": 2, "other_ns": 10**8, "after_ns": 3 * 10**9}
+    assert screen(report)[3] == "Also left out: 100 ms in 2 unusual steps, 3.00 s after the loop"
+
+
 def test_a_command_is_never_cut(tmp_path):
     report = summary(tmp_path, training()) | {"findings": [finding(3)]}
     assert screen(report, [LONG])[-1] == "Next: gpufl report DIR --line train.py:3"

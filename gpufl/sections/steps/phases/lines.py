@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpufl.engine.host.causes import Cause
+from gpufl.engine.intervals import NEVER
 from gpufl.engine.process_view import ProcessView
 from gpufl.model.arrays import Array, group, sums
 from gpufl.model.owners import Owner
@@ -41,7 +42,7 @@ class _Stack(NamedTuple):
     ns: int
     busy_ns: int
     upload_ns: int
-    middle: float  # The mean time of its charges within the step.
+    first_ns: int  # When it first came within the step.
 
 
 @dataclass
@@ -51,10 +52,10 @@ class _Phase:
     stacks: list[_Stack]
 
     @property
-    def middle(self) -> float:
-        """Its mean time in the step, by its work if it has any."""
+    def start(self) -> float:
+        """The mean of when its stacks first came. A tiny kernel that runs early counts little."""
         weights = [each.busy_ns + 1e-9 for each in self.stacks]
-        return float(np.average([each.middle for each in self.stacks], weights=weights))
+        return float(np.average([each.first_ns for each in self.stacks], weights=weights))
 
     def total(self, field: str) -> int:
         return sum(getattr(each, field) for each in self.stacks)
@@ -83,8 +84,8 @@ def _stacks(process: ProcessView, charges: Charges) -> list[_Stack]:
     paths = _paths(process, line)
     amounts = (charges.ns, charges.ns * charges.is_busy, charges.ns * charges.is_upload)
     ns, busy_ns, upload_ns = (sums(number, each, len(first)).tolist() for each in amounts)
-    weights = np.where(charges.is_busy, charges.ns, 0) + 1e-9
-    middle = np.bincount(number, weights * charges.time) / np.bincount(number, weights)
+    starts = np.full(len(first), NEVER)
+    np.minimum.at(starts, number, charges.time)
     return [
         _Stack(
             paths[line[at]],
@@ -92,7 +93,7 @@ def _stacks(process: ProcessView, charges: Charges) -> list[_Stack]:
             paths[stacks.library_line[stacks.parent[entry[at]]]] if entry[at] else None,
             *totals,
         )
-        for at, *totals in zip(first.tolist(), ns, busy_ns, upload_ns, middle.tolist(), strict=True)
+        for at, *totals in zip(first.tolist(), ns, busy_ns, upload_ns, starts.tolist(), strict=True)
     ]
 
 
@@ -172,7 +173,7 @@ class _Loop:
             else self._named(key, stacks)
             for key, stacks in members.items()
         ]
-        phases.sort(key=lambda each: each.middle)
+        phases.sort(key=lambda each: each.start)
         return self._in_order(phases)
 
     def _role_place(self, role: str, members: dict[str | _Path, list[_Stack]]) -> _Path:
