@@ -208,7 +208,7 @@ def test_a_line_that_holds_most_time_shows_the_librarys_lines(tmp_path, report, 
         ([small, installed("hf/data.py", 5)], "k", 100),
     )
     printed = report(write_job(tmp_path / "run", process), "--format", form)
-    table = printed.partition("--line llama.py:231`")[2].partition("Kernel time")[0]
+    table = printed.rpartition("--line llama.py:231`")[2].partition("Kernel time")[0]
     expected = ["t.py:9", "llama.py:231", "MLP.forward", "llama.py:77", "t.py:3"]
     assert sorted(expected, key=table.index) == expected
     assert "data.py" not in table
