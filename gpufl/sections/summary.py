@@ -211,6 +211,7 @@ class _Reduction:
         self.working_ns = self.kernels_ns = self.steps = self.steps_ns = 0
         # The pieces of work in the processes that have steps, and in those that have none.
         self.with_steps = self.without_steps = 0
+        self.lacks_steady_sections = False  # Whether a process was not fed to those.
 
     def merge(self, later: _Reduction) -> None:
         for own, more in zip(self.wanted, later.wanted, strict=True):
@@ -221,6 +222,7 @@ class _Reduction:
         self.steps_ns += later.steps_ns
         self.with_steps += later.with_steps
         self.without_steps += later.without_steps
+        self.lacks_steady_sections |= later.lacks_steady_sections
 
     def add(self, context: Context, process: ProcessView, scope: Scope = Scope.BOTH) -> None:
         """Feed the process to the sections that have any part of this scope."""
@@ -269,30 +271,34 @@ def _reduce_processes(
 
     Without a filter the first two contexts are one object, and so are their results.
     """
-    view = asked.view
-    has_kernels = np.array([each.has_rows("kernels") for each in view.whole.files], np.bool_)
-    timed = np.flatnonzero(view.processes & has_kernels)
-    judged = set(timed[:: min(-(-len(timed) // _JUDGED_PROCESSES), _JUDGED_ONE_IN) or 1].tolist())
+    view, with_steps = asked.view, with_steps and asked.details
+    judged = _judged_processes(view)
     launches = _JUDGED_LAUNCHES // max(len(judged), 1)
 
     def reduce_share(indices: Sequence[int]) -> list[_Reduction]:
         own, of_steps = _Reduction(asked), _Reduction(steady, Scope.STEADY)
         parts = [own, of_steps] if asked is whole else [own, of_steps, _Reduction(whole)]
+        has_steps = None
         for index in indices:
             process = view.process(index)
             if asked is not whole:
                 parts[2].add(whole, process.unfiltered())
             if not view.processes[index]:
                 continue
-            pieces = sum(process.file.row_counts.get(name, 0) for name in WORK_TABLES)
-            # A process outside the sample is taken to be like those before it.
-            if with_steps and asked.details and (index in judged or not of_steps.steps):
-                if sample := process.steady_view(launches, view.selection.steps == ALL):
+            # A process outside the sample is taken to be like the one before it.
+            if with_steps and index in judged:
+                pieces = sum(process.file.row_counts.get(name, 0) for name in WORK_TABLES)
+                sample = process.steady_view(launches, view.selection.steps == ALL)
+                if sample:
                     of_steps.add(steady, sample)
                     of_steps.with_steps += pieces
                 else:
                     of_steps.without_steps += pieces
-            own.add(asked, process, Scope.SELECTION if of_steps.steps else Scope.BOTH)
+                has_steps = bool(of_steps.steps)
+            elif with_steps and has_steps is None:
+                has_steps = bool(process.some_steps)
+            own.lacks_steady_sections |= bool(has_steps)
+            own.add(asked, process, Scope.SELECTION if has_steps else Scope.BOTH)
         return parts
 
     _ = view.whole.names, view.whole.texts  # Otherwise each worker would make these again.
@@ -302,12 +308,22 @@ def _reduce_processes(
             total.merge(part)
     own, of_steps = totals[:2]
     # The loop of a small helper process says nothing about the job.
-    if 0 < of_steps.with_steps < of_steps.without_steps / 4:
+    if own.lacks_steady_sections and 4 * of_steps.with_steps <= of_steps.without_steps:
         return _reduce_processes(asked, whole, steady, with_steps=False)
     for context, total in ((asked, own), (steady, of_steps)):
         context.working_ns, context.kernels_ns = total.working_ns, total.kernels_ns
     steady.steps, steady.steps_ns = of_steps.steps, of_steps.steps_ns
     return own, own if asked is whole else totals[2], of_steps
+
+
+def _judged_processes(view: SelectedCapture) -> set[int]:
+    """Return the processes for the steady pass. Of many, they are a few of the larger ones."""
+    files = view.whole.files
+    pieces = np.array([sum(f.row_counts.get(name, 0) for name in WORK_TABLES) for f in files])
+    busy = np.flatnonzero(pieces := pieces * view.processes)
+    if len(busy) > _JUDGED_PROCESSES:
+        busy = np.flatnonzero(16 * pieces >= pieces.max())
+    return set(busy[:: min(-(-len(busy) // _JUDGED_PROCESSES), _JUDGED_ONE_IN) or 1].tolist())
 
 
 def _shares(view: SelectedCapture) -> list[list[int]]:

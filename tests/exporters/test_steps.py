@@ -1,7 +1,7 @@
 """The track of steps in a trace."""
 
 from support.made_up import write_job
-from support.training_step import uneven_steps
+from support.played.training_step import uneven_steps
 
 MS = 10**6
 

@@ -8,7 +8,7 @@ import gpufl
 from gpufl.cli import main
 from gpufl.engine.operators.charges import charges_of
 from gpufl.engine.operators.costs import _FORMULAS, cost_of
-from gpufl.engine.process_view import ProcessRows
+from gpufl.engine.process_rows import ProcessRows
 
 TRAIN, OTHER = line("/app/train.py", 9), line("/app/train.py", 12)
 WIDE = "bfloat16[4096,4096], bfloat16[4096,4096]"

@@ -12,7 +12,7 @@ import numpy as np
 from gpufl.engine import intervals
 from gpufl.engine.host.causes import Cause, State, causes_of
 from gpufl.engine.host.threads import HostThreads, Thread
-from gpufl.engine.process_view import ProcessRows
+from gpufl.engine.process_rows import ProcessRows
 from gpufl.model.arrays import Array, expand_ranges, split, sum_by, sums
 from gpufl.model.blocks import BLOCK_ROWS
 

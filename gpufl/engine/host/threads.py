@@ -10,7 +10,7 @@ import numpy as np
 from gpufl.engine.host.causes import STATES, State, line_causes, stack_causes
 from gpufl.engine.intervals import NEVER, union
 from gpufl.engine.joins import WORK_TABLES, call_kind
-from gpufl.engine.process_view import ProcessRows
+from gpufl.engine.process_rows import ProcessRows
 from gpufl.model.arrays import Array, split
 from gpufl.model.blocks import in_blocks, rows_where
 from gpufl.model.rows import Rows

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpufl.engine import intervals
 from gpufl.engine.intervals import NEVER
 from gpufl.engine.joins import makes_work
+from gpufl.engine.process_rows import ProcessRows
 from gpufl.engine.steps.body import body_start
 from gpufl.engine.steps.launches import Launches, LaunchReader, Likeness, Role
 from gpufl.engine.steps.loops import LEAST_TURNS, find_loops
@@ -17,11 +18,8 @@ from gpufl.engine.steps.main_loop import Chooser
 from gpufl.engine.steps.signs import is_step_range
 from gpufl.engine.steps.turns import MainLoop
 from gpufl.engine.steps.types import launch_order
-from gpufl.model.arrays import Array, split
+from gpufl.model.arrays import Array, group, split
 from gpufl.model.blocks import rows_where
-
-if TYPE_CHECKING:
-    from gpufl.engine.process_view import ProcessRows
 
 # The loop is looked for among this many launches, and among more only if it is not there.
 STRETCHES = (1 << 15, 1 << 19)
@@ -97,6 +95,8 @@ def _find_cuts(
         chooser, names = Chooser(some, stacks, len(marked)), some.tokens(Likeness.NAME)
         for likeness in Likeness if some.site.any() else [Likeness.NAME]:
             tokens = names if likeness == Likeness.NAME else some.tokens(likeness)
+            if is_whole and len(marked):  # A range's first launch is an anchor, whatever it is.
+                tokens = group(tokens, np.isin(np.arange(len(tokens)), marked))[0]
             if loop := chooser.main_loop(find_loops(tokens, names)):
                 start = body_start(some, tokens, loop, stacks, marked, is_whole)
                 cuts = MainLoop(reader, some, is_whole, likeness, tokens, loop).cuts(start)
@@ -144,4 +144,8 @@ def _marked_steps(reader: LaunchReader, launches: Launches) -> Array:
     near = near[np.argsort(calls.start[near], kind="stable")]
     start, end = ranges.times(np.flatnonzero(named.take(ranges.template)))
     first, stop = (np.searchsorted(calls.start[near], each) for each in (start, end))
-    return np.unique(np.searchsorted(launches.order, ids[near[first[first < stop]]]))
+    first, stop = first[first < stop], stop[first < stop]
+    # A range around only the optimizer's step() may have such a name too.
+    if len(first) < LEAST_TURNS or 2 * (stop - first).sum() < stop.max() - first.min():
+        return np.empty(0, np.intp)
+    return np.unique(np.searchsorted(launches.order, ids[near[first]]))

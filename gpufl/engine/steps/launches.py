@@ -5,11 +5,11 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpufl.engine.joins import WORK_TABLES, call_kind
+from gpufl.engine.process_rows import ProcessRows
 from gpufl.engine.stacks.frames import Kind
 from gpufl.engine.steps import signs
 from gpufl.engine.steps.types import launch_order
@@ -18,9 +18,6 @@ from gpufl.model.blocks import in_blocks, rows_where
 from gpufl.model.names.families import family
 from gpufl.model.owners import Owner
 from gpufl.model.rows import Rows
-
-if TYPE_CHECKING:
-    from gpufl.engine.process_view import ProcessRows
 
 _TABLES = (*WORK_TABLES, "host_calls")
 

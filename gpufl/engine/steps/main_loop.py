@@ -38,22 +38,17 @@ class Chooser:
 
     def main_loop(self, loops: Sequence[Loop]) -> Loop | None:
         """Return the loop of steps, or None if none of these is the program's main loop."""
+        if marked := [each for each in loops if abs(len(each.at) - self._marked_turns) <= 1]:
+            return max(marked, key=_fitness)
         loops = [each for each in loops if self._could_be_steps(each)]
         if training := [each for each in loops if self._trains(each)]:
             # An anchor in the forward pass would count each batch of an evaluation as a step.
-            shares = list(map(self._share_that_trains, training))
-            best = (
-                loop for loop, n in zip(training, shares, strict=True) if n >= 0.97 * max(shares)
-            )
-            return self._levels(list(best))[0]
+            shares = np.array(list(map(self._share_that_trains, training)))
+            return self._levels(list(compress(training, shares >= 0.97 * shares.max())))[0]
         # The loops around a single step of training are its layers and its parameters.
         if not loops or (self._trained_once() and max(map(self._share, loops)) < _NEARLY_ALL):
             return None
-        levels = self._levels(loops)
-        for level in levels:
-            if abs(len(level.at) - self._marked_turns) <= 1:
-                return level
-        inner, *around = levels
+        inner, *around = self._levels(loops)
         for outer in around:
             if not self._is_part_of(inner, outer):
                 break
@@ -66,9 +61,8 @@ class Chooser:
         if len(loop.at) > _MOST_LAYERS or launches.has(_FROM_HOST, turn).any():
             return False
         rest = slice(int(loop.at[-1]), None)
-        has_head = launches.has(Role.KERNEL, rest) & ~np.isin(
-            launches.name[rest], launches.name[turn]
-        )
+        is_new = ~np.isin(launches.name[rest], launches.name[turn])
+        has_head = launches.has(Role.KERNEL, rest) & is_new
         return bool(np.count_nonzero(launches.has(Role.ATTENDS, turn)) == 1 and has_head.any())
 
     def _weight(self, loop: Loop) -> float:
@@ -97,10 +91,8 @@ class Chooser:
             return False
         is_long = len(loop.at) >= _LEAST_MINOR_TURNS and loop.covered >= _LEAST_MINOR_LAUNCHES
         after = np.count_nonzero(launches.has(Role.KERNEL, slice(loop.span[1], None)))
-        return (
-            bool(is_long and (after < loop.covered or self._trains(loop)))
-            or self._share(loop) >= 0.5
-        )
+        stands_out = is_long and (after < loop.covered or self._trains(loop))
+        return bool(stands_out) or self._share(loop) >= 0.5
 
     def _is_inside_model(self, turn: slice) -> bool:
         """Return whether the turn is a part of one call of a module, as a layer's is."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpufl.engine.intervals import NEVER
 from gpufl.engine.joins import WORK_TABLES, call_kind
+from gpufl.engine.process_rows import ProcessRows
 from gpufl.engine.steps.loops import LEAST_TURNS
 from gpufl.engine.steps.steady import steady_steps
 from gpufl.engine.steps.types import Steps, launch_order
@@ -15,9 +16,6 @@ from gpufl.engine.windows import between_windows
 from gpufl.model.arrays import Array, run_starts, search_sorted
 from gpufl.model.blocks import in_blocks
 from gpufl.model.rows import Rows
-
-if TYPE_CHECKING:
-    from gpufl.engine.process_view import ProcessRows
 
 _RUNS = 16  # If only some turns are measured, they lie in this many runs.
 _WHOLE = 0.9  # A turn at an edge of the recording is whole if it has this much of the usual work.

@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from gpufl.engine.joins import WORK_TABLES
-from gpufl.engine.process_view import ProcessView, strings_of
+from gpufl.engine.process_rows import strings_of
+from gpufl.engine.process_view import ProcessView
 from gpufl.engine.profiles.job import row_frames
 from gpufl.engine.selection import SelectedCapture
 from gpufl.format.directory import StoredCapture

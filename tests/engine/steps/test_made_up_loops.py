@@ -5,8 +5,8 @@ import random
 
 import numpy as np
 import pytest
-from support.made_up_loops import KERNEL_NS, Program, views
 from support.made_up_stacks import backward, installed, line, module
+from support.played.made_up_loops import KERNEL_NS, Program, views
 
 from gpufl.engine import process_view
 from gpufl.engine.steps import finding
@@ -200,6 +200,22 @@ def steps_in_ranges(program, draw):
             program.launch("finish")
 
 
+def nothing_but_the_range_marks_a_step(program, draw):
+    kernels = draw.randint(2, 6)
+    for _ in range(draw.randint(4, 9)):
+        with program.step(), program.range("iteration"):
+            program.launch(*["relax"] * kernels)
+
+
+def a_range_around_the_optimizer(program, draw):
+    model = Model(draw)
+    for _ in range(draw.randint(4, 9)):
+        with program.step():
+            model.forward(program)
+            with program.range("step"):
+                program.launch("update")
+
+
 def with_stacks(program, draw):
     """The same kernel runs everywhere, and the loop begins in the middle of the recording."""
     accumulated, layers = draw.randint(1, 3), draw.randint(2, 5)
@@ -225,6 +241,7 @@ def with_stacks(program, draw):
 LOOPS = [
     *(training, accumulation_without_names, inference, epochs, varying_shapes),
     *(xla_autotuning, one_replay, one_kernel, no_kernel_comes_once, two_devices),
+    *(nothing_but_the_range_marks_a_step, a_range_around_the_optimizer),
     *(a_long_evaluation_at_the_end, many_small_launches, steps_in_ranges, with_stacks),
 ]
 

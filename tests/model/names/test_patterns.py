@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 from support.machine import ROOT
-from support.training_step import GELU, SHORT_NAMES, elementwise
+from support.played.training_step import GELU, SHORT_NAMES, elementwise
 
 import gpufl
 from gpufl.cli import main

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.training_step import GELU, SHORT_NAMES, elementwise
+from support.played.training_step import GELU, SHORT_NAMES, elementwise
 
 from gpufl.model.names.families import family
 from gpufl.model.names.short_names import short_names

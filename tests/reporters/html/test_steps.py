@@ -3,7 +3,7 @@
 from reporters.html.actions import LABELS_WIDTH, view
 from reporters.html.browser import page_of
 from support.made_up import write_job
-from support.training_step import uneven_steps
+from support.played.training_step import uneven_steps
 
 import gpufl
 

@@ -1,8 +1,8 @@
 import pytest
 from rich.cells import cell_len
 from support.made_up import H100, Process
+from support.played.training_step import training
 from support.timeline_rows import ALL_REDUCE, call, filtered, kernel, marked, stored, summary
-from support.training_step import training
 
 from gpufl.reporters.text.report import TextReport
 

@@ -9,8 +9,8 @@ import pytest
 from rich.cells import cell_len
 from support.made_up import write_job
 from support.made_up_stacks import launching, line
+from support.played.training_step import training
 from support.timeline_rows import filtered, kernel, stored, summary
-from support.training_step import training
 
 import gpufl
 from gpufl.cli import closing_summary

@@ -3,8 +3,8 @@
 import pytest
 from support.made_up import Process
 from support.made_up_stacks import Frames, backward, installed, line, module
+from support.played.training_step import training
 from support.timeline_rows import summary
-from support.training_step import training
 
 from gpufl.sections.steps.phases.names import function_word, source_word
 

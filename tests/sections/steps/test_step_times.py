@@ -6,12 +6,13 @@ import random
 import pytest
 from support.machine import ROOT
 from support.made_up import H100, write_job
-from support.made_up_loops import KERNEL_NS, ORIGIN_NS, Program
 from support.made_up_stacks import installed, line, operator
+from support.played.made_up_loops import KERNEL_NS, ORIGIN_NS, Program
 
 import gpufl
 from gpufl.cli import main
 from gpufl.engine.joins import WORK_TABLES
+from gpufl.format.directory import read_directories
 from gpufl.sections import summary as summarizing
 from gpufl.sections.section import Scope, Section
 
@@ -171,6 +172,9 @@ def test_of_many_ranks_a_few_are_judged(tmp_path, witness):
     section, context = witness.seen
     assert (steps["count"], steps["sampled_processes"], context.steps) == (4, 8, 32)
     assert context.per_step(section.pieces) == 5
+    stored = read_directories([tmp_path])
+    stored.workers = 3
+    assert summarizing.summarize(stored)["steps"] == steps
 
 
 def test_the_loop_of_a_small_helper_is_not_the_jobs(tmp_path, witness):

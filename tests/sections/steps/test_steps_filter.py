@@ -5,7 +5,7 @@ import json
 
 import pytest
 from support.made_up import write_job
-from support.made_up_loops import KERNEL_NS, Program
+from support.played.made_up_loops import KERNEL_NS, Program
 
 import gpufl
 from gpufl.cli import main

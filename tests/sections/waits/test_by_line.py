@@ -3,13 +3,13 @@
 import random
 
 import pytest
-from support.host_program import MS, US, Program
 from support.made_up import write_job
 from support.made_up_stacks import installed, line
 from support.planted import faults
+from support.played.host_program import MS, US, Program
 
 import gpufl
-from gpufl.engine.process_view import ProcessRows
+from gpufl.engine.process_view import ProcessSteps
 from gpufl.sections import waits
 
 STEPS = 12
@@ -291,7 +291,7 @@ def test_the_saving_is_what_a_random_program_gains_and_no_idle_time_is_claimed_t
 
 
 def test_a_long_run_without_steps_is_judged_by_parts_that_meet_its_rare_gaps(find, monkeypatch):
-    monkeypatch.setattr(ProcessRows, "steps", None)
+    monkeypatch.setattr(ProcessSteps, "steps", None)
     program = loop(
         lambda p: p.think(50 * MS).repeat(1000, lambda p: p.think(46 * US).launch(US)), 8
     )

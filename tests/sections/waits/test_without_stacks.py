@@ -1,12 +1,12 @@
 """Findings on made-up timelines that have no stacks, by their steps and as if they had none."""
 
 import pytest
-from support.host_program import MS, US, Program
 from support.made_up import Process, write_job
 from support.planted import faults
+from support.played.host_program import MS, US, Program
 
 import gpufl
-from gpufl.engine.process_view import ProcessRows
+from gpufl.engine.process_view import ProcessSteps
 from gpufl.engine.selection import select
 from gpufl.model.selection import Selection
 from gpufl.sections.summary import summarize
@@ -18,7 +18,7 @@ ALL_REDUCE = "ncclDevKernel_AllReduce_Sum_f32_RING_LL"
 @pytest.fixture(params=["steps", "no steps"])
 def find(request, tmp_path, monkeypatch):
     if request.param == "no steps":
-        monkeypatch.setattr(ProcessRows, "steps", None)
+        monkeypatch.setattr(ProcessSteps, "steps", None)
 
     def find(*programs):
         processes = [each if isinstance(each, Process) else each.process() for each in programs]
