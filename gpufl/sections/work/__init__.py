@@ -21,8 +21,8 @@ from gpufl.sections.work.step_work import StepWork
 RULES: list[Callable[[StepWork], Iterator[Finding]]] = [
     precision.float64,
     optimizer.unfused_optimizer,
-    attention.unfused_attention,
     precision.plain_float32,
+    attention.unfused_attention,
     precision.unaligned,
     copies.channel_swaps,
     chains.own_chains,

@@ -62,7 +62,7 @@ def _spans(work: StepWork) -> tuple[Array, Array]:
     """Return the first and the last row of each attention."""
     others = np.flatnonzero(~work.has_role(*_BETWEEN))
     first, last = others[:-1], others[1:]
-    is_product = (work.role == Role.PRODUCT) & work.free
+    is_product = work.role == Role.PRODUCT
     kept = is_product[first] & is_product[last] & (last - first <= _MOST_BETWEEN)
     first, last = first[kept], last[kept]
     if not len(first):

@@ -20,7 +20,7 @@ _MOST_TRIED = 6
 _LEAST_FORWARD = 0.25
 # Batch normalization is also faster on channels-last tensors, by up to this share.
 _SAVED_IN_NORMALIZATION = 0.5
-_WRITES_IN_PLACE = re.compile(r"^(?!.*\.(?:contiguous|clone)\().*(?:^[^(]*\]\s*=[^=]|\.copy_\()")
+_WRITE = re.compile(r"^[^(]*\]\s*=[^=]|\.copy_\(")
 _CALLS = {
     Role.COPY: re.compile(r"\.(contiguous|clone|copy|repeat\w*|ascontiguousarray)\("),
     Role.CAST: re.compile(r"\.(to|float|half|bfloat16|type|type_as|astype)\("),
@@ -84,7 +84,7 @@ def _casts_operand(work: StepWork) -> Array:
 def copies(work: StepWork) -> Iterator[Finding]:
     moves = work.has_role(Role.COPY, Role.CAST, Role.CONCATENATION) & ~_casts_operand(work)
     # A write into a slice is the cure for other copies, and is itself needed.
-    rows = np.flatnonzero(moves & work.free & ~work.has_text(moves, _WRITES_IN_PLACE.search))
+    rows = np.flatnonzero(moves & work.free & ~work.has_text(moves, _writes_in_place))
     for own in work.groups(rows, _neighbourhoods(work, rows), most=_MOST_TRIED):
         top, forward = work.heaviest(own, work.site), own[~work.is_backward[own]]
         # The copies of a library's model are mostly needed, so they must cost more to be named.
@@ -101,6 +101,10 @@ def copies(work: StepWork) -> Iterator[Finding]:
             if line and not is_written and role != Role.CONCATENATION:
                 finding = replace(finding, advice=_LIBRARY_ADVICE, rank_weight=ORDINARY_WEIGHT)
             yield finding
+
+
+def _writes_in_place(text: str) -> bool:
+    return bool(_WRITE.search(text)) and not any(each.search(text) for each in _CALLS.values())
 
 
 def _neighbourhoods(work: StepWork, rows: Array) -> Array:

@@ -38,6 +38,7 @@ def dominant(work: StepWork) -> Iterator[Finding]:
     if not work.process.judged:
         return
     is_own = ~work.named(_is_provided) & (work.is_users | (work.line == 0))
+    is_own &= ~work.is_built_in & ~work.is_backward
     suspects = np.flatnonzero(work.free & (is_own | ~work.has_role(*_EXPECTED)))
     by_line = work.line_keys(work.line)
     # One name, such as that of an addition, can serve many lines that have nothing in common.

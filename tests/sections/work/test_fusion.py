@@ -1,3 +1,4 @@
+import pytest
 from support.made_up_stacks import backward, installed, line, module
 from support.made_up_work import (
     ADD,
@@ -7,6 +8,7 @@ from support.made_up_work import (
     FUSED_ADAM,
     GEMM,
     MUL,
+    SGEMM,
     SUM,
     US,
     cast,
@@ -71,6 +73,12 @@ def test_a_softmax_between_layers_with_weights_is_no_attention(judge):
 def test_products_that_the_scores_do_not_limit_must_remain(judge):
     decoding = [(own(10), GEMM, 900), (own(11), softmax(), 100), (own(12), GEMM, 900)]
     assert judge(HEALTHY, *decoding)["unfused_attention"]["saves_ns"] == 300 * US
+
+
+def test_the_plain_float32_products_of_an_attention_are_claimed_once(judge):
+    found = judge(HEALTHY, (own(10), SGEMM, 400), (own(11), softmax(), 300), (own(12), SGEMM, 400))
+    assert found["float32_products"]["measures"]["gpu_ns"] == 800 * US
+    assert found["unfused_attention"]["saves_ns"] == 300 * US
 
 
 def chain(at):
@@ -147,6 +155,22 @@ def test_copies_of_neighbouring_lines_are_one_finding(judge):
         700 * US,
         ["train.py:16", "train.py:17"],
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "kernel", "titles"),
+    [
+        ("cache[:, at] = key", COPY, []),
+        ("keys[at] = key.contiguous()", COPY, ["layout copies by .contiguous()"]),
+        ("keys[at] = torch.cat([keys[at], key])", CAT, ["copies to join tensors by .cat()"]),
+    ],
+)
+def test_the_source_tells_a_copy_from_a_write_into_a_slice(
+    judge, monkeypatch, text, kernel, titles
+):
+    monkeypatch.setattr("gpufl.source.source_files.SourceFile.text", lambda *_: text)
+    found = judge(HEALTHY, (own(16), kernel, 400))
+    assert [each["title"] for each in found.values() if each["saves_ns"]] == titles
 
 
 def test_a_growing_cache_of_transformers_gets_its_own_advice(judge):
