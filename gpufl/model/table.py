@@ -20,6 +20,7 @@ _Number = TypeVar("_Number", bound=float)
 
 
 _LONGEST_CELL = 1000
+_DEEPEST_INDENT = 12
 _PATH_STEPS_SHOWN = 4
 
 Style = Literal[
@@ -66,6 +67,11 @@ class Cell(NamedTuple):
     short: str | None = None  # replaces the text in a tree, and where room is scarce
     depth: int = 0  # the level in a tree, where the roots have 1
     link: Link | None = None  # what the cell is about; the page links to it
+
+    @property
+    def indent(self) -> int:
+        """The levels by which to indent `text`. A whole path shows its level without any."""
+        return min(self.depth - 1, _DEEPEST_INDENT) if self.depth and self.text == self.short else 0
 
 
 UNMEASURED = Cell("-")

@@ -63,7 +63,8 @@ def _cell_text(column: Column, cell: Cell) -> str:
         return ""
     text = clip(cell.text, 400 if column.style == "path" else 160)
     is_code = column.style in ("name", "path")
-    return (code(text) if is_code else prose(text.replace(" -> ", " → "))).replace("|", r"\|")
+    shown = code(text) if is_code else prose(text.replace(" -> ", " → "))
+    return "&emsp;" * cell.indent + shown.replace("|", r"\|")
 
 
 def table_blocks(table: Table, level: str = "##", more: str = _MORE) -> Iterator[str]:

@@ -214,6 +214,15 @@ def test_a_line_that_holds_most_time_shows_the_librarys_lines(tmp_path, report, 
     assert "data.py" not in table
 
 
+def test_markdown_and_notebooks_indent_a_tree(tmp_path, report):
+    stacks = ([line("/t.py", 9), installed("hf/net.py", number)] for number in (1, 2))
+    folder = write_job(tmp_path / "run", launching(*((each, "k", 5) for each in stacks)))
+    tree = report(folder, "--format", "markdown").partition("## Call tree")[2]
+    assert "\n| `t.py:9` |" in tree
+    assert "\n| &emsp;`net.py:1` |" in tree
+    assert ">&emsp;net.py:1<" in gpufl.open(folder)._repr_html_()
+
+
 def test_a_librarys_lines_leave_room_for_the_users_on_the_first_screen(tmp_path, report):
     model = [([line("/t.py", 1), installed("hf/net.py", n)], f"k{n}", 7) for n in range(1, 11)]
     own = [([line("/t.py", number)], "k", 10) for number in (2, 3, 4)]
