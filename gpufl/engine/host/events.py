@@ -13,7 +13,7 @@ from gpufl.engine.host.causes import State
 from gpufl.engine.host.periods import host_threads
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.sweep import WorkBlock
-from gpufl.engine.work import COPY, Work
+from gpufl.engine.work import Work
 from gpufl.model.arrays import Array, sums
 from gpufl.model.blocks import rows_where
 
@@ -21,6 +21,7 @@ from gpufl.model.blocks import rows_where
 _DISPATCH_NS = 3_000
 # Work reaches the GPU up to this long after its launch call has returned.
 _LAUNCH_LATENCY_NS = 10_000
+_SLOW_START_NS = 100_000
 DOWNLOAD, UPLOAD = "memcpy DtoH", "memcpy HtoD"
 
 
@@ -82,6 +83,10 @@ def read_events(activity: Activity, host: HostActivity, positions: slice) -> Eve
         launches = _calls(process, work.call[rows], rows)
         in_one_graph = np.append(False, work.call[1:] == work.call[:-1])[rows]
         idle[rows[in_one_graph | (launches["returned"] + _LAUNCH_LATENCY_NS < ran_until[rows])]] = 0
+        # Work that starts long after its launch was held up by something else, such as a process
+        # that shares the GPU.
+        late_ns = launches["returned"] + _SLOW_START_NS - ran_until[rows]
+        idle[rows] = np.minimum(idle[rows], late_ns.clip(min=0))
         others = _other_calls(process, work, launches)
     else:
         launches, others = _guessed_calls(work, idle)
@@ -93,6 +98,13 @@ def read_events(activity: Activity, host: HostActivity, positions: slice) -> Eve
     order = np.argsort(columns["begun"], kind="stable")
     columns = {key: values.take(order) for key, values in columns.items()}
     return _events(work, columns, idle, (ran_until[paused], work.start[paused]))
+
+
+def downloads(work: Work) -> Array:
+    """Return a mask of the copies from the device to the host."""
+    names, codes = work.device.tables.names, work.device.tables.name_codes.tolist()
+    marks: Array = np.array([names[code] == DOWNLOAD for code in codes]).take(work.template)
+    return marks
 
 
 def _calls(process: ProcessView, calls: Array, rows: Array | None = None) -> dict[str, Array]:
@@ -138,9 +150,7 @@ def _guessed_calls(work: Work, idle: Array) -> tuple[dict[str, Array], dict[str,
     Work after a gap was launched just then, and other work along with the work before it. A copy
     from the device is the only sign of a wait.
     """
-    names, codes = work.device.tables.names, work.device.tables.name_codes.tolist()
-    downloads = np.array([names[code] == DOWNLOAD for code in codes]).take(work.template)
-    downloads &= np.append(idle[1:] > 0, False) & (work.kind == COPY)
+    waited = downloads(work) & np.append(idle[1:] > 0, False)
     rows = np.arange(len(idle))
     begun = np.maximum.accumulate(np.where((idle > 0) | (rows == 0), work.start, 0))
 
@@ -148,10 +158,10 @@ def _guessed_calls(work: Work, idle: Array) -> tuple[dict[str, Array], dict[str,
         unknown, states = np.full(len(row), -1), np.full(len(row), state, np.int8)
         return {"row": row, "call": unknown, "state": states, "begun": begun, "returned": returned}
 
-    waits = np.full(np.count_nonzero(downloads), -1)
+    waits = np.full(np.count_nonzero(waited), -1)
     return (
         columns(rows, State.LAUNCH, begun, begun),
-        columns(waits, State.COPY, begun[downloads], work.end[downloads]),
+        columns(waits, State.COPY, begun[waited], work.end[waited]),
     )
 
 

@@ -33,7 +33,12 @@ class Change(NamedTuple):
         return cls(zeros, zeros, zeros > 0)
 
     def along_with(self, other: Change) -> Change:
+        """Join two changes that may both remove the same time."""
         return Change(*map(np.maximum, self, other))
+
+    def plus(self, other: Change) -> Change:
+        """Join two changes that remove different parts of the host's time."""
+        return self.along_with(other)._replace(host_ns=self.host_ns + other.host_ns)
 
 
 class WhatIf:

@@ -82,6 +82,7 @@ def _added(claims: Iterable[Claim]) -> Iterator[Claim]:
             saves_ns=sum(each.saves_ns for each in same),
             times=sum(each.times for each in same),
             host_ns=sum(each.host_ns for each in same),
+            gpu_ns=sum(each.gpu_ns for each in same),
             gaps=sum(each.gaps for each in same),
             idle_ns=sum(each.idle_ns for each in same),
         )

@@ -43,6 +43,7 @@ class Claim:
     gaps: int  # How often the GPU was idle right after it, and for how long in all.
     idle_ns: int
     place: Place
+    gpu_ns: int = 0  # The time of the work that would go with it.
     next_work: str = ""
     last_work: str = ""
     call: str | None = None
@@ -107,7 +108,9 @@ class _Part:
 
     def claims(self, steps: int, least: int) -> Iterator[Claim]:
         """Let each suspect claim what it would save once those before it are mended."""
-        model, mended, gained = WhatIf(self.events), Change.nothing(self.events), 0
+        model, gained = WhatIf(self.events), 0
+        # One wait can be in two suspects, but no other time is.
+        waits = code = Change.nothing(self.events)
         suspects, next_launch = Suspects(self.events, self.places, steps), self.events.next_launch
         tolerated = []  # The lines whose waits cost too little to be a finding.
         for suspect in suspects:
@@ -115,19 +118,30 @@ class _Part:
             if len(launches) < least:
                 continue
             least_share = _least_share(suspect, len(launches), steps)
-            both = mended.along_with(suspect.change)
-            together = model.gain_ns(both)
+            if suspect.cause == Cause.SYNCHRONIZATION:
+                mended = waits.along_with(suspect.change), code
+            else:
+                mended = waits, code.plus(suspect.change)
+            together = model.gain_ns(Change.plus(*mended))
             if (saves_ns := together - gained) < _NEEDLESS * self.working_ns:
                 continue
             saves_ns = min(saves_ns, model.gain_ns(suspect.change))
             if saves_ns >= least_share * self.working_ns:
-                mended, gained = both, together
-                yield self._claim(suspect, launches, least_share, saves_ns)
+                (waits, code), gained = mended, together
+                if steps or not self._is_start_up(suspect):
+                    yield self._claim(suspect, launches, least_share, saves_ns)
             elif suspect.is_one_line:
                 tolerated.append(self._claim(suspect, launches, least_share, saves_ns))
-        for claim in self._launching(suspects.frames, model.idle_ns(mended)):
+        for claim in self._launching(suspects.frames, model.idle_ns(waits.plus(code))):
             claim.wait = next((w for w in tolerated if 2 * w.saves_ns >= claim.saves_ns), None)
             yield claim
+
+    def _is_start_up(self, suspect: Suspect) -> bool:
+        """Return whether, with no steps to show otherwise, it may all have been done only once."""
+        if suspect.cause == Cause.ALLOCATOR:
+            frees = self.events.drains & suspect.change.no_wait
+            return self._scaled(int(np.count_nonzero(frees))) < REPEATS
+        return suspect.cause in (Cause.COMPILATION, Cause.IMPORT, Cause.CHECKPOINT)
 
     def _scaled(self, amount: int | np.integer) -> int:
         return round(int(amount) * self.weight)
@@ -148,6 +162,9 @@ class _Part:
         if suspect.cause == Cause.GARBAGE_COLLECTION and place.share < 0.5:
             place = Place()  # The collector started by itself, at whatever line was running.
         worst = int(suspect.event[suspect.ns.argmax()])
+        if suspect.cause == Cause.ALLOCATOR:
+            # Kernels run slower while the driver maps memory, by that call's length at most.
+            saves_ns += max(int(suspect.ns.sum() - idle_ns.sum()), 0)
         claim = Claim(
             suspect.cause,
             least,
@@ -159,6 +176,7 @@ class _Part:
             place,
             next_work=self._name(events.next_launch[worst]),
             last_work=self._name(events.last_launch[worst]),
+            gpu_ns=self._scaled(suspect.change.gpu_ns.sum()),
             is_one_line=suspect.is_one_line,
             is_in_library=suspect.is_in_library,
             empties_cache=suspect.empties_cache,

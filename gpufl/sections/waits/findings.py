@@ -169,9 +169,12 @@ def _host_code(claim: Claim, context: Context, job: Job) -> tuple[str, str, str]
     title, doing = _WORDS.get(claim.cause, _OTHER_WORDS)
     evidence = (
         f"The host was {doing} {how_often(context, claim.times)}, for "
-        f"{each_step(context, claim.host_ns)}. The GPU was idle for "
-        f"{each_step(context, claim.idle_ns)} right after."
+        f"{each_step(context, claim.host_ns)}."
     )
+    if 10 * claim.gpu_ns > claim.saves_ns:
+        evidence += f" The GPU's work for it takes {each_step(context, claim.gpu_ns)}."
+    if 2 * (claim.saves_ns - claim.gpu_ns) < claim.host_ns:
+        evidence += " Queued work hides most of that."
     if claim.range is not None:
         evidence += f' Where it costs most, the host was in the range "{cut(claim.range, 60)}".'
     evidence += claim.place.sentences()

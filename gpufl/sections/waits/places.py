@@ -82,6 +82,11 @@ class Places:
         found: Array = self.numbers.take(self._stacks.library_line.take(frames))
         return found
 
+    def running(self, frames: Array) -> Array:
+        """Cut off the forward lines that backward work is charged to. The host was not in them."""
+        found: Array = self._stacks.innermost(self._stacks.backward == 0).take(frames)
+        return found
+
     def outside_loader(self, frames: Array) -> Array:
         """Return the frames that ask a data loader for a batch, whose dataset may be the user's."""
         outside = host_threads(self._process).stack_causes != Cause.DATA_LOADER
@@ -111,9 +116,6 @@ class Places:
         The lines that lead to the loop have all of it, and say nothing.
         """
         stacks = self._stacks
-        # The forward line that a backward kernel is charged to is not what the host was running.
-        backward = stacks.backward.take(frames)
-        frames = np.where(backward > 0, stacks.parent.take(backward), frames)
         beneath = stacks.inclusive(sums(frames, amounts, len(stacks)))
         beneath *= stacks.owner == Owner.USER
         total = max(int(amounts.sum()), 1)

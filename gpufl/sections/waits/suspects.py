@@ -10,7 +10,7 @@ import numpy as np
 
 from gpufl.engine.activity import LONG_GAP_NS
 from gpufl.engine.host.causes import Cause, State
-from gpufl.engine.host.events import Events
+from gpufl.engine.host.events import Events, downloads
 from gpufl.engine.host.periods import HostTime, host_threads, host_time
 from gpufl.engine.host.what_if import Change
 from gpufl.engine.job import Trait, job_of
@@ -38,6 +38,7 @@ OTHER_CODE = (
     Cause.FILES,
     Cause.IMPORT,
 )
+_INSIDE_JAX = (Cause.UNSEEN, Cause.LAUNCHING, Cause.LIBRARY, Cause.WAITING)
 MANY_WAITS = 3  # A line that waits this often in a step could wait once instead.
 _SHORTEST_STRETCH_NS = 200_000
 _MOST_WAITING_LINES = 4
@@ -67,7 +68,7 @@ class Suspects:
         self._process = process = events.work.device.process
         self._job, self.frames = job_of(process), np.zeros(len(events), np.int32)
         if len(process.calls) and len(process.stacks) > 1:
-            self.frames = host_threads(process).call_frames(events.call)
+            self.frames = places.running(host_threads(process).call_frames(events.call))
         work, is_launch = events.work, events.row >= 0
         self._gpu_ns = np.zeros(len(events), np.int64)
         rows = events.row[is_launch]
@@ -98,17 +99,24 @@ class Suspects:
     def _between_calls(self) -> HostTime:
         """Return what the host did in its longer stretches. A period is the event after it."""
         events = self._events
-        at = np.flatnonzero((events.free_ns >= _SHORTEST_STRETCH_NS) & events.selected)
+        is_read = self._reads_of_jax()
+        at = np.flatnonzero(((events.free_ns >= _SHORTEST_STRETCH_NS) | is_read) & events.selected)
         end, free_ns = events.begun.take(at), events.free_ns.take(at)
-        spent = host_time(self._process, end - free_ns, end, events.call.take(at))
-        cause = spent.cause.astype(np.int64)
-        idle_ns = events.idle_ns[events.next_launch[at]]
+        # A call without a stack is from a framework's own thread, which works for the main one.
+        call = np.where((self.frames[at] > 0) | (not self.frames.any()), events.call[at], -1)
+        spent = host_time(self._process, end - free_ns, end, call)
+        spent = spent._replace(frame=self._places.running(spent.frame))
+        cause, idle_ns = spent.cause.astype(np.int64), events.idle_ns[events.next_launch[at]]
         if Trait.JAX in self._job:
             # JAX waits for the GPU without calling CUDA. Such a wait ends with the GPU's work.
             is_blocked = cause == Cause.WAITING
             blocked_ns = sums(spent.period, spent.ns * is_blocked, len(at))
-            with_gpu = blocked_ns < 2 * (free_ns - idle_ns)
-            cause[is_blocked & with_gpu.take(spent.period)] = Cause.SYNCHRONIZATION
+            is_blocked &= (blocked_ns < 2 * (free_ns - idle_ns)).take(spent.period)
+            reads = is_read[at[spent.period]] & np.isin(cause, _INSIDE_JAX)
+            cause[is_blocked | reads] = Cause.SYNCHRONIZATION
+            # Most reads are too short to be sampled. They are taken to be where the others are.
+            if (sampled := reads & (spent.state >= State.RUNNING)).any():
+                spent.frame[reads & ~sampled] = np.bincount(spent.frame[sampled]).argmax()
         cause[spent.state == State.SYNC] = Cause.LAUNCHING  # This wait left work in the queue.
 
         # Beneath one line, the code around a loader or a compiler is a part of it.
@@ -122,6 +130,14 @@ class Suspects:
         starves = (free_ns >= LONG_GAP_NS) & (idle_ns >= LONG_GAP_NS)
         counts = ~np.isin(cause, OTHER_CODE) | starves.take(spent.period)
         return spent._replace(period=at.take(spent.period), cause=cause).only(counts)
+
+    def _reads_of_jax(self) -> Array:
+        """Mark JAX's downloads, which it starts only when it has waited for their arrays."""
+        events = self._events
+        if Trait.JAX not in self._job:
+            return np.zeros(len(events), np.bool_)
+        marks: Array = (events.row >= 0) & downloads(events.work).take(events.row)
+        return marks
 
     def _host_code(self, *causes: Cause) -> Suspect:
         """Return the change in which the host spends no time on these causes."""

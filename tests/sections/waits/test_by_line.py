@@ -124,6 +124,33 @@ def test_host_code_is_named_with_its_line_and_its_gain(find, stack, state, kind,
     assert finding["saves_ns"] == pytest.approx(step_ns(slip) - step_ns(twin), rel=0.02)
 
 
+def test_causes_that_share_a_gap_each_claim_their_own_part(find):
+    def step(program):
+        item(model(program), own(10)).at(own(20)).sampled(10 * MS, "sleeping")
+        program.at(own(21), LOADER).sampled(10 * MS).at(own(22)).sampled(10 * MS, "collecting")
+
+    found = find(loop(step))
+    assert sorted(where(each)[1] for each in found) == [20, 21, 22]
+    assert sum(each["saves_ns"] for each in found) == pytest.approx(30 * MS, rel=0.01)
+
+
+def test_without_steps_compiling_and_allocating_are_taken_for_start_up(find, monkeypatch):
+    def start_up(program):
+        program.at(own(20), JAX).call("cuModuleLoadData", 900 * US).launch(US, "autotuned")
+        program.call("cudaMalloc", 900 * US).launch(US, "init")
+
+    monkeypatch.setattr(ProcessRows, "steps", None)
+    assert find(loop(start_up, 100)) == []
+
+
+def test_work_that_another_process_holds_up_is_not_the_hosts_fault(find):
+    def step(program):
+        program.gpu += 7 * MS
+        item(program.at(own(1), TORCH).launch(MS), own(10))
+
+    assert find(loop(step)) == []
+
+
 def test_host_code_that_the_queue_hides_is_no_finding(find):
     assert find(loop(lambda p: model(p.at(own(20), LOADER).sampled(15 * MS)))) == []
 
@@ -183,6 +210,16 @@ def test_jax_is_told_of_compiling_in_the_loop_but_not_before_it(find):
     assert "static arguments" in finding["advice"]
     warm_up = Program().repeat(8, lambda p: compiles(p).launch(US, "autotuned"))
     assert find(warm_up.repeat(STEPS, lambda p: model(p, JAX))) == []
+
+
+def test_the_values_that_jax_reads_back_one_by_one_are_waits(find):
+    def read(program):
+        program.at(own(11), JAX).launch(30 * US, "norm").think(program.gpu - program.host + 99 * US)
+        program.at().download("cuMemcpyDtoHAsync", "pinned").think(20 * US)
+
+    found = find(loop(lambda p: model(p, JAX).repeat(40, read)))
+    assert [each["kind"] for each in found] == ["sync_in_loop"]
+    assert found[0]["title"].startswith("40 downloads a step")
 
 
 def test_a_wait_of_jax_shows_in_the_samples_alone(find):
