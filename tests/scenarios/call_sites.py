@@ -59,7 +59,7 @@ class CallSites:
         program = """
             import threading
             context = start(); function("k")
-            def inside(): use(context); launch("k"); time.sleep(0.04); launch("k")
+            def inside(): use(context); launch("k"); time.sleep(0.15); launch("k")
             def outside(): launch("k"); time.sleep(0.02)
             for _ in range(2):
                 outside(); call("cuProfilerStart"); launch("k")
@@ -71,6 +71,21 @@ class CallSites:
         sampled = callers(capture, "host_samples", "thread")
         assert len({thread for thread, function in sampled if function == "inside"}) == 2
         assert "outside" not in {function for _, function in sampled}
+
+    def test_stacks_that_only_samples_saw_leave_the_launches_their_room(self, machine):
+        program = """
+            start(); launch("k")
+            for at in range(12):
+                name = f"f{at}" * 1500
+                exec(f"def {name}(): time.sleep(0.01)\\n{name}()")
+            def last(): launch("last")
+            last()
+        """
+        result = machine.launch(program, "--max-size", "256K").whole()
+        assert callers(result.capture, "kernels")["last", "last"] == 1
+        assert result.warnings == ""
+        # The names would have filled the 32 KiB that the launches' frames have.
+        assert 0 < sum(len(name) > 1000 for name in result.capture.frames["name"].to_pylist()) < 4
 
     def test_the_samplers_thread_ends_with_the_capture(self, machine):
         result = machine.python("""
