@@ -44,7 +44,7 @@ def body_start(
             beyond = rest[same : same + _BEYOND]
             is_edge = 2 * np.count_nonzero(np.isin(beyond, own)) <= len(beyond)
             votes[direction * same % len(votes)] += 2.75 if is_edge else 0.75
-    votes -= 4 * launches.has(Role.OPTIMIZER | Role.BACKWARD, turn)
+    votes -= 4 * (launches.has(Role.OPTIMIZER | Role.BACKWARD, turn) & (launches.name[turn] >= 0))
     votes[launches.has(Role.WAIT, turn)] = -np.inf
     return turn.start + int(votes.argmax())
 

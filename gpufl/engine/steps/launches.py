@@ -160,8 +160,10 @@ class LaunchReader:
         launches = rows.only(starts)
         launches.gpu_ns = np.add.reduceat(rows.gpu_ns, starts)
         launches.role = np.bitwise_or.reduceat(rows.role, starts)
-        # The nodes of a graph have stacks of their own, and come in any order.
-        launches.site[launches.name < 0] = 0
+        # The nodes of a graph have the stacks that built it, and say little about its replay.
+        replays = launches.name < 0
+        launches.site[replays] = launches.frame[replays] = 0
+        launches.role[replays] &= (Role.KERNEL | Role.REPLAY | Role.OPTIMIZER).value
         return launches
 
     def _part(self, table: str, first: int, stop: int) -> Launches:

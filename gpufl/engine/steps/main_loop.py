@@ -81,9 +81,12 @@ class Chooser:
         launches, turn = self._launches, loop.turn(loop.typical)
         if not launches.has(Role.KERNEL, turn).any():  # Weights are made and saved like this.
             return bool(launches.gpu_ns[turn].any() and not launches.has(Role.KERNEL).any())
-        if launches.has(Role.OPTIMIZER, turn).all() or launches.has(Role.BACKWARD, turn).all():
+        is_one_phase = any(
+            launches.has(each, turn).all() for each in (Role.OPTIMIZER, Role.BACKWARD)
+        )
+        if is_one_phase and not launches.has(Role.REPLAY, turn).any():
             return False
-        if self._is_inside_model(turn):
+        if self._is_inside_model(loop):
             return False
         # A row of lines that launch the same kernels is no loop.
         sites = launches.site[slice(*loop.span)]
@@ -94,15 +97,15 @@ class Chooser:
         stands_out = is_long and (after < loop.covered or self._trains(loop))
         return bool(stands_out) or self._share(loop) >= 0.5
 
-    def _is_inside_model(self, turn: slice) -> bool:
-        """Return whether the turn is a part of one call of a module, as a layer's is."""
-        models = self._model.take(self._launches.frame)
+    def _is_inside_model(self, loop: Loop) -> bool:
+        """Return whether a turn is a part of one call of a module, as a layer's is."""
+        models, turn = self._model.take(self._launches.frame), loop.turn(loop.typical)
         model = models[turn.start]
         if not model or (models[turn] != model).any():
             return False
-        # Some of the module's work then lies outside the turn, before or after its loop.
-        sites = self._launches.site
-        return not np.isin(sites[models == model], sites[turn]).all()
+        # The module then has other work too. What only its first call does is no proof of that.
+        sites, later = self._launches.site, slice(int(loop.at[1]), None)
+        return not np.isin(sites[later][models[later] == model], sites[turn]).all()
 
     def _trains(self, loop: Loop) -> bool:
         turn = loop.turn(loop.typical)

@@ -103,7 +103,7 @@ def measure(process: ProcessRows, by_id: bool, cuts: Array, most: int = NEVER) -
     columns += [kernels.rows[1:-1], kernels.total_ns[1:-1], is_step]
     total = turns - int(left_out[-1])
     steps = Steps(by_id, total, int(reach[-1]), *(each[kept] for each in columns))
-    steps.steady = steady_steps(steps.durations, steps.launches, steps.kernel_ns, is_first[kept])
+    steps.steady = steady_steps(steps.durations, pieces[kept], steps.kernel_ns, is_first[kept])
     return steps
 
 

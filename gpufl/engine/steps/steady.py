@@ -11,6 +11,7 @@ _WARM = 1.1  # Warm-up ends with the first step that takes at most this many tim
 _SLOW, _STALLED = 1.25, 2
 _LEAST_RECURRING = 3
 _MOST = 0.6
+_SAME_WORK, _ONE_READ = 1.02, 2  # A step that also reads a value for a log does the same work.
 
 
 def usual_range(values: Array, factor: float) -> tuple[float, float]:
@@ -20,13 +21,19 @@ def usual_range(values: Array, factor: float) -> tuple[float, float]:
     return min(median / factor, median - spread), max(median * factor, median + spread)
 
 
-def steady_steps(durations: Array, launches: Array, kernel_ns: Array, is_first: Array) -> Array:
-    """Return a mask. `is_first` marks the steps that begin the loop or a recording window."""
+def steady_steps(durations: Array, pieces: Array, kernel_ns: Array, is_first: Array) -> Array:
+    """Return a mask, given each step's pieces of work and whether it begins a loop or a window."""
     later = slice(len(durations) // 3, None)
     median = np.median(durations[later])
-    fewest, most = usual_range(launches[later], 1.15)
-    steady: Array = (launches >= fewest) & (launches <= most)
-    steady &= kernel_ns <= usual_range(kernel_ns[later], _STALLED)[1]
+
+    def is_unusual(values: Array, factor: float, slack: int = 0) -> Array:
+        least, most = usual_range(values[later], factor)
+        mask: Array = (values < least - slack) | (values > most + slack)
+        return mask
+
+    # Other work matters only if it shows in the step's time.
+    has_other_work = is_unusual(pieces, _SAME_WORK, _ONE_READ) | is_unusual(kernel_ns, _STALLED)
+    steady: Array = ~(has_other_work & is_unusual(durations, _WARM))
     if np.mean(steady[later]) < _MOST:  # Steps of several kinds take turns, as a GAN's do.
         steady[:] = True
     steady &= ~is_first | (np.abs(durations - median) <= 0.02 * median) | is_first.all()

@@ -132,10 +132,11 @@ def decoding(program, draw):
 
 
 def xla_autotuning(program, draw):
-    for trial in range(60):
-        program.launch("RedzoneAllocatorKernelImpl", "DelayKernel", f"fusion{trial // 20}")
-        program.item()
-        program.launch("RedzoneAllocatorKernelImpl")
+    with program.at(*[line("/t.py", 4)] * draw.randrange(2)):
+        for trial in range(60):
+            program.launch("RedzoneAllocatorKernelImpl", "DelayKernel", f"fusion{trial // 20}")
+            program.item()
+            program.launch("RedzoneAllocatorKernelImpl")
     for _ in range(draw.randint(5, 9)):
         with program.step():
             program.replay("fusion0", "fusion1", "fusion2")
@@ -148,6 +149,23 @@ def one_replay(program, draw):
     for _ in range(draw.randint(10, 30)):
         with program.step():
             program.replay(*body)
+
+
+def a_whole_step_of_training_in_a_graph(program, draw):
+    with program.at(line("/t.py", 3), module("N", "N"), *[backward()] * draw.randrange(2)):
+        program.launch("gemm", "relu", "gemm_back", ADAM)
+        for _ in range(draw.randint(10, 30)):
+            with program.step():
+                program.replay("gemm", "relu", "gemm_back", ADAM)
+
+
+def a_model_that_fills_a_cache_in_its_first_call(program, draw):
+    for step in range(draw.randint(10, 30)):
+        with program.at(line("/t.py", 3), module("N", "N")):
+            with program.at(line("/t.py", 20)):
+                program.launch(*["cosine"] * (step == 0))
+            with program.step(), program.at(line("/t.py", 21)):
+                program.launch("gemm", "rotate")
 
 
 def one_kernel(program, draw):
@@ -242,6 +260,7 @@ LOOPS = [
     *(training, accumulation_without_names, inference, epochs, varying_shapes),
     *(xla_autotuning, one_replay, one_kernel, no_kernel_comes_once, two_devices),
     *(nothing_but_the_range_marks_a_step, a_range_around_the_optimizer),
+    *(a_whole_step_of_training_in_a_graph, a_model_that_fills_a_cache_in_its_first_call),
     *(a_long_evaluation_at_the_end, many_small_launches, steps_in_ranges, with_stacks),
 ]
 
@@ -310,6 +329,8 @@ def one_call_of_a_recurrent_module(program, draw):
         program.launch("embed")
         with program.at(line("/t.py", 20)):
             program.launch(*["gemm", "tanh"] * draw.randint(20, 200))
+        with program.at(line("/t.py", 21)):
+            program.launch("head")
 
 
 def one_kernel_from_many_lines(program, draw):
@@ -359,6 +380,16 @@ def test_steady_steps_follow_the_warm_up_and_do_the_usual_work(tmp_path, pauses,
         simple_step(program, pauses.get(step, 0), extras.get(step, 0))
     (view,) = views(tmp_path, [program.process()])
     assert np.flatnonzero(~view.steps.steady).tolist() == unsteady
+
+
+def test_a_step_with_a_checkpoint_is_not_steady_but_one_that_logs_is(tmp_path):
+    program = Program()
+    for step in range(40):
+        simple_step(program)
+        for _ in range({3: 1, 7: 10}.get(step % 10, 0)):
+            program.item()
+    (view,) = views(tmp_path, [program.process()])
+    assert np.flatnonzero(~view.steps.steady).tolist() == [0, 7, 17, 27, 37]
 
 
 def test_no_step_spans_a_gap_between_windows(tmp_path):
