@@ -34,9 +34,9 @@ def test_a_stalled_disk_costs_counted_records_and_bounded_memory(
 
 def test_a_disk_that_never_answers_holds_up_neither_the_job_nor_its_exit(machine, disk):
     program = "start(); open('stall', 'w').close(); launch('k', 500); sync(); say('done')"
-    result = machine.launch(program, **disk).ok()
+    result = machine.launch(program, "--no-stacks", **disk).ok()  # Samples would vary the count.
     assert (result.out, result.process["end"]) == ("done\n", "unfinished")
-    assert "too slow to take the last 1001 records" in result.warnings
+    assert "too slow to take the last 1002 records" in result.warnings
 
 
 @pytest.mark.parametrize("passes", ["kernel", "kernel,pcsampling"])

@@ -81,6 +81,13 @@ _WORDS = {
     Cause.QUEUED: "already launched",
 }
 
+
+def cause_cell(key: str) -> str:
+    """Return the words for a cause's key in a table, where no sentence says what it includes."""
+    cause = Cause[key.upper()]
+    return "compiling or loading" if cause == Cause.COMPILATION else cause.words
+
+
 # Each is matched against `FILE:FUNCTION`, from any slash on. A compiled function always has some
 # of its compiler's frames in its stack, so only those that do the compiling are listed.
 _LIBRARIES = {

@@ -126,7 +126,7 @@ def _pieces(threads: HostThreads, thread: Thread, start: Array, end: Array) -> I
         begun, returned = (np.where(at > 0, each, 0) for each in calls.times(before))
         following = np.where(at < count, calls.start.take(after), intervals.NEVER)
         returned = np.minimum(returned, following)
-        short = following - returned < _SHORT_STRETCH_NS * (2 if len(samples.start) else 1)
+        short = following - returned < _SHORT_STRETCH_NS * (2 if samples else 1)
         begun, returned, following = (
             each.clip(start[period], end[period]) for each in (begun, returned, following)
         )
@@ -134,7 +134,12 @@ def _pieces(threads: HostThreads, thread: Thread, start: Array, end: Array) -> I
         frame = threads.call_frames(before)
         yield {"period": period, "frame": frame, "state": state, "ns": returned - begun}
         ns = following - returned
-        if len(samples.start):
+        if thread is not (main := threads[threads.main]) and main.samples and not samples:
+            # A library's own thread runs no Python. In a pause it waits for the one that does.
+            for pieces in _pieces(threads, main, returned[~short], following[~short]):
+                yield pieces | {"period": period[~short].take(pieces["period"])}
+            ns *= short
+        if samples:
             near = slice(
                 np.searchsorted(samples.end, returned.min()),
                 np.searchsorted(samples.start, following.max()),

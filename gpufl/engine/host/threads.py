@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gpufl.engine.host.causes import STATES, State, line_causes, stack_causes
+from gpufl.engine.host.causes import STATES, Cause, State, line_causes, stack_causes
 from gpufl.engine.intervals import NEVER, union
 from gpufl.engine.joins import WORK_TABLES, call_kind
 from gpufl.engine.process_rows import ProcessRows
@@ -29,6 +29,9 @@ class Samples:
     end: Array
     frame: Array
     state: Array
+
+    def __len__(self) -> int:
+        return len(self.start)
 
 
 @dataclass
@@ -96,16 +99,23 @@ class HostThreads:
 
     @cached_property
     def _roles(self) -> tuple[int, list[int]]:
-        """The thread that makes the most calls outside backward passes, and the autograd ones."""
+        """The thread that makes the most launches of the program's own, and the autograd ones."""
         rows = np.arange(0, len(self._calls), len(self._calls) // _EXAMPLE_CALLS + 1)
-        backward = self.process.stacks.backward.take(self.call_frames(rows)) > 0
+        frames = self.call_frames(rows)
+        backward = self.process.stacks.backward.take(frames) > 0
+        # XLA times kernels on threads of its own, which can launch more than the program does.
+        is_programs = (self.stack_causes.take(frames) != Cause.COMPILATION) & (frames > 0)
         launches = self.call_states.take(self._calls.template[rows]) == State.LAUNCH
         counts, autograd = {}, []
         for thread, at in split(self._calls.values("thread", rows)):
             if backward[at].sum() > 0.9 * launches[at].sum():
                 autograd.append(thread)
             else:
-                counts[thread] = int(launches[at].sum()), len(at)
+                counts[thread] = (
+                    int((launches & is_programs)[at].sum()),
+                    int(launches[at].sum()),
+                    len(at),
+                )
         if not counts:
             return (autograd or [0])[0], autograd[1:]
         return max(counts, key=counts.__getitem__), autograd

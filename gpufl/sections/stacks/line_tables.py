@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gpufl.engine.host.causes import Cause
+from gpufl.engine.host.causes import cause_cell
 from gpufl.model.summary import Kernel
 from gpufl.model.table import (
     DURATION,
@@ -46,7 +46,7 @@ def line_tables(report: Report[Keys], line: LineReport) -> Iterator[Table]:
     yield _source_table(line, whole)
     idle = line["idle"] or []
     columns = [
-        Column("Host was in", TEXT, (Cause[each["cause"].upper()].words for each in idle)),
+        Column("Host was in", TEXT, (cause_cell(each["cause"]) for each in idle)),
         Column("Idle", DURATION, (each["ns"] for each in idle)),
     ]
     yield Table("Time in which the GPU waited for this line", columns, place=place)

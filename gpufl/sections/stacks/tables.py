@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeVar
 
-from gpufl.engine.host.causes import Cause
+from gpufl.engine.host.causes import Cause, cause_cell
 from gpufl.model.summary import SourceLine
 from gpufl.model.table import (
     DURATION,
@@ -117,7 +117,7 @@ def idle_table(report: Report[Keys]) -> Table:
     whole = sum(each["idle_ns"] for each in report.summary["time"] or ())
     sites = [each for each in report.summary["call_sites"] or () if each["idle_ns"]]
     lines, left_out = report.first(sorted(sites, key=lambda each: -(each["idle_ns"] or 0)))
-    causes = (each["idle_cause"] and Cause[each["idle_cause"].upper()].words for each in lines)
+    causes = (each["idle_cause"] and cause_cell(each["idle_cause"]) for each in lines)
     columns = [
         line_column(lines),
         Column("Idle", DURATION, (each["idle_ns"] for each in lines)),

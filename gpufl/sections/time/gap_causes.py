@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gpufl.engine.host.causes import Cause
+from gpufl.engine.host.causes import Cause, cause_cell
 from gpufl.engine.host.periods import call_before_silence, gap_time
 from gpufl.engine.process_view import ProcessView
 from gpufl.model.arrays import Array, group, rows_in, sum_by, sums
@@ -57,9 +57,8 @@ def main_cause(gap: Gap) -> str | None:
     if not gap["causes"]:
         return None
     first = gap["causes"][0]
-    cause = Cause[first["cause"].upper()]
     share = first["ns"] / gap["duration_ns"]
-    return cause.words + (f" ({share:.0%})" if share < _MOST_OF_A_GAP else "")
+    return cause_cell(first["cause"]) + (f" ({share:.0%})" if share < _MOST_OF_A_GAP else "")
 
 
 def main_place(gap: Gap, short_files: Mapping[str, str]) -> str | None:
@@ -72,7 +71,7 @@ def main_place(gap: Gap, short_files: Mapping[str, str]) -> str | None:
 
     if not gap["causes"] or not (site := (first := gap["causes"][0])["call_site"]):
         return None
-    if first["cause"] != Cause.UNSEEN.key:
+    if first["cause"] != Cause.UNSEEN.key or first["previous_call_site"] == site:
         return label(site)
     if not (previous := first["previous_call_site"]):
         return f"before {label(site)}"

@@ -133,6 +133,18 @@ def test_the_autograd_thread_is_its_callers_and_any_other_is_its_own(tmp_path):
     assert host.spent(tmp_path / "b", 0, 20, next_call=6) == {(8, "sleep"): 20}
 
 
+def test_a_compilers_own_thread_is_not_the_main_one_and_waits_for_that(tmp_path):
+    host, compiling = Host(), installed("jax/_src/compiler.py", 1, "backend_compile")
+    host.launch(0, own(1))
+    host.sample(0, 5, "running", own(2), LOADER)
+    host.sample(5, 20, "blocked", own(3), compiling)
+    for at in (10.01, 10.02, 10.03):
+        host.launch(at, own(3), compiling, thread=OTHER)
+    expected = {(2, "data_loader"): 5, (3, "compilation"): 5}
+    assert host.spent(tmp_path / "a", 0, 10) == expected
+    assert host.spent(tmp_path / "b", 0, 10, next_call=1) == expected
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_any_periods_add_up_whatever_overlaps(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(periods, "BLOCK_ROWS", 7)
