@@ -13,6 +13,8 @@ from gpufl.engine.host.periods import host_time
 from gpufl.engine.joins import call_kind
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.steps.signs import is_tuning_kernel, tuning_frames, weight_frames
+from gpufl.model.arrays import Array, group
+from gpufl.model.names.families import family
 from gpufl.sections.steps.types import Cause
 
 _TUNING, _LIBRARIES, _WEIGHTS = "autotuning", "loading libraries", "loading weights"
@@ -21,6 +23,7 @@ _WORDS = {HostCause.SYNCHRONIZATION: "waiting for the GPU", HostCause.CHECKPOINT
 _MOST_CAUSES, _LEAST_PART = 4, 0.05
 # A launch call that takes this long in the warm-up is loading its kernel's module.
 _LOADING_NS = 1_000_000
+_LEAST_TRIED = 3
 
 
 def warm_up_causes(process: ProcessView, start: int, end: int) -> list[Cause]:
@@ -49,7 +52,7 @@ def _by_cause(process: ProcessView, start: int, end: int) -> Counter[str]:
     spent = host_time(process, np.array([start]), np.array([end]))
     is_compiling = spent.cause == HostCause.COMPILATION
     by_stack = {
-        _TUNING: tuning_frames(process.stacks).take(spent.frame),
+        _TUNING: (tuning_frames(process.stacks) | _tried_convolutions(process, end))[spent.frame],
         _WEIGHTS: weight_frames(process.stacks).take(spent.frame) & (spent.state != State.UNSEEN),
         _LIBRARIES: is_compiling & (spent.state == State.LOAD),
     }
@@ -65,6 +68,19 @@ def _by_cause(process: ProcessView, start: int, end: int) -> Counter[str]:
         totals[_SET_UP] = min(max(min(set_up[1], end) - max(set_up[0], start), 0), loading_ns)
         totals[_LIBRARIES] -= totals[_SET_UP]
     return totals
+
+
+def _tried_convolutions(process: ProcessView, end: int) -> Array:
+    """Mark the stacks at which cuDNN tried several kernels that no later launch uses."""
+    kernels, names = process.rows["kernels"], process.codes("kernels", "symbol")
+    convolves = process.templates_where("kernels", "symbol", lambda n: family(n) == "convolution")
+    at = np.flatnonzero(convolves.take(kernels.template))
+    frame, is_early = process.frames_of("kernels", at), kernels.start[at] < end
+    pair, first = group(frame, names.take(kernels.template[at]))
+    dropped = np.bincount(pair[~is_early], minlength=len(first)) == 0
+    tried = np.bincount(frame[first[dropped]], minlength=len(process.stacks))
+    tried[0] = 0
+    return tried >= _LEAST_TRIED
 
 
 def _slow_launches(process: ProcessView, start: int, end: int) -> int:

@@ -57,6 +57,17 @@ def test_the_median_step_adds_up_and_the_warm_up_has_its_causes(tmp_path):
     assert (steps["slow"], steps["flops"], steps["mfu"]) == ([], None, None)
 
 
+@pytest.mark.parametrize(("tried", "cause"), [(0, "host code"), (4, "autotuning")])
+def test_cudnns_trials_are_known_by_kernels_that_never_run_again(tmp_path, tried, cause):
+    program = Program()
+    for number in range(6):
+        step(program)
+        with program.at(line("/t.py", 7)):
+            program.pause(10**9 * (number == 0))
+            program.launch(*(f"fprop{n}" for n in range(1 + tried * (number == 0))))
+    assert steps_of(tmp_path, program.process())["warm_up_causes"][0]["what"] == cause
+
+
 def test_a_slow_step_says_what_differed(tmp_path, capsys):
     program = Program()
     for number in range(30):
