@@ -134,6 +134,7 @@ class Screen:
         texts = overview.warnings_and_notes(self._summary)[: _HEIGHT + 1]
         # A process that a warning names needs no second word on how it ended.
         named = set(_PROCESS.findall(" ".join(texts)))
+        texts += filter(None, [self._summary["call_sites_note"]])
         texts += endings([e for e in self._summary["processes"] if str(e["pid"]) not in named])
         for text in texts:
             yield from wrapped(text, self._width, "    ", "yellow", "  ! ")

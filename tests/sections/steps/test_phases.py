@@ -1,11 +1,14 @@
 """A step's phases are the lines of its loop, wherever that is, and add up to it."""
 
+from pathlib import Path
+
 import pytest
 from support.made_up import Process
 from support.made_up_stacks import Frames, backward, installed, line, module
 from support.played.training_step import training
 from support.timeline_rows import summary
 
+import gpufl
 from gpufl.sections.steps.phases.names import function_word, source_word
 
 US = 1000
@@ -147,6 +150,13 @@ def test_a_gap_in_a_full_queue_is_not_charged_to_where_the_host_waits(tmp_path):
     for first, second in zip(process.host_calls[::2], process.host_calls[1::2], strict=True):
         second["start_ns"] = second["end_ns"] = first["end_ns"] + 1
     assert phases(tmp_path, process) == [("first", 11, 1000, 1000), ("second", 12, 1000, 700)]
+
+
+def test_a_recorded_fine_tune_has_its_loops_lines_in_order():
+    capture = gpufl.open(Path(__file__).parents[2] / "recorded" / "slips" / "float64_metric")
+    found = [(e["name"], e["call_site"]["line"]) for e in capture.summary()["steps"]["phases"]]
+    roles = [("data", 22), ("forward", 24), ("backward", 25), ("optimizer", 26)]
+    assert found == [*roles, ("entropy", 10)]
 
 
 def test_without_stacks_the_ranges_inside_the_step_are_its_phases(tmp_path):

@@ -85,7 +85,9 @@ def _stacks(process: ProcessView, charges: Charges) -> list[_Stack]:
     amounts = (charges.ns, charges.ns * charges.is_busy, charges.ns * charges.is_upload)
     ns, busy_ns, upload_ns = (sums(number, each, len(first)).tolist() for each in amounts)
     starts = np.full(len(first), NEVER)
-    np.minimum.at(starts, number, charges.time)
+    # The host may still be returning from the last step's wait, so idle time tells less.
+    tells = charges.is_busy | (np.take(busy_ns, number) == 0)
+    np.minimum.at(starts, number[tells], charges.time[tells])
     return [
         _Stack(
             paths[line[at]],
