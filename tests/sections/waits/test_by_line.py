@@ -139,7 +139,7 @@ def test_without_steps_compiling_and_allocating_are_taken_for_start_up(find, mon
         program.at(own(20), JAX).call("cuModuleLoadData", 900 * US).launch(US, "autotuned")
         program.call("cudaMalloc", 900 * US).launch(US, "init")
 
-    monkeypatch.setattr(ProcessRows, "steps", None)
+    monkeypatch.setattr(ProcessSteps, "steps", None)
     assert find(loop(start_up, 100)) == []
 
 
