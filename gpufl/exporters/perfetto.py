@@ -138,7 +138,7 @@ def _clocks(origin_ns: int) -> Bytes:
     return _packet(message(Packet.CLOCKS, *readings))
 
 
-def _tracks(trace: Trace, export: Export) -> Iterator[bytes]:
+def _tracks(trace: Trace, export: Export) -> Iterator[Bytes]:
     """Describe the tracks, and yield the notices, steps and telemetry with theirs.
 
     A track's uuid is its index plus one. The uuids of processes and of those others follow.

@@ -119,8 +119,8 @@ def test_one_jitted_call_is_divided_by_its_compiled_frames(tmp_path):
         ([*first, compiled("jvp()/dot_general")], 1000),
         ([*second, compiled("jvp()/reduce_sum")], 100),
         ([*second, compiled("transpose(jvp())/mul"), backward()], 200),
-        ([*first, compiled("transpose(jvp())/dot_general"), backward()], 2000),
         ([own(40), own(23, "train"), installed("optax/_src/adam.py", 4), compiled("sqrt")], 500),
+        ([*first, compiled("transpose(jvp())/dot_general"), backward()], 2000),
         ([own(40), own(24, "train"), own(5, "average"), compiled("add")], 300),
     ]
     assert phases(tmp_path, looping(body)) == [

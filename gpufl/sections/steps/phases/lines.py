@@ -121,6 +121,10 @@ def _prefixes(paths: Iterable[_Path]) -> set[_Path]:
     return found
 
 
+def _is_pass(phase: _Phase) -> bool:
+    return phase.name in ROLES and phase.name != DATA
+
+
 def _common_start(paths: set[_Path]) -> _Path:
     first, last = min(paths, default=()), max(paths, default=())
     return next((first[:at] for at, line in enumerate(first) if line != last[at]), first)
@@ -176,7 +180,9 @@ class _Loop:
             for key, stacks in members.items()
         ]
         phases.sort(key=lambda each: each.start)
-        return self._in_order(phases)
+        # XLA updates each weight as soon as it has its gradient, which is not the loop's order.
+        passes = iter(sorted(filter(_is_pass, phases), key=lambda each: ROLES.index(each.name)))
+        return self._in_order([next(passes) if _is_pass(each) else each for each in phases])
 
     def _role_place(self, role: str, members: dict[str | _Path, list[_Stack]]) -> _Path:
         """Return the path of the line that calls the model, backward() or the like.
@@ -193,7 +199,7 @@ class _Loop:
             [(path, _)] = times.most_common(1)
             own = self._to_users_line(path)
             return own if own and own not in shared else path
-        path = max(members[role], key=lambda each: each.ns).path
+        path = _common_start(self._learning) or max(members[role], key=lambda each: each.ns).path
         calls = (path[: at + 1] for at in range(len(path)))
         return next((each for each in calls if each not in shared), path)
 
@@ -226,9 +232,7 @@ class _Loop:
 
         What the host does after a step's last launch falls at the start of the next step.
         """
-        main = [
-            e for e in phases if e.name in ROLES[1:] or e.total("busy_ns") > e.total("upload_ns")
-        ]
+        main = [e for e in phases if _is_pass(e) or e.total("busy_ns") > e.total("upload_ns")]
         if not main:
             return list(phases)
         first = next((each for each in main if each.name == FORWARD), main[0])

@@ -15,7 +15,7 @@ _WRAPPER = re.compile(
     r"|tuple|dict|append|map|tree_map|main|forward|call|apply|wrap\w*|inner|decorate\w*|operator\W*"
     r"|check\w*Errors?|__\w+__|<\w+>|[A-Z_\d]+|"
 )
-_READS_BACK = ("item", "tolist", "cpu", "numpy", "float", "int", "bool", "get")
+_READS_BACK = ("item", "tolist", "cpu", "numpy", "float", "int", "bool", "get", "block_until_ready")
 _ARGUMENTS = re.compile(r"(?<=\w)[<(\[].*")
 
 
