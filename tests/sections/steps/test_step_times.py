@@ -216,3 +216,9 @@ def test_recordings_have_the_steps_of_their_programs(name, total, launches):
 def test_gpufls_own_sampling_set_up_is_named_in_the_warm_up():
     steps = gpufl.open(RECORDED / "planted-uncoalesced").summary()["steps"]
     assert steps["warm_up_causes"][0]["what"] == "gpufl's sampling set-up"
+
+
+def test_a_recorded_steps_flops_are_those_of_its_operators():
+    summary = gpufl.open(RECORDED / "finetune-ops").summary(steps=3)
+    assert summary["steps"]["flops"] == summary["arithmetic"]["flops"]
+    assert 0.1 < summary["steps"]["mfu"] < 0.25
