@@ -7,6 +7,7 @@ that has limits.
 
 from __future__ import annotations
 
+import os
 import re
 import subprocess
 import sys
@@ -59,14 +60,16 @@ def _filter_with_limits(command: list[str], symbols: list[bytes]) -> dict[bytes,
     text = b"\n".join(symbols) + b"\n"
     cpu_s, output_bytes = 2 + (len(text) >> 19), (4 << 20) + 100 * len(text)
     # A preloaded allocator or sanitizer could reserve more memory than the limit allows.
+    environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
     script = (
-        f"unset LD_PRELOAD; ulimit -c 0; ulimit -d {_CHILD_MEMORY_KIB}; "
+        f"ulimit -c 0; ulimit -d {_CHILD_MEMORY_KIB}; "
         f'ulimit -t {cpu_s}; "$@" | command -p head -c {output_bytes}'
     )
     try:
         output = subprocess.run(
             ["/bin/sh", "-c", script, "sh", *command],
             input=text,
+            env=environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
         ).stdout
