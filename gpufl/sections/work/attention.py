@@ -17,7 +17,7 @@ from gpufl.sections.work.step_work import StepWork
 # Scaling, masking, dropout and changes of layout can stand between the two products.
 _BETWEEN = (
     *(Role.SOFTMAX, Role.POINTWISE, Role.REDUCTION, Role.FUSION, Role.HELPER),
-    *(Role.COPY, Role.CAST, Role.FILL, Role.COMMUNICATION),
+    *(Role.COPY, Role.CAST, Role.FILL),
 )
 _MOST_BETWEEN = 24
 _EXPONENTIAL = re.compile(r"\bexp_kernel|^cupy_exp__|_exp(?:onential)?(?:_|$)")
@@ -36,7 +36,7 @@ def unfused_attention(work: StepWork) -> Iterator[Finding]:
     mask[expand_ranges(first, last + 1)] = True
     # A span's own lines also give the backward work, and the scaling and copies before it.
     mask |= work.shares_with(np.flatnonzero(mask), work.site)
-    mask &= work.free & work.has_role(Role.PRODUCT, *_BETWEEN) & (work.role != Role.COMMUNICATION)
+    mask &= work.free & work.has_role(Role.PRODUCT, *_BETWEEN)
     rows = np.flatnonzero(mask)
     products = rows[work.role[rows] == Role.PRODUCT]
     products_ns = work.time(products)

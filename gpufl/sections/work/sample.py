@@ -29,7 +29,7 @@ _BESIDE_KERNELS = (Role.TRANSFER, Role.COMMUNICATION)
 class Sample:
     """Each array has an entry for each kernel, copy or fill. Sums of the times are those of a step.
 
-    Where nothing repeats, the whole selection counts as one step.
+    Uploads and collectives come last. Where nothing repeats, the whole selection counts as one step.
     """
 
     device: int
@@ -70,8 +70,11 @@ def samples(process: ProcessView) -> Iterator[Sample]:
         gpu_ns = _divided(start, end, ~np.isin(role, _BESIDE_KERNELS))
         times = weight * gpu_ns, weight * gaps.clip(max=_LONGEST_LAUNCH_NS)
         whole_ns = step_ns or weight * working_ns
+        # Uploads and collectives begin amid other work, and must not break its sequences.
+        is_aside = np.array([each == "memcpy HtoD" for each in own_names]).take(name)
+        order = np.argsort(is_aside | (role == Role.COMMUNICATION), kind="stable")
         columns = name, role, precision, frames[at], calls[at], *times
-        yield Sample(device, whole_ns, weight, own_names, *columns)
+        yield Sample(device, whole_ns, weight, own_names, *(each[order] for each in columns))
 
 
 def _main_names(names: WorkNames, codes: Array, lengths: Array) -> tuple[list[str], Array]:

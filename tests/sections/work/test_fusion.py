@@ -96,6 +96,22 @@ def test_a_chain_counts_the_hosts_time_to_launch_it(judge):
     assert judge(*chain(own), gap_us=20)["elementwise_chain"]["saves_ns"] == 880 * US * 3 / 4
 
 
+def test_a_collective_in_the_middle_does_not_break_a_chain(judge):
+    first, *rest = chain(own)
+    found = judge(first, ([], "ncclDevKernel_AllGather_RING_LL", 5), *rest)
+    assert found["elementwise_chain"]["saves_ns"] == 800 * US * 3 / 4
+
+
+def test_jax_operations_are_a_chain_only_outside_a_jitted_function(judge):
+    def found(program):
+        label = {"kind": "compiled", "name": f"jit({program})/mul"}
+        stack = [line(TRAIN, 5), installed("jax/_src/numpy/ufunc_api.py", 1), label]
+        return judge(*[(stack, f"loop_multiply_fusion_{at}", 100) for at in range(3)], HEALTHY)
+
+    assert found("multiply")["elementwise_chain"]["saves_ns"] == 300 * US * 3 / 4
+    assert "elementwise_chain" not in found("train")
+
+
 def test_a_compiled_job_is_not_told_to_compile(judge):
     found = judge(*chain(own), (own(20), "triton_poi_fused_add_0", 10))["elementwise_chain"]
     assert "torch.compile" not in found["advice"]
