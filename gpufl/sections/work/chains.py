@@ -157,7 +157,7 @@ def library_chains(work: StepWork) -> Iterator[Finding]:
     beside &= work.free & work.has_role(*_FUSIBLE, Role.SOFTMAX, Role.LOG_SOFTMAX)
     beside[rows] = False
     saves_ns = float(chains.saves_ns[rows].sum() + work.cost_ns[beside].sum() * 2 / 3)
-    cause = "Most models have such chains, so this is listed after any slip."
+    cause = "Most models have such chains, so this ranks lower than its saving."
     if Trait.COMPILED in work.job:
         pytorch = "This code runs outside the compiled part. TORCH_LOGS=graph_breaks may say why."
     else:

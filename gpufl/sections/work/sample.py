@@ -29,7 +29,7 @@ _BESIDE_KERNELS = (Role.TRANSFER, Role.COMMUNICATION)
 class Sample:
     """Each array has an entry for each kernel, copy or fill. Sums of the times are those of a step.
 
-    Uploads and collectives come last. Where nothing repeats, the whole selection counts as one step.
+    Uploads and collectives come last. Where nothing repeats, the whole selection is one step.
     """
 
     device: int
