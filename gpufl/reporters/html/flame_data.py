@@ -43,7 +43,9 @@ class FlameSection:
         if self._costs.used[1:].any():
             self._lines = LineNames(view.whole, self._costs.stacks)
             tree = fitted(_TREE_BYTES, self._packed_tree)
-            annotated = annotated_files(self._costs, self._lines, report.summary["call_sites"])
+            annotated = annotated_files(
+                self._costs, self._lines, report.summary["idle_lines"] or ()
+            )
             files = fitted(_LINES_BYTES, annotated)
             self.html = render("flame.html", tree=tree, files=files, left_out=self._left_out)
 

@@ -16,7 +16,7 @@ from gpufl.reporters.html.packing import pack, scaled
 from gpufl.reporters.html.source_data import LONGEST_PATH
 from gpufl.sections.stacks.costs import GPU_NS, SYNCS, Costs, summed
 from gpufl.sections.stacks.naming import LineNames
-from gpufl.sections.stacks.types import CallSite
+from gpufl.sections.stacks.types import IdleLine
 from gpufl.source.source_files import SourceFile
 
 _MOST_LINES = 5000
@@ -29,12 +29,12 @@ _FARTHEST_HEADING = 400
 
 
 def annotated_files(
-    costs: Costs, names: LineNames, sites: Sequence[CallSite]
+    costs: Costs, names: LineNames, idle_lines: Sequence[IdleLine]
 ) -> Callable[[float], str]:
     """Return a function that packs the files, with the limit on lines multiplied by its argument.
 
     A line's cost is that of all stacks that pass through it. Its own time is what `call_sites`
-    charges it with, as is its idle time. Those entries are given as `sites`.
+    charges it with.
     """
     stacks, number = costs.stacks, costs.line_number
     frames = _outermost(stacks, number)
@@ -44,7 +44,7 @@ def annotated_files(
     own_ns = sums(number.take(stacks.user_line), costs.own[:, GPU_NS], count)
     frame_of = np.zeros(count, np.int64)
     frame_of[number[frames]] = frames
-    idle = {(each["file"], each["line"]): each["idle_ns"] or 0 for each in sites}
+    idle = {(each["file"], each["line"]): each["idle_ns"] for each in idle_lines}
     places = zip(stacks.file[frame_of].tolist(), stacks.line[frame_of].tolist(), strict=True)
     idle_ns = np.array([idle.get((stacks.texts[file], line), 0) for file, line in places])
     # The lines that the report's tables link to come first.

@@ -54,7 +54,8 @@ class CallSites(Section[Keys]):
         stacks, names = profile.stacks, WorkNames(whole)
         costs = Costs(profile, len(whole.names), context.view.recorded("host_calls"))
         lines = LineNames(whole, stacks)
-        summary["call_sites"] = call_sites(costs, lines, names)
+        summary["call_sites"], idle = call_sites(costs, lines, names)
+        summary["idle_lines"] = idle if costs.has_calls else None
         summary["outside_call_sites"] = costs.total(stacks.user_line == 0)
         summary["call_sites_note"] = why_no_lines(costs)
         context.cautions += filter(None, [why_no_functions(costs)])

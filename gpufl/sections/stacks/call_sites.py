@@ -13,7 +13,7 @@ from gpufl.model.arrays import rows_in, sum_by
 from gpufl.model.summary import LaunchingLine
 from gpufl.sections.stacks.costs import Charge, Costs
 from gpufl.sections.stacks.naming import LineNames
-from gpufl.sections.stacks.types import CallSite, ChargedLine
+from gpufl.sections.stacks.types import CallSite, ChargedLine, IdleLine
 
 MOST_LINES_WITHIN = 100  # A call site's library lines, and a kernel's call sites.
 
@@ -27,11 +27,13 @@ def charged_line(
         **charge.cost,
         "kernel": kernel,
         "idle_ns": charge.idle_ns if costs.has_calls else None,
-        "idle_cause": None if charge.idle_cause < 0 else Cause(charge.idle_cause).key,
     }
 
 
-def call_sites(costs: Costs, lines: LineNames, names: WorkNames) -> list[CallSite]:
+def call_sites(
+    costs: Costs, lines: LineNames, names: WorkNames
+) -> tuple[list[CallSite], list[IdleLine]]:
+    """Return the lines that launched or waited, and those that the GPU waited for."""
     stacks = costs.stacks
     user, library = stacks.user_line, stacks.library_line
     user_number, library_number = costs.line_number[user], costs.line_number[library]
@@ -41,11 +43,23 @@ def call_sites(costs: Costs, lines: LineNames, names: WorkNames) -> list[CallSit
 
     beneath: dict[int, list[ChargedLine]] = defaultdict(list)
     for each in costs.charges(library != user, user_number, library_number):
-        if len(listed := beneath[user_number.item(each.frame)]) < MOST_LINES_WITHIN:
+        listed = beneath[user_number.item(each.frame)]
+        if len(listed) < MOST_LINES_WITHIN and not each.is_only_idle:
             listed.append(entry(each, library[each.frame]))
-    return [
+    charges = costs.charges(user > 0, user_number)
+    sites: list[CallSite] = [
         {**entry(each, user[each.frame]), "library_lines": beneath[user_number.item(each.frame)]}
-        for each in costs.charges(user > 0, user_number)
+        for each in charges
+        if not each.is_only_idle
+    ]
+    return sites, [
+        {
+            **lines.line(stacks, user[e.frame]),
+            "idle_ns": e.idle_ns,
+            "cause": Cause(e.idle_cause).key,
+        }
+        for e in sorted(charges, key=lambda each: -each.idle_ns)
+        if e.idle_ns
     ]
 
 

@@ -38,6 +38,10 @@ class Charge(NamedTuple):
     idle_ns: int
     idle_cause: int  # The Cause of most of the idle time, or -1.
 
+    @property
+    def is_only_idle(self) -> bool:
+        return self.name < 0 and not self.cost["syncs"]
+
 
 class Costs:
     """A profile's costs by frame. The first `kernels` codes of WorkNames are those of kernels."""
@@ -54,7 +58,10 @@ class Costs:
             [launches, gpu_ns, gpu_ns * (self.stacks.backward > 0), profile.syncs], 1
         )
         self.used = profile.syncs > 0  # A mask of the frames in which anything selected ends.
-        self.used[work.frame] = self.used[profile.idle.frame] = True
+        self.used[work.frame] = True
+        self._only_idle = np.zeros_like(self.used)
+        self._only_idle[profile.idle.frame] = ~self.used[profile.idle.frame]
+        self.used |= self._only_idle
 
     @cached_property
     def line_number(self) -> Array:
@@ -85,6 +92,8 @@ class Costs:
     def charges(self, stacks: Array, *keys: Array) -> list[Charge]:
         """Group the stacks that a mask marks by keys. The groups with the most time come first."""
         frames, work = np.flatnonzero(self.used & stacks), self.profile.work
+        # Where a sample happened to fall must not decide a tie between groups that have work.
+        frames = frames[np.argsort(self._only_idle[frames], kind="stable")]
         groups, first = group(*(key.take(frames) for key in keys))
         costs = summed(groups, self.own[frames], len(first))
         members = frames[heaviest(groups, self.own[frames, GPU_NS], len(first))]
@@ -101,7 +110,7 @@ class Costs:
         )
         idle_ns = sums(idle.frame, idle.own_ns, len(first))
 
-        order = np.lexsort((-idle_ns, -costs[:, SYNCS], -costs[:, GPU_NS]))
+        order = np.lexsort((-costs[:, SYNCS], -costs[:, GPU_NS]))
         rows_of = (
             members[order].tolist(),
             map(self.as_cost, costs[order].tolist()),

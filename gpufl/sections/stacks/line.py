@@ -66,6 +66,7 @@ def line_report(
         "innermost_lines": [
             charged_line(costs, each, inner[each.frame], lines, names)
             for each in costs.charges(beneath[inner], every.line_number[inner])
+            if not each.is_only_idle
         ],
         "modules": modules(costs),
         "operators": _operations(costs, charges_of(costs.stacks).charged)

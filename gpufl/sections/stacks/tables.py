@@ -81,7 +81,7 @@ def call_sites_table(report: Report[Keys]) -> Table:
     every: list[tuple[int, ChargedLine]] = []
     notable = sum(each["gpu_ns"] >= _NOTABLE_SHARE * whole for each in sites)
     most = report.top and max(_FIRST_ROWS - notable, _FEWEST_BENEATH)
-    for site in (each for each in sites if each["gpu_ns"] or each["launches"] or each["syncs"]):
+    for site in sites:
         every += [(1, site), *((2, each) for each in _opened(site, whole, most))]
     rows, left_out = _heaviest(every, [line["gpu_ns"] for _, line in every], report.top)
     lines, is_opened = [line for _, line in rows], any(depth > 1 for depth, _ in rows)
@@ -115,18 +115,16 @@ def call_sites_table(report: Report[Keys]) -> Table:
 
 def idle_table(report: Report[Keys]) -> Table:
     whole = sum(each["idle_ns"] for each in report.summary["time"] or ())
-    sites = [each for each in report.summary["call_sites"] or () if each["idle_ns"]]
-    lines, left_out = report.first(sorted(sites, key=lambda each: -(each["idle_ns"] or 0)))
-    causes = (each["idle_cause"] and cause_cell(each["idle_cause"]) for each in lines)
+    lines, left_out = report.first(report.summary["idle_lines"])
     columns = [
         line_column(lines),
         Column("Idle", DURATION, (each["idle_ns"] for each in lines)),
         Column("Share", SHARE, (ratio(each["idle_ns"], whole) for each in lines)),
-        Column("Host was in", TEXT, causes),
+        Column("Host was in", TEXT, (cause_cell(each["cause"]) for each in lines)),
         source_column(lines),
     ]
     note = f'"{Cause.UNSEEN.words}" ran before the line, and after the call to CUDA before it.'
-    notes = [note] * any(each["idle_cause"] == Cause.UNSEEN.key for each in lines)
+    notes = [note] * any(each["cause"] == Cause.UNSEEN.key for each in lines)
     title = f"Your lines: {duration(whole)} of idle time"
     return Table(title, columns, left_out, notes=notes, place=Place.DETAILS)
 

@@ -14,7 +14,11 @@ class LineCost(SourceLine, Cost):
 class ChargedLine(LineCost):
     kernel: str | None  # The kernel, copy or fill with the most of its time.
     idle_ns: int | None  # None if no host calls were recorded.
-    idle_cause: str | None  # The key of the Cause with the most of that time.
+
+
+class IdleLine(SourceLine):
+    idle_ns: int
+    cause: str  # The key of the Cause with the most of that time.
 
 
 class CallSite(ChargedLine):
@@ -72,6 +76,7 @@ class LineReport(LineCost):
 
 class Keys(Core):
     call_sites: list[CallSite] | None
+    idle_lines: list[IdleLine] | None
     outside_call_sites: Cost | None
     call_sites_note: str | None
     call_tree: list[TreeLine] | None

@@ -109,7 +109,8 @@ def longest_gaps(summary: StackKeys, count: int) -> list[LocatedGap]:
     gaps = [(gap, device) for device in summary["time"] or () for gap in device["gaps"]]
     longest = heapq.nlargest(count or len(gaps), gaps, key=lambda pair: pair[0]["duration_ns"])
     origin = summary["origin_ns"] or 0
-    short_files = {each["file"]: each["short_file"] for each in summary["call_sites"] or ()}
+    lines = (*(summary["call_sites"] or ()), *(summary["idle_lines"] or ()))
+    short_files = {each["file"]: each["short_file"] for each in lines}
     return [
         LocatedGap(
             gap,

@@ -179,8 +179,7 @@ def test_idle_time_gets_a_line_in_the_gaps_in_the_lines_and_under_one_line(tmp_p
     capture = host.open(tmp_path)
     report = capture.summary(line="train.py:2")
 
-    assert {e["line"]: (e["idle_ns"], e["idle_cause"]) for e in report["call_sites"]} == {
-        1: (0, None),
+    assert {e["line"]: (e["idle_ns"], e["cause"]) for e in report["idle_lines"]} == {
         2: (9 * MS, "data_loader"),
         3: (10_000, "launching"),
         4: (200_000, "allocator"),
@@ -188,8 +187,9 @@ def test_idle_time_gets_a_line_in_the_gaps_in_the_lines_and_under_one_line(tmp_p
         6: (2000, "queued"),
         7: (5_010_000, "unseen"),
     }
-    assert sum(each["idle_ns"] for each in report["call_sites"]) == report["time"][0]["idle_ns"]
-    assert [each["syncs"] for each in report["call_sites"]] == [0] * 7
+    assert sum(each["idle_ns"] for each in report["idle_lines"]) == report["time"][0]["idle_ns"]
+    launching = {each["line"]: each["idle_ns"] for each in report["call_sites"]}
+    assert launching == {1: 0, 3: 10_000, 5: 10_000, 6: 2000, 7: 5_010_000}
     assert report["line"]["idle"] == [
         {"cause": "data_loader", "ns": 7 * MS},
         {"cause": "garbage_collection", "ns": 2 * MS},
