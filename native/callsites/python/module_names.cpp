@@ -164,7 +164,7 @@ bool ModuleNames::path_holds(Root& root, uint32_t index) {
 bool ModuleNames::absent_path_holds(View& view) {
   const std::pair call{path_.empty() ? 0 : path_.front(), caller_};
   const Clock::time_point now = Clock::now();
-  if (view.confirmed == call && now - view.confirmed_at < confirmed_for) return true;
+  if (view.confirmed == call && now < view.confirmed_until) return true;
   whole_path_ = view.tree->living_root();
   for (const uint32_t each : path_) whole_path_.add(view.link(each));
   const auto link_holds = [&](uint32_t each) {
@@ -175,7 +175,7 @@ bool ModuleNames::absent_path_holds(View& view) {
     return false;
   }
   view.confirmed = call;
-  view.confirmed_at = now;
+  view.confirmed_until = now + confirmed_for;
   return true;
 }
 

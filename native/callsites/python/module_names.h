@@ -30,9 +30,9 @@ class ModuleNames {
     SharedTrees::Tree tree;
     std::unordered_map<uint32_t, Evidence> links;
     bool root_is_dead = false;
-    // The last call whose path from an absent root was found to hold, and when that was.
-    std::pair<uint32_t, StackId> confirmed{};
-    Clock::time_point confirmed_at{};
+    // The last call whose path from an absent root was found to hold, and how long that counts.
+    std::pair<uint32_t, StackId> confirmed{0, StackId::lost};
+    Clock::time_point confirmed_until = Clock::time_point::min();
 
     const Evidence& link(uint32_t index) const {
       const auto found = links.empty() ? links.end() : links.find(index);
