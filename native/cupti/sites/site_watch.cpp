@@ -152,7 +152,10 @@ void SiteWatch::gather_launches() {
     fresh.clear();
   });
   if (gathered.empty()) return;
-  std::stable_sort(gathered.begin(), gathered.end(), by_id);
+  // One thread's launches are in order already.
+  if (!std::is_sorted(gathered.begin(), gathered.end(), by_id)) {
+    std::sort(gathered.begin(), gathered.end(), by_id);
+  }
   const uint32_t newest = gathered.back().correlation_id;
   const auto is_distant = [&](const Launch& launch) {
     return launch.correlation_id - newest + max_id_distance > 2 * max_id_distance;
@@ -165,7 +168,7 @@ void SiteWatch::gather_launches() {
   const auto in_order = std::upper_bound(launches_.begin(), launches_.end(), gathered[0], by_id);
   const auto first = in_order - launches_.begin(), middle = launches_.end() - launches_.begin();
   launches_.insert(launches_.end(), gathered.begin(), gathered.end());
-  std::inplace_merge(launches_.begin() + first, launches_.begin() + middle, launches_.end(), by_id);
+  if (first < middle) std::sort(launches_.begin() + first, launches_.end(), by_id);
 }
 
 StackId SiteWatch::site_of_launch(uint32_t correlation_id) {
@@ -174,7 +177,8 @@ StackId SiteWatch::site_of_launch(uint32_t correlation_id) {
     return index < launches_.size() && launches_[index].correlation_id == correlation_id;
   };
   // Records mostly come in the order of their launches.
-  if (!is_at(last_found_) && !is_at(++last_found_)) {
+  if (!is_at(last_found_)) ++last_found_;
+  if (!is_at(last_found_)) {
     const auto found = std::partition_point(launches_.begin(), launches_.end(), [&](auto launch) {
       return is_earlier(launch.correlation_id, correlation_id);
     });
