@@ -3,10 +3,10 @@
 import json
 
 import pytest
-
-import gpufl
 from gpu.slips.judging import Run, assert_found
 from gpu.slips.running import JOBS, record
+
+import gpufl
 
 
 @pytest.fixture(scope="module")
