@@ -1,6 +1,5 @@
 """Launches from inside nn.Modules, with PyTorch or with tiny_torch."""
 
-import gc
 import threading
 from collections import OrderedDict
 
@@ -104,19 +103,16 @@ for number in range(40):
     through("throwaway", ROOT, (Leaf(), "Leaf"))
     through("throwaway", (type(f"Loss{number:02}", (Leaf,), {})(), f"Loss{number:02}"))
 
-# Each round's modules take the places of the last one's, under other names.
+# Each round's modules take the places of the last one's, under other names. The names are made
+# first, since a string is as large as a module and would take those places for good.
 addresses = []
-for number in range(400):
-    model = Net(**{f"n{number:03}": Leaf(), f"o{number:03}": Leaf()})
+for names in [(f"n{number:02}", f"o{number:02}") for number in range(40)]:
+    model = Net(**{name: Leaf() for name in names})
     for name, child in model._modules.items():
         addresses.append(id(child))
         through("reused_modules", (model, "Net"), (child, f"Net.{name}"))
     del model, child
-    gc.collect(1)  # Some versions keep a module in a cycle with the frames that called it.
-    if len(addresses) - len(set(addresses)) > 40:
-        break
-else:
-    raise AssertionError("too few addresses were reused")
+assert len(set(addresses)) < len(addresses) / 2
 
 
 class Module:
