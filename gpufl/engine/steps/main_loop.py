@@ -175,8 +175,11 @@ class Chooser:
             return False
         # New input that only the outer loop takes is a request, which the inner turns answer.
         is_request = bool(launches.has(Role.UPLOAD, extra).any())
-        if launches.has(_FROM_HOST, own).any():
+        if launches.has(Role.UPLOAD | Role.REPLAY, own).any():
             return is_commoner and len(kernels) > 0 and not is_request
+        # A wait is no sign, and a read is little: the step must stay the same once they are mended.
+        if launches.has(Role.DOWNLOAD, own).any():
+            return len(kernels) > 0 and not is_request
         return len(kernels) > 0 or is_commoner or is_request
 
     def _updates(self, turn: slice) -> bool:

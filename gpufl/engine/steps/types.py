@@ -53,10 +53,6 @@ class Steps:
         """Return the step that the host was in at each time, or NO_STEP."""
         return _holding(times, self.host_start, self.host_end)
 
-    def on_gpu(self, times: Array) -> Array:
-        """Return the step that the GPU was in at each time, or NO_STEP."""
-        return _holding(times, self.start, self.end)
-
 
 def launch_order(rows: Rows, by_id: bool, at: Array | slice = slice(None)) -> Array:
     """Return a number for each row that rises with the order of launch. 0 stands for unknown."""

@@ -208,6 +208,25 @@ def many_small_launches(program, draw):
             program.launch("log")
 
 
+def sweeps_and_a_residual(program, draw, after_sweep=lambda program: None):
+    sweeps = draw.randint(10, 30)
+    for _ in range(draw.randint(5, 8)):
+        with program.step():
+            for _ in range(sweeps):
+                program.launch("stencil", "damp")
+                after_sweep(program)
+            program.launch("residual")
+            program.item()
+
+
+def sweeps_that_wait(program, draw):
+    sweeps_and_a_residual(program, draw, Program.wait)
+
+
+def sweeps_that_read(program, draw):
+    sweeps_and_a_residual(program, draw, Program.item)
+
+
 def steps_in_ranges(program, draw):
     body = names(draw, "body", 3, 6)
     for step in range(draw.randint(4, 6)):
@@ -262,6 +281,7 @@ LOOPS = [
     *(nothing_but_the_range_marks_a_step, a_range_around_the_optimizer),
     *(a_whole_step_of_training_in_a_graph, a_model_that_fills_a_cache_in_its_first_call),
     *(a_long_evaluation_at_the_end, many_small_launches, steps_in_ranges, with_stacks),
+    *(sweeps_and_a_residual, sweeps_that_wait, sweeps_that_read),
 ]
 
 
