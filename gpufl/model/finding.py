@@ -30,7 +30,8 @@ class Finding:
     call_site: SourceLine | None = None  # The line of the user's own code that is to change.
     # The most that a step can gain, or the run if it has no steps. It is None if nothing was timed.
     saves_ns: int | None = None
-    # It ranks by this part of its saving, if it is true of most jobs or names no fault.
+    # It ranks by this part of its saving, if it is true of most jobs, names no fault, or shares
+    # the rest with a likelier cause.
     rank_weight: float = 1
     # It only says where the time goes, so it gives way to a finding that explains that time.
     is_fallback: bool = False

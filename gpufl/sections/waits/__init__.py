@@ -55,13 +55,13 @@ class Waits(Section[Keys]):
             own = [each for each in claims if each.rank == rank]
             claims = [each for each in claims if each.rank != rank]
             if own:
-                cause = idle_finding(max(_added(own), key=lambda c: c.saves_ns), context, self._job)
+                cause = idle_finding(max(_added(own), key=lambda c: c.own_ns), context, self._job)
                 straggler.call_site = cause.call_site
                 straggler.evidence += f" On that rank: {cause.title}."
             yield straggler
         for claim in _added(claims):
             least_ns = max(claim.least_share * context.working_ns, LEAST_NS)
-            if claim.saves_ns >= least_ns and claim.times >= least_times(context.steps):
+            if claim.own_ns >= least_ns and claim.times >= least_times(context.steps):
                 yield idle_finding(claim, context, self._job)
         yield from self._copies.findings(context, self._job)
         gpus = summary["telemetry"] or []
@@ -80,6 +80,7 @@ def _added(claims: Iterable[Claim]) -> Iterator[Claim]:
         yield replace(
             max(same, key=lambda each: each.saves_ns),
             saves_ns=sum(each.saves_ns for each in same),
+            own_ns=sum(each.own_ns for each in same),
             times=sum(each.times for each in same),
             host_ns=sum(each.host_ns for each in same),
             gpu_ns=sum(each.gpu_ns for each in same),

@@ -1,4 +1,4 @@
-"""Divides a device's idle time among its causes, so that no two claim the same time."""
+"""Divides a device's idle time among its causes, and works out what mending each would save."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 from gpufl.engine.activity import LONG_GAP_NS, REPEATS, Activity
 from gpufl.engine.gaps import HostActivity
 from gpufl.engine.host.causes import Cause
-from gpufl.engine.host.events import Events, read_events
+from gpufl.engine.host.events import DOWNLOAD, UPLOAD, Events, read_events
 from gpufl.engine.host.what_if import Change, WhatIf
 from gpufl.engine.work import COPY
 from gpufl.model.arrays import Array
@@ -37,7 +37,8 @@ class Claim:
 
     cause: Cause
     least_share: float
-    saves_ns: int
+    saves_ns: int  # What mending it alone would save.
+    own_ns: int  # The part of that which no earlier cause would save too.
     times: int  # How often it happened.
     host_ns: int  # The host's time in it. For launching, this is the time of the late kernels.
     gaps: int  # How often the GPU was idle right after it, and for how long in all.
@@ -48,6 +49,7 @@ class Claim:
     last_work: str = ""
     call: str | None = None
     range: str | None = None
+    copies_both_ways: bool = False  # Its waits follow uploads as well as downloads.
     is_one_line: bool = False
     is_in_library: bool = False
     empties_cache: bool = False
@@ -107,7 +109,7 @@ class _Part:
     weight: float
 
     def claims(self, steps: int, least: int) -> Iterator[Claim]:
-        """Let each suspect claim what it would save once those before it are mended."""
+        """Judge each suspect by what it would save once those before it are mended."""
         model, gained = WhatIf(self.events), 0
         # One wait can be in two suspects, but no other time is.
         waits = code = Change.nothing(self.events)
@@ -123,17 +125,22 @@ class _Part:
             else:
                 mended = waits, code.plus(suspect.change)
             together = model.gain_ns(Change.plus(*mended))
-            if (saves_ns := together - gained) < _NEEDLESS * self.working_ns:
+            if together - gained < _NEEDLESS * self.working_ns:
                 continue
-            saves_ns = min(saves_ns, model.gain_ns(suspect.change))
-            if saves_ns >= least_share * self.working_ns:
+            saves_ns = model.gain_ns(suspect.change)
+            own_ns = min(together - gained, saves_ns)
+            if suspect.cause == Cause.SYNCHRONIZATION and not suspect.is_one_line:
+                # All the waits include the lines that have a finding of their own.
+                saves_ns = max(saves_ns - model.gain_ns(waits), own_ns)
+            if own_ns >= least_share * self.working_ns:
                 (waits, code), gained = mended, together
                 if steps or not self._is_start_up(suspect):
-                    yield self._claim(suspect, launches, least_share, saves_ns)
+                    yield self._claim(suspect, launches, least_share, saves_ns, own_ns)
             elif suspect.is_one_line:
-                tolerated.append(self._claim(suspect, launches, least_share, saves_ns))
-        for claim in self._launching(suspects.frames, model.idle_ns(waits.plus(code))):
-            claim.wait = next((w for w in tolerated if 2 * w.saves_ns >= claim.saves_ns), None)
+                tolerated.append(self._claim(suspect, launches, least_share, saves_ns, own_ns))
+        unclaimed_ns = model.idle_ns(waits.plus(code))
+        for claim in self._launching(suspects.frames, unclaimed_ns, waits.gpu_ns > 0):
+            claim.wait = next((w for w in tolerated if 2 * w.own_ns >= claim.own_ns), None)
             yield claim
 
     def _is_start_up(self, suspect: Suspect) -> bool:
@@ -150,7 +157,9 @@ class _Part:
         work = self.events.work
         return work.device.tables.names[int(work.name_code(self.events.row[event]))]
 
-    def _claim(self, suspect: Suspect, launches: Array, least: float, saves_ns: int) -> Claim:
+    def _claim(
+        self, suspect: Suspect, launches: Array, least: float, saves_ns: int, own_ns: int
+    ) -> Claim:
         events, process = self.events, self.events.work.device.process
         idle_ns, is_wait = events.idle_ns.take(launches), suspect.cause == Cause.SYNCHRONIZATION
         outer = None
@@ -162,13 +171,13 @@ class _Part:
         if suspect.cause == Cause.GARBAGE_COLLECTION and place.share < 0.5:
             place = Place()  # The collector started by itself, at whatever line was running.
         worst = int(suspect.event[suspect.ns.argmax()])
-        if suspect.cause == Cause.ALLOCATOR:
-            # Kernels run slower while the driver maps memory, by that call's length at most.
-            saves_ns += max(int(suspect.ns.sum() - idle_ns.sum()), 0)
+        # Kernels run slower while the driver maps memory, by that call's length at most.
+        slowed_ns = max(suspect.ns.sum() - idle_ns.sum(), 0) * (suspect.cause == Cause.ALLOCATOR)
         claim = Claim(
             suspect.cause,
             least,
-            self._scaled(saves_ns),
+            self._scaled(saves_ns + slowed_ns),
+            self._scaled(own_ns + slowed_ns),
             self._scaled(events.selected.take(launches).sum()),
             self._scaled(suspect.ns.sum()),
             self._scaled(int(np.count_nonzero(idle_ns))),
@@ -184,7 +193,12 @@ class _Part:
         if events.row[worst] < 0 and events.call[worst] >= 0:
             code = process.codes("host_calls", "name")[process.calls.template[events.call[worst]]]
             claim.call = process.whole.texts[code]
-        if not is_wait:
+        if is_wait:
+            before = events.last_launch[suspect.event]
+            names = events.work.name_code(events.row[before])
+            firsts = np.unique(names, return_index=True)[1]
+            claim.copies_both_ways = {DOWNLOAD, UPLOAD} <= set(map(self._name, before[firsts]))
+        else:
             claim.range = self._range(np.unique(suspect.event))
         return claim
 
@@ -200,21 +214,22 @@ class _Part:
         name, count = names.most_common(1)[0]
         return name if 2 * count > names.total() else None
 
-    def _launching(self, frames: Array, unclaimed_ns: int) -> Iterator[Claim]:
-        """Claim the short gaps before kernels that came late, as far as they would remain."""
+    def _launching(self, frames: Array, unclaimed_ns: int, gone: Array) -> Iterator[Claim]:
+        """Claim the short gaps before kernels that came late, but for those `gone` with a wait."""
         events, work = self.events, self.events.work
-        late = (events.idle_ns > 0) & (events.idle_ns < LONG_GAP_NS)
+        late = (events.idle_ns > 0) & (events.idle_ns < LONG_GAP_NS) & ~gone
         late[events.next_launch[events.drains]] = False
         at = np.flatnonzero(late & (work.kind.take(events.row) != COPY))
         idle_ns = events.idle_ns.take(at)
-        saves_ns = min(int(idle_ns.sum()), unclaimed_ns)
-        if len(at) < _LEAST_LATE_LAUNCHES or saves_ns < _NEEDLESS * self.working_ns:
+        own_ns = min(int(idle_ns.sum()), unclaimed_ns)
+        if len(at) < _LEAST_LATE_LAUNCHES or own_ns < _NEEDLESS * self.working_ns:
             return
         count = self._scaled(len(at))
         yield Claim(
             Cause.LAUNCHING,
             _NORMAL,
-            self._scaled(saves_ns),
+            self._scaled(idle_ns.sum()),
+            self._scaled(own_ns),
             count,
             self._scaled((work.end - work.start).take(events.row[at]).sum()),
             count,

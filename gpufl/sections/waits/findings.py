@@ -84,6 +84,7 @@ def idle_finding(claim: Claim, context: Context, job: Job) -> Finding:
         measures,
         call_site=claim.place.line,
         saves_ns=round(context.per_step(claim.saves_ns)),
+        rank_weight=claim.own_ns / claim.saves_ns,
     )
 
 
@@ -120,6 +121,8 @@ def _sync_in_loop(claim: Claim, context: Context, job: Job) -> tuple[str, str, s
     calls = set(_WAITING_CALL.findall(claim.place.text))
     copy = claim.last_work if claim.is_one_line else None
     noun = {DOWNLOAD: "download", UPLOAD: "upload"}.get(copy or "", "synchronization")
+    if claim.copies_both_ways and claim.is_one_line:
+        copy, noun = DOWNLOAD, "transfer"
     if len(calls) == 1 and claim.is_one_line:
         noun = f"{calls.pop()} call"
     rate = context.per_step(claim.times)

@@ -42,7 +42,7 @@ _INSIDE_JAX = (Cause.UNSEEN, Cause.LAUNCHING, Cause.LIBRARY, Cause.WAITING)
 MANY_WAITS = 3  # A line that waits this often in a step could wait once instead.
 _SHORTEST_STRETCH_NS = 200_000
 _MOST_WAITING_LINES = 4
-_SMALL_KERNEL_NS = 50_000
+_SMALL_KERNEL_NS, _MOST_LAUNCHES_A_WAIT = 50_000, 8
 _FILL = re.compile("fill|memset", re.IGNORECASE)
 
 
@@ -207,10 +207,16 @@ class Suspects:
         """Return the change in which a line does its small work for all its waits at once."""
         events, places = self._events, self._places
         own = (places.user_lines(self.frames) == user) & (places.inner_lines(self.frames) == inner)
-        own &= events.selected & (self._gpu_ns < _SMALL_KERNEL_NS)
-        is_copy = events.work.kind.take(events.row) == COPY
+        is_small, is_launch = events.selected & (self._gpu_ns < _SMALL_KERNEL_NS), events.row >= 0
+        beneath = self._process.stacks.innermost(places.numbers == inner).take(self.frames) > 0
+        with_callees = own | (beneath & is_launch & (inner == user))
         # A line that launches much more than it reads back is a whole model, not a statistic.
-        if np.count_nonzero(own & (events.row >= 0)) > 8 * waits:
-            own &= is_copy | (events.row < 0)
-        host_ns = self._call_ns + events.free_ns * (events.free_ns < _SHORTEST_STRETCH_NS)
-        return Change(host_ns * own, self._gpu_ns * own, np.zeros_like(own))
+        if np.count_nonzero(with_callees & is_small & is_launch) > _MOST_LAUNCHES_A_WAIT * waits:
+            own &= is_small & ((events.work.kind.take(events.row) == COPY) | ~is_launch)
+            free_ns = events.free_ns * (events.free_ns < _SHORTEST_STRETCH_NS)
+        else:
+            own = with_callees & is_small
+            named = self._between.only(np.isin(self._between.cause, NAMED_CAUSES))
+            free_ns = events.free_ns - sums(named.period, named.ns, len(events))
+            free_ns *= events.free_ns < LONG_GAP_NS
+        return Change((self._call_ns + free_ns) * own, self._gpu_ns * own, np.zeros_like(own))

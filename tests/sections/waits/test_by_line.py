@@ -72,6 +72,41 @@ def test_many_waits_from_one_line_cost_more_than_the_gaps_beside_them(find):
     assert find(loop(lambda p: item(model(p), own(10)))) == []
 
 
+def test_a_line_that_waits_often_owns_its_slow_launches_and_those_of_its_callees(find):
+    def read(program):
+        program.at(own(10), own(30)).think(400 * US).launch(3 * US, "abs")
+        item(program, own(10))
+
+    def slip(program):
+        model(program).repeat(40, read)
+
+    (finding,) = find(loop(slip))
+    assert where(finding) == ("sync_in_loop", 10)
+    assert finding["saves_ns"] == pytest.approx(step_ns(slip) - step_ns(model), rel=0.05)
+
+
+def test_a_line_that_uploads_and_downloads_is_not_said_to_do_only_one(find):
+    def slip(program):
+        model(program).repeat(40, lambda p: item(p, own(10)).upload(8).sync())
+
+    assert find(loop(slip))[0]["title"] == "80 transfers a step, each waits for the GPU"
+
+
+def test_causes_that_hold_up_one_gap_each_save_what_mending_it_alone_gains(find):
+    def step(program, loads=30, sleeps=50):
+        model(program).at(own(20), LOADER).repeat(loads, lambda p: p.sampled(MS))
+        program.at(own(21)).repeat(sleeps, lambda p: p.sampled(MS, "sleeping"))
+        item(program.launch(MS, "more"), own(10))
+
+    saves_ns = {where(each)[1]: each["saves_ns"] for each in find(loop(step))}
+    gains = {
+        20: step_ns(step) - step_ns(lambda p: step(p, loads=0)),
+        21: step_ns(step) - step_ns(lambda p: step(p, sleeps=0)),
+    }
+    assert saves_ns == pytest.approx(gains, rel=0.03)
+    assert sum(gains.values()) > 1.5 * (step_ns(step) - step_ns(lambda p: step(p, 0, 0)))
+
+
 def test_waits_that_only_matter_together_make_one_finding(find):
     def slip(program):
         model(program, small=500)
