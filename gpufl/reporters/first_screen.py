@@ -7,6 +7,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from gpufl.model.names.short_names import cut
 from gpufl.model.selection import ALL, STEADY
 from gpufl.model.summary import FindingEntry, SourceLine
 from gpufl.model.table import (
@@ -32,7 +33,8 @@ from gpufl.sections.steps.types import Phase, Steps
 from gpufl.sections.summary import Summary
 
 _LINES_SHOWN, _KERNELS_SHOWN = 7, 5
-_WARM_UP_CAUSES = 2
+_WARM_UP_CAUSES, _KERNELS_NAMED, _LONGEST_NAME = 2, 3, 32
+_LEAST_TFLOPS = 1e-4  # Less would be shown as 0.
 _MAIN_WORK = "main_work"
 _REMARKS = (_MAIN_WORK, "too_few_samples")
 _SCRIPT = re.compile(r"[^-\s]\S*\.(?:py|sh|ipynb)")
@@ -90,13 +92,14 @@ def _about_steps(report: Report[Summary], steps: Steps) -> Iterator[str]:
     if only_steady and steps["warm_up_ns"]:
         causes = steps["warm_up_causes"][:_WARM_UP_CAUSES]
         parts = ", ".join(f"{each['what']} {duration(each['duration_ns'])}" for each in causes)
-        yield f"{duration(steps['warm_up_ns'])} of warm-up left out{parts and f': {parts}'}"
+        count = f" ({steps['warm_up_steps']:,} steps)" if steps["warm_up_steps"] > 1 else ""
+        yield f"{duration(steps['warm_up_ns'])} of warm-up left out{count}{parts and f': {parts}'}"
     if only_steady and (also := _also_left_out(steps)):
         yield f"Also left out: {also}"
     mfu = steps["mfu"]
     figures = (
         mfu and f"MFU {mfu:.{0 if mfu >= 0.1 else 1}%} of the GPU's peak",
-        steps["tflops"] and flop_rate(steps["tflops"] * 1e12),
+        (tflops := steps["tflops"] or 0) >= _LEAST_TFLOPS and flop_rate(tflops * 1e12),
         f"GPU idle {steps['idle_ns'] / max(typical['duration_ns'], 1):.0%}",
         f"{counted(steps['launches'], 'kernel')} a step",
     )
@@ -174,7 +177,7 @@ def changes_heading(findings: Sequence[FindingEntry]) -> str:
     """Return the heading of the findings, which explains their order unless it is by saving."""
     savings = [each["saves_ns"] or 0 for each in findings]
     is_by_saving = savings == sorted(savings, reverse=True)
-    return "What to change" if is_by_saving else "What to change, likely slips first"
+    return "What to change" if is_by_saving else "What to change, likely mistakes first"
 
 
 def unnamed_kernel(report: Report[Summary], finding: FindingEntry) -> str | None:
@@ -201,6 +204,24 @@ def saving_in_words(summary: Summary, finding: FindingEntry) -> str:
     """Return what follows a finding's title where no heading explains it."""
     of = " a step" if summary["steps"] and finding["saves_ns"] is not None else ""
     return saving(finding) and f" (saves up to {saving(finding)}{of})"
+
+
+def first_advice(summary: Summary) -> str | None:
+    """Return what to try for the first change."""
+    advice = next((each["advice"] for each in to_change(summary)), None)
+    return advice and f"For 1: {advice}"
+
+
+def largest_kernels(report: Report[Summary]) -> str | None:
+    """Name a step's kernels where its phases are not a model's, whose user thinks in layers."""
+    steps = report.summary["steps"]
+    if not (steps and steps["phases"]) or any(e["name"] == "forward" for e in steps["phases"]):
+        return None
+    parts = (
+        f"{cut(report.short(each['what']), _LONGEST_NAME)} {duration(each['duration_ns'])}"
+        for each in steps["largest_work"][:_KERNELS_NAMED]
+    )
+    return f"Largest in a step: {', '.join(parts)}"
 
 
 def remarks(report: Report[Summary]) -> list[str]:

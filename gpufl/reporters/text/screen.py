@@ -99,10 +99,13 @@ class Screen:
         remarks = _Block([Text("")] * bool(said and not findings) + list(map(self._line, said)))
         self.headline, command = _Block(list(self._headline())), _Block(list(self._next()))
         self._blocks = [_Block(list(self._heading())), self.warnings, self.notices, self.alerts]
-        self._blocks += [self.headline, self.costs, changes, remarks, command]
+        tip = first_screen.first_advice(self._summary)
+        advice = _Block(list(wrapped(tip, self._width, "   ", first="")) if tip else [])
+        self._blocks += [self.headline, self.costs, changes, advice, remarks, command]
 
         remarks.height *= not findings or self._excess() <= 0
         self._shrink(changes, 3 + _FEWEST_FINDINGS)
+        advice.height *= self._excess() <= 0
         self._shrink(self.warnings, 4 if self._summary["complete"] else 8)
         self._shrink(self.alerts, 8)
         # After a fault or a hang, nobody needs to know first how fast the program was.
@@ -156,6 +159,8 @@ class Screen:
         if (table := first_screen.costs(self._report)) and table.rows:
             (headings, *rows), _ = lay_out(table, self._width, self._labels)
             yield from (Text(""), self._line(headings, "bold"), *map(self._line, rows))
+        if kernels := first_screen.largest_kernels(self._report):
+            yield from wrapped(kernels, self._width, "  ", first="")
 
     def _changes(self, findings: Sequence[FindingEntry]) -> Iterator[Text]:
         if not findings:

@@ -151,6 +151,25 @@ def test_it_names_what_else_is_left_out(tmp_path):
     assert screen(report)[3] == "Also left out: 100 ms in 2 unusual steps, 3.00 s after the loop"
 
 
+def test_it_says_how_many_steps_the_warm_up_took(tmp_path):
+    report = summary(tmp_path, training())
+    report["steps"] |= {"total": 70, "warm_up_steps": 41}
+    assert "of warm-up left out (41 steps)" in screen(report)[2]
+
+
+def test_it_says_what_to_try_first(tmp_path):
+    findings = [finding(3) | {"advice": "Use float32."}, finding(9) | {"advice": "Fuse it."}]
+    shown = screen(summary(tmp_path, training()) | {"findings": findings})
+    assert shown[-3:-1] == ["2  train.py:9  slip 9       100 us", "For 1: Use float32."]
+
+
+def test_a_loop_that_runs_no_model_names_its_kernels_beside_its_lines(tmp_path):
+    work = [([line("/t.cu", number)], name, ns) for number, name, ns in ((1, "a", 9), (2, "b", 80))]
+    report = summary(tmp_path, launching(*work * 9))
+    assert report["steps"]["phases"]
+    assert "Largest in a step: b 80 ns, a 9 ns" in screen(report)
+
+
 def test_a_command_is_never_cut(tmp_path):
     report = summary(tmp_path, training()) | {"findings": [finding(3)]}
     assert screen(report, [LONG])[-1] == "Next: gpufl report DIR --line train.py:3"

@@ -72,5 +72,5 @@ def test_a_long_run_without_steps_is_judged_by_stretches_of_it(tmp_path, monkeyp
 
 def test_the_heading_explains_an_order_that_is_not_by_saving(judge):
     found = list(judge(*OWN, ([line(TRAIN, 20)], COPY, 300)).values())
-    assert changes_heading(found) == "What to change, likely slips first"
+    assert changes_heading(found) == "What to change, likely mistakes first"
     assert changes_heading(found[::-1]) == "What to change"
