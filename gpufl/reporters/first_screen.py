@@ -35,7 +35,7 @@ from gpufl.sections.summary import Summary
 _LINES_SHOWN, _KERNELS_SHOWN = 7, 5
 _WARM_UP_CAUSES, _KERNELS_NAMED, _LONGEST_NAME = 2, 3, 32
 _LEAST_TFLOPS = 1e-4  # Less would be shown as 0.
-_MAIN_WORK = "main_work"
+_BY_LINE, _MAIN_WORK = "Largest lines", "main_work"
 _REMARKS = (_MAIN_WORK, "too_few_samples")
 _SCRIPT = re.compile(r"[^-\s]\S*\.(?:py|sh|ipynb)")
 _CARD_MODEL = re.compile(r"NVIDIA ([A-Z]+\d+[A-Z]*)\b")
@@ -134,7 +134,7 @@ def costs(report: Report[Summary]) -> Table | None:
         return Table("Largest kernels of a step", columns)
     lines = call_sites_table(Report(summary, _LINES_SHOWN))
     if lines.rows and gpu_ns(summary):
-        return Table("Largest lines", lines.columns)
+        return Table(_BY_LINE, lines.columns)
     kernels = kernel_table(report, summary["kernels"][:_KERNELS_SHOWN], 0)
     return Table("Largest kernels", kernels.columns) if kernels.rows else None
 
@@ -212,16 +212,22 @@ def first_advice(summary: Summary) -> str | None:
     return advice and f"For 1: {advice}"
 
 
-def largest_kernels(report: Report[Summary]) -> str | None:
-    """Name a step's kernels where its phases are not a model's, whose user thinks in layers."""
-    steps = report.summary["steps"]
-    if not (steps and steps["phases"]) or any(e["name"] == "forward" for e in steps["phases"]):
+def largest_kernels(report: Report[Summary], table: Table) -> str | None:
+    """Name the kernels that a table of costs does not, unless its phases are a model's."""
+    summary, steps = report.summary, report.summary["steps"]
+    if table.title == _BY_LINE:
+        what, work = "Largest kernels", [(e["name"], e["own_ns"]) for e in summary["kernels"]]
+    elif steps and steps["phases"] and all(e["name"] != "forward" for e in steps["phases"]):
+        what = "Largest in a step"
+        work = [(each["what"], each["duration_ns"]) for each in steps["largest_work"]]
+    else:
         return None
-    parts = (
-        f"{cut(report.short(each['what']), _LONGEST_NAME)} {duration(each['duration_ns'])}"
-        for each in steps["largest_work"][:_KERNELS_NAMED]
+    parts = ", ".join(
+        f"{cut(report.short(name), _LONGEST_NAME)} {duration(ns)}"
+        for name, ns in work[:_KERNELS_NAMED]
+        if ns
     )
-    return f"Largest in a step: {', '.join(parts)}"
+    return parts and f"{what}: {parts}"
 
 
 def remarks(report: Report[Summary]) -> list[str]:

@@ -159,8 +159,8 @@ class Screen:
         if (table := first_screen.costs(self._report)) and table.rows:
             (headings, *rows), _ = lay_out(table, self._width, self._labels)
             yield from (Text(""), self._line(headings, "bold"), *map(self._line, rows))
-        if kernels := first_screen.largest_kernels(self._report):
-            yield from wrapped(kernels, self._width, "  ", first="")
+            if kernels := first_screen.largest_kernels(self._report, table):
+                yield from wrapped(kernels, self._width, "  ", first="")
 
     def _changes(self, findings: Sequence[FindingEntry]) -> Iterator[Text]:
         if not findings:

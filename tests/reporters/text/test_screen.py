@@ -121,6 +121,7 @@ def test_where_nothing_repeats_it_says_so_and_names_the_largest_line(tmp_path):
         "Nothing repeats, so this is the whole run, with its start-up",
         "Run 900 ns, GPU idle 0%, 2 kernels",
     ]
+    assert "Largest kernels: k2 890 ns, k1 10 ns" in shown
     assert shown[-2:] == [
         "No rule applies, so start with the largest cost: t.py:2",
         "Next: gpufl report run --line t.py:2",
