@@ -4,7 +4,9 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("support.machine", "scenarios", "native.callsites.witnessed")
+pytest.register_assert_rewrite(
+    "support.machine", "scenarios", "gpu.slips.judging", "native.callsites.witnessed"
+)
 
 from support import sanitizer, stand_ins  # noqa: E402
 from support.board import Board  # noqa: E402

@@ -315,14 +315,16 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
 }
 CUresult cuMemHostRegister(void*, size_t, unsigned) {
   ENTER_UNSAFE();
-  return CUDA_SUCCESS;
+  return traced(CBID(cuMemHostRegister_v2), 0, [](uint32_t) { return CUDA_SUCCESS; });
 }
 // Unpinning waits for the GPU, and holds up every launch meanwhile.
 CUresult cuMemHostUnregister(void*) {
   ENTER_UNSAFE();
-  const std::lock_guard lock(driver().mutex);
-  wait_for(current());
-  return outcome();
+  return traced(CBID(cuMemHostUnregister), 0, [](uint32_t) {
+    const std::lock_guard lock(driver().mutex);
+    wait_for(current());
+    return outcome();
+  });
 }
 CUresult cuProfilerStart() {
   ENTER_WITH_CONTEXT();

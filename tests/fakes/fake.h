@@ -114,6 +114,8 @@ inline const char* call_name(CUpti_CallbackId id) {
     NAMED(cuLaunchKernelEx);
     NAMED(cuLaunchCooperativeKernel);
     NAMED(cuGraphLaunch);
+    NAMED(cuMemHostRegister_v2);
+    NAMED(cuMemHostUnregister);
     NAMED(cuGraphInstantiateWithFlags);
     NAMED(cuMemcpyHtoD);
     NAMED(cuMemcpyHtoD_v2);

@@ -311,9 +311,9 @@ void ActivityDecoder::add_call(const CUpti_ActivityAPI& record, Source source) {
   if (!ours) met_another_tool_ = true;
   if (!call) return;
   if (call->uses_managed_memory()) note_managed_memory(writer_);
-  if (call->role == Role::waits && (source == Source::held || claim_own_wait(record.threadId))) {
-    return;
-  }
+  // We wait for the GPU by synchronizing, or by pinning and unpinning a page.
+  const bool may_be_own = call->role == Role::waits || call->role == Role::stalls;
+  if (may_be_own && (source == Source::held || claim_own_wait(record.threadId))) return;
   if (!call->is_worth_a_row(record.end - record.start) || record.start < taking_calls_since_ns_)
     return;
   calls_.push_back({record.start, record.end, symbols_.intern(call->name.c_str()),

@@ -88,8 +88,11 @@ CUresult ContextScope::fence() const {
   const auto bytes = static_cast<size_t>(getpagesize());
   const std::unique_ptr<void, decltype(&std::free)> page(std::aligned_alloc(bytes, bytes),
                                                          std::free);
-  const bool pinned = page && driver_.cuMemHostRegister(page.get(), bytes, 0U) == CUDA_SUCCESS;
-  return pinned ? driver_.cuMemHostUnregister(page.get()) : synchronize();
+  if (!page) return synchronize();
+  announce_own_wait();
+  if (driver_.cuMemHostRegister(page.get(), bytes, 0U) != CUDA_SUCCESS) return synchronize();
+  announce_own_wait();
+  return driver_.cuMemHostUnregister(page.get());
 }
 
 template <class Call>
