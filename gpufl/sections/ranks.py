@@ -365,7 +365,9 @@ class Ranks(Section[Keys]):
     def add_process(self, context: Context, process: ProcessView) -> None:
         rank = context.rank(process)
         if context.details and context.several_ranks and rank is not None:
-            self._members += filter(None, [find_collectives(process, rank, not self._members)])
+            # One rank's steps do for all. It is the same one however the workers share the ranks.
+            is_first = rank == context.first_rank
+            self._members += filter(None, [find_collectives(process, rank, with_steps=is_first)])
 
     def summarize(self, context: Context, summary: Keys) -> None:
         by_rank = defaultdict(list)

@@ -60,6 +60,8 @@ class Context:
         self.steps = self.steps_ns = 0
         self.selected_processes = int(self.view.processes.sum())
         self.several_ranks = len({each["rank"] for each in self.processes} - {None}) > 1
+        ranks = (each["rank"] for each in self.processes if self.selects(each))
+        self.first_rank = min((rank for rank in ranks if rank is not None), default=None)
         counts = (each for file in self.view.whole.files for each in file.row_counts.items())
         self.tables_with_rows = {table for table, rows in counts if rows}
         self.tracks: dict[int, dict[int, Track]] = {}  # The telemetry, by process and device.

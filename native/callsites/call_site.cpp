@@ -2,7 +2,7 @@
 
 #include "callsites/native/native_stack.h"
 #include "callsites/nvtx/xla.h"
-#include "callsites/python/interpreter.h"
+#include "callsites/python/cpython/interpreter.h"
 #include "callsites/python/stacks.h"
 #include "callsites/torch/autograd.h"
 #include "callsites/torch/inductor.h"

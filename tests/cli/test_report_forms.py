@@ -40,7 +40,7 @@ def test_python_gives_what_the_json_report_does(report):
     capture = gpufl.open(UNCOALESCED, source_dirs=[planted.PROGRAMS])
     assert printed.pop("listings") == json.loads(json.dumps(capture.listings("sum_rows")))
     assert printed == json.loads(json.dumps(capture.summary()))
-    assert "Uncoalesced" in capture._repr_html_()
+    assert "uncoalesced global memory access" in capture._repr_html_()
 
 
 def test_a_filter_is_the_same_in_python(report):

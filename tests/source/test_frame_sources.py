@@ -23,10 +23,11 @@ LINE = "    launch('k')  # é"
 
 
 def shown(path):
-    """Return, by the name of each file of a capture's frames, its innermost line or its problem."""
+    """Return, by the name of each file in the kernels' stacks, its innermost line or its problem."""
     stored, sources = read_directories([path]), FrameSources([path])
     stacks = read_stacks(stored, 0, stored.files[0].tables["frames"])
-    frames = (stacks[at] for at in range(1, len(stacks)))
+    sites = stacks.frames_at(stored.files[0].tables["kernels"].values("call_site")).tolist()
+    frames = (stacks[at] for at in sorted({at for site in sites for at in stacks.walk(site)}))
     return {
         os.path.basename(each.file): (source := sources.get(each.file)).text(each.line)
         or source.problem

@@ -67,7 +67,7 @@ def test_a_signal_while_the_files_take_their_places_waits_for_all(tmp_path):
     words = ("export", "--format", "csv", "-o", ".")
     status, files = interrupt(tmp_path, "pathlib.Path.replace", signal.SIGTERM, "local", *words)
     assert status == -signal.SIGTERM
-    assert len(files) == 9
+    assert len(files) == 10
     assert files["processes.csv"].startswith('"process"')
 
 

@@ -55,7 +55,8 @@ class Events:
     def next_launch(self) -> Array:
         """The index of the first launch from each event on, or else of the last launch."""
         launches = np.flatnonzero(self.row >= 0)
-        found: Array = launches.take(np.cumsum(self.row >= 0) - (self.row >= 0), mode="clip")
+        before: Array = np.cumsum(self.row >= 0) - (self.row >= 0)
+        found: Array = launches.take(before, mode="clip")
         return found
 
     @property

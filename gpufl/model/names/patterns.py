@@ -98,11 +98,13 @@ def _cut_to(text: str, labels: Labels) -> set[str]:
     # Cutting only leaves text out, so a label that lacks one of the words need not be tried.
     for word in re.findall(r"\w+", text):
         candidates = [(name, label) for name, label in candidates if word in label]
+    # A column cuts either the short names or the full ones, so the two are not compared.
+    with_short = {name for name, label in labels if label != name}
     by_width = defaultdict(set)
     for name, label in candidates:
         for width in range(len(text), min(len(label), LIMIT + 1)):
             if cut(label, width) == text:
-                by_width[width].add(name)
+                by_width[width, label == name and name in with_short].add(name)
     # At a width where several are cut alike, each would have been printed with its tag.
     alone = [names for names in by_width.values() if len(names) == 1]
     return set().union(*(alone or by_width.values()))

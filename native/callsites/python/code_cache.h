@@ -5,9 +5,9 @@
 #include <optional>
 #include <unordered_map>
 
-#include "callsites/python/interpreter.h"
-#include "callsites/python/line_table.h"
-#include "callsites/python/objects.h"
+#include "callsites/python/cpython/interpreter.h"
+#include "callsites/python/cpython/line_table.h"
+#include "callsites/python/cpython/objects.h"
 #include "callsites/tree/call_tree.h"
 
 namespace gpufl::python {

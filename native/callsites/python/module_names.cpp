@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "callsites/python/objects.h"
+#include "callsites/python/cpython/objects.h"
 
 namespace gpufl::python {
 namespace {

@@ -8,8 +8,8 @@
 #include <optional>
 #include <unordered_map>
 
-#include "callsites/python/layout.h"
-#include "callsites/python/memory.h"
+#include "callsites/python/cpython/layout.h"
+#include "callsites/python/cpython/memory.h"
 #include "callsites/tree/call_tree.h"
 
 namespace gpufl::python {

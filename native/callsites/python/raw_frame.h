@@ -1,8 +1,8 @@
 // One link of a thread's chain of frames, as the interpreter keeps it.
 #pragma once
 
-#include "callsites/python/layout.h"
-#include "callsites/python/memory.h"
+#include "callsites/python/cpython/layout.h"
+#include "callsites/python/cpython/memory.h"
 
 namespace gpufl::python {
 

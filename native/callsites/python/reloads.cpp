@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "callsites/python/objects.h"
+#include "callsites/python/cpython/objects.h"
 #include "callsites/python/raw_frame.h"
 #include "host/per_process.h"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <utility>
 
-#include "callsites/python/interpreter.h"
+#include "callsites/python/cpython/interpreter.h"
 #include "callsites/torch/libtorch.h"
 #include "host/failure.h"
 #include "host/settings.h"

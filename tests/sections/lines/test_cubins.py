@@ -31,7 +31,9 @@ def test_every_report_begins_by_saying_that_the_folder_is_missing(tmp_path, caps
     assert main(["report", str(capture), *options]) == 0
     printed = html.unescape(capsys.readouterr().out).replace("`", "")
     start = printed.partition('id="findings"')[0] if "html" in options else printed[:300]
-    assert f"No source lines or SASS for 1 kernel: cubins/ is missing. {REMEDY}" in start
+    assert f"No source lines or SASS for 1 kernel: cubins/ is missing. {REMEDY}" in " ".join(
+        start.split()
+    )
 
 
 def test_it_is_said_where_no_line_would_have_been_shown():

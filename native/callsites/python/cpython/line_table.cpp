@@ -1,4 +1,4 @@
-#include "callsites/python/line_table.h"
+#include "callsites/python/cpython/line_table.h"
 
 namespace gpufl::python {
 namespace {

@@ -1,4 +1,4 @@
-#include "callsites/python/objects.h"
+#include "callsites/python/cpython/objects.h"
 
 #include <algorithm>
 

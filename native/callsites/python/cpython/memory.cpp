@@ -1,4 +1,4 @@
-#include "callsites/python/memory.h"
+#include "callsites/python/cpython/memory.h"
 
 #include <algorithm>
 

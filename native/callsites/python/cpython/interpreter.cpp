@@ -1,4 +1,4 @@
-#include "callsites/python/interpreter.h"
+#include "callsites/python/cpython/interpreter.h"
 
 #include <dlfcn.h>
 

@@ -4,8 +4,8 @@
 
 #include <string>
 
-#include "callsites/python/layout.h"
-#include "callsites/python/memory.h"
+#include "callsites/python/cpython/layout.h"
+#include "callsites/python/cpython/memory.h"
 
 namespace gpufl::python {
 
