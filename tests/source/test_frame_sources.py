@@ -23,7 +23,7 @@ LINE = "    launch('k')  # é"
 
 
 def shown(path):
-    """Return, by the name of each file in the kernels' stacks, its innermost line or its problem."""
+    """Return, by the name of each file in the kernels' stacks, its last line or its problem."""
     stored, sources = read_directories([path]), FrameSources([path])
     stacks = read_stacks(stored, 0, stored.files[0].tables["frames"])
     sites = stacks.frames_at(stored.files[0].tables["kernels"].values("call_site")).tolist()
