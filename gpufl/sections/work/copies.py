@@ -18,8 +18,10 @@ _MOST_LINES_APART = 3
 _MOST_TRIED = 6
 # With less of their time forward, copies are autograd's own, as for the gradient of a slice.
 _LEAST_FORWARD = 0.25
-# Batch normalization is also faster on channels-last tensors, by up to this share.
-_SAVED_IN_NORMALIZATION = 0.5
+# Batch normalization is also faster on channels-last tensors, by up to this share. In ResNets on an
+# H200, cuDNN's kernels lost 70% of their time and PyTorch's own 59%.
+_SAVED_IN_NORMALIZATION = 0.75
+_NCHW_NORMALIZATION = re.compile(r"_1C11_|::batch_norm_(?!\w*channels_last)\w+_kernel<")
 _WRITE = re.compile(r"^[^(]*\]\s*=[^=]|\.copy_\(")
 _CALLS = {
     Role.COPY: re.compile(r"\.(contiguous|clone|copy|repeat\w*|ascontiguousarray)\("),
@@ -36,7 +38,7 @@ def channel_swaps(work: StepWork) -> Iterator[Finding]:
     swaps = np.flatnonzero(work.free & (work.role == Role.CHANNEL_SWAP))
     if not work.is_worth(work.time(swaps)):
         return
-    norms = np.flatnonzero(work.free & work.named(lambda name: "_1C11_" in name))
+    norms = np.flatnonzero(work.free & work.named(_NCHW_NORMALIZATION.search))
     yield work.claim(
         np.union1d(swaps, norms),
         float(work.cost_ns[swaps].sum()) + _SAVED_IN_NORMALIZATION * work.time(norms),

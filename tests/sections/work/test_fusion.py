@@ -200,9 +200,16 @@ def test_autocasts_casts_are_named_only_when_large_and_never_as_the_users(judge)
     assert "dtype_copies" in judge((own(50), cast(), 150), HEALTHY)
 
 
-def test_channel_swaps_also_count_a_part_of_the_normalization(judge):
+@pytest.mark.parametrize(
+    ("norm", "saves_us"),
+    [
+        ("void cudnn::bn_fw_tr_1C11_kernel_NCHW<float, float>()", 450),
+        ("void at::native::batch_norm_backward_kernel<c10::BFloat16, float>()", 450),
+        ("void at::native::batch_norm_backward_elemt_channels_last_kernel<4, float>()", 300),
+    ],
+)
+def test_channel_swaps_also_count_a_part_of_the_normalization(judge, norm, saves_us):
     swap = "void cudnn::engines_precompiled::nchwToNhwcKernel<float, float>()"
-    norm = "void cudnn::bn_fw_tr_1C11_kernel_NCHW<float, float>()"
     found = judge(HEALTHY, (own(5), swap, 300), (own(6), norm, 200))["channels_first"]
-    assert found["saves_ns"] == 400 * US
+    assert found["saves_ns"] == saves_us * US
     assert "channels_last" in found["advice"]
