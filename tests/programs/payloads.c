@@ -80,7 +80,11 @@ void register_reduction(void) {
   const nvtxPayloadEnumAttr_t attributes = {
       NVTX_PAYLOAD_ENUM_ATTR_FIELD_ENTRIES | NVTX_PAYLOAD_ENUM_ATTR_FIELD_NUM_ENTRIES |
           NVTX_PAYLOAD_ENUM_ATTR_FIELD_SIZE | NVTX_PAYLOAD_ENUM_ATTR_FIELD_SCHEMA_ID,
-      NULL, labels, COUNT(labels), sizeof(int), enum_id};
+      NULL,
+      labels,
+      COUNT(labels),
+      sizeof(int),
+      enum_id};
   nvtxPayloadEnumRegister(domain(), &attributes);
   const nvtxPayloadSchemaEntry_t entries[] = {
       {0, TYPE(UINT64), "communicator"},
@@ -119,8 +123,14 @@ void mark_layouts(void) {
     const char *pointer, *wild;
     nvtxStringHandle_t handle;
     const char* message;
-  } fixed = {1, {-2, 0.5}, {3, -4}, {'a', 'b', 'c'}, at_the_edge("edge", 5), (char*)8,
-             nvtxDomainRegisterStringA(domain(), "kept"), "from the payload"};
+  } fixed = {1,
+             {-2, 0.5},
+             {3, -4},
+             {'a', 'b', 'c'},
+             at_the_edge("edge", 5),
+             (char*)8,
+             nvtxDomainRegisterStringA(domain(), "kept"),
+             "from the payload"};
   const nvtxPayloadSchemaEntry_t entries[] = {
       {FLAG(HIDE), TYPE(CHAR), "hidden"},
       {0, schema(inner, COUNT(inner), sizeof fixed.inner, 0), "inner"},
