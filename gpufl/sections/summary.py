@@ -57,7 +57,7 @@ SCHEMA = 1
 # A process costs as much as this many rows, even if it has none.
 _ROWS_AS_SLOW_AS_A_PROCESS = 30_000
 # The steady pass reduces about this many launches.
-_JUDGED_LAUNCHES = 200_000
+_JUDGED_LAUNCHES = 100_000
 # Of a large job it takes this many processes, or one in so many if those are more.
 _JUDGED_PROCESSES, _JUDGED_ONE_IN = 8, 64
 

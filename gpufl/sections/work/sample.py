@@ -97,8 +97,8 @@ def _choose(process: ProcessView) -> tuple[dict[str, Array], float, float | None
         numbers = np.flatnonzero(judged.sample)
         wanted = len(numbers) * _ENOUGH_KERNELS // max(judged.steps.launches[numbers].sum(), 1)
         # The middles of equal parts keep the mean of work that grows from step to step.
-        parts = np.array_split(numbers, np.clip(wanted, 1, len(numbers)))
-        numbers = np.array([each[len(each) // 2] for each in parts])
+        parts = int(np.clip(wanted, 1, len(numbers)))
+        numbers = numbers[(2 * np.arange(parts) + 1) * len(numbers) // (2 * parts)]
         weight, step_ns = 1 / len(numbers), float(judged.steps.durations[numbers].mean())
         for table, mask in masks.items():
             mask &= np.isin(process.steps_of(table), numbers)
