@@ -60,7 +60,10 @@ def test_what_is_no_capture_gets_one_line_and_status_2(machine, path):
 def test_names_stay_text_in_every_output(machine):
     symbols = [b'[bold]"q"\\:smile:[/x]', b"\x1b[2J\xff\xfe", "größe".encode(), b"t" * 100_000]
     result = machine.launch(
-        f"start(); [launch(name, ms=1) for name in {symbols}]", "--pass", "all", "--no-isolate"
+        f"start(); [launch(name, ms=8 - 2 * at) for at, name in enumerate({symbols})]",
+        "--pass",
+        "all",
+        "--no-isolate",
     )
     report = json.loads(machine.gpufl("report", result.whole().path, "--format=json").ok().out)
     names = {symbol.decode(errors="backslashreplace") for symbol in symbols}

@@ -74,7 +74,9 @@ class Costs:
 
     def test_cupti_stays_attached_while_other_threads_launch(self, machine):
         program = f"{BUSY_WITHOUT_GRAPHS}\ntime.sleep(2.5); finish_threads()"
-        result = machine.launch(program, "--every", "60", "--duration", "0.2", "--detach-cupti")
+        options = ["--every", "60", "--duration", "0.2", "--detach-cupti"]
+        # A busy machine may run none of those threads during a wait as short as the stand-in's.
+        result = machine.launch(program, *options, FAKE_DELAY="cuCtxSynchronize=100")
         assert result.ok().warnings.count("other threads were busy") == 1
 
     @pytest.mark.parametrize("passes", ["kernel", "kernel,pcsampling", "sass"])

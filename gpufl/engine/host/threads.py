@@ -130,7 +130,7 @@ class HostThreads:
 
     def thread_of(self, rows: Array) -> Array:
         """Return the thread that each row of `host_calls` counts for. Row -1 gives the main one."""
-        owners = np.append(self._owners(self._calls.shared("thread")), self.main)
+        owners = np.append(self._owners(self._calls.shared("thread")), np.int64(self.main))
         known = rows >= 0
         templates = np.full(len(rows), -1)
         templates[known] = self._calls.template[rows[known]]

@@ -82,7 +82,7 @@ def _without_set_up(launches: Launches) -> Launches:
     marks = np.flatnonzero(launches.has(Role.CHECKS_TRIAL))
     near = np.flatnonzero(np.diff(marks) <= _LONGEST_TRIAL)
     in_trial = intervals.mask(marks[near], marks[near + 1], len(launches))
-    in_trial &= np.isin(launches.site, np.append(launches.site[marks], 0))
+    in_trial &= np.isin(launches.site, np.append(launches.site[marks], np.int64(0)))
     return launches.only(~(in_trial | launches.has(Role.SET_UP | Role.CHECKS_TRIAL)))
 
 

@@ -52,7 +52,7 @@ class MainLoop:
             before = np.count_nonzero(tokens[start : turn.stop] == tokens[start])
             cuts = openers.take(np.searchsorted(openers, anchors) - before, mode="clip")
             # A turn that lacks that launch, as a prefill may, begins where the one before stops.
-            lost = np.flatnonzero((cuts > anchors) | (cuts <= np.append(0, anchors[:-1])))
+            lost = np.flatnonzero((cuts > anchors) | (cuts <= np.append(np.int64(0), anchors[:-1])))
             cuts[lost] = np.minimum(stops(anchors[lost - 1]), anchors[lost])
         return np.append(cuts, stops(anchors[-1:]))
 

@@ -105,7 +105,7 @@ class Costs:
             for each in (work, self.profile.idle)
         )
         names, causes = (
-            np.append(each.name, -1)[heaviest(each.frame, each.own_ns, len(first))]
+            np.append(each.name, np.int64(-1))[heaviest(each.frame, each.own_ns, len(first))]
             for each in (by_name, idle)
         )
         idle_ns = sums(idle.frame, idle.own_ns, len(first))

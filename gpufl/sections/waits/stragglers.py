@@ -26,7 +26,7 @@ def straggler_finding(collectives: Collectives | None, context: Context) -> Find
     if late["last_to_arrive"] < min(0.75, max(0.25, 2 / len(ranks))) * matched:
         return None
     waited_ns = sum(each["waited_ns"] - late["waited_ns"] for each in ranks)
-    if waited_ns < max(_LEAST_SHARE * working_ns, LEAST_NS):
+    if not working_ns or waited_ns < max(_LEAST_SHARE * working_ns, LEAST_NS):
         return None
     each_ns = waited_ns / (len(ranks) - 1)
     others = "The other rank" if len(ranks) == 2 else "On average, each other rank"

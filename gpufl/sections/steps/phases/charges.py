@@ -63,7 +63,7 @@ def charges_of(step: StepWork) -> Charges:
     # A step may end with another device's work, and this one then waits.
     late = np.flatnonzero(returned > idle_from)
     begun, ended = np.append(idle_from[late], reach[-1]), np.append(returned[late], step.end)
-    spent = host_time(process, begun, ended, np.append(call[late], -1))
+    spent = host_time(process, begun, ended, np.append(call[late], np.int64(-1)))
     no, none = np.zeros(len(start), np.bool_), np.zeros(len(spent.ns), np.bool_)
     kinds = (
         Charges(frame, reach[1:] - start, start - step.start, launched, ~no, is_upload, no),
