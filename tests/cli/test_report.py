@@ -59,12 +59,9 @@ def test_what_is_no_capture_gets_one_line_and_status_2(machine, path):
 
 def test_names_stay_text_in_every_output(machine):
     symbols = [b'[bold]"q"\\:smile:[/x]', b"\x1b[2J\xff\xfe", "größe".encode(), b"t" * 100_000]
-    result = machine.launch(
-        f"start(); [launch(name, ms=8 - 2 * at) for at, name in enumerate({symbols})]",
-        "--pass",
-        "all",
-        "--no-isolate",
-    )
+    # The first screen names only the largest kernels, so their times differ.
+    launches = (f"launch({name}, ms={16 >> at})" for at, name in enumerate(symbols))
+    result = machine.launch("\n".join(["start()", *launches]), "--pass", "all", "--no-isolate")
     report = json.loads(machine.gpufl("report", result.whole().path, "--format=json").ok().out)
     names = {symbol.decode(errors="backslashreplace") for symbol in symbols}
     assert {kernel["name"] for kernel in report["kernels"]} == names
