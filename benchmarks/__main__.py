@@ -17,19 +17,18 @@ from pathlib import Path
 from benchmarks import (
     counters,
     footprint,
-    import_speed,
     instruction_counts,
     light_mode,
     memory,
     monitor_cost,
     overhead,
-    report_speed,
     sampling,
     stacks,
     start_up,
     telemetry_cost,
 )
 from benchmarks.figures import Measure, MissingError, lines
+from benchmarks.reading import export_speed, import_speed, report_speed
 from benchmarks.workers import Toolkit
 
 
@@ -69,6 +68,7 @@ PARTS: dict[str, Callable[[_Run], Iterable[Measure]]] = {
     "telemetry": lambda run: telemetry_cost.measure(run.toolkit, run.rounds),
     "monitor": lambda run: monitor_cost.measure(run.scratch, run.rounds),
     "report": lambda run: report_speed.measure(run.scratch, run.few_rounds),
+    "exports": lambda run: export_speed.measure(run.scratch, run.few_rounds),
     "import": lambda run: import_speed.measure(run.scratch, run.few_rounds),
     "start-up": lambda run: start_up.measure(run.scratch, 5 * run.rounds),
 }

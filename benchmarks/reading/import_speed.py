@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.figures import Measure, MissingError, Target
-from benchmarks.report_speed import run_python
+from benchmarks.reading.timing import run_python
 from benchmarks.simulated.trace import write_trace
 
 _BYTES, _LAYERS = 10**9, 24
 _HTA = "HolisticTraceAnalysis"
 _FIRST, _LATER = "gpufl report", "gpufl report, again"
-_HTA_PACKAGES = Path(__file__).resolve().parents[1] / ".venv/hta"
+_HTA_PACKAGES = Path(__file__).resolve().parents[2] / ".venv/hta"
 _HTA_OPENS = """
 import logging
 logging.disable()
