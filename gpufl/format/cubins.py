@@ -15,7 +15,7 @@ from gpufl.format.folder import USE_ORIGINAL, list_names, open_regular
 from gpufl.model.wording import shown
 
 MAX_CUBIN_BYTES = 512 << 20
-NAME = re.compile(r"([0-9a-f]{8})-([0-9a-f]{8})\.cubin")
+NAME = re.compile(r"([0-9a-f]{8})-([0-9a-f]{8})\.cubin(\.zst)?")
 
 
 def cubin_name(crc: int, image: bytes) -> str:
@@ -40,7 +40,7 @@ class StoredCubins:
 
     def images(self, crc: int, symbol: str | None) -> Iterator[bytes]:
         paths = self._paths.get(_short(crc), {})
-        images = (read_checked(path, checksum, MAX_CUBIN_BYTES) for checksum, path in paths.items())
+        images = (_checked(read_cubin(path), path, checksum) for checksum, path in paths.items())
         if symbol is not None and len(paths) > 1:
             section = b".text." + symbol.encode() + b"\0"
             images = (image for image in images if section in image)
@@ -60,8 +60,7 @@ class StoredCubins:
         """Return the symbols that no stored cubin of this checksum names."""
         for path in self._paths.get(_short(crc), {}).values():
             try:
-                with open_regular(path) as stream:
-                    image = stream.read(min(os.fstat(stream.fileno()).st_size, MAX_CUBIN_BYTES))
+                image = read_cubin(path)
             except CaptureFormatError:
                 return set()  # It is there, and whoever needs it says why it cannot be read.
             symbols = {symbol for symbol in symbols if not _has_symbol(image, symbol)}
@@ -84,10 +83,45 @@ def stored_files(
                 yield name, folder / name[0]
 
 
+def read_cubin(path: Path) -> bytes:
+    """Return the cubin in a file, whether or not it is compressed, or raise CaptureFormatError."""
+    content = _read(path, MAX_CUBIN_BYTES)
+    if path.suffix != ".zst":
+        return content
+    import zstandard
+
+    try:
+        # A frame is never unpacked past the size that it states, and one with none is refused.
+        if zstandard.frame_content_size(content) > MAX_CUBIN_BYTES:
+            raise _too_large(path, MAX_CUBIN_BYTES)
+        return zstandard.decompress(content)
+    except zstandard.ZstdError:
+        raise _damaged(path) from None
+
+
 def read_checked(path: Path, checksum: int, most_bytes: int) -> bytes:
     """Return a file's content, or raise CaptureFormatError if it lacks this CRC-32."""
+    return _checked(_read(path, most_bytes), path, checksum)
+
+
+def _read(path: Path, most_bytes: int) -> bytes:
     with open_regular(path) as stream:
-        size = os.fstat(stream.fileno()).st_size
-        if size > most_bytes or zlib.crc32(content := stream.read(size)) != checksum:
-            raise CaptureFormatError(f"{shown(path)} is damaged. {USE_ORIGINAL}")
+        if (size := os.fstat(stream.fileno()).st_size) > most_bytes:
+            raise _too_large(path, most_bytes)
+        return stream.read(size)
+
+
+def _checked(content: bytes, path: Path, checksum: int) -> bytes:
+    if zlib.crc32(content) != checksum:
+        raise _damaged(path)
     return content
+
+
+def _damaged(path: Path) -> CaptureFormatError:
+    return CaptureFormatError(f"{shown(path)} is damaged. {USE_ORIGINAL}")
+
+
+def _too_large(path: Path, most_bytes: int) -> CaptureFormatError:
+    return CaptureFormatError(
+        f"{shown(path)} is damaged, or holds over {most_bytes >> 20} MiB. {USE_ORIGINAL}"
+    )

@@ -5,14 +5,13 @@ Recording needs those names, so this module does without numpy. line_table.py de
 
 from __future__ import annotations
 
-import os
 import posixpath
 import re
 import struct
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
-from gpufl.format.folder import open_regular
+from gpufl.format.cubins import read_cubin
 from gpufl.model.names.demangling import decode
 
 # Decoding a damaged table can raise any of these.
@@ -100,19 +99,15 @@ def unit_starts(table: bytes) -> list[int]:
 
 def compiled_files(cubin: Path) -> list[CompiledFile]:
     """Return the source files that a stored cubin names."""
-    with open_regular(cubin) as stream:
-        table = _read_line_table(stream)
+    table = _line_table(read_cubin(cubin))
     return [file for start in unit_starts(table) for file in Unit(table, start).files.values()]
 
 
-def _read_line_table(stream: BinaryIO) -> bytes:
-    """Read only the section headers and the line table, since a library's cubin can be huge."""
-    file_bytes = os.fstat(stream.fileno()).st_size
-
+def _line_table(image: bytes) -> bytes:
     def read(offset: int, size: int) -> bytes:
-        if offset + size > file_bytes:
+        if offset + size > len(image):
             raise ValueError
-        return os.pread(stream.fileno(), size, offset)
+        return image[offset : offset + size]
 
     headers_at, count, names_index = _ELF_HEADER.unpack(read(0, _ELF_HEADER.size))
     # The first section's header holds the numbers that are too large for the file's.

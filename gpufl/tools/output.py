@@ -77,7 +77,7 @@ def write_unbuffered(text: str) -> None:
 def writing_bytes(path: Path, compress: bool = False) -> Iterator[BinaryIO]:
     """Yield a stream whose contents replace the file at `path` only once they are complete."""
     target = Path(os.path.realpath(path))
-    is_cubin = target.match("cubins/*.cubin")
+    is_cubin = target.match("cubins/*.cubin") or target.match("cubins/*.cubin.zst")
     if belongs_to_capture(path.name) or belongs_to_capture(target.name) or is_cubin:
         raise UsageError(f"{path} is named like a part of a capture. Choose another name.")
     try:

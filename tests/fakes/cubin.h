@@ -4,11 +4,19 @@
 #include <elf.h>
 
 #include <cstring>
+#include <random>
 #include <string>
 
 #include "fake.h"
 
 namespace fake {
+
+// A quarter of the padding is noise, so it compresses to about that.
+inline std::string padding() {
+  std::string bytes(setting("FAKE_CUBIN_BYTES", 0), 0);
+  std::generate_n(bytes.begin(), bytes.size() / 4, std::mt19937());
+  return bytes;
+}
 
 // A cubin stays as it is. PTX becomes an ELF file whose one kernel has the text for its code.
 inline std::string cubin_of(const char* image) {
@@ -33,7 +41,7 @@ inline std::string cubin_of(const char* image) {
   head.e_shstrndx = 1;
   return std::string(reinterpret_cast<const char*>(&head), sizeof head) +
          std::string(reinterpret_cast<const char*>(sections), sizeof sections) + names + image +
-         std::string(setting("FAKE_CUBIN_BYTES", 0), 0);
+         padding();
 }
 
 }  // namespace fake

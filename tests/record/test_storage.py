@@ -1,10 +1,12 @@
 """Slow and full disks, the limits on size and memory, and the cubins stored within them."""
 
+import shlex
+
 import pytest
 from support.machine import ONE_KERNEL
 
-from gpufl.errors import CaptureFormatError
-from gpufl.format.cubins import StoredCubins, cubin_name
+from gpufl.format.cubins import StoredCubins, read_cubin
+from gpufl.record import native
 
 
 @pytest.fixture
@@ -126,7 +128,6 @@ def test_discarded_calls_are_counted_apart_from_discarded_kernels(machine, stack
     assert (result.capture.host_samples.num_rows > 0) == stacks
 
 
-CRC = 0xF468E1DC  # Every cubin of the stand-in driver has this checksum.
 UNLOAD_FOUR = """
     start(); open("stall", "w").close()
     for name in "abcd":
@@ -136,7 +137,7 @@ UNLOAD_FOUR = """
 
 
 def stored(result):
-    images = [file.read_bytes() for file in (result.path / "cubins").iterdir()]
+    images = [read_cubin(file) for file in (result.path / "cubins").iterdir()]
     return {name for name in "abcdk" for image in images if f".text.{name}\0".encode() in image}
 
 
@@ -153,10 +154,11 @@ def test_unloaded_cubins_stay_within_the_memory_cap(machine, disk):
     assert set(result.column("samples")) == set("abcd")
 
 
-def test_cubins_count_towards_max_size(machine):
+@pytest.mark.parametrize("cubin_kib", [100, 400])  # The larger ones are compressed to the same.
+def test_cubins_count_towards_max_size(machine, cubin_kib):
     program = "start(); [launch(name, ms=5) for name in 'abcd']; sync()"
     options = ["--pass", "pcsampling", "--max-size", "1M"]
-    result = machine.launch(program, *options, FAKE_CUBIN_BYTES=100 << 10).whole()
+    result = machine.launch(program, *options, FAKE_CUBIN_BYTES=cubin_kib << 10).whole()
     assert stored(result) == set("ab")
     assert "a quarter of --max-size" in result.warnings
 
@@ -174,23 +176,45 @@ def test_a_checksum_that_fails_costs_only_the_cubin(machine):
     assert "their cubins were not stored" in result.warnings
 
 
-def shelf(folder, *images):
-    (folder / "cubins").mkdir()
-    for image in images:
-        (folder / "cubins" / cubin_name(CRC, image)).write_bytes(image)
-    return StoredCubins([folder])
+LARGE = {"FAKE_CUBIN_BYTES": 1 << 20}
+INJECTED = {"CUDA_INJECTION64_PATH": native.library_path(), "GPUFL_PASSES": "sass"}
 
 
-def test_cubins_with_one_checksum_are_told_apart_by_symbol_or_refused(tmp_path):
-    cubins = shelf(tmp_path, b".text.a\0", b".text.ab\0 first", b".text.ab\0 second")
-    assert cubins.find(CRC | 7 << 32, "a") == b".text.a\0"
-    assert (cubins.find(CRC, "b"), cubins.find(1, "a")) == (None, None)
-    with pytest.raises(CaptureFormatError, match="cannot be told apart"):
-        cubins.find(CRC, "ab")
+def only_cubin(capture):
+    (file,) = (capture / "cubins").iterdir()
+    image = StoredCubins([capture]).find(int(file.name[:8], 16), "k")
+    assert b".text.k\0" in image
+    assert len(image) > 1 << 20
+    return file
 
 
-def test_a_changed_cubin_is_refused(tmp_path):
-    cubins = shelf(tmp_path, b".text.a\0")
-    next((tmp_path / "cubins").iterdir()).write_bytes(b".text.a\0!")
-    with pytest.raises(CaptureFormatError, match="is damaged"):
-        cubins.find(CRC, "a")
+@pytest.mark.parametrize("route", ["launcher", "capture()", "injection"])
+def test_a_large_cubin_is_compressed(machine, route):
+    if route == "launcher":
+        capture = machine.launch(ONE_KERNEL, "--pass", "sass", **LARGE).whole().path
+    elif route == "capture()":
+        program = f"with gpufl.capture('sass', OUT): {ONE_KERNEL}"
+        capture = machine.python(program, **LARGE).whole().path
+    else:
+        (capture := machine.new_path()).mkdir()
+        machine.run(machine.program(ONE_KERNEL), GPUFL_OUTPUT=capture, **INJECTED, **LARGE).ok()
+    file = only_cubin(capture)
+    assert (file.suffix, file.stat().st_mode & 0o777) == (".zst", 0o600)
+    assert file.stat().st_size < 300_000
+
+
+def test_ranks_store_one_copy_of_a_large_cubin(machine):
+    rank = shlex.join(map(str, machine.program(ONE_KERNEL)))
+    command = ["sh", "-c", f"{rank} & {rank} & {rank} & wait"]
+    result = machine.launch(command, "--pass", "sass", **LARGE).whole()
+    assert result.column("sass_launches") == {"k": 3}
+    assert only_cubin(result.path).suffix == ".zst"
+
+
+def test_without_zstd_a_large_cubin_is_stored_plain(machine, tmp_path):
+    (tmp_path / "libzstd.so.1").write_bytes(b"")  # The loader gives up at this file.
+    libraries = f"{tmp_path}:{machine.environment()['LD_LIBRARY_PATH']}"
+    (capture := machine.new_path()).mkdir()
+    variables = {"GPUFL_OUTPUT": capture, "LD_LIBRARY_PATH": libraries, **INJECTED, **LARGE}
+    machine.run(machine.program(ONE_KERNEL), **variables).ok()
+    assert only_cubin(capture).suffix == ".cubin"

@@ -5,6 +5,7 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <unordered_set>
 #include <utility>
@@ -42,7 +43,7 @@ class CubinKeeper : public std::enable_shared_from_this<CubinKeeper> {
 
   // These copy the queued cubins that CUPTI is about to free.
   void on_unload(uint32_t module_id) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(reading_, mutex_);
     seen_.erase(module_id);
     for (Waiting& cubin : waiting_) {
       if (cubin.module_id == module_id) copy_out(cubin);
@@ -50,7 +51,7 @@ class CubinKeeper : public std::enable_shared_from_this<CubinKeeper> {
   }
 
   void on_context_ending() {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(reading_, mutex_);
     for (Waiting& cubin : waiting_) copy_out(cubin);
   }
 
@@ -60,7 +61,8 @@ class CubinKeeper : public std::enable_shared_from_this<CubinKeeper> {
     std::unique_lock lock(mutex_);
     idle_.wait_for(lock, limit, [&] { return waiting_.empty(); });
     closed_ = true;
-    for (Waiting& cubin : waiting_) copy_out(cubin);
+    lock.unlock();
+    on_context_ending();
   }
 
   // Returns whether the keeper's thread, which calls CUPTI for each cubin, ends within `limit`.
@@ -95,30 +97,40 @@ class CubinKeeper : public std::enable_shared_from_this<CubinKeeper> {
   }
 
   void store_all() {
-    std::unique_lock lock(mutex_);
-    while (!waiting_.empty()) {
-      Waiting next = std::move(waiting_.front());
-      waiting_.pop_front();
-      copied_bytes_ -= next.copy.size();
-      auto failure = attempt([&] { next.copy.append(next.borrowed); });
-      lock.unlock();
-      if (!failure && !next.copy.empty()) failure = attempt([&] { store(next.copy); });
+    for (;;) {
+      std::unique_lock reading(reading_);
+      auto next = take_next();
+      if (!next) return;
+      auto failure = attempt([&] { next->copy.append(next->borrowed); });
+      reading.unlock();
+      if (!failure && !next->copy.empty()) failure = attempt([&] { store(next->copy); });
       if (failure) attempt([&] { note_missing(failure->what()); });
-      lock.lock();
     }
-    storing_ = false;
-    idle_.notify_all();
+  }
+
+  std::optional<Waiting> take_next() {
+    const std::lock_guard lock(mutex_);
+    if (waiting_.empty()) {
+      storing_ = false;
+      idle_.notify_all();
+      return std::nullopt;
+    }
+    Waiting next = std::move(waiting_.front());
+    waiting_.pop_front();
+    copied_bytes_ -= next.copy.size();
+    return next;
   }
 
   void store(const std::string& image) {
     const uint32_t checksum = cupti_.cubin_crc(image);
     codes_->add_checksum(image, checksum);
-    const CubinFile file(folder_, checksum, image);
+    CubinFile file(folder_, checksum, image);
     if (file.exists()) return;
-    if (image.size() > disk_left_) {
+    file.compress_if_large(zstd_);
+    if (file.content().size() > disk_left_) {
       return note_missing("they would pass a quarter of --max-size. Raise it.");
     }
-    disk_left_ -= image.size();
+    disk_left_ -= file.content().size();
     file.write();
   }
 
@@ -136,8 +148,11 @@ class CubinKeeper : public std::enable_shared_from_this<CubinKeeper> {
   const std::string folder_;
   const uint64_t memory_limit_;
   uint64_t disk_left_;
+  const Zstd zstd_;
 
-  std::mutex mutex_;
+  // The keeper's thread holds `reading_` while it copies a cubin out of CUPTI's memory, which takes
+  // milliseconds. Unloads wait for that, and launches, which take only `mutex_`, do not.
+  std::mutex reading_, mutex_;
   std::condition_variable idle_;
   std::unordered_set<uint32_t> seen_;
   std::deque<Waiting> waiting_;
