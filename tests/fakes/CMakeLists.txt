@@ -25,4 +25,6 @@ foreach(major 12 13)
     cupti_metrics.cpp cupti_ranges.cpp)
   target_compile_definitions(cupti${major} PRIVATE FAKE_MAJOR=${major})
   stand_in(perfworks${major} cupti${major} libnvperf_host.so perfworks.cpp)
+  # gpufl reads all of this library's static data, where a sanitizer would put its guard zones.
+  target_compile_options(perfworks${major} PRIVATE -fno-sanitize=all)
 endforeach()

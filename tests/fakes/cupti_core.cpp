@@ -230,7 +230,8 @@ CUptiResult cuptiProfilerInitialize(CUpti_Profiler_Initialize_Params*) {
   ENTER();
   // PerfWorks is opened by bare name and with no RUNPATH, as in NVIDIA's wheel.
   void* perfworks = dlopen("libnvperf_host.so", RTLD_LAZY);
-  if (!perfworks || !dlsym(perfworks, "fake_perfworks")) return CUPTI_ERROR_UNKNOWN;
+  void* is_intact = perfworks ? dlsym(perfworks, "fake_perfworks") : nullptr;
+  if (!is_intact || !reinterpret_cast<bool (*)()>(is_intact)()) return CUPTI_ERROR_UNKNOWN;
   core().counters_initialized = true;
   return CUPTI_SUCCESS;
 }

@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "host/per_process.h"
+#include "host/zero_pages.h"
 
 namespace gpufl {
 namespace {
@@ -121,12 +122,10 @@ void Cupti::require_version(uint32_t least_api_version, const char* feature) con
 }
 
 void Cupti::load_perfworks() const {
-  // CUPTI opens these libraries by bare name, and its wheel has no RUNPATH, so it would find
-  // another toolkit's copies or none. Once they are loaded, the bare names resolve to them.
-  const std::string folder = path.substr(0, path.rfind('/') + 1);
-  for (const char* name : {"libnvperf_target.so", "libnvperf_host.so"}) {
-    dlopen((folder + name).c_str(), RTLD_LAZY);
-  }
+  // CUPTI opens this library by bare name, and its wheel has no RUNPATH, so it would find another
+  // toolkit's copy or none. Once it is loaded, the bare name resolves to it. Loading it touches
+  // 100 MiB, most of it zeros. So does libnvperf_target.so, which CUPTI never opens.
+  load_without_zero_pages(path.substr(0, path.rfind('/') + 1) + "libnvperf_host.so");
 }
 
 void Cupti::initialize_counters() const {
