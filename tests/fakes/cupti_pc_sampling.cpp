@@ -1,5 +1,6 @@
 // libcupti.so: PC sampling. At each of a launch's PCs, every microsecond gives nine samples of
 // long_scoreboard and one of selected.
+//   FAKE_REAL_SIZES=1  makes the hardware's buffer resident, as pinning does.
 #include <cstring>
 #include <deque>
 
@@ -28,6 +29,8 @@ struct Sampler {
   uint64_t non_user = 0, dropped = setting("FAKE_DROPPED_SAMPLES", 0);
   bool shares_device = false, switched = false, started = false;
   uint64_t stopped_at = 0;
+  size_t hardware_bytes = size_t{512} << 20;
+  std::string pinned;
 };
 
 struct Samplers {
@@ -151,11 +154,15 @@ CUptiResult cuptiPCSamplingSetConfigurationAttribute(
     if (info.attributeType == CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_ENABLE_START_STOP_CONTROL) {
       sampler.switched = info.attributeData.enableStartStopControlData.enableStartStopControl;
     }
+    if (info.attributeType == CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_HARDWARE_BUFFER_SIZE) {
+      sampler.hardware_bytes = info.attributeData.hardwareBufferSizeData.hardwareBufferSize;
+    }
     if (info.attributeType == CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SAMPLING_PERIOD &&
         info.attributeData.samplingPeriodData.samplingPeriod != setting("FAKE_PERIOD", 14)) {
       info.attributeStatus = CUPTI_ERROR_INVALID_OPERATION;
     }
   }
+  if (setting("FAKE_REAL_SIZES", 0)) sampler.pinned.assign(sampler.hardware_bytes, 1);
   return CUPTI_SUCCESS;
 }
 

@@ -71,6 +71,21 @@ class Bounds:
         assert growth < 8
 
     @pytest.mark.skip_sanitized(reason="it measures memory")
+    def test_sampling_adds_little_host_memory(self, machine):
+        program = """
+            start(); launch("k"); capture = gpufl.capture("pcsampling", OUT)
+            before = resident_mib()
+            with capture:
+                launch("k", 5, ms=10); sync()
+                say(resident_mib() - before)
+        """
+        result = machine.python(program, FAKE_REAL_SIZES=1).whole()
+        print(f"sampling adds {float(result.out):.0f} MiB of host memory")
+        # CUPTI's own size of buffer would add 512 MiB, and the zeros of PerfWorks another 85.
+        assert float(result.out) < 160
+        assert result.column("samples")["k"] > 0
+
+    @pytest.mark.skip_sanitized(reason="it measures memory")
     def test_ten_million_kernels_and_an_exception_keep_memory_flat_and_the_capture(self, machine):
         result = machine.python("""
             start(); replay = graph(*["k"] * 1000)

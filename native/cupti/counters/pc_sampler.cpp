@@ -17,6 +17,11 @@ constexpr size_t last_pcs = 1 << 17;
 constexpr std::string_view stall_prefix = "smsp__pcsamp_warps_issue_stalled_";
 constexpr std::string_view not_issued_suffix = "_not_issued";
 
+// The GPU writes its samples to pinned host memory, which CUPTI empties every 100 ms.
+size_t hardware_bytes(uint32_t period) {
+  return std::clamp((size_t{64} << 34) >> period, size_t{8} << 20, size_t{512} << 20);
+}
+
 // In a second process that samples the same GPU, enabling succeeds and collecting fails.
 void check_collected(const Cupti& cupti, CUptiResult result, const char* call) {
   if (result != CUPTI_ERROR_UNKNOWN) return cupti.check(result, call);
@@ -109,7 +114,7 @@ void PcSampler::configure(uint32_t period) {
   periodic_ = std::make_unique<Buffer>(periodic_pcs, indices.size());
   last_ = std::make_unique<Buffer>(last_pcs, indices.size());
 
-  std::vector<CUpti_PCSamplingConfigurationInfo> settings(4);
+  std::vector<CUpti_PCSamplingConfigurationInfo> settings(5);
   settings[0].attributeType = CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SAMPLING_PERIOD;
   settings[0].attributeData.samplingPeriodData.samplingPeriod = period;
   settings[1].attributeType = CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_COLLECTION_MODE;
@@ -119,6 +124,8 @@ void PcSampler::configure(uint32_t period) {
   settings[2].attributeData.stallReasonData = {indices.size(), indices.data()};
   settings[3].attributeType = CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SAMPLING_DATA_BUFFER;
   settings[3].attributeData.samplingDataBufferData.samplingDataBuffer = &last_->data;
+  settings[4].attributeType = CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_HARDWARE_BUFFER_SIZE;
+  settings[4].attributeData.hardwareBufferSizeData.hardwareBufferSize = hardware_bytes(period);
   if (switched_) {
     auto& control = settings.emplace_back();
     control.attributeType = CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_ENABLE_START_STOP_CONTROL;
