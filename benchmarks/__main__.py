@@ -10,25 +10,21 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from benchmarks import (
     counters,
-    footprint,
     instruction_counts,
-    light_mode,
-    memory,
     monitor_cost,
-    overhead,
     sampling,
-    stacks,
     start_up,
     telemetry_cost,
 )
 from benchmarks.figures import Measure, MissingError, lines
 from benchmarks.reading import export_speed, import_speed, report_speed
+from benchmarks.recording import dormant, footprint, jobs, light_mode, memory, stacks, tracing
 from benchmarks.workers import Toolkit
 
 
@@ -47,14 +43,19 @@ class _Run:
         print(toolkit.card)
         return toolkit
 
-    def overhead(self) -> list[Measure]:
-        by_workload = overhead.measure(self.toolkit, self.rounds, self.copies)
+    def dormant(self, names: Sequence[str]) -> list[Measure]:
+        # Forks cost little, and these targets are the narrowest.
+        by_workload = dormant.measure(self.toolkit, self.rounds, 2 * self.copies, names)
         self.steps = by_workload["launch_bound"]
         return list(by_workload.values())
 
 
 PARTS: dict[str, Callable[[_Run], Iterable[Measure]]] = {
-    "overhead": _Run.overhead,
+    "launches": lambda run: tracing.measure_launches(run.toolkit, run.rounds, run.copies),
+    "overhead": lambda run: tracing.measure_steps(run.toolkit, run.rounds, run.copies),
+    "jobs": lambda run: jobs.measure(run.toolkit, run.rounds, run.copies),
+    "detached": lambda run: run.dormant(dormant.DETACHED),
+    "dormant": lambda run: run.dormant(dormant.BY_DEFAULT),
     "stacks": lambda run: stacks.measure(run.toolkit, run.rounds, run.copies),
     "memory": lambda run: memory.measure(run.toolkit, run.few_rounds, run.copies),
     "light": lambda run: light_mode.measure(run.toolkit, run.rounds, run.steps),

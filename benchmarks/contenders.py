@@ -7,13 +7,15 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
+from benchmarks.figures import MissingError
 from benchmarks.workers import (
-    GPUFL_COMMAND,
     Toolkit,
     Worker,
-    checked,
+    count_launches,
+    count_nsys_kernels,
     under_gpufl,
     under_ncu,
     under_nsys,
@@ -22,6 +24,8 @@ from benchmarks.workers import (
 BARE = "no profiler"
 FLOOR, FLOOR_NO_CALLS = "floor", "floor, no calls"
 FLOOR_SMALL = "floor, gpufl's buffer size"
+FLOOR_CALLBACKS = "floor, calls by callbacks"
+REPLAYS = "gpufl --graphs replays"
 CAPTURE = "in capture()"
 GPUFL, GPUFL_NO_CALLS = "gpufl", "gpufl --no-stacks --no-host-calls"
 GPUFL_NO_STACKS, GPUFL_OPS = "gpufl --no-stacks", "gpufl --ops"
@@ -34,13 +38,6 @@ SASS = "gpufl --pass sass"
 COUNTERS = "gpufl --pass counters"
 MEMORY = "gpufl --pass memory"
 TORCH_HISTORY, GPUFL_AND_HISTORY = "PyTorch's memory history", "gpufl and PyTorch's memory history"
-AFTER, AFTER_DETACHED = "after capture()", "after capture(detach_cupti=True)"
-LIGHT, LIGHT_DETACHED = "gpufl --light", "gpufl --light --detach-cupti"
-
-# torch.profiler holds every record, and stops recording when it has too many. So it runs for one
-# short slice at a time; stopping it is slow, and is not timed.
-_TORCH_PROFILER_UNITS = 8000
-_WINDOW_AND_DETACHING_S = 0.6
 
 
 def _nothing(worker: Worker) -> None:
@@ -66,14 +63,29 @@ def _plain_slice(worker: Worker, work: Slice) -> float:
 
 class Contender(NamedTuple):
     start: Callable[[Toolkit], Worker] = Worker
+    enter: Callable[[Worker], None] = _nothing  # This is called before the first use of the GPU.
     prepare: Callable[[Worker], None] = _nothing  # This is called once the worker is warm.
     time_slice: Callable[[Worker, Slice], float] = _plain_slice
+    save: Callable[[Worker], None] = _nothing  # This writes what the profiler holds in memory.
+    # One of these counts the kernels that it got: before its process ends, or afterwards.
+    count_inside: Callable[[Worker], int] | None = None
+    count_stored: Callable[[Path], int | None] | None = None
 
 
-def _torch_profiler(**options: bool) -> Contender:
+def _start_for_torch_profiler(toolkit: Toolkit) -> Worker:
+    # By default it stops recording once it holds 128 MB.
+    settings = toolkit.scratch / "kineto.conf"
+    if not settings.exists():
+        settings.write_text("ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB=2000\n")
+    return Worker(toolkit, KINETO_CONFIG=str(settings))
+
+
+def _torch_profiler_by_slice(**options: bool) -> Contender:
+    """With stacks it holds every Python call, so it runs for one slice at a time."""
+
     def time_slice(worker: Worker, work: Slice) -> float:
         worker("enter_torch_profiler", None, options)
-        seconds = _plain_slice(worker, work._replace(units=min(work.units, _TORCH_PROFILER_UNITS)))
+        seconds = _plain_slice(worker, work)
         worker("leave")
         return seconds
 
@@ -84,9 +96,17 @@ def _proton(context: str) -> Contender:
     return Contender(prepare=lambda worker: worker("enter_proton", str(worker.output), context))
 
 
-def _floor(calls: bool = True, buffer_kib: int = 8192) -> Contender:
-    settings = {"FLOOR_CALLS": str(int(calls)), "FLOOR_BUFFER_KIB": str(buffer_kib)}
-    return Contender(lambda kit: Worker(kit, (), **kit.injecting("floor"), **settings))
+def _floor(calls: str = "records", buffer_kib: int = 8192) -> Contender:
+    def count(worker: Worker) -> int:
+        kernels, got_calls = worker("floor_counts")
+        if bool(got_calls) != bool(calls):
+            raise MissingError(f"it got {got_calls:,} calls")
+        return int(kernels)
+
+    settings = {"FLOOR_CALLS": calls, "FLOOR_BUFFER_KIB": str(buffer_kib)}
+    return Contender(
+        lambda kit: Worker(kit, (), **kit.injecting("floor"), **settings), count_inside=count
+    )
 
 
 def _enter_capture(worker: Worker) -> None:
@@ -105,45 +125,29 @@ def _record_history(worker: Worker) -> None:
 
 
 def _launched(*options: str) -> Contender:
-    return Contender(lambda kit: Worker(kit, under_gpufl(*options)))
-
-
-def _between_windows(*options: str) -> Contender:
-    """Time the light mode after a window that saw the workloads, and long before the next one."""
-
-    def take_a_window(worker: Worker) -> None:
-        checked([*GPUFL_COMMAND, "start", worker.output], worker.output.parent)
-        began = time.monotonic()
-        while time.monotonic() < began + _WINDOW_AND_DETACHING_S:
-            worker("run", "launch_bound", 1)
-
-    wrapper = under_gpufl("--light", "--every", "3600", *options)
-    return Contender(lambda kit: Worker(kit, wrapper), take_a_window)
-
-
-def _after_capture(**options: Any) -> Contender:
-    def capture_once(worker: Worker) -> None:
-        worker("enter_gpufl", {"output": str(worker.output), **options})
-        worker("run", "storm", 1000)
-        worker("run", "launch_bound", 1)
-        worker("leave")
-
-    return Contender(prepare=capture_once)
+    return Contender(lambda kit: Worker(kit, under_gpufl(*options)), count_stored=count_launches)
 
 
 CONTENDERS = {
     BARE: Contender(),
     FLOOR: _floor(),
     FLOOR_SMALL: _floor(buffer_kib=256),  # The recorder's buffers have this size.
-    FLOOR_NO_CALLS: _floor(calls=False),
+    FLOOR_NO_CALLS: _floor(calls=""),
+    FLOOR_CALLBACKS: _floor(calls="callbacks"),
+    REPLAYS: _launched("--graphs", "replays"),
     GPUFL: _launched(),
     GPUFL_NO_CALLS: _launched("--no-stacks", "--no-host-calls"),
     GPUFL_NO_STACKS: _launched("--no-stacks"),
     GPUFL_OPS: _launched("--ops"),
-    NSYS: Contender(lambda kit: Worker(kit, under_nsys())),
-    TORCH_PROFILER: _torch_profiler(),
-    TORCH_STACKS: _torch_profiler(with_stack=True),
-    TORCH_SHAPES: _torch_profiler(with_stack=True, record_shapes=True),
+    NSYS: Contender(lambda kit: Worker(kit, under_nsys()), count_stored=count_nsys_kernels),
+    TORCH_PROFILER: Contender(
+        _start_for_torch_profiler,
+        enter=lambda worker: worker("enter_torch_profiler"),
+        save=lambda worker: worker("export_torch_profiler", f"{worker.output}.json"),
+        count_inside=lambda worker: int(worker("torch_profiler_kernels")),
+    ),
+    TORCH_STACKS: _torch_profiler_by_slice(with_stack=True),
+    TORCH_SHAPES: _torch_profiler_by_slice(with_stack=True, record_shapes=True),
     PROTON: _proton("shadow"),
     PROTON_PYTHON: _proton("python"),
     SAMPLING: _launched("--pass", "pcsampling"),
@@ -154,9 +158,5 @@ CONTENDERS = {
     TORCH_HISTORY: Contender(prepare=_record_history),
     GPUFL_AND_HISTORY: _launched()._replace(prepare=_record_history),
     NCU: Contender(lambda kit: Worker(kit, under_ncu())),
-    LIGHT: _between_windows(),
-    LIGHT_DETACHED: _between_windows("--detach-cupti"),
-    CAPTURE: Contender(prepare=_enter_capture),
-    AFTER: _after_capture(),
-    AFTER_DETACHED: _after_capture(detach_cupti=True),
+    CAPTURE: Contender(prepare=_enter_capture, count_stored=count_launches),
 }

@@ -9,13 +9,16 @@ from __future__ import annotations
 import contextlib
 import os
 import random
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from benchmarks import contenders as c
 from benchmarks.figures import Measure, MissingError, Target
-from benchmarks.workers import Toolkit, Worker, count_launches
+from benchmarks.workers import Toolkit, Worker, bytes_written
 
 
 class Workload(NamedTuple):
@@ -28,88 +31,170 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "storm": Workload("Empty kernels from 1 thread", "us a launch", 1e6, 800, 24_000),
-    "threads": Workload("Empty kernels from 8 threads", "us a launch", 1e6, 800, 48_000),
-    "graph": Workload("Replays of a graph of 100 kernels", "us a kernel", 1e6, 800, 100_000),
-    "launch_bound": Workload("Launch-bound training step", "ms a step", 1e3, 1, 3, slices=7),
-    "gemm_bound": Workload("GEMM-bound training step", "ms a step", 1e3, 1, 4, slices=2),
+    "storm": Workload("Empty kernels from 1 thread", "us a launch", 1e6, 800, 8000, slices=2),
+    "threads": Workload("Empty kernels from 8 threads", "us a launch", 1e6, 800, 24_000),
+    "graph": Workload("Replays of a graph of 100 empty kernels", "us a kernel", 1e6, 800, 40_000),
+    "graph_3us": Workload(
+        "Replays of a graph of 100 kernels of 3 us", "us a kernel", 1e6, 800, 8000
+    ),
+    "launch_bound": Workload("Launch-bound training step", "ms a step", 1e3, 1, 2, slices=7),
+    "gemm_bound": Workload("GEMM-bound training step", "ms a step", 1e3, 1, 4),
+    "tensors": Workload("Allocating and freeing a tensor", "us a tensor", 1e6, 800, 5000, 7),
+    "training": Workload("Hugging Face training step", "ms a step", 1e3, 1, 2, slices=6),
+    "decode": Workload("Decoding from a graph", "ms a token", 1e3, 2, 16, slices=2),
 }
-_EVERY_PROFILER = (*WORKLOADS,)
-WORKLOADS["tensors"] = Workload("Allocating and freeing a tensor", "us a tensor", 1e6, 800, 5000, 7)
 STEPS = ("launch_bound", "gemm_bound")
-_STORMS = ("storm", "threads", "graph")
 
 Entries = dict[str, Sequence[str]]  # The workloads that each contender runs.
-_ENTRIES: Entries = {
-    **dict.fromkeys([c.BARE, c.FLOOR], _EVERY_PROFILER),
-    c.FLOOR_SMALL: _STORMS,
-    **dict.fromkeys([c.GPUFL, c.GPUFL_NO_STACKS, c.FLOOR_NO_CALLS], _EVERY_PROFILER),
-    **dict.fromkeys([c.GPUFL_NO_CALLS, c.NSYS, c.TORCH_PROFILER, c.PROTON], _EVERY_PROFILER),
-    **dict.fromkeys([c.LIGHT, c.LIGHT_DETACHED, c.CAPTURE], ("launch_bound",)),
-    **dict.fromkeys([c.AFTER, c.AFTER_DETACHED], ("storm", "launch_bound")),
-}
-_TARGETS = [
-    *(Target(ours, 1.03, c.FLOOR) for ours in (c.GPUFL, c.GPUFL_NO_STACKS)),
-    Target(c.GPUFL_NO_STACKS, 1.03, c.FLOOR_SMALL),
-    Target(c.GPUFL_NO_CALLS, 1.03, c.FLOOR_NO_CALLS),
-    # Proton keeps totals and no timeline, so it does not record as much.
-    *(
-        Target(ours, 1, peer)
-        for peer in (c.NSYS, c.TORCH_PROFILER)
-        for ours in (c.GPUFL, c.GPUFL_NO_STACKS, c.GPUFL_NO_CALLS)
-    ),
-    *(Target(ours, 1.02, c.BARE) for ours in (c.AFTER, c.AFTER_DETACHED)),
-]
+
+# These must get every kernel of their process, and the peers nearly all.
+_FLOORS = (c.FLOOR, c.FLOOR_SMALL, c.FLOOR_NO_CALLS, c.FLOOR_CALLBACKS)
+_EXACT = (*_FLOORS, c.GPUFL, c.GPUFL_NO_STACKS, c.GPUFL_NO_CALLS)
+_PEERS, _LEAST_SHARE = (c.NSYS, c.TORCH_PROFILER), 0.99
+_LEAST_RAW_BYTES = 16  # A kernel's record holds two times at least.
+_EXITS_AT_ONCE = 4  # More would wait for each other in the driver.
 
 
-class _Pool:
-    """The live workers. One that fails is noted as missing, and the others go on."""
+@dataclass(eq=False)
+class Process:
+    name: str
+    worker: Worker
+    workloads: Sequence[str]
+    contender: c.Contender
+    stop_s: float = 0
+    kernels: int | None = None
 
-    def __init__(self, entries: Entries, targets: Sequence[Target]) -> None:
-        self.entries = entries
-        self.live: list[tuple[str, Worker]] = []
+
+class Pool:
+    """The live processes. One that fails is noted as missing, and the others go on."""
+
+    def __init__(self, stack: contextlib.ExitStack) -> None:
+        self._stack = stack
+        self.live: list[Process] = []
         self.measures: dict[str, Measure] = {}
-        for workload, spec in WORKLOADS.items():
-            if running := [name for name, workloads in entries.items() if workload in workloads]:
-                own = [each for each in targets if {each.contender, each.against} <= {*running}]
-                values: dict[str, list[float]] = {name: [] for name in running}
-                self.measures[workload] = Measure(spec.title, spec.unit, own, values)
 
-    @contextlib.contextmanager
-    def failing_alone(self, name: str, worker: Worker | None = None) -> Iterator[None]:
-        try:
-            yield
-        except MissingError as error:
-            for workload in self.entries[name]:
-                self.measures[workload].missing[name] = str(error)
-            if worker:
-                self.live.remove((name, worker))
-                worker.close(0)
+    def _measure(self, workload: str) -> Measure:
+        spec = WORKLOADS[workload]
+        return self.measures.setdefault(workload, Measure(spec.title, spec.unit))
 
-    def for_each(self, action: Callable[[str, Worker], None], at_once: bool = False) -> None:
-        def act(entry: tuple[str, Worker]) -> None:
-            with self.failing_alone(*entry):
-                action(*entry)
+    def add(self, process: Process) -> None:
+        self._stack.enter_context(process.worker)
+        self.live.append(process)
+        for workload in process.workloads:
+            self._measure(workload).values[process.name] = []
 
-        with ThreadPoolExecutor(len(self.live) + 1 if at_once else 1) as threads:
-            list(threads.map(act, list(self.live)))
+    def note_missing(self, name: str, workloads: Sequence[str], error: MissingError) -> None:
+        for workload in workloads:
+            self._measure(workload).missing.setdefault(name, str(error))
 
-    def warm_up(self, name: str, worker: Worker) -> None:
-        # One process at a time can have the counters, so these first use the GPU when prepared.
-        if name == c.COUNTERS:
-            worker("import_for", "launch_bound")
+    def start(self, toolkit: Toolkit, entries: Entries, copies: int) -> None:
+        """A contender has `copies` processes, since no two are equally fast."""
+        for name, workloads in entries.items():
+            contender = c.CONTENDERS[name]
+            try:
+                for _ in range(copies):
+                    self.add(Process(name, contender.start(toolkit), workloads, contender))
+            except MissingError as error:
+                self.note_missing(name, workloads, error)
+
+    def for_each(self, action: Callable[[Process], object], at_once: int | None = None) -> None:
+        """Act on so many processes at a time, or on all, and in a random order."""
+
+        def act(process: Process) -> None:
+            try:
+                action(process)
+            except MissingError as error:
+                self.note_missing(process.name, process.workloads, error)
+                self.live.remove(process)
+                process.worker.close(0)
+
+        with ThreadPoolExecutor(at_once or len(self.live) + 1) as threads:
+            list(threads.map(act, random.sample(self.live, len(self.live))))
+
+    def warm_up(self) -> None:
+        def warm(process: Process) -> None:
+            # One process at a time can have the counters, so these first use the GPU when prepared.
+            if process.name == c.COUNTERS:
+                process.worker("import_torch")
+                return
+            process.contender.enter(process.worker)
+            warm_up(process.worker, process.workloads)
+
+        self.for_each(warm)
+        self.for_each(lambda process: process.contender.prepare(process.worker), at_once=1)
+
+    def take_turns(self, rounds: int) -> None:
+        for _ in range(rounds):
+            for workload in self.measures:
+                for _ in range(WORKLOADS[workload].slices):
+                    self.for_each(partial(self._take_turn, next_slice(workload)), at_once=1)
+
+    def _take_turn(self, work: c.Slice, process: Process) -> None:
+        if work.workload in process.workloads:
+            seconds = process.contender.time_slice(process.worker, work)
+            value = seconds * WORKLOADS[work.workload].per_second
+            self.measures[work.workload].add(process.name, value, process.worker.number)
+
+    def stop(self, timed: bool = False) -> None:
+        """End the processes, and count their kernels. A timed stop leaves the records on disk."""
+
+        def leave(process: Process) -> None:
+            began = time.monotonic()
+            process.worker("leave")
+            if timed:
+                process.contender.save(process.worker)
+            process.stop_s += time.monotonic() - began
+            if count := process.contender.count_inside:
+                process.kernels = count(process.worker)
+
+        def end(process: Process) -> None:
+            began = time.monotonic()
+            process.worker.close()
+            process.stop_s += time.monotonic() - began
+
+        def count_stored(process: Process) -> None:
+            if count := process.contender.count_stored:
+                process.kernels = count(process.worker.output)
+
+        if timed:
+            self.for_each(leave)
+            self.for_each(end, _EXITS_AT_ONCE)
+            self.for_each(count_stored)
         else:
-            warm_up(worker, self.entries[name])
+            self.for_each(lambda process: [each(process) for each in (leave, end, count_stored)])
+        self.for_each(self._check_records, at_once=1)
 
-    def take_turns(self, workload: str) -> None:
-        work = next_slice(workload)
+    def _check_records(self, process: Process) -> None:
+        """A contender that lost records would look cheap, so it is shown as missing."""
+        if process.name not in (*_EXACT, *_PEERS):
+            return
+        expected = max(
+            (
+                each.kernels or 0
+                for each in self.live
+                if each.workloads == process.workloads and each.name in _EXACT
+            ),
+            default=0,
+        )
+        if process.kernels is None:
+            size = bytes_written(process.worker.output)
+            note = f"{process.name} cannot convert its raw stream here: only its size is checked."
+            if size < _LEAST_RAW_BYTES * expected:
+                raise MissingError(f"it wrote only {size:,} bytes for {expected:,} kernels")
+        else:
+            note = f"Each process of {process.name} got {process.kernels:,} kernels in all."
+            if process.kernels < max(expected * (_LEAST_SHARE if process.name in _PEERS else 1), 1):
+                raise MissingError(f"it got {process.kernels:,} kernels of {expected:,}")
+        notes = self.measures[process.workloads[0]].notes
+        if process.name in (c.GPUFL, *_PEERS) and note not in notes:
+            notes.append(note)
 
-        def take_turn(name: str, worker: Worker) -> None:
-            if workload in self.entries[name]:
-                time_slice(self.measures[workload], work, name, worker)
-
-        random.shuffle(self.live)
-        self.for_each(take_turn)
+    def with_targets(self, targets: Sequence[Target]) -> dict[str, Measure]:
+        """Return the measures, each with those of the targets whose contenders ran its workload."""
+        for each in self.measures.values():
+            names = {*each.values, *each.missing}
+            each.targets = [aim for aim in targets if {aim.contender, aim.against} <= names]
+        return self.measures
 
 
 def next_slice(workload: str) -> c.Slice:
@@ -130,53 +215,12 @@ def warm_up(worker: Worker, workloads: Sequence[str]) -> None:
 
 
 def measure(
-    toolkit: Toolkit,
-    rounds: int,
-    copies: int,
-    entries: Entries = _ENTRIES,
-    targets: Sequence[Target] = _TARGETS,
+    toolkit: Toolkit, rounds: int, copies: int, entries: Entries, targets: Sequence[Target]
 ) -> dict[str, Measure]:
-    """Measure each workload. A contender has `copies` processes, since no two are equally fast."""
-    pool = _Pool(entries, targets)
     with contextlib.ExitStack() as stack:
-        for name in entries:
-            for _ in range(copies):
-                with pool.failing_alone(name):
-                    worker = stack.enter_context(c.CONTENDERS[name].start(toolkit))
-                    pool.live.append((name, worker))
-        pool.for_each(pool.warm_up, at_once=True)
-        pool.for_each(lambda name, worker: c.CONTENDERS[name].prepare(worker))
-        for _ in range(rounds):
-            for workload in pool.measures:
-                for _ in range(WORKLOADS[workload].slices):
-                    pool.take_turns(workload)
-        _check_records(pool)
-    return pool.measures
-
-
-def _check_records(pool: _Pool) -> None:
-    """A contender that lost records would look cheap, so it is shown as missing."""
-    counts: dict[str, tuple[int, ...]] = {}
-    floors = {c.GPUFL: c.FLOOR, c.GPUFL_NO_STACKS: c.FLOOR, c.GPUFL_NO_CALLS: c.FLOOR_NO_CALLS}
-
-    def end(name: str, worker: Worker) -> None:
-        if name in (*floors.values(), c.FLOOR_SMALL):
-            counts[name] = kernels, calls = tuple(worker("floor_counts"))
-            if not kernels or bool(calls) != (name != c.FLOOR_NO_CALLS):
-                raise MissingError(f"it got {kernels:,} kernels and {calls:,} calls")
-        worker("leave")
-        worker.close()
-
-    def check(name: str, worker: Worker) -> None:
-        if name not in (*floors, c.CAPTURE, c.GPUFL_OPS, c.MEMORY, c.COUNTERS):
-            return
-        kernels = count_launches(worker.output)
-        if floors.get(name) in counts and kernels != (expected := counts[floors[name]][0]):
-            raise MissingError(f"it has {kernels:,} kernels, and the floor {expected:,}")
-
-    pool.for_each(end, at_once=True)
-    pool.for_each(check, at_once=True)
-    if c.FLOOR in counts:
-        pool.measures["storm"].notes.append(
-            "Over all workloads, a floor got {:,} kernels and {:,} calls.".format(*counts[c.FLOOR])
-        )
+        pool = Pool(stack)
+        pool.start(toolkit, entries, copies)
+        pool.warm_up()
+        pool.take_turns(rounds)
+        pool.stop()
+    return pool.with_targets(targets)

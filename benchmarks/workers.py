@@ -11,9 +11,11 @@ import os
 import shutil
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -32,7 +34,7 @@ _PROBE = (
     "print(native.probe(settings.cupti_search_variables()))"
 )
 
-_LIMIT_S = 180
+_LIMIT_S, _LAST_WORDS_S = 180, 10
 _numbers = itertools.count()
 
 
@@ -84,10 +86,12 @@ class Toolkit:
         cupti = Path(found["cupti"]["path"])
         storm = scratch / "storm.so"
         nvcc: list[str | Path] = [program("nvcc"), "-O2", "-shared", "-Xcompiler=-fPIC"]
-        checked([*nvcc, "-arch=native", PROGRAMS / "storm.cu", "-o", storm], scratch)
+        commands = [[*nvcc, "-arch=native", PROGRAMS / "storm.cu", "-o", storm]]
         nvcc += ["-cudart=none", f"-I{cupti.parents[1]}/include", f"-Xlinker={cupti}"]
         for name in ("floor", "sampling_floor"):
-            checked([*nvcc, PROGRAMS / f"{name}.cpp", "-o", f"{name}.so"], scratch)
+            commands.append([*nvcc, PROGRAMS / f"{name}.cpp", "-o", f"{name}.so"])
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(lambda command: checked(command, scratch), commands))
         card = (
             f"{found['devices']['list'][0]['name']}, CUDA {found['driver']['version']} driver, "
             f"CUPTI {found['cupti']['version']}"
@@ -109,17 +113,8 @@ class Worker:
     """
 
     def __init__(self, toolkit: Toolkit, wrapper: Sequence[str] = (), **variables: str) -> None:
-        self.number = next(_numbers)
-        folder = toolkit.scratch / f"w{self.number}"
-        folder.mkdir()
-        self.output = folder / "output"
+        folder = self._listen_in(toolkit.scratch)
         self._log = folder / "log"
-        self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind(str(folder / "s"))
-        self._listener.listen()
-        self._listener.settimeout(0.2)
-        self._link: Connection[Any, Any] | None = None
-        self._unanswered = 0
         command = [str(self.output) if word == "OUTPUT" else word for word in wrapper]
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
@@ -131,6 +126,19 @@ class Worker:
                 stderr=log,
                 start_new_session=True,
             )
+
+    def _listen_in(self, scratch: Path) -> Path:
+        self.number = next(_numbers)
+        folder = scratch / f"w{self.number}"
+        folder.mkdir()
+        self.output = folder / "output"
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(str(folder / "s"))
+        self._listener.listen()
+        self._listener.settimeout(0.2)
+        self._link: Connection[Any, Any] | None = None
+        self._unanswered = 0
+        return folder
 
     def __enter__(self) -> Worker:
         return self
@@ -149,6 +157,12 @@ class Worker:
     def printed(self) -> str:
         return self._log.read_text(errors="replace")
 
+    def _last_words(self) -> str:
+        # A profiler outlives its program, and may print the reason only as it ends.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_LAST_WORDS_S)
+        return f"the process died, with status {self._process.poll()}: {last_line(self.printed())}"
+
     def begin(self, function: str, *arguments: object) -> None:
         """Start a call without waiting for its result. An error shows at the next call."""
         self._unanswered += 1
@@ -164,21 +178,41 @@ class Worker:
                     raise MissingError(f"{function} took over {_LIMIT_S} s")
                 result, error = self._connect().recv()
             except (EOFError, OSError):
-                error = self.printed() or "the process died"
+                error = self._last_words()
             if error:
                 raise MissingError(last_line(error))
         return result
 
-    def close(self, limit_s: float = _LIMIT_S) -> None:
-        """Let the process end, and its profiler write what it has."""
+    def _hang_up(self) -> None:
         self._listener.close()
         if self._link:
             self._link.close()
+
+    def close(self, limit_s: float = _LIMIT_S) -> None:
+        """Let the process end, and its profiler write what it has."""
+        self._hang_up()
         try:
             self._process.wait(limit_s)
         except subprocess.TimeoutExpired:
             os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
+
+
+class Fork(Worker):
+    """A copy of a worker that has not used CUDA yet, and that ends after all of its copies.
+
+    It needs no imports, and it has its parent's addresses and hash seed. Without `profiled` it
+    lacks the variables that bring a profiler in.
+    """
+
+    def __init__(self, parent: Worker, profiled: bool) -> None:
+        folder = self._listen_in(parent.output.parents[1])
+        self._log, self._process = parent._log, parent._process
+        unset = [] if profiled else ["CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"]
+        parent("fork", str(folder / "s"), unset)
+
+    def close(self, limit_s: float = _LIMIT_S) -> None:
+        self._hang_up()
 
 
 def under_gpufl(*options: str) -> list[str]:
@@ -209,6 +243,20 @@ def whole_summary(capture: Path) -> Summary:
 
 def count_launches(capture: Path) -> int:
     return sum(kernel["launches"] or 0 for kernel in whole_summary(capture)["kernels"])
+
+
+def count_nsys_kernels(output: Path) -> int | None:
+    """Return None if Nsight Systems lacks its importer, and so wrote only its raw stream."""
+    report, export = output.with_suffix(".nsys-rep"), output.with_name("export.sqlite")
+    if not report.exists():
+        return None
+    checked([program("nsys"), "export", "--type=sqlite", "-o", export, report], output.parent)
+    with contextlib.closing(sqlite3.connect(export)) as database:
+        try:
+            [(count,)] = database.execute("SELECT count(*) FROM CUPTI_ACTIVITY_KIND_KERNEL")
+        except sqlite3.OperationalError:  # It makes no table that would be empty.
+            return 0
+    return int(count)
 
 
 def bytes_written(output: Path) -> int:

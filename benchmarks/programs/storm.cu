@@ -1,9 +1,15 @@
 // Launches empty kernels as fast as the runtime takes them. This is a shared library, so that
 // profilers that run inside Python see the launches.
+#include <map>
 #include <thread>
 #include <vector>
 
 __global__ void empty() {}
+
+__global__ void spin(long long cycles) {
+  for (const long long began = clock64(); clock64() - began < cycles;) {
+  }
+}
 
 namespace {
 
@@ -41,13 +47,19 @@ extern "C" int storm(int threads, int launches_each) {
   return finish();
 }
 
-// The first call fixes the number of nodes.
-extern "C" int replay(int nodes, int replays) {
-  static cudaGraphExec_t executable;
+// Each kernel lasts `microseconds`, or is empty. The first call for a length fixes `nodes`.
+extern "C" int replay(int nodes, int microseconds, int replays) {
+  static std::map<int, cudaGraphExec_t> executables;
+  cudaGraphExec_t& executable = executables[microseconds];
   if (!executable) {
+    int clock_khz = 0;
+    cudaDeviceGetAttribute(&clock_khz, cudaDevAttrClockRate, 0);
     cudaGraph_t graph;
     cudaStreamBeginCapture(stream(0), cudaStreamCaptureModeThreadLocal);
-    launch(stream(0), nodes);
+    if (microseconds == 0) launch(stream(0), nodes);
+    for (int done = 0; microseconds > 0 && done < nodes; ++done) {
+      spin<<<1, 1, 0, stream(0)>>>(microseconds * clock_khz / 1000);
+    }
     cudaStreamEndCapture(stream(0), &graph);
     cudaGraphInstantiate(&executable, graph);
   }

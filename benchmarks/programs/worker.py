@@ -11,12 +11,17 @@ import time
 import traceback
 from multiprocessing.connection import Client
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import workloads
 
+if TYPE_CHECKING:
+    import torch
+
 _ALL_CORES = os.sched_getaffinity(0)
 _entered = contextlib.ExitStack()
+_children: list[int] = []
+_torch_profiler: torch.profiler.profile | None = None
 
 
 def import_torch() -> None:
@@ -26,8 +31,21 @@ def import_torch() -> None:
 
 def import_for(workload: str) -> None:
     import_torch()
-    if workload == "finetune":
-        importlib.import_module("transformers.models.llama.modeling_llama")
+    if model := {"finetune": "llama", "training": "llama", "decode": "qwen2"}.get(workload):
+        importlib.import_module(f"transformers.models.{model}.modeling_{model}")
+        importlib.import_module("transformers.models.auto.modeling_auto")
+
+
+def fork(address: str, unset: list[str]) -> None:
+    """Make a copy of this process, which lacks the variables named and serves at `address`."""
+    if child := os.fork():
+        _children.append(child)
+        return
+    _children.clear()
+    for name in unset:
+        os.environ.pop(name, None)
+    _serve(address)
+    sys.exit()
 
 
 def run(workload: str, count: int) -> float:
@@ -75,13 +93,31 @@ def enter_gpufl(options: dict[str, Any]) -> None:
 def enter_torch_profiler(trace: str | None = None, options: dict[str, bool] | None = None) -> None:
     import torch
 
+    global _torch_profiler
     # It is cheapest without the CPU's activity, but stacks and shapes need that.
     kinds = torch.profiler.ProfilerActivity
     activities = [kinds.CPU, kinds.CUDA] if options else [kinds.CUDA]
-    profiler = torch.profiler.profile(activities=activities, **options or {})
+    _torch_profiler = profiler = torch.profiler.profile(activities=activities, **options or {})
     if trace:
         _entered.callback(profiler.export_chrome_trace, trace)
     _entered.enter_context(profiler)
+
+
+def export_torch_profiler(trace: str) -> None:
+    assert _torch_profiler
+    _torch_profiler.export_chrome_trace(trace)
+
+
+def torch_profiler_kernels() -> int:
+    """Return how many kernels torch.profiler got, once it has been left."""
+    import torch
+
+    assert _torch_profiler
+    return sum(
+        event.device_type() == torch.autograd.DeviceType.CUDA
+        and not event.name().startswith(("Memcpy", "Memset"))
+        for event in _torch_profiler.profiler.kineto_results.events()
+    )
 
 
 def record_memory_history() -> None:
@@ -136,3 +172,5 @@ def _serve(address: str) -> None:
 
 if __name__ == "__main__":
     _serve(sys.argv[1])
+    for each in _children:
+        os.waitpid(each, 0)

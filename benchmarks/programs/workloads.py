@@ -7,11 +7,18 @@ import importlib
 import os
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 
 GRAPH_NODES = 100
 THREADS = 8
+_PROMPT_TOKENS, _CACHE_TOKENS = 128, 512
+_LLAMA = {
+    "hidden_size": 1024,
+    "intermediate_size": 2816,
+    "num_hidden_layers": 8,
+    "num_attention_heads": 16,
+}
 
 
 @cache
@@ -33,7 +40,11 @@ def threads(count: int) -> None:
 
 
 def graph(count: int) -> None:
-    _check(_storm().replay(GRAPH_NODES, count // GRAPH_NODES))
+    _check(_storm().replay(GRAPH_NODES, 0, count // GRAPH_NODES))
+
+
+def graph_3us(count: int) -> None:
+    _check(_storm().replay(GRAPH_NODES, 3, count // GRAPH_NODES))
 
 
 def tensors(count: int) -> None:
@@ -123,9 +134,7 @@ def finetune(count: int) -> None:
     import torch
 
     transformers = importlib.import_module("transformers")
-    config = transformers.LlamaConfig(
-        hidden_size=1024, intermediate_size=2816, num_hidden_layers=8, num_attention_heads=16
-    )
+    config = transformers.LlamaConfig(**_LLAMA)
     with torch.device("cuda"):
         model, tokens = transformers.LlamaForCausalLM(config), torch.randint(32_000, (8, 1024))
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4)
@@ -136,3 +145,79 @@ def finetune(count: int) -> None:
         optimizer.step()
         optimizer.zero_grad()
     torch.cuda.synchronize()
+
+
+@cache
+def _llama_step() -> Callable[[], float]:
+    import torch
+
+    transformers = importlib.import_module("transformers")
+    torch.manual_seed(0)
+    with torch.device("cuda"):
+        config = transformers.LlamaConfig(**_LLAMA, use_cache=False)
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+    batch = torch.randint(config.vocab_size, (4, 256)).pin_memory()
+
+    def step() -> float:
+        tokens = batch.to("cuda", non_blocking=True)
+        loss = model(input_ids=tokens, labels=tokens).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        return float(loss.item())
+
+    return step
+
+
+def training(count: int) -> None:
+    """Train that Llama in bfloat16 as Hugging Face's Trainer would, and read each loss."""
+    for _ in range(count):
+        _llama_step()()
+
+
+def _qwen_tokens() -> Iterator[int]:
+    import torch
+
+    transformers = importlib.import_module("transformers")
+    config = transformers.Qwen2Config(
+        hidden_size=896,
+        intermediate_size=4864,
+        num_hidden_layers=24,
+        num_attention_heads=14,
+        num_key_value_heads=2,
+        tie_word_embeddings=True,
+    )
+    torch.manual_seed(0)
+    with torch.device("cuda"):
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+        prompt = torch.randint(config.vocab_size, (1, _PROMPT_TOKENS))
+    model.eval().requires_grad_(False)
+    past = transformers.StaticCache(config, max_cache_len=_CACHE_TOKENS)
+    token = prompt[:, :1].clone()
+
+    def predict(tokens: torch.Tensor) -> None:
+        logits = model(input_ids=tokens, past_key_values=past, logits_to_keep=1).logits
+        token.copy_(logits.argmax(-1))
+
+    predict(prompt)
+    predict(token)  # This loads the kernels that the graph will hold.
+    replayed = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(replayed):
+        predict(token)
+    while True:
+        past.reset()
+        predict(prompt)
+        for _ in range(_CACHE_TOKENS - _PROMPT_TOKENS):
+            replayed.replay()
+            yield int(token.item())
+
+
+_generated = _qwen_tokens()
+
+
+def decode(count: int) -> None:
+    """Generate with a model of Qwen2.5-0.5B's shape. Each token is a replay, and is read back."""
+    for _ in range(count):
+        next(_generated)

@@ -7,7 +7,7 @@ import pytest
 from support.machine import RECORDED, ROOT
 
 from benchmarks.figures import Measure, MissingError, Target, lines
-from benchmarks.light_mode import lost_ms
+from benchmarks.recording.light_mode import lost_ms
 from benchmarks.reading import report_speed
 from benchmarks.workers import Toolkit, Worker, bytes_written, under_gpufl, whole_summary
 from gpufl.cli import main

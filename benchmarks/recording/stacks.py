@@ -12,7 +12,7 @@ import gpufl
 from benchmarks import contenders as c
 from benchmarks import overhead
 from benchmarks.figures import Measure, MissingError, Target
-from benchmarks.profiler_stacks import Place, place_of, totals_by_place
+from benchmarks.recording.profiler_stacks import Place, place_of, totals_by_place
 from benchmarks.workers import Toolkit, Worker, bytes_written, count_launches, whole_summary
 
 _ENTRIES: overhead.Entries = {

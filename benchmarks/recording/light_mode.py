@@ -7,8 +7,8 @@ import contextlib
 import numpy as np
 
 import gpufl
-from benchmarks import contenders as c
 from benchmarks.figures import Measure, MissingError, Target
+from benchmarks.recording.dormant import LIGHT, LIGHT_DETACHED, twin_of
 from benchmarks.workers import Toolkit, Worker, under_gpufl
 from gpufl.model.summary import Window
 from gpufl.record.windows import LIGHT_EVERY_S
@@ -17,7 +17,7 @@ from gpufl.record.windows import LIGHT_EVERY_S
 _EVERY_S = 1.2
 # Attaching comes before a window opens, and detaching after it closes.
 _BEFORE_NS, _AFTER_NS = 150e6, 350e6
-_OPTIONS = {c.LIGHT: (), c.LIGHT_DETACHED: ("--detach-cupti",)}
+_OPTIONS = {LIGHT: (), LIGHT_DETACHED: ("--detach-cupti",)}
 
 
 def lost_ms(step_ends: list[int], windows: list[Window]) -> list[float]:
@@ -61,16 +61,17 @@ def measure(toolkit: Toolkit, rounds: int, steps: Measure | None) -> list[Measur
 
 
 def _average(cost: Measure, steps: Measure) -> Measure:
+    names = [name for name in _OPTIONS if name in steps.values]
     average = Measure(
         f"That step with a window every {LIGHT_EVERY_S:g} s, calculated",
         steps.unit,
-        [Target(name, 1.01, c.BARE) for name in _OPTIONS],
-        {c.BARE: steps.values[c.BARE]},
-        {name: why for name, why in (steps.missing | cost.missing).items() if name in _OPTIONS},
+        [Target(name, 1.01, twin_of(name)) for name in names],
+        {twin_of(name): steps.values[twin_of(name)] for name in names},
+        {name: why for name, why in (steps.missing | cost.missing).items() if name in names},
         ["Its time between windows, and the median loss to a window spread over a period."],
         steps.processes,
     )
-    for name in (name for name in _OPTIONS if name not in average.missing):
+    for name in (name for name in names if name not in average.missing):
         left = 1 - cost.median(name) / (LIGHT_EVERY_S * 1e3)
         average.values[name] = [value / left for value in steps.values[name]]
     return average
