@@ -160,11 +160,11 @@ def _in_loop(work: Work, long: Gaps, busy_ns: int) -> Array:
 
 def _in_main_loop(work: Work, gaps: Gaps, places: Array) -> Array:
     """Mark the gaps that recur at their place from the start of the work to its end."""
-    done, after = work.device.selected_so_far(), work.position[gaps.after]
+    done = work.device.selected_so_far(np.append(work.position[gaps.after], len(work.device) - 1))
     _, first, place, repeats = np.unique(
         places, return_index=True, return_inverse=True, return_counts=True
     )
     last = len(places) - 1 - np.unique(places[::-1], return_index=True)[1]
-    between = done[after[last]] - done[after[first]]
+    between = done[last] - done[first]
     marks: Array = ((repeats >= REPEATS) & (between >= _MAIN_LOOP_SHARE * done[-1]))[place]
     return marks

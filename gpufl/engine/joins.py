@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpufl.engine import intervals
-from gpufl.engine.row_index import NULL_ID, NULL_WANTED_ID, IdIndex, TimeIndex
+from gpufl.engine.row_index import IdIndex, TimeIndex
 from gpufl.model.arrays import Array, split
-from gpufl.model.blocks import blocks, in_blocks
+from gpufl.model.blocks import blocks, in_turn
+from gpufl.model.disk_arrays import long_zeros
 from gpufl.model.rows import Rows
 
 WORK_TABLES = ("kernels", "memcpys", "memsets")
@@ -49,14 +50,12 @@ def launch_calls(tables: Mapping[str, Rows], making_work: Array) -> dict[str, Ar
     """
     calls = tables["host_calls"]
     by_id = IdIndex(
-        calls.values("correlation_id", null=NULL_ID),
+        calls,
+        "correlation_id",
         usable=lambda block: making_work.take(calls.template[block]) & (calls.start[block] > 0),
         ties=calls.start,
     )
-    return {
-        name: by_id.find(tables[name].values("correlation_id", null=NULL_WANTED_ID))
-        for name in WORK_TABLES
-    }
+    return {name: by_id.find(tables[name], "correlation_id") for name in WORK_TABLES}
 
 
 @dataclass
@@ -83,19 +82,19 @@ class Ownership:
 
 
 def find_ownership(calls: Rows, ranges: Rows) -> Ownership:
-    segment = np.zeros(len(calls) + 1, np.int32)
+    segment = long_zeros(len(calls) + 1, np.int32)
     index, (start, end) = TimeIndex(ranges), ranges.times()
     thread, all_threads = ranges.values("thread"), ranges.values("all_threads") != 0
     threads, code_of = np.unique(calls.shared("thread"), return_inverse=True)
     code_of = code_of.astype(np.min_scalar_type(len(threads)))
 
-    def of_block(block: slice) -> tuple[int, Array]:
-        """Number the block's segments from 0. Return their count, and the runs as three rows."""
+    def of_block(block: slice) -> tuple[int, Array, Array]:
+        """Number a block's segments from 0. Return their count, each call's, and the runs."""
         times = calls.start[block]
         near = index.during(int(times.min()), min(int(times.max()) + 1, intervals.NEVER))[0]
         everywhere, bound = near[all_threads[near]], near[~all_threads[near]]
         on_thread = {number: bound[rows] for number, rows in split(thread[bound])}
-        count, runs = 0, []
+        count, own, runs = 0, np.empty(len(times), np.int32), []
         for code, rows in split(code_of.take(calls.template[block])):
             if ((own_times := times[rows])[1:] < own_times[:-1]).any():
                 rows = rows[np.argsort(own_times, kind="stable")]
@@ -109,15 +108,15 @@ def find_ownership(calls: Rows, ranges: Rows) -> Ownership:
             is_edge[first] = is_edge[stop] = is_edge[0] = is_edge[-1] = True
             edges = np.flatnonzero(is_edge)
             numbers = np.arange(count, count + len(edges) - 1, dtype=np.int32)
-            segment[block][rows] = np.repeat(numbers, np.diff(edges))
+            own[rows] = np.repeat(numbers, np.diff(edges))
             runs.append([owners, *(np.searchsorted(edges, each) + count for each in (first, stop))])
             count += len(numbers)
-        return count, np.concatenate(runs, axis=1, dtype=np.int32)
+        return count, own, np.concatenate(runs, axis=1, dtype=np.int32)
 
     count, runs = 0, [np.empty((3, 0), np.int32)]
-    by_block = in_blocks(of_block, len(calls))
-    for block, (more, found) in zip(blocks(len(calls)), by_block, strict=True):
-        segment[block] += count
+    parts = blocks(len(calls))
+    for block, (more, own, found) in zip(parts, in_turn(of_block, parts), strict=True):
+        segment[block] = own + count
         found[1:] += count
         runs.append(found)
         count += more
@@ -127,8 +126,7 @@ def find_ownership(calls: Rows, ranges: Rows) -> Ownership:
 
 def parent_rows(ranges: Rows) -> Array:
     """Return a row of each range's parent, or -1. A range that spans windows has several rows."""
-    by_id = IdIndex(ranges.values("range_id", null=NULL_ID))
-    return by_id.find(ranges.values("parent_id", null=NULL_WANTED_ID))
+    return IdIndex(ranges, "range_id").find(ranges, "parent_id")
 
 
 def with_descendants(parents: Array, marked: Array) -> Array:

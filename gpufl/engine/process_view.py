@@ -20,7 +20,7 @@ from gpufl.engine.steps.sample import rows_around
 from gpufl.engine.steps.types import NO_STEP, StepNumbers, Steps, Turns
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array
-from gpufl.model.blocks import filled
+from gpufl.model.blocks import blocks, filled, looked_up
 from gpufl.model.columns import PAYLOAD_OWNERS
 from gpufl.model.selection import STEADY, StepChoice
 
@@ -133,9 +133,11 @@ class ProcessView(ProcessSteps):
         """Return a mask of the steps that have work of the selected ranges. Without any, all do."""
         if not self.by_range:
             return np.ones(len(steps), np.bool_)
-        work = {name: np.flatnonzero(self.selected_mask(name)) for name in WORK_TABLES}
-        found = [self.steps_of(name, rows) for name, rows in work.items()]
-        return np.isin(np.arange(len(steps)), np.concatenate(found))
+        has_work = np.zeros(len(steps) + 1, np.bool_)  # The last entry is for NO_STEP.
+        for name in WORK_TABLES:
+            for block in blocks(len(self.rows[name])):
+                has_work[self.steps_of(name, self.selected_rows(name, block))] = True
+        return has_work[:-1]
 
     def of_steps(self, chosen: Array, steps: Steps | None = None) -> ProcessView:
         """Return a view of what is selected within the steps that a mask marks.
@@ -196,7 +198,7 @@ class ProcessView(ProcessSteps):
     def owned_calls(self) -> Array:
         """A mask of the calls that matching ranges own, with a last False for the call row -1."""
         owned, segment = self.ownership.owned_segments(self.matching_ranges), self.ownership.segment
-        return filled(lambda block: owned.take(segment[block]), len(segment), np.bool_)
+        return looked_up(owned, segment)
 
     def host_periods(self) -> tuple[Array, Array]:
         """Return the starts and ends of the disjoint periods in which a matching range was open."""
@@ -241,8 +243,7 @@ class ProcessView(ProcessSteps):
             return self._of_selected_owners()
         if table not in WORK_TABLES:
             return self.matching_ranges if table == "ranges" else self.owned_calls[:-1]
-        owned, calls = self.owned_calls, self.call_of[table]
-        return filled(lambda block: owned.take(calls[block]), len(calls), np.bool_)
+        return looked_up(self.owned_calls, self.call_of[table])
 
     def _marks_in_ranges(self) -> Array:
         """A range owns the marks that it would own if they were launch calls."""
@@ -256,7 +257,7 @@ class ProcessView(ProcessSteps):
     def _in_period(self, table: str) -> Array:
         rows = self.rows[table]
         if self.period is None:
-            return np.ones(len(rows), np.bool_)
+            return np.broadcast_to(True, len(rows))
         first, last = self.period
         never_freed = None
         if table == "allocations":

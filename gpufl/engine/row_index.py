@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import accumulate
 
 import numpy as np
 
+from gpufl.engine.sorting import sorted_by_key
 from gpufl.model.arrays import Array, expand_ranges, run_starts
-from gpufl.model.blocks import blocks, filled, in_threads
+from gpufl.model.blocks import blocks, filled, in_blocks
 from gpufl.model.rows import Rows
 
-# A join puts these in place of a null id on its two sides, so that null matches nothing.
-NULL_ID, NULL_WANTED_ID = -1, -2
 # A direct table beats a binary search while the ids span at most this many for each one wanted.
 _SPARSEST = 32
+_MOST_KEYS_FOR_EACH = 8  # Where more keys lie between the wanted ids, each is searched for.
 _ZONE_ROWS = 4096
 
 
@@ -22,43 +21,49 @@ class IdIndex:
     """Finds rows by id. It is quickest when the ids ascend, as correlation ids nearly do."""
 
     def __init__(
-        self, ids: Array, usable: Callable[[slice], Array] | None = None, ties: Array | None = None
+        self,
+        rows: Rows,
+        field: str,
+        usable: Callable[[slice], Array] | None = None,
+        ties: Array | None = None,
     ) -> None:
         """`usable` returns a mask of the rows in a block that may be found.
 
         Of the rows that share an id, the one with the least value in `ties` is found, or the first.
         """
-        mask = filled(usable or (lambda _: np.array(True)), len(ids), np.bool_)
-        parts = blocks(len(ids))
-        firsts = [0, *accumulate(int(np.count_nonzero(mask[block])) for block in parts)]
-        rows, keys = np.empty(firsts[-1], np.int32), np.empty(firsts[-1], ids.dtype)
 
-        def fill(at: int) -> None:
-            own, place = np.flatnonzero(mask[parts[at]]), slice(firsts[at], firsts[at + 1])
-            rows[place], keys[place] = own + parts[at].start, ids[parts[at]].take(own)
+        def of_block(block: slice) -> tuple[Array, Array]:
+            ids = rows.values(field, block)
+            can_match = usable(block) if usable else np.ones(len(ids), np.bool_)
+            own = np.flatnonzero(can_match & _is_known(rows, field, ids))
+            return ids.take(own), np.add(own, block.start, dtype=np.int32, casting="unsafe")
 
-        in_threads(fill, range(len(parts)), len(parts))
-        if (keys[1:] <= keys[:-1]).any():
-            order = np.argsort(keys, kind="stable")
-            if ties is not None and len(run_starts(keys[order])) < len(keys):
-                order = np.lexsort((ties[rows], keys))
-            keys, rows = keys[order], rows[order]
-            first = np.append(True, keys[1:] != keys[:-1])
-            keys, rows = keys[first], rows[first]
-        self._keys, self._rows = keys, rows
+        self._ties = ties
+        self._keys, self._rows = sorted_by_key(of_block, blocks(len(rows)), len(rows))
 
-    def find(self, wanted: Array) -> Array:
-        """Return the row of each id, or -1."""
-        if not len(self._keys):
-            return np.full(len(wanted), -1, np.int32)
-        keys = self._keys.astype(np.promote_types(self._keys.dtype, wanted.dtype), copy=False)
-        return filled(lambda block: self._find(keys, wanted[block]), len(wanted), np.int32)
+    def find(self, rows: Rows, field: str) -> Array:
+        """Return, for the id that each of these rows has in a field, the indexed row or -1."""
 
-    def _find(self, keys: Array, wanted: Array) -> Array:
-        wanted = wanted.astype(keys.dtype, copy=False)
+        def of_block(block: slice) -> Array:
+            ids = rows.values(field, block)
+            known = np.flatnonzero(_is_known(rows, field, ids))
+            if len(known) == len(ids):
+                return self._find(ids)
+            found = np.full(len(ids), -1, np.int32)
+            found[known] = self._find(ids.take(known)) if len(known) else -1
+            return found
+
+        return filled(of_block, len(rows), np.int32)
+
+    def _find(self, wanted: Array) -> Array:
+        wanted = wanted.astype(np.promote_types(self._keys.dtype, wanted.dtype), copy=False)
         low, high = wanted.min(), wanted.max()
-        near = slice(np.searchsorted(keys, low), np.searchsorted(keys, high, "right"))
-        keys, rows = keys[near], self._rows[near]
+        first, stop = np.searchsorted(self._keys, low), np.searchsorted(self._keys, high, "right")
+        near: Array | slice = slice(first, stop)
+        if stop - first > _MOST_KEYS_FOR_EACH * len(wanted):
+            ids = np.unique(wanted)
+            near = expand_ranges(*(np.searchsorted(self._keys, ids, e) for e in ("left", "right")))
+        keys, rows = self._first_of_each(self._keys[near], self._rows[near])
         if not len(keys):
             return np.full(len(wanted), -1)
         if (span := int(high) - int(low)) < _SPARSEST * len(wanted):
@@ -67,8 +72,23 @@ class IdIndex:
             in_table: Array = table.take(wanted - low)
             return in_table
         places = np.searchsorted(keys, wanted)
-        found = keys.take(places, mode="clip") == wanted
-        return np.where(found, rows.take(places, mode="clip"), -1)
+        return np.where(
+            keys.take(places, mode="clip") == wanted, rows.take(places, mode="clip"), -1
+        )
+
+    def _first_of_each(self, keys: Array, rows: Array) -> tuple[Array, Array]:
+        if not (keys[1:] == keys[:-1]).any():
+            return keys, rows
+        if self._ties is not None:
+            rows = rows[np.lexsort((self._ties.take(rows), keys))]
+        firsts = run_starts(keys)
+        return keys[firsts], rows[firsts]
+
+
+def _is_known(rows: Rows, field: str, ids: Array) -> Array:
+    """Mark the ids that are not null, which matches nothing."""
+    mask: Array = ids != 0 if field in rows.zero_is_null else np.full(len(ids), rows.has(field))
+    return mask
 
 
 class TimeIndex:
@@ -79,19 +99,23 @@ class TimeIndex:
     """
 
     def __init__(self, rows: Rows) -> None:
-        self._rows, self._firsts = rows, np.arange(0, len(rows), _ZONE_ROWS)
-        self._earliest = np.minimum.reduceat(rows.start, self._firsts)
-        latest, longest = (
-            np.maximum.reduceat(each, self._firsts).clip(0).astype(np.uint64)
-            for each in (rows.start, rows.duration)
-        )
-        # The sum is unsigned, so that a damaged time cannot overflow it.
-        self._latest = latest + longest
+        def of_block(block: slice) -> tuple[Array, Array, Array]:
+            start, firsts = rows.start[block], np.arange(0, block.stop - block.start, _ZONE_ROWS)
+            latest, longest = (
+                np.maximum.reduceat(each, firsts).clip(0).astype(np.uint64)
+                for each in (start, rows.duration[block])
+            )
+            # The sum is unsigned, so that a damaged time cannot overflow it.
+            return firsts + block.start, np.minimum.reduceat(start, firsts), latest + longest
+
+        zones = zip(*in_blocks(of_block, len(rows)) or [of_block(slice(0, 0))], strict=True)
+        firsts, self._earliest, self._latest = map(np.concatenate, zones)
+        self._rows, self._edges = rows, np.append(firsts, len(rows))
 
     def during(self, start: int, end: int) -> tuple[Array, Array]:
         """Return the rows that overlap the period, and how long each overlaps it."""
-        firsts = self._firsts[(self._earliest < end) & (self._latest > np.uint64(start))]
-        rows = expand_ranges(firsts, np.minimum(firsts + _ZONE_ROWS, len(self._rows)))
+        zones = np.flatnonzero((self._earliest < end) & (self._latest > np.uint64(start)))
+        rows = expand_ranges(self._edges[zones], self._edges[zones + 1])
         begun, ended = self._rows.times(rows)
         inside = np.flatnonzero((begun < end) & (ended > start))
         return rows[inside], np.minimum(ended[inside], end) - np.maximum(begun[inside], start)

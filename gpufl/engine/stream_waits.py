@@ -12,6 +12,7 @@ import numpy as np
 
 from gpufl.model.arrays import Array, group, run_starts
 from gpufl.model.blocks import blocks, in_blocks, in_threads
+from gpufl.model.disk_arrays import long_zeros
 from gpufl.model.rows import Rows
 
 
@@ -61,8 +62,8 @@ class _Waits:
         self._stream_count = len(first)
         self._streams = numbers.astype(np.min_scalar_type(len(first)))  # By template.
         self._in_graph = kernels.shared("graph_id") != 0
-        # Zeros take no memory until they are written to.
-        self._waits = np.zeros(len(kernels), kernels.duration.dtype)
+        # Zeros take no room until they are written to.
+        self._waits = long_zeros(len(kernels), kernels.duration.dtype)
         self._branches = [np.empty(0, np.intp)]
         self._any = False
 

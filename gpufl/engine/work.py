@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
 from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
+from gpufl.engine.sorting import sorted_by_key
 from gpufl.format.directory import StoredCapture
-from gpufl.model.arrays import Array, split
-from gpufl.model.blocks import filled
+from gpufl.model.arrays import Array
+from gpufl.model.blocks import blocks, joined
 from gpufl.model.names.families import is_communication
 from gpufl.model.rows import Rows
 
@@ -89,27 +91,36 @@ class WorkTables:
             "duration": [rows.duration for rows in tables],
             "template": [
                 kernels.template,
-                copies.template.astype(np.intp) + len(communicates),
-                fills.template.astype(np.intp) + first_fill,
+                np.add(copies.template, len(communicates), dtype=np.intp),
+                np.add(fills.template, first_fill, dtype=np.intp),
             ],
             "call": [process.call_of[name] for name in WORK_TABLES],
         }
         if (waits := process.stream_waits) is not None:
-            columns["wait"] = [waits, np.zeros(len(copies) + len(fills), np.int8)]
+            columns["wait"] = [waits, *(np.broadcast_to(np.int8(0), len(e)) for e in tables[1:])]
         if process.is_filtered:
             columns["selected"] = [process.selected_mask(name) for name in WORK_TABLES]
-        self._columns = {key: (own[0], np.concatenate(own[1:])) for key, own in columns.items()}
+        self._columns = {key: (own[0], _end_to_end(own[1:])) for key, own in columns.items()}
 
     def take(self, rows: Array, *names: str) -> list[Array]:
         """Return these rows of each named column. Numbers come as int64."""
         others, rows = np.flatnonzero(rows >= self.kernels), rows.astype(np.intp, copy=False)
+        in_tail = rows[others] - self.kernels
+        if has_kernels := len(others) < len(rows):
+            # A kernel stands in for the other work, so that the rows to read stay close together.
+            rows = np.where(rows < self.kernels, rows, rows.min()) if len(others) else rows
         found = []
         for head, tail in (self._columns[name] for name in names):
-            values = head.take(rows, mode="clip") if len(head) else np.empty(len(rows), head.dtype)
+            values = head.take(rows) if has_kernels else np.empty(len(rows), head.dtype)
             values = values if head.dtype == np.bool_ else values.astype(np.int64, copy=False)
-            values[others] = tail[rows[others] - self.kernels]
+            values[others] = tail[in_tail]
             found.append(values)
         return found
+
+
+def _end_to_end(columns: Sequence[Array]) -> Array:
+    parts = (each[block] for each in columns for block in blocks(len(each)))
+    return joined(parts, sum(map(len, columns)), np.result_type(*(e.dtype for e in columns)))
 
 
 @dataclass
@@ -145,22 +156,15 @@ class DeviceWork:
         counts: Array = np.searchsorted(self.start, times) - np.searchsorted(others, times)
         return counts
 
-    def selected_so_far(self) -> Array:
-        """Return the count of selected work up to and including each position."""
+    def selected_so_far(self, positions: Array) -> Array:
+        """Return the count of selected work up to and including each of these positions."""
         if not self.process.is_filtered:
-            return np.arange(1, len(self) + 1, dtype=np.int32)
-        return np.cumsum(self.tables.take(self.rows, "selected")[0], dtype=np.int32)
-
-
-def _by_start(tables: Sequence[Rows]) -> Array:
-    """Return the rows in order of start, without work that never finished or ran backwards."""
-    start = np.concatenate([rows.start for rows in tables])
-    if any(rows.duration.min(initial=0) < 0 for rows in tables):
-        start[np.concatenate([rows.duration < 0 for rows in tables])] = 0
-    order = np.argsort(start, kind="stable")
-    first = np.searchsorted(start, 0, "right", sorter=order)
-    del start
-    return order[first:].astype(np.int32)
+            return positions + 1
+        counts = np.zeros(len(positions), np.int64)
+        for block in blocks(len(self)):
+            so_far = np.append(0, np.cumsum(self.tables.take(self.rows[block], "selected")[0]))
+            counts += so_far.take(positions + 1 - block.start, mode="clip")
+        return counts
 
 
 def by_device(process: ProcessView) -> Iterator[DeviceWork]:
@@ -169,16 +173,27 @@ def by_device(process: ProcessView) -> Iterator[DeviceWork]:
     if not any(rows):
         return
     tables = WorkTables(process)
-    order = _by_start(rows)
-    start = filled(lambda block: tables.take(order[block], "start")[0], len(order), np.int64)
-    devices, codes = np.unique(tables.devices, return_inverse=True)
-    if len(devices) == 1:
-        yield from [DeviceWork(tables, int(devices[0]), order, start)] if len(order) else []
-        return
-    code = filled(
-        lambda block: codes.take(tables.take(order[block], "template")[0]),
-        len(order),
-        np.min_scalar_type(len(devices)),
-    )
-    for at, positions in split(code):
-        yield DeviceWork(tables, int(devices[at]), order[positions], start[positions])
+    for device in (devices := np.unique(tables.devices).tolist()):
+        start, order = _by_start(rows, device if len(devices) > 1 else None)
+        if len(order):
+            yield DeviceWork(tables, device, order, start)
+
+
+def _by_start(tables: Sequence[Rows], device: int | None) -> tuple[Array, Array]:
+    """Return the starts in order, and their rows. Work must have finished and run forwards."""
+    firsts = [0, *accumulate(map(len, tables))]
+
+    def of_block(block: slice) -> tuple[Array, Array]:
+        starts, numbers = [], []
+        for rows, first in zip(tables, firsts, strict=False):
+            own = slice(max(block.start - first, 0), max(block.stop - first, 0))
+            start = rows.start[own]
+            usable = (start > 0) & (rows.duration[own] >= 0)
+            if device is not None:
+                usable &= rows.values("device", own) == device
+            at = np.flatnonzero(usable)
+            starts.append(start.take(at))
+            numbers.append(at + (first + own.start))
+        return np.concatenate(starts), np.concatenate(numbers, dtype=np.int32, casting="unsafe")
+
+    return sorted_by_key(of_block, blocks(firsts[-1]), firsts[-1])

@@ -7,17 +7,19 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
 
 from gpufl.model.arrays import Array
+from gpufl.model.disk_arrays import is_long, long_zeros
 from gpufl.model.workers import cores
 
 BLOCK_ROWS = 1 << 17
 # More threads would mostly wait for the interpreter's lock, and each holds a block's arrays.
 _MOST_THREADS = 6
+_ITEMS_IN_A_TURN = 2 * _MOST_THREADS
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -69,14 +71,51 @@ def in_blocks(function: Callable[[slice], _Result], rows: int) -> list[_Result]:
     return in_threads(function, each := blocks(rows), len(each))
 
 
+def in_turn(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> Iterator[_Result]:
+    """Do what in_threads() does, but hold only a few results at a time."""
+    for at in range(0, len(items), _ITEMS_IN_A_TURN):
+        yield from in_threads(function, some := items[at : at + _ITEMS_IN_A_TURN], len(some))
+
+
 def filled(function: Callable[[slice], Array], rows: int, dtype: np.typing.DTypeLike) -> Array:
     """Return an array with a value for each row, which `function` computes for each block."""
-    values = np.empty(rows, dtype)
-    in_blocks(lambda block: np.copyto(values[block], function(block), "unsafe"), rows)
+    values = long_zeros(rows, dtype)
+
+    def fill(block: slice) -> None:
+        values[block] = function(block)
+
+    in_blocks(fill, rows)
     return values
+
+
+def looked_up(table: Array, codes: Array) -> Array:
+    """Return `table[codes]`, however many the codes are."""
+    if not is_long(len(codes)):
+        return table.take(codes)
+    return filled(lambda block: table.take(codes[block]), len(codes), table.dtype)
+
+
+def joined(parts: Iterable[Array], most_rows: int, dtype: np.typing.DTypeLike) -> Array:
+    """Concatenate arrays as they come, on the disk once they are long."""
+    held, done, long = [np.empty(0, dtype)], 0, None
+    for part in parts:
+        if long is None and is_long(done + len(part)):
+            long = long_zeros(most_rows, dtype)
+            long[:done] = np.concatenate(held)
+            held.clear()
+        if long is None:
+            held.append(part.astype(dtype, copy=False))
+        else:
+            long[done : done + len(part)] = part
+        done += len(part)
+    return np.concatenate(held) if long is None else long[:done]
+
+
+def collected(function: Callable[[slice], Array], rows: int, dtype: np.typing.DTypeLike) -> Array:
+    """Concatenate what `function` returns for each block, which is at most as long as that."""
+    return joined(in_turn(function, blocks(rows)), rows, dtype)
 
 
 def rows_where(test: Callable[[slice], Array], rows: int) -> Array:
     """Return the indices of the rows that pass a test, which gives a mask for each block."""
-    found = in_blocks(lambda block: np.flatnonzero(test(block)) + block.start, rows)
-    return np.concatenate([np.empty(0, np.intp), *found])
+    return collected(lambda block: np.flatnonzero(test(block)) + block.start, rows, np.intp)

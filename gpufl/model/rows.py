@@ -7,12 +7,17 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gpufl.model.arrays import Array
+from gpufl.model.blocks import blocks, filled, looked_up, rows_where
 from gpufl.model.columns import FIELDS, OWN_FIELDS
+from gpufl.model.disk_arrays import is_long
 
 
 @dataclass
 class Rows:
-    """String columns hold indices into the file's strings. No array may be altered."""
+    """String columns hold indices into the file's strings. No array may be altered.
+
+    The arrays of a long table are on the disk, and are best read a block at a time.
+    """
 
     template: Array  # Each row's index into the templates.
     templates: dict[str, Array]  # The fields that repeat, except those that the file lacks.
@@ -57,36 +62,46 @@ class Rows:
         if name in self.columns:
             found = self.columns[name][rows]
         elif name in self.templates:
-            found = self.templates[name].take(self.template[rows])
+            found = looked_up(self.templates[name], self.template[rows])
         else:
-            return np.full(len(self.template[rows]), null, np.int64)
-        if null and name in self.zero_is_null:
-            return np.where(found == 0, np.int64(null), found)
-        return found
+            count = len(range(len(self))[rows] if isinstance(rows, slice) else self.template[rows])
+            if is_long(count):
+                return np.broadcast_to(np.int64(null), count)
+            return np.full(count, null, np.int64)
+        if not null or name not in self.zero_is_null:
+            return found
+
+        def with_null(block: slice) -> Array:
+            return np.where((own := found[block]) == 0, np.int64(null), own)
+
+        return filled(with_null, len(found), np.promote_types(np.int64, found.dtype))
 
     def times(self, rows: Array | slice = slice(None)) -> tuple[Array, Array]:
         """Return the starts and ends of these rows."""
         if isinstance(rows, slice):
-            return self.start[rows], self.start[rows] + self.duration[rows]
+            return (start := self.start[rows]), start + self.duration[rows]
         start = self.start.take(rows)
         return start, start + self.duration.take(rows)
 
     def timed(self) -> Array:
         """Return a mask of the rows whose times are not null."""
-        marks = np.ones(len(self), np.bool_)
+        marks = filled(lambda _: np.array(True), len(self), np.bool_)
         marks[self.untimed] = False
         return marks
 
     def only(self, rows: Array) -> Rows:
         """Return the rows that indices or a mask select, with only the templates that they use."""
-        used, template = np.unique(self.template[rows], return_inverse=True)
-        has_times = len(self.start) > 0
+        template, used = self.template[rows], np.zeros(self.template_count, np.bool_)
+        for block in blocks(len(template)):
+            used[template[block]] = True
+        numbers = (np.cumsum(used) - 1).astype(template.dtype)
+        has_times, timed = len(self.start) > 0, self.timed()[rows]
         return replace(
             self,
-            template=template,
+            template=looked_up(numbers, template),
             templates={name: values[used] for name, values in self.templates.items()},
             columns={name: values[rows] for name, values in self.columns.items()},
             start=self.start[rows] if has_times else self.start,
             duration=self.duration[rows] if has_times else self.duration,
-            untimed=np.flatnonzero(~self.timed()[rows]),
+            untimed=rows_where(lambda block: ~timed[block], len(timed)),
         )

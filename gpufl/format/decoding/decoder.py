@@ -22,8 +22,9 @@ from gpufl.format.decoding.packing import (
 from gpufl.format.layout import TableLayout
 from gpufl.format.metadata import InvalidError
 from gpufl.model.arrays import Array
-from gpufl.model.blocks import in_threads
+from gpufl.model.blocks import filled, in_threads, looked_up, rows_where
 from gpufl.model.columns import FIELDS, OWN_FIELDS, TABLES, TEXT, TIMES
+from gpufl.model.disk_arrays import long_zeros
 from gpufl.model.rows import Rows
 
 # Chunks are decoded once they hold this much memory, in their buffers and their columns' objects.
@@ -115,7 +116,7 @@ class RowDecoder:
         self._columns: dict[str, Array] = {}
 
     def add(self, bundles: Sequence[Bundle], growth: float) -> None:
-        """Append bundles, and reserve `growth` times the room. Unused room takes no memory."""
+        """Append bundles, and reserve `growth` times the room. Unused room costs nothing."""
         done, first = self._edges[-1], len(self._templates)
         for each in bundles:
             self._templates.append(each.templates)
@@ -126,8 +127,9 @@ class RowDecoder:
         def fitted(old: Array | None, width: int) -> Array:
             if old is not None and len(old) == room and old.itemsize >= width:
                 return old
-            new = np.empty(room, f"u{width if old is None else max(width, old.itemsize)}")
-            new[:done] = 0 if old is None else old[:done]
+            new = long_zeros(room, f"u{width if old is None else max(width, old.itemsize)}")
+            if old is not None:
+                new[:done] = old[:done]
             return new
 
         self._template = fitted(self._template, max(each.template.itemsize for each in bundles))
@@ -139,7 +141,7 @@ class RowDecoder:
             rows = slice(*self._edges[first + at : first + at + 2])
             self._template[rows] = bundles[at].template
             for name, values in self._columns.items():
-                bundles[at].columns[name].write(values[rows])
+                values[rows] = bundles[at].columns[name].values(values.dtype)
 
         in_threads(write, range(len(bundles)), len(bundles))
 
@@ -171,9 +173,9 @@ class RowDecoder:
 
     def _merged_templates(self, only_distinct: bool) -> tuple[Array, Array]:
         """Return the merged templates of all bundles, and each row's index into them."""
-        parts, local, dtype = self._templates, self._template[: self._edges[-1]], self._layout.dtype
+        parts, local, dtype = self._templates, self._template, self._layout.dtype
         if len(parts) == 1:
-            return parts[0], local
+            return parts[0], local[: self._edges[-1]]
         firsts = [0, *accumulate(map(len, parts))]
         joined = np.concatenate([each.view(f"V{dtype.itemsize}") for each in parts]).view(dtype)
         templates, codes = distinct(joined) if only_distinct else (joined, np.arange(len(joined)))
@@ -181,11 +183,11 @@ class RowDecoder:
         codes, template = codes.astype(wide_enough), local.astype(wide_enough, copy=False)
 
         def renumber(at: int) -> None:
-            own = template[self._edges[at] : self._edges[at + 1]]
-            own[:] = codes[firsts[at] :].take(own)
+            rows = slice(*self._edges[at : at + 2])
+            template[rows] = codes[firsts[at] :].take(template[rows])
 
         in_threads(renumber, range(len(parts)), len(parts))
-        return templates, template
+        return templates, template[: self._edges[-1]]
 
     def _stored(self, name: str) -> Array:
         if name not in self._columns:
@@ -203,7 +205,7 @@ class RowDecoder:
 
     def _times(self) -> tuple[Array, Array]:
         """Return each row's start and duration."""
-        start = np.require(self._values("start_ns"), np.int64, "W")
+        start = self._values("start_ns").astype(np.int64, copy=False)
         if self._has_durations and "end_ns" in self._columns:
             duration = self._stored("end_ns")
             return start, duration.view(f"i{duration.itemsize}")
@@ -227,7 +229,7 @@ def possible_rows(rows: Rows, layout: TableLayout, strings: Sequence[bytes]) -> 
     by_time = _check_times(rows) if len(rows.start) else None
     if by_time is None and not by_template.any():
         return rows
-    marks = by_template[rows.template]
+    marks = looked_up(by_template, rows.template)
     return rows.only(~marks if by_time is None else ~(marks | by_time))
 
 
@@ -243,7 +245,7 @@ def _impossible_templates(rows: Rows, layout: TableLayout, strings: Sequence[byt
     for name in layout.counts:
         counts = rows.templates[name].view(np.uint64)
         too_large = counts > np.uint64(_MAX_SUM // len(rows))
-        if too_large.any() and counts[rows.template].sum(dtype=np.float64) > _MAX_SUM:
+        if too_large.any() and looked_up(counts, rows.template).sum(dtype=np.float64) > _MAX_SUM:
             marks |= too_large
     return marks
 
@@ -254,14 +256,26 @@ def _check_times(rows: Rows) -> Array | None:
     forwards = start.min() > 0 and duration.min() >= 0
     if forwards and int(start.max()) + int(duration.max()) <= _MAX_TIME_NS:
         return None
-    end = start + duration
-    impossible: Array = (start < 0) | (end < 0)
-    untimed = np.zeros(len(rows), np.bool_)
-    for name, times in (("start_ns", start), ("end_ns", end)):
-        if name in rows.zero_is_null:
-            untimed |= times == 0
-    # CUPTI gives some copies that never began the highest start, and no end.
-    impossible &= ~(untimed & (start == -1))
-    rows.untimed = np.flatnonzero(untimed)
-    start[rows.untimed] = duration[rows.untimed] = 0
+
+    def is_untimed(block: slice) -> Array:
+        marks = np.zeros(block.stop - block.start, np.bool_)
+        for name, times in zip(TIMES, rows.times(block), strict=True):
+            if name in rows.zero_is_null:
+                marks |= times == 0
+        return marks
+
+    def is_impossible(block: slice) -> Array:
+        begun, ended = rows.times(block)
+        # CUPTI gives some copies that never began the highest start, and no end.
+        marks: Array = ((begun < 0) | (ended < 0)) & ~(untimed[block] & (begun == -1))
+        return marks
+
+    def zeroed(times: Array) -> Array:
+        return filled(lambda block: times[block] * ~untimed[block], len(rows), times.dtype)
+
+    untimed = filled(is_untimed, len(rows), np.bool_)
+    impossible = filled(is_impossible, len(rows), np.bool_)
+    rows.untimed = rows_where(untimed.__getitem__, len(rows))
+    if len(rows.untimed):
+        rows.start, rows.duration = zeroed(start), zeroed(duration)
     return impossible if impossible.any() else None

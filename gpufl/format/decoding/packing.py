@@ -109,10 +109,11 @@ class JoinedColumn(NamedTuple):
     def is_zero(self) -> bool:
         return not any(self.bases) and not any(each.strides[0] for each in self.offsets)
 
-    def write(self, out: Array) -> None:
-        """Write the values to an unsigned array, which keeps as many low bytes as fit."""
-        np.concatenate(self.offsets, out=out, casting="unsafe")
-        out += np.repeat(np.array(self.bases, np.uint64).astype(out.dtype), self.sizes)
+    def values(self, dtype: np.typing.DTypeLike) -> Array:
+        """Return the values in an unsigned type, which keeps as many low bytes as fit."""
+        values: Array = np.concatenate(self.offsets, dtype=dtype, casting="unsafe")
+        values += np.repeat(np.array(self.bases, np.uint64).astype(dtype), self.sizes)
+        return values
 
 
 class Bundle(NamedTuple):
@@ -135,12 +136,13 @@ def bundle(layout: TableLayout, own: Sequence[str], chunks: Sequence[Chunk]) -> 
     """Join chunks. Templates that differ only in the per-row fields `own` become one."""
     templates = np.frombuffer(bytearray().join(each.templates for each in chunks), layout.dtype)
     sizes, names = [each.rows for each in chunks], set(layout.dtype.names or ())
-    template = np.arange(sum(sizes))
     if layout.packed:
         counts = (len(each.templates) // templates.itemsize for each in chunks[:-1])
         numbers = JoinedColumn.join([each.numbers for each in chunks], sizes)
         bases = map(sum, zip(numbers.bases, accumulate(counts, initial=0), strict=True))
-        numbers._replace(bases=list(bases)).write(template.view(np.uint64))
+        template = numbers._replace(bases=list(bases)).values(np.uint64).view(np.int64)
+    else:
+        template = np.arange(sum(sizes))
     needed = names | {each.minus for each in layout.packed if each.name in names}
     columns = {
         field.name: JoinedColumn.join([each.columns[at] for each in chunks], sizes)

@@ -89,7 +89,7 @@ def _parts(activity: Activity, most_rows: int) -> Iterator[tuple[slice, float, f
         return
     size = most_rows // _PARTS
     edges = np.append(np.arange(0, len(device), size), len(device))
-    selected = np.diff(device.selected_so_far()[edges[1:] - 1], prepend=0)
+    selected = np.diff(device.selected_so_far(edges[1:] - 1), prepend=0)
     spans = np.diff(device.start[edges[1:] - 1], prepend=device.start[0]) * (selected / size)
     # An interlude can be longer than all the rest, and would draw every pick.
     spans = spans.clip(max=activity.working_ns / _PARTS)

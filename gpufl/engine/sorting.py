@@ -1,0 +1,85 @@
+"""Sorts more rows than memory holds. It is quickest when they are nearly in order already."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from gpufl.model import blocks
+from gpufl.model.arrays import Array
+from gpufl.model.disk_arrays import long_zeros
+
+_Item = TypeVar("_Item")
+_SAMPLES_OF_A_BLOCK = 64
+
+
+class _Run(NamedTuple):
+    """Some sorted rows."""
+
+    first: int
+    stop: int
+    samples: Array  # Evenly spaced keys, from the first on.
+    last_key: int
+
+
+def sorted_by_key(
+    source: Callable[[_Item], tuple[Array, Array]], items: Sequence[_Item], rows: int
+) -> tuple[Array, Array]:
+    """Return the keys in order, and their values. Rows with equal keys keep their order.
+
+    `source` returns the keys and values of about a block of rows, in the same types for each item.
+    All items together have at most so many `rows`.
+    """
+
+    def in_order(item: _Item) -> tuple[Array, Array]:
+        return _in_order(*source(item))
+
+    if len(items) <= 1:
+        return in_order(items[0]) if items else (np.empty(0, np.int64), np.empty(0, np.int32))
+    step = -(-blocks.BLOCK_ROWS // _SAMPLES_OF_A_BLOCK)
+    columns: list[Array] = []
+    runs, done = [], 0
+    for keys, values in blocks.in_turn(in_order, items):
+        columns = columns or [long_zeros(rows, each.dtype) for each in (keys, values)]
+        if len(keys):
+            runs.append(run := _Run(done, done + len(keys), keys[::step].copy(), int(keys[-1])))
+            columns[0][done : run.stop], columns[1][done : run.stop], done = keys, values, run.stop
+    keys, values = (each[:done] for each in columns)
+    if all(one.last_key <= int(later.samples[0]) for one, later in pairwise(runs)):
+        return keys, values
+    return _merged(keys, values, runs)
+
+
+def _in_order(keys: Array, values: Array) -> tuple[Array, Array]:
+    if not (keys[1:] < keys[:-1]).any():
+        return keys, values
+    order = np.argsort(keys, kind="stable")
+    return keys.take(order), values.take(order)
+
+
+def _merged(keys: Array, values: Array, runs: Sequence[_Run]) -> tuple[Array, Array]:
+    """Cut all runs at the same keys into buckets of about a block, and sort each bucket."""
+    samples = np.sort(np.concatenate([run.samples for run in runs]))
+    limits = np.unique(samples[_SAMPLES_OF_A_BLOCK::_SAMPLES_OF_A_BLOCK])
+    # Each bucket has some slices of the runs, and so many rows.
+    buckets: list[list[slice]] = [[] for _ in range(len(limits) + 1)]
+    sizes = np.zeros(len(buckets), np.int64)
+    for run in runs:
+        cuts = np.searchsorted(keys[run.first : run.stop], limits) + run.first
+        cuts = np.concatenate([[run.first], cuts, [run.stop]])
+        sizes += (own := np.diff(cuts))
+        for at in np.flatnonzero(own).tolist():
+            buckets[at].append(slice(cuts[at], cuts[at + 1]))
+    stops = np.cumsum(sizes)
+    merged = long_zeros(len(keys), keys.dtype), long_zeros(len(keys), values.dtype)
+
+    def sort(at: int) -> None:
+        joined = (np.concatenate([each[part] for part in buckets[at]]) for each in (keys, values))
+        place = slice(stops[at] - sizes[at], stops[at])
+        merged[0][place], merged[1][place] = _in_order(*joined)
+
+    blocks.in_threads(sort, np.flatnonzero(sizes).tolist(), len(buckets))
+    return merged

@@ -1,0 +1,217 @@
+"""Keeps long arrays in temporary files, so that memory does not grow with the capture.
+
+A DiskArray is indexed, searched and computed with as any array is. It then reads or writes a piece
+of its file at a time, and no page of the file enters the process. Whatever else numpy does with it
+goes through a mapping of the file: that gives the right result, but takes the array's memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gpufl.model.arrays import Array, split
+from gpufl.model.disk_arrays.scratch import ScratchFile, can_open_more
+
+LONG_ROWS = 1 << 21  # An array of more rows is kept on the disk.
+PIECE_ROWS = 1 << 18
+ZONE_ROWS = 1 << 15  # Rows that lie far apart are read by the zones that they are in.
+_SPARSEST = 8  # Rows are read as one span if that has at most so many for each one wanted.
+_REDUCTIONS = (np.minimum, np.maximum, np.add, np.logical_or, np.logical_and)
+
+
+def is_long(rows: int) -> bool:
+    return rows > LONG_ROWS
+
+
+def long_zeros(rows: int, dtype: np.typing.DTypeLike) -> Array:
+    """Return zeros, on the disk if they are many. Write them only with `array[rows] = values`."""
+    if not is_long(rows) or not can_open_more():
+        return np.zeros(rows, dtype)
+    file = ScratchFile(rows * np.dtype(dtype).itemsize)
+    array = file.mapped.view(dtype).view(DiskArray)
+    array.file = file
+    return array
+
+
+def _pieces(rows: int) -> Iterator[slice]:
+    step = min(PIECE_ROWS, LONG_ROWS)
+    return (slice(at, min(at + step, rows)) for at in range(0, rows, step))
+
+
+def _pieced(function: Callable[[slice], Array], rows: int) -> Array:
+    """Return an array with a value for each row, which `function` computes for each piece."""
+    values = long_zeros(rows, function(slice(0, 0)).dtype)
+    for piece in _pieces(rows):
+        values[piece] = function(piece)
+    return values
+
+
+def _address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+class DiskArray(np.ndarray[Any, np.dtype[Any]]):
+    """A short slice of it is a read-only copy, and a long one is a view."""
+
+    file: ScratchFile | None = None  # numpy also gives this class to copies, which have none.
+    _offset = 0
+    _fences: Array | None = None  # The first value of each zone, once it has been searched.
+
+    def __array_finalize__(self, source: object, /) -> None:
+        if isinstance(source, DiskArray) and (file := source.file):
+            offset = _address(self) - _address(file.mapped)
+            if 0 <= offset < len(file.mapped):
+                self.file, self._offset = file, offset
+
+    @property
+    def _stored(self) -> ScratchFile | None:
+        """The file, if this array is an unbroken run of it."""
+        return self.file if self.strides == (self.itemsize,) else None
+
+    def _read(self, first: int, stop: int) -> Array:
+        assert self.file
+        size = max(min(stop, len(self)) - first, 0) * self.itemsize
+        return np.frombuffer(self.file.read(self._offset + first * self.itemsize, size), self.dtype)
+
+    def _write(self, first: int, values: Array) -> None:
+        assert self.file
+        values = np.ascontiguousarray(values, self.dtype)
+        self.file.write(self._offset + first * self.itemsize, values)
+
+    def __getitem__(self, key: Any) -> Any:
+        if not self._stored:
+            return np.asarray(self)[key]
+        if isinstance(key, slice):
+            first, stop, step = key.indices(len(self))
+            if step != 1:
+                return self.take(np.arange(first, stop, step))
+            return super().__getitem__(key) if is_long(stop - first) else self._read(first, stop)
+        if isinstance(key, int | np.integer):
+            at = range(len(self))[key]
+            return self._read(at, at + 1)[0]
+        if not isinstance(key, np.ndarray | list):
+            return np.asarray(self)[key]
+        if isinstance(key, list) or key.dtype != np.bool_:
+            return self.take(key)
+        values, done = long_zeros(int(key.sum()), self.dtype), 0
+        for piece in _pieces(len(self)):
+            if (mask := key[piece]).any():
+                chosen = self[piece][mask]
+                values[done : (done := done + len(chosen))] = chosen
+        return values
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        self._fences = None
+        if not (file := self._stored):
+            np.asarray(self)[key] = values
+        elif isinstance(key, slice):
+            rows = range(len(self))[key]
+            assert rows.step == 1
+            for piece in _pieces(len(rows)):
+                own = values[piece] if np.ndim(values) else values
+                self._write(rows[piece.start], np.broadcast_to(own, len(rows[piece])))
+        elif np.size(key):
+            at = self._checked(np.atleast_1d(key), "raise")
+            for _, own in split(at // ZONE_ROWS):
+                first, stop = int(at[own].min()), int(at[own].max()) + 1
+                with file.lock:
+                    span = self._read(first, stop).copy()
+                    span[at[own] - first] = values[own] if np.ndim(values) else values
+                    self._write(first, span)
+
+    def _checked(self, at: Array, mode: str) -> Array:
+        """Return the indices as numbers of rows, by the rules of take()."""
+        at, rows = at.astype(np.intp, casting="same_kind", copy=False), len(self)
+        if (low := at.min()) >= 0 and at.max() < rows:
+            return at
+        if mode == "raise" and (low < -rows or at.max() >= rows):
+            raise IndexError(f"An index is out of bounds for {rows} rows.")
+        return at.clip(0, rows - 1) if mode == "clip" else at % rows
+
+    def take(self, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
+        at = np.asanyarray(indices)
+        if not self._stored or out is not None:
+            return np.asarray(self).take(at, axis, out, mode)
+        if at.ndim != 1:
+            return self.take(at.ravel(), mode=mode).reshape(at.shape)[()]
+        if is_long(len(at)):
+            return _pieced(lambda piece: self.take(at[piece], mode=mode), len(at))
+        return self._gather(self._checked(at, mode)) if len(at) else np.empty(0, self.dtype)
+
+    def _gather(self, at: Array) -> Array:
+        first, stop = int(at.min()), int(at.max()) + 1
+        reach = min(_SPARSEST * len(at), 4 * PIECE_ROWS)
+        if stop - first <= reach:
+            return self._read(first, stop).take(at - first)
+        # Most often nearly all the rows lie together, and then they need no sort.
+        middle = at[len(at) // 2]
+        far = np.flatnonzero(np.abs(at - middle) >= reach // 2)
+        if 8 * len(far) < len(at):
+            near = at.copy()
+            near[far] = middle
+            values = self._gather(near)
+            values[far] = self._gather(at[far])
+            return values
+        values = np.empty(len(at), self.dtype)
+        for _, own in split(at // ZONE_ROWS):
+            first = int((rows := at[own]).min())
+            values[own] = self._read(first, int(rows.max()) + 1).take(rows - first)
+        return values
+
+    def searchsorted(self, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+        points = np.asanyarray(v)
+        if not self._stored or sorter is not None:
+            return np.asarray(self).searchsorted(points, side, sorter)
+        if points.ndim != 1:
+            return self.searchsorted(points.ravel(), side).reshape(points.shape)[()]
+        if is_long(len(points)):
+            return _pieced(lambda piece: self.searchsorted(points[piece], side), len(points))
+        if (fences := self._fences) is None:
+            fences = self._fences = self[ZONE_ROWS::ZONE_ROWS]
+        found = np.empty(len(points), np.intp)
+        for zone, own in split(fences.searchsorted(points, side)):
+            first = zone * ZONE_ROWS
+            found[own] = first + self._read(first, first + ZONE_ROWS).searchsorted(
+                points[own], side
+            )
+        return found
+
+    def astype(self, dtype: Any, *more: Any, **named: Any) -> Any:
+        if not self._stored:
+            return np.asarray(self).astype(dtype, *more, **named)
+        if self.dtype == dtype and not named.get("copy", True):
+            return self
+        return _pieced(lambda piece: self[piece].astype(dtype, *more, **named), len(self))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **named: Any) -> Any:
+        if self._stored and method == "reduce" and ufunc in _REDUCTIONS and inputs[0] is self:
+            if named.get("where", True) is True and not named.get("keepdims"):
+                dtype = named.get("dtype")
+                parts = [ufunc.reduce(self[piece], dtype=dtype) for piece in _pieces(len(self))]
+                return ufunc.reduce(np.array(parts), **named)
+        elif (
+            self._stored
+            and (method, ufunc.nout, ufunc.signature) == ("__call__", 1, None)
+            and "where" not in named
+            and all(np.shape(each) in ((), self.shape) for each in inputs)
+        ):
+            (out,) = named.pop("out", (None,))
+
+            def of_piece(piece: slice) -> Any:
+                return ufunc(*(e[piece] if np.ndim(e) else e for e in inputs), **named)
+
+            if out is None:
+                return _pieced(of_piece, len(self))
+            for piece in _pieces(len(self)):
+                out[piece] = of_piece(piece)
+            return out
+
+        def plain(each: Any) -> Any:
+            if isinstance(each, tuple):
+                return tuple(map(plain, each))
+            return np.asarray(each) if isinstance(each, DiskArray) else each
+
+        return getattr(ufunc, method)(*plain(inputs), **{k: plain(v) for k, v in named.items()})
