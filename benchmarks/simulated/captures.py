@@ -25,7 +25,7 @@ _NARROW = {
     **dict.fromkeys(("device", "cluster_x", "cluster_y", "cluster_z"), "u2"),
 }
 _LAYOUTS = {table: table_layout(table, stored_as=_NARROW) for table in (*OWN_FIELDS, "frames")}
-_H100: Device = {
+H100: Device = {
     "device": 0,
     "name": "NVIDIA H100 80GB HBM3",
     "compute_capability": "9.0",
@@ -110,7 +110,7 @@ def _metadata(rank: int | None, stacks: bool) -> ProcessMetadata:
         options={"host_calls": True, "ranges": True, "stacks": stacks},
         environment={} if rank is None else {"RANK": str(rank)},
         readiness=Readiness("ready", init_ms=150.0, from_first_kernel=True),
-        devices=[_H100],
+        devices=[H100],
         ending=Ending("exit", status=0),
     )
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
+from benchmarks.simulated import captures
 from gpufl.format.chunks import HEADER, NOTE, SAMPLES, TELEMETRY_MAGIC, ChunkWriter
 from gpufl.format.file_names import CUBINS, telemetry_name
 from gpufl.format.metadata import add_note
@@ -20,16 +21,8 @@ from gpufl.model.columns import FIELDS, TEXT, required_columns
 from gpufl.model.process import ProcessMetadata, Readiness
 
 H100 = {
-    "device": 0,
-    "name": "NVIDIA H100 80GB HBM3",
+    **captures.H100,
     "uuid": "00000000-0000-0000-0000-000000000001",
-    "compute_capability": "9.0",
-    "sms": 132,
-    "max_threads_per_sm": 2048,
-    "max_blocks_per_sm": 32,
-    "registers_per_sm": 65536,
-    "shared_bytes_per_sm": 233472,
-    "reserved_shared_bytes_per_block": 1024,
     "sm_clock_khz": 1_980_000,
     "memory_clock_khz": 2_619_000,
     "memory_bus_bits": 5120,
