@@ -11,7 +11,7 @@ namespace gpufl {
 namespace {
 
 // These bound the memory. A name that is lost to them is reported as doubtful, and never guessed.
-constexpr size_t max_launches_per_shard = 16'384;
+constexpr size_t max_launches = 524'288;
 constexpr size_t max_versions = 1'024;
 // Ended nodes are kept, since their last records may still be on the way.
 constexpr size_t max_ended_nodes = 65'536;
@@ -50,14 +50,32 @@ std::vector<size_t> overwritten_cached_names() {
 
 void TrueNames::add_launch(uint32_t correlation_id, StringId name) {
   if (correlation_id < first_launch_) first_launch_ = correlation_id;
-  launches_.with(correlation_id, [&](auto& names) {
-    if (names.size() < max_launches_per_shard) names[correlation_id] = name;
+  fresh_.with_own([&](std::vector<Launch>& fresh) {
+    if (fresh.size() < max_launches) fresh.emplace_back(correlation_id, name);
   });
 }
 
 void TrueNames::forget_launch(uint32_t correlation_id) {
   if (correlation_id < first_launch_) return;
-  launches_.with(correlation_id, [&](auto& names) { names.erase(correlation_id); });
+  fresh_.with_own([&](std::vector<Launch>& fresh) {
+    if (!fresh.empty() && fresh.back().first == correlation_id) fresh.pop_back();
+  });
+  const std::lock_guard lock(launches_mutex_);
+  launches_.erase(correlation_id);
+}
+
+std::optional<StringId> TrueNames::name_of_launch(uint32_t correlation_id) {
+  const std::lock_guard lock(launches_mutex_);
+  if (!launches_.count(correlation_id)) {
+    fresh_.for_each([&](std::vector<Launch>& fresh) {
+      for (const auto& [id, name] : fresh) {
+        if (launches_.size() < max_launches) launches_[id] = name;
+      }
+      fresh.clear();
+    });
+  }
+  const auto found = launches_.find(correlation_id);
+  return found == launches_.end() ? std::nullopt : std::optional(found->second);
 }
 
 void TrueNames::add_replay(uint32_t correlation_id) {
@@ -101,11 +119,7 @@ std::optional<StringId> TrueNames::name_of(const Reported& kernel) {
   const uint32_t first_watched = kernel.node_id != 0 ? first_replay_ : first_launch_;
   if (kernel.correlation_id != 0 && kernel.correlation_id < first_watched) return kernel.name;
   if (kernel.node_id != 0) return name_of_node(kernel);
-  const auto known = launches_.with(kernel.correlation_id, [&](const auto& names) {
-    const auto found = names.find(kernel.correlation_id);
-    return found == names.end() ? std::nullopt : std::optional(found->second);
-  });
-  if (known) return known;
+  if (const auto known = name_of_launch(kernel.correlation_id)) return known;
   const std::lock_guard lock(mutex_);
   return was_unloaded_before(kernel) ? std::nullopt : std::optional(kernel.name);
 }

@@ -38,7 +38,7 @@ class TrueNames {
   };
 
   void add_launch(uint32_t correlation_id, StringId name);
-  // Forgets a launch whose record has arrived, or never will.
+  // Forgets a launch whose name has been asked for, or this thread's last, which gets no record.
   void forget_launch(uint32_t correlation_id);
   void add_replay(uint32_t correlation_id);
   void set_node(uint64_t node_id, StringId name, const Shape& shape, bool is_new);
@@ -62,11 +62,17 @@ class TrueNames {
     std::vector<Version> versions;
   };
 
+  using Launch = std::pair<uint32_t, StringId>;
+
+  std::optional<StringId> name_of_launch(uint32_t correlation_id);
   std::optional<StringId> name_of_node(const Reported& kernel);
   std::optional<StringId> known_node(const Reported& kernel) const;
   bool was_unloaded_before(const Reported& kernel) const;
 
-  Sharded<std::unordered_map<uint32_t, StringId>> launches_;
+  // A launching thread only appends to its shard. CUPTI's thread moves those to `launches_`.
+  Sharded<std::vector<Launch>> fresh_;
+  std::mutex launches_mutex_;
+  std::unordered_map<uint32_t, StringId> launches_;
   std::atomic<uint32_t> first_launch_{UINT32_MAX}, first_replay_{UINT32_MAX}, last_replay_{0};
   std::atomic<bool> nodes_trusted_{true};
 

@@ -102,6 +102,12 @@ bool ContextMeter::begin_launch(const KernelLaunch& launch) {
   MeasurementLog& log = inputs_.log;
   Instance& instance = launch.instance;
   Family& family = *instance.family;
+  // Nearly all of a long job's launches end here, without a read of the family's memory.
+  if (instance.settled_at == log.changes() && !timer_.is_close()) {
+    note_stream(launch.stream);
+    family.stream_changes = stream_changes_;
+    return has_copied_ = thread_has_copied = false;
+  }
   if (family.refusal != skip::peer) note_stream(launch.stream);
   const char* reason = family.refusal;
   bool measured = false;
@@ -134,6 +140,8 @@ bool ContextMeter::begin_launch(const KernelLaunch& launch) {
   } else if (launch.graph_node_id != 0) {
     log.expected().expect(launch.correlation_id,
                           {ExpectedWork::Kind::kernel, launch.graph_node_id});
+  } else if (!family.refusal && !is_due && family.measured > 0 && !log.awaits_any()) {
+    instance.settled_at = log.changes();
   }
   return false;
 }

@@ -36,6 +36,7 @@ MeasurementLog::Ticket MeasurementLog::open(std::shared_ptr<const void> owner, I
                                             uint32_t correlation_id, uint64_t graph_node_id,
                                             std::optional<Measured> measured) {
   const Ticket ticket = ++tickets_;
+  ++changes_;
   entries_.emplace(ticket,
                    Entry{std::move(owner), &instance, &instance.likely_configuration(), measured});
   instance.is_awaited = true;
@@ -112,6 +113,7 @@ void MeasurementLog::place(Entry& entry, uint64_t duration_ns) {
 }
 
 void MeasurementLog::close_if_whole(Entries::iterator found) {
+  ++changes_;
   Entry& entry = found->second;
   if (!entry.arrival || (entry.measured && !entry.values)) return;
   if (entry.measured) {

@@ -41,6 +41,8 @@ class MeasurementLog {
   void cancel(uint32_t correlation_id);
   void read_arrivals();
   bool awaits_any() const { return !entries_.empty(); }
+  // Grows with every event that can make an instance due again. It is never 0.
+  uint64_t changes() const { return changes_; }
   uint64_t longest_kernel_ns() const { return longest_kernel_ns_; }
 
   void count_unmeasured(StringId symbol, const char* reason);
@@ -70,6 +72,7 @@ class MeasurementLog {
   const clockid_t clock_;
   Entries entries_;
   Ticket tickets_ = 0;
+  uint64_t changes_ = 1;
   uint32_t measurement_ids_ = 0, configuration_ids_ = 0;
   uint64_t longest_kernel_ns_ = 0, pause_start_ns_ = 0;
   std::vector<MeasurementRow> measurements_;

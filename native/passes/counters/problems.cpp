@@ -56,11 +56,11 @@ size_t Problems::Hash::operator()(const InstanceKey& key) const {
 
 Problems::Function& Problems::function_of(CUfunction handle) {
   const auto known = handles_.find(handle);
-  if (known != handles_.end() && !known->second.is_doubted) return *known->second.function;
+  if (known != handles_.end() && known->second.unloads == unloads_) return *known->second.function;
   const char* name = handle ? Driver::load().function_name(handle) : nullptr;
   if (!name || functions_.size() >= max_functions) name = "(unknown)";
   if (known != handles_.end() && known->second.function->name == name) {
-    known->second.is_doubted = false;
+    known->second.unloads = unloads_;
     return *known->second.function;
   }
   if (functions_.size() > max_functions) return functions_.back();
@@ -73,31 +73,43 @@ Problems::Function& Problems::function_of(CUfunction handle) {
                              : filter_.matches(name) ? skip::limit
                                                      : skip::not_selected;
   function.is_wanted = function.refused.refusal == skip::limit && function.name != "(unknown)";
-  handles_[handle] = {&function, false};
+  handles_[handle] = {&function, unloads_};
   return function;
-}
-
-void Problems::doubt_handles() {
-  for (auto& entry : handles_) entry.second.is_doubted = true;
 }
 
 Instance& Problems::instance_of(CUfunction handle, const LaunchShape& shape, StackId site,
                                 uint32_t node) {
-  Function& function = function_of(handle);
-  if (!function.is_wanted) return function.all_refused;
-  const InstanceKey key{&function, shape, site, node};
-  if (const auto found = instances_.find(key); found != instances_.end()) return found->second;
-  if (instances_.size() < max_instances) {
-    auto& by_shape = families_[{&function, hash_without_modules(site)}];
-    if (by_shape.size() < max_shapes_of_a_line || by_shape.count(shape) > 0) {
-      Family& family = by_shape[shape];
-      family.symbol = function.refused.symbol;
-      family.has_function_run = &function.has_run;
-      family.is_trial = python::is_trial(site) || python::is_in_do_bench(site);
-      return instances_[key] = {&family};
-    }
+  Entry* entry = last_ ? last_->next : nullptr;
+  if (!entry || std::tie(entry->handle, entry->unloads, entry->site, entry->node, entry->shape) !=
+                    std::tie(handle, unloads_, site, node, shape)) {
+    Function& function = function_of(handle);
+    entry = function.is_wanted ? entry_of(function, shape, site, node) : nullptr;
+    if (!entry) return function.all_refused;
+    entry->handle = handle;
+    entry->unloads = unloads_;
+    if (last_) last_->next = entry;
   }
-  return function.all_refused;
+  last_ = entry;
+  if (const Entry* next = entry->next) {
+    __builtin_prefetch(next);
+    __builtin_prefetch(&next->handle);
+    __builtin_prefetch(&next->node);
+  }
+  return entry->instance;
+}
+
+Problems::Entry* Problems::entry_of(Function& function, const LaunchShape& shape, StackId site,
+                                    uint32_t node) {
+  const InstanceKey key{&function, shape, site, node};
+  if (const auto found = instances_.find(key); found != instances_.end()) return &found->second;
+  if (instances_.size() >= max_instances) return nullptr;
+  auto& by_shape = families_[{&function, hash_without_modules(site)}];
+  if (by_shape.size() >= max_shapes_of_a_line && by_shape.count(shape) == 0) return nullptr;
+  Family& family = by_shape[shape];
+  family.symbol = function.refused.symbol;
+  family.has_function_run = &function.has_run;
+  family.is_trial = python::is_trial(site) || python::is_in_do_bench(site);
+  return &(instances_[key] = {{&family}, nullptr, nullptr, 0, shape, site, node});
 }
 
 }  // namespace gpufl::counters

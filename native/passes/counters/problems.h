@@ -63,6 +63,8 @@ struct Instance {
   Configuration* configuration = nullptr;  // It is null until one of its launches has been timed.
   bool is_awaited = false;                 // The record that will time it is on its way.
   ProgramTimer::History timings{};
+  // MeasurementLog::changes() when one of its launches last needed nothing, or 0.
+  uint64_t settled_at = 0;
 
   Configuration& likely_configuration() const {
     return configuration ? *configuration : family->configurations.front();
@@ -77,7 +79,7 @@ class Problems {
   // `node` is 0 outside a graph, and else the node's index plus 1.
   Instance& instance_of(CUfunction function, const LaunchShape& shape, StackId site, uint32_t node);
   // Call this at an unload, after which the driver may give a handle to another function.
-  void doubt_handles();
+  void doubt_handles() { ++unloads_; }
 
  private:
   struct Function {
@@ -88,20 +90,37 @@ class Problems {
   };
   struct Handle {
     Function* function;
-    bool is_doubted;
+    uint32_t unloads;
   };
   using InstanceKey = std::tuple<const Function*, LaunchShape, StackId, uint32_t>;
   struct Hash {
     size_t operator()(const InstanceKey& key) const;
   };
 
+  // A step runs so much other code between two launches that every look-up misses the caches, at a
+  // cost of microseconds in all. But steps repeat, so an entry names the one that followed it last
+  // time, which is fetched in advance.
+  struct Entry {
+    Instance instance;
+    Entry* next = nullptr;
+    CUfunction handle = nullptr;
+    uint32_t unloads = 0;  // The handle holds for as long as this is `unloads_`.
+    LaunchShape shape{};
+    StackId site{};
+    uint32_t node = 0;
+  };
+
   Function& function_of(CUfunction handle);
+  // Returns null past the limits.
+  Entry* entry_of(Function& function, const LaunchShape& shape, StackId site, uint32_t node);
 
   Writer& writer_;
   const KernelFilter filter_;
   std::deque<Function> functions_;
   std::unordered_map<CUfunction, Handle> handles_;
-  std::unordered_map<InstanceKey, Instance, Hash> instances_;
+  std::unordered_map<InstanceKey, Entry, Hash> instances_;
+  Entry* last_ = nullptr;
+  uint32_t unloads_ = 0;
   // By function and the hash of a stack, and then by shape.
   std::map<std::pair<const Function*, uint64_t>, std::map<LaunchShape, Family>> families_;
 };
