@@ -13,6 +13,8 @@ struct Core {
   std::mutex mutex;
   CUpti_CallbackFunc callback = nullptr;
   std::set<std::pair<int, uint32_t>> enabled;
+  // A call goes on entering CUPTI until it is disabled in the way in which it was enabled.
+  std::set<std::pair<int, uint32_t>> hooked;
   std::atomic<bool> counters_initialized{false};
 };
 Core& core() { return state<Core>(); }
@@ -151,7 +153,9 @@ CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle handle,
   auto& enabled = core().enabled;
   if (enable) {
     enabled.insert({domain, id});
+    core().hooked.insert({domain, id});
   } else {
+    core().hooked.erase({domain, id});
     enabled.erase(enabled.lower_bound({domain, id == whole_domain ? 0 : id}),
                   enabled.upper_bound({domain, id}));
   }
@@ -162,6 +166,14 @@ CUptiResult cuptiEnableDomain(uint32_t enable, CUpti_SubscriberHandle handle,
                               CUpti_CallbackDomain domain) {
   ENTER();
   return cuptiEnableCallback(enable, handle, domain, whole_domain);
+}
+
+int fake_is_launch_hooked() {
+  const std::lock_guard lock(core().mutex);
+  const auto has = [](uint32_t id) {
+    return core().hooked.count({CUPTI_CB_DOMAIN_DRIVER_API, id});
+  };
+  return has(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel) || has(whole_domain);
 }
 
 CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char** name) {
@@ -185,6 +197,7 @@ CUptiResult cuptiFinalize() {
   const std::lock_guard lock(core().mutex);
   core().callback = nullptr;
   core().enabled.clear();
+  core().hooked.clear();
   ++epoch;
   attached = false;
   return CUPTI_SUCCESS;

@@ -25,6 +25,23 @@ def test_cupti_is_detached_after_a_capture_only_on_request(machine, detach):
     assert (result.out, result.summary["warnings"]) == (f"{int(not detach)}\n", [])
 
 
+@pytest.mark.parametrize("passes", ["kernel", "sass"])
+def test_a_capture_takes_its_hook_off_the_launches(machine, passes):
+    result = machine.python(f"""
+        with gpufl.capture(output=OUT, passes={passes!r}):
+            start(); launch("k"); {CUPTI}
+            say(cupti.fake_is_launch_hooked())
+        say(cupti.fake_is_launch_hooked())
+    """).whole()
+    assert result.out.split() == ["1", "0"]
+
+
+@pytest.mark.parametrize("window", ["--paused", "--delay 60"])
+def test_launches_have_no_hook_before_the_first_window(machine, window):
+    program = f"start(); launch('k'); {CUPTI}say(cupti.fake_is_launch_hooked())"
+    assert machine.launch(program, *window.split()).ok().out == "0\n"
+
+
 @pytest.mark.parametrize("window", ["--duration 0.1", "--paused"])
 def test_cupti_stays_detached_outside_windows_and_at_exit(machine, window):
     program = f"""start(); launch('k'); {CUPTI}

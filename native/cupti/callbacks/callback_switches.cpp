@@ -15,7 +15,13 @@ void CallbackSwitches::open(CUpti_SubscriberHandle handle) {
 
 CUpti_SubscriberHandle CallbackSwitches::close() {
   const std::lock_guard lock(mutex_);
+  if (handle_) disable_calls();
   return std::exchange(handle_, nullptr);
+}
+
+void CallbackSwitches::forget() {
+  const std::lock_guard lock(mutex_);
+  handle_ = nullptr;
 }
 
 bool CallbackSwitches::is_closed() const {
@@ -27,13 +33,24 @@ void CallbackSwitches::enable(CUpti_CallbackId resource) const {
   GPUFL_CUPTI_CALL(cupti_, cuptiEnableCallback, 1U, handle_, CUPTI_CB_DOMAIN_RESOURCE, resource);
 }
 
-void CallbackSwitches::enable_call(CUpti_CallbackDomain domain, CUpti_CallbackId id) const {
+void CallbackSwitches::enable_call(CUpti_CallbackDomain domain, CUpti_CallbackId id) {
   const CUptiResult result = cupti_.cuptiEnableCallback(1U, handle_, domain, id);
+  if (result == CUPTI_SUCCESS) enabled_calls_.emplace_back(domain, id);
   // An older CUPTI lacks the newest forms of a call, and 13.5 names some that it then refuses.
   if (result != CUPTI_ERROR_INVALID_PARAMETER) cupti_.check(result, "cuptiEnableCallback");
 }
 
-void CallbackSwitches::enable(Kind kind) const {
+// Disabling the whole domain, or unsubscribing, would end the callbacks too. But the driver and the
+// runtime would go on entering CUPTI at each of these calls.
+void CallbackSwitches::disable_calls() {
+  for (const auto& [domain, id] : std::exchange(enabled_calls_, {})) {
+    cupti_.cuptiEnableCallback(0U, handle_, domain, id);
+  }
+  if (request_.callbacks != Callbacks::instrumentation) return;
+  cupti_.cuptiEnableDomain(0U, handle_, CUPTI_CB_DOMAIN_DRIVER_API);
+}
+
+void CallbackSwitches::enable(Kind kind) {
   for (const auto id : callback_ids(cupti_, kind)) enable_call(CUPTI_CB_DOMAIN_DRIVER_API, id);
 }
 
@@ -66,7 +83,7 @@ void CallbackSwitches::enable_requested() {
   if (request_.launches) watch_launches();
 }
 
-void CallbackSwitches::enable_rare_calls() const {
+void CallbackSwitches::enable_rare_calls() {
   for (const Kind kind : {Kind::graph_instantiate, Kind::begin_capture, Kind::end_capture}) {
     enable(kind);
   }
@@ -111,9 +128,7 @@ void CallbackSwitches::ignore_launches() {
   const std::lock_guard lock(mutex_);
   if (!handle_) return;
   launches_ = host_calls_ = false;
-  for (const auto domain : {CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_CB_DOMAIN_DRIVER_API}) {
-    GPUFL_CUPTI_CALL(cupti_, cuptiEnableDomain, 0U, handle_, domain);
-  }
+  disable_calls();
   enable_rare_calls();
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <mutex>
+#include <utility>
+#include <vector>
 
 #include "cupti/callbacks/driver_calls.h"
 #include "cupti/callbacks/host_calls.h"
@@ -31,6 +33,8 @@ class CallbackSwitches {
   void open(CUpti_SubscriberHandle handle);
   // Returns the handle, or null if it was already closed. The methods below then do nothing.
   CUpti_SubscriberHandle close();
+  // Closes without a call to CUPTI.
+  void forget();
   bool is_closed() const;
 
   void enable_requested();
@@ -47,14 +51,16 @@ class CallbackSwitches {
 
  private:
   void enable(CUpti_CallbackId resource) const;
-  void enable_call(CUpti_CallbackDomain domain, CUpti_CallbackId id) const;
-  void enable(DriverCall::Kind kind) const;
-  void enable_rare_calls() const;
+  void enable_call(CUpti_CallbackDomain domain, CUpti_CallbackId id);
+  void enable(DriverCall::Kind kind);
+  void enable_rare_calls();
+  void disable_calls();
 
   const Cupti& cupti_;
   const Request request_;
   mutable std::mutex mutex_;
   CUpti_SubscriberHandle handle_ = nullptr;
+  std::vector<std::pair<CUpti_CallbackDomain, CUpti_CallbackId>> enabled_calls_;
   bool launches_ = false, host_calls_ = false, graph_nodes_ = false, module_use_ = false;
 };
 

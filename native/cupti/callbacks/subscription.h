@@ -62,7 +62,7 @@ class Subscription {
   const std::shared_ptr<CallbackSwitches>& switches() const { return switches_; }
   LaunchGate& gate() const { return *receivers_.gate; }
   // Drops the handle without unsubscribing, which after cuptiFinalize would attach CUPTI again.
-  void forget() { switches_->close(); }
+  void forget() { switches_->forget(); }
   bool is_forgotten() const { return switches_->is_closed(); }
 
   // Returns whether any subscription in this process has seen a graph being built or launched.
