@@ -24,7 +24,16 @@ from benchmarks import (
 )
 from benchmarks.figures import Measure, MissingError, lines
 from benchmarks.reading import export_speed, import_speed, report_speed
-from benchmarks.recording import dormant, footprint, jobs, light_mode, memory, stacks, tracing
+from benchmarks.recording import (
+    dormant,
+    footprint,
+    hooks,
+    jobs,
+    light_mode,
+    memory,
+    stacks,
+    tracing,
+)
 from benchmarks.workers import Toolkit
 
 
@@ -56,6 +65,7 @@ PARTS: dict[str, Callable[[_Run], Iterable[Measure]]] = {
     "jobs": lambda run: jobs.measure(run.toolkit, run.rounds, run.copies),
     "detached": lambda run: run.dormant(dormant.DETACHED),
     "dormant": lambda run: run.dormant(dormant.BY_DEFAULT),
+    "hooks": lambda run: hooks.measure(run.toolkit),
     "stacks": lambda run: stacks.measure(run.toolkit, run.rounds, run.copies),
     "memory": lambda run: memory.measure(run.toolkit, run.few_rounds, run.copies),
     "light": lambda run: light_mode.measure(run.toolkit, run.rounds, run.steps),

@@ -71,27 +71,31 @@ def _their_values(worker: Worker) -> Values:
 def _agreement(toolkit: Toolkit) -> list[Measure]:
     """These metrics fit one pass, so Nsight Compute replays nothing and finds the same caches."""
     _run(ours := c.CONTENDERS[c.COUNTERS].start(toolkit), "large_kernels", _STEPS)
-    _run(
-        peer := Worker(toolkit, _under_ncu([_DURATION, *_BYTES, *_PERCENTAGES], *_AS_TABLE)),
-        "large_kernels",
-        4,
-    )
+    peer = Worker(toolkit, _under_ncu([_DURATION, *_BYTES, *_PERCENTAGES], *_AS_TABLE))
+    _run(peer, "large_kernels", _STEPS)
     measured, differences = _our_values(ours), defaultdict[str, list[tuple[float, str]]](list)
     for symbol, launches in _their_values(peer).items():
-        if len(launches[_DURATION]) < 4 or statistics.median(launches[_DURATION]) < _LEAST_NS:
+        if len(launches[_DURATION]) < _STEPS or statistics.median(launches[_DURATION]) < _LEAST_NS:
             continue
-        theirs = {name: statistics.median(each[1:]) for name, each in launches.items()}
-        own = {name: statistics.median(measured[symbol][name]) for name in theirs}
-        for title, names in (("Duration", (_DURATION,)), ("DRAM bytes", _BYTES)):
-            ratio = sum(own[name] for name in names) / sum(theirs[name] for name in names)
-            differences[title].append((100 * abs(ratio - 1), symbol))
-        differences["Percentages"] += [(abs(own[n] - theirs[n]), symbol) for n in _PERCENTAGES]
+        groups = {"Duration": [(_DURATION,)], "DRAM bytes": [_BYTES]}
+        groups["Percentages"] = [(name,) for name in _PERCENTAGES]
+        for title, summed in groups.items():
+            for names in summed:
+                own = sum(statistics.median(measured[symbol][name]) for name in names)
+                warm = [*map(sum, zip(*(launches[name][1:] for name in names), strict=True))]
+                theirs = statistics.median(warm)
+                size = abs(own - theirs) if title == "Percentages" else 100 * abs(own / theirs - 1)
+                about = (
+                    f"{symbol[:60]}'s {' + '.join(names)}: {own:.4g} against {theirs:.4g}, whose "
+                    f"own launches range from {min(warm):.4g} to {max(warm):.4g}"
+                )
+                differences[title].append((size, about))
     measures = []
     for title, found in differences.items():
         unit = "points" if title == "Percentages" else "%"
         each = Measure(f"{title}: distance from Nsight Compute", unit, [Target("largest", 2)])
         each.values = {"all": [size for size, _ in found], "largest": [max(found)[0]]}
-        each.notes.append(f"The largest is that of {max(found)[1][:60]}.")
+        each.notes.append(f"The largest is that of {max(found)[1]}.")
         measures.append(each)
     return measures
 

@@ -75,6 +75,7 @@ class Toolkit:
     card: str
     variables: dict[str, str]  # The environment variables that the workloads need.
     library_path: str
+    cupti_flags: Sequence[str] = ()  # With these, nvcc builds a program that calls CUPTI.
 
     @staticmethod
     def build(scratch: Path) -> Toolkit:
@@ -87,7 +88,8 @@ class Toolkit:
         storm = scratch / "storm.so"
         nvcc: list[str | Path] = [program("nvcc"), "-O2", "-shared", "-Xcompiler=-fPIC"]
         commands = [[*nvcc, "-arch=native", PROGRAMS / "storm.cu", "-o", storm]]
-        nvcc += ["-cudart=none", f"-I{cupti.parents[1]}/include", f"-Xlinker={cupti}"]
+        cupti_flags = [f"-I{cupti.parents[1]}/include", f"-Xlinker={cupti}"]
+        nvcc += ["-cudart=none", *cupti_flags]
         for name in ("floor", "sampling_floor"):
             commands.append([*nvcc, PROGRAMS / f"{name}.cpp", "-o", f"{name}.so"])
         with ThreadPoolExecutor() as threads:
@@ -98,7 +100,7 @@ class Toolkit:
         )
         # CUPTI opens its PerfWorks libraries by name.
         libraries = f"{cupti.parent}:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":")
-        return Toolkit(scratch, card, {"BENCHMARK_STORM": str(storm)}, libraries)
+        return Toolkit(scratch, card, {"BENCHMARK_STORM": str(storm)}, libraries, cupti_flags)
 
     def injecting(self, floor: str) -> dict[str, str]:
         """Return the variables that load one of the floors."""
