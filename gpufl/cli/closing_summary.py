@@ -19,14 +19,14 @@ if TYPE_CHECKING:
 _ROWS_SHOWN = 10
 
 
-def _summary(path: Path, launch: str | None) -> Summary:
+def _summary(path: Path, launch: str | None, findings: bool) -> Summary:
     from gpufl.format.directory import read_directories
     from gpufl.sections import summary
 
     # The launchers that share a directory end together, and would each take all the cores.
     stored = read_directories([path], launch, in_workers=launch is None)
     stored.own_share = True  # The other nodes have launchers of their own.
-    return summary.summarize(stored)
+    return summary.summarize(stored, findings=findings)
 
 
 def summarize(path: Path, output: Output, quiet: bool) -> bool:
@@ -36,12 +36,12 @@ def summarize(path: Path, output: Output, quiet: bool) -> bool:
     """
     tune_for_analysis()
     try:
-        summary = _summary(path, output.own_part)
+        summary = _summary(path, output.own_part, findings=not (quiet or output.member))
         complete = bool(summary["complete"])
         # Of the ranks that share a directory, the last to end prints the summary of all.
         prints = not quiet and (not output.member or all(map(has_ended, read_manifests(path))))
         if prints and output.member:
-            summary = _summary(path, None)
+            summary = _summary(path, None, findings=True)
     except (GpuflError, OSError) as error:
         say(f"warning: {error}")
         return False

@@ -63,11 +63,11 @@ class StoredCubins:
                 image = read_cubin(path)
             except CaptureFormatError:
                 return set()  # It is there, and whoever needs it says why it cannot be read.
-            symbols = {symbol for symbol in symbols if not _has_symbol(image, symbol)}
+            symbols = {symbol for symbol in symbols if not has_symbol(image, symbol)}
         return symbols
 
 
-def _has_symbol(image: bytes, symbol: str) -> bool:
+def has_symbol(image: bytes, symbol: str) -> bool:
     # A symbol that is not UTF-8 has lost its bytes to escapes, and is taken to be there.
     name = symbol.encode() + b"\0"
     return "\\" in symbol or b".text." + name in image or b"\0" + name in image

@@ -136,16 +136,16 @@ class StoredCapture:
         return {directory: read_origins(directory) for directory in self.directories}
 
     @cached_property
-    def _cubins(self) -> StoredCubins:
+    def stored_cubins(self) -> StoredCubins:
         return StoredCubins(self.directories)
 
     def cubin(self, crc: int, symbol: str | None = None) -> bytes | None:
         """Return None if it was not stored. Raise CaptureFormatError if damaged or ambiguous."""
-        return self._cubins.find(crc, symbol)
+        return self.stored_cubins.find(crc, symbol)
 
     def cubins(self, crc: int, symbol: str) -> Iterator[bytes]:
         """Yield each stored cubin that has this checksum and may have this kernel."""
-        return self._cubins.images(crc, symbol)
+        return self.stored_cubins.images(crc, symbol)
 
 
 def read_directories(

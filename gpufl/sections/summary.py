@@ -135,10 +135,12 @@ def summarize(
     details: bool = True,
     arch: Arch | None = None,
     line: Location | None = None,
+    findings: bool = True,
 ) -> Summary:
     """Summarize a capture, or a selection of it. The verdict is always on the whole capture.
 
     Without `details`, the detailed sections and the findings are null. `line` is that of --line.
+    Without `findings`, which may run nvdisasm, the warnings are still all there.
     """
     view, verdict = view_of(capture), Verdict()
     entries = describe_processes(view.whole, verdict)
@@ -160,7 +162,7 @@ def summarize(
     verdict.cautions += asked.cautions
     summary["complete"], summary["warnings"] = verdict.complete, verdict.warnings
 
-    if details and asked.measured:
+    if details and findings and asked.measured:
         judged = totals.wanted
         found: list[Finding] = []
         if steady_totals.steps:

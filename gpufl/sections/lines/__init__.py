@@ -14,14 +14,13 @@ from gpufl.model.verdict import Verdict, some_names
 from gpufl.model.wording import file_and_line, ratio
 from gpufl.sections.kernels.entries import FEW_SAMPLES, own_share
 from gpufl.sections.kernels.variants import builds_of, unused_builds
-from gpufl.sections.lines.counts import Counts, Measured, functions_with_data, read_counts
+from gpufl.sections.lines.counts import Counts, Measured, read_counts
 from gpufl.sections.lines.cubins import (
-    Found,
     by_checksum,
     check_cubins,
     damaged,
-    open_cubin,
     open_cubins,
+    survey_cubins,
 )
 from gpufl.sections.section import Context, Report, Section
 from gpufl.source.cubin import Cubin, DamagedCubinError
@@ -50,9 +49,9 @@ def _by_kernel(builds: _Builds, files: SourceFiles) -> dict[str, list[Line]]:
 
 
 def _by_build(view: SelectedCapture, cautions: list[str]) -> _Builds:
-    stored, crcs = view.whole, {function.crc for function in functions_with_data(view)}
+    stored, surveys = view.whole, survey_cubins(view)
     # Most samples are usually in libraries, whose cubins have no line table.
-    if not (crcs := {crc for crc in crcs if _may_have_lines(open_cubin(stored, crc))}):
+    if not (crcs := {crc for crc, survey in surveys.items() if survey.may_have_lines}):
         return {}
     counts = read_counts(view, crcs=crcs)
     totals: _Builds = defaultdict(lambda: defaultdict(Measured))
@@ -73,10 +72,6 @@ def _by_build(view: SelectedCapture, cautions: list[str]) -> _Builds:
     for problem, names in list(problems.items())[:_MOST_WARNINGS]:
         cautions.append(f"Source lines may be missing for {some_names(names)}. {problem}")
     return totals
-
-
-def _may_have_lines(found: Found) -> bool:
-    return found.line_section is not None if isinstance(found, Cubin) else found is not None
 
 
 def _by_line(cubin: Cubin, table: LineTable, symbol: str, counts: Counts) -> dict[Frame, Measured]:
@@ -194,4 +189,4 @@ class MissingCubins(Section[Core]):
 
     def check(self, context: Context, summary: Core, verdict: Verdict) -> None:
         if context.details:
-            check_cubins(context.view.unfiltered, verdict)
+            check_cubins(context.view, verdict)

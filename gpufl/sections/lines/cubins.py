@@ -5,19 +5,22 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from gpufl.engine.selection import SelectedCapture
 from gpufl.errors import CaptureFormatError
-from gpufl.format.cubins import StoredCubins
+from gpufl.format.cubins import StoredCubins, has_symbol
 from gpufl.format.directory import StoredCapture
 from gpufl.format.file_names import CUBINS
 from gpufl.format.folder import USE_ORIGINAL
 from gpufl.model.arrays import Array
+from gpufl.model.blocks import in_threads
 from gpufl.model.names.families import is_prebuilt
 from gpufl.model.verdict import Verdict, counted
 from gpufl.sections.lines.counts import FunctionId, functions_with_data
@@ -82,16 +85,42 @@ def open_cubins(
     yield from groups.values()
 
 
+class Survey(NamedTuple):
+    """What every report needs to know of the cubins that have one checksum."""
+
+    may_have_lines: bool
+    missing: Set[str]  # These are the names of the kernels that have data, and are in none of them.
+
+
+_surveys: WeakKeyDictionary[StoredCubins, dict[int, Survey]] = WeakKeyDictionary()
+
+
+def survey_cubins(view: SelectedCapture) -> dict[int, Survey]:
+    """Survey each checksum that has data. A job's cubins are large, so each is unpacked once."""
+    stored = view.whole
+
+    def survey(same: Sequence[FunctionId]) -> tuple[int, Survey]:
+        crc, symbols = same[0].crc, {function.symbol for function in same}
+        if isinstance(found := open_cubin(stored, crc), Cubin):
+            absent: Set[str] = {each for each in symbols if not has_symbol(found.image, each)}
+            has_lines = found.line_section is not None
+        else:
+            absent, has_lines = stored.stored_cubins.lacks(crc, symbols), found is not None
+        return crc, Survey(has_lines, {each.name for each in same if each.symbol in absent})
+
+    if stored.stored_cubins not in _surveys:
+        groups = by_checksum(functions_with_data(view.unfiltered))
+        _surveys[stored.stored_cubins] = dict(in_threads(survey, groups, len(groups)))
+    return _surveys[stored.stored_cubins]
+
+
 def check_cubins(view: SelectedCapture, verdict: Verdict) -> None:
     """Warn of missing cubins. Times and counts are whole without them, so this is no gap."""
     stored = view.whole
     cautions = (each.message for file in stored.files for each in file.metadata.cautions)
-    if not (functions := functions_with_data(view)) or any(_NEVER_STORED in m for m in cautions):
+    if any(_NEVER_STORED in message for message in cautions):
         return
-    shelf, missing = StoredCubins(stored.directories), set[str]()
-    for same in by_checksum(functions):
-        absent = shelf.lacks(same[0].crc, {function.symbol for function in same})
-        missing.update(function.name for function in same if function.symbol in absent)
+    missing = {name for survey in survey_cubins(view).values() for name in survey.missing}
     if missing:
         verdict.cautions.append(
             f"No source lines or SASS for {counted(len(missing), 'kernel')}: {_cause(stored)}"
