@@ -3,20 +3,40 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import shlex
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpufl.errors import GpuflError
 from gpufl.record.output import Output, has_ended, read_manifests
-from gpufl.tools.interpreter import tune_for_analysis
+from gpufl.source.keeping import Repeater
+from gpufl.tools.interpreter import import_numpy_without_threads, tune_for_analysis
 from gpufl.tools.output import say
 
 if TYPE_CHECKING:
     from gpufl.sections.summary import Summary
 
 _ROWS_SHOWN = 10
+
+
+@contextlib.contextmanager
+def importing_ahead(output: Output) -> Iterator[None]:
+    """Import the summary's code while the target runs, so that the user need not wait for it."""
+
+    def import_if_needed() -> None:
+        if any(run["events"] for run in output.runs):
+            import_numpy_without_threads()
+            importlib.import_module("gpufl.sections.summary")
+            importlib.import_module("gpufl.reporters.text.report")
+
+    repeater = Repeater(import_if_needed)
+    try:
+        yield
+    finally:
+        repeater.stop()
 
 
 def _summary(path: Path, launch: str | None, findings: bool) -> Summary:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import shlex
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-from gpufl.cli.closing_summary import summarize
+from gpufl.cli.closing_summary import importing_ahead, summarize
 from gpufl.errors import UsageError
 from gpufl.format.file_names import FILE_PATTERN
 from gpufl.model.passes import PASSES
@@ -233,7 +234,15 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.every and launch.can_detach_cupti and not arguments.detach_cupti:
         tell("CUPTI slows launches between windows too, unless --detach-cupti is given")
     keeping = Keeping(output.path, launch.settings.max_size, partial(_process_files, output))
-    hooks = launcher.Hooks(tell, say, partial(keeping.beside_target, launch.command))
+
+    @contextlib.contextmanager
+    def beside_target(pid: int) -> Iterator[None]:
+        # Windows are for long jobs, and an import would hold up the thread that times them.
+        ahead = contextlib.nullcontext() if launch.windows.source else importing_ahead(output)
+        with ahead, keeping.beside_target(launch.command, pid):
+            yield
+
+    hooks = launcher.Hooks(tell, say, beside_target)
     try:
         outcome = launcher.run_all(launch, output, hooks)
     except CommandError:

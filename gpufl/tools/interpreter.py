@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import gc
+import importlib
 import os
 import sys
 
@@ -12,6 +13,8 @@ _OBJECTS_IN_IMPORTS = 50_000
 # Decoding a chunk allocates a dozen objects, none of them garbage. At Python's default threshold
 # of 700, the garbage collector takes a tenth of a report's time.
 _OBJECTS_BETWEEN_COLLECTIONS = 500_000
+# OpenBLAS would start a spinning thread for each core, and no matrix is multiplied here.
+_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
 
 def tune_for_start() -> None:
@@ -27,9 +30,23 @@ def tune_for_analysis() -> None:
     Call this before numpy is imported, and after the last target has been started, since a target
     would inherit the environment variable.
     """
-    # OpenBLAS would start a spinning thread for each core, and no matrix is multiplied here.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault(_BLAS_THREADS, "1")
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+
+
+def import_numpy_without_threads() -> None:
+    """Import numpy so that a launcher can still fork, and its next target inherits no change."""
+    if "numpy" in sys.modules:
+        return
+    given = os.environ.get(_BLAS_THREADS)
+    os.environ[_BLAS_THREADS] = "1"
+    try:
+        importlib.import_module("numpy")
+    finally:
+        if given is None:
+            del os.environ[_BLAS_THREADS]
+        else:
+            os.environ[_BLAS_THREADS] = given
 
 
 def python_module(module: str, *arguments: str) -> list[str]:

@@ -260,3 +260,17 @@ def test_ctrl_c_at_the_terminal_reaches_the_target_once(machine):
 def test_a_command_that_cannot_run_leaves_no_parent_of_its_output(machine):
     assert machine.gpufl("launch", "-o", "runs/today/first", "./missing").status == 127
     assert not (machine.folder / "runs").exists()
+
+
+@pytest.mark.parametrize("variables", [{}, {"OPENBLAS_NUM_THREADS": "4"}])
+def test_importing_for_the_summary_beside_one_run_does_not_change_the_next(machine, variables):
+    machine.fork_server = None
+    machine.variables.pop("OPENBLAS_NUM_THREADS", None)
+    program = """
+        start(); launch("k"); sync()
+        while "_multiarray_umath" not in open(f"/proc/{os.getppid()}/maps").read():
+            time.sleep(0.05)
+        say(os.environ.get("OPENBLAS_NUM_THREADS"))
+    """
+    result = machine.launch(program, "--pass", "kernel,sass", **variables).whole()
+    assert result.out.split() == [str(variables.get("OPENBLAS_NUM_THREADS"))] * 2
