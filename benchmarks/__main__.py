@@ -31,6 +31,7 @@ from benchmarks.recording import (
     jobs,
     light_mode,
     memory,
+    sampled_size,
     stacks,
     tracing,
 )
@@ -71,6 +72,7 @@ PARTS: dict[str, Callable[[_Run], Iterable[Measure]]] = {
     "light": lambda run: light_mode.measure(run.toolkit, run.rounds, run.steps),
     "sampling": lambda run: sampling.measure(run.toolkit, run.few_rounds, 2 * run.copies),
     "footprint": lambda run: footprint.measure(run.toolkit, run.few_rounds),
+    "cubins": lambda run: sampled_size.measure(run.toolkit),
     "counts": lambda run: instruction_counts.measure(run.toolkit, run.few_rounds),
     "counters": lambda run: counters.measure(run.toolkit),
     "counters-steps": lambda run: counters.measure_steady_steps(

@@ -31,7 +31,7 @@ class Zstd {
   static constexpr int level = 3;
 
   // If the host exports a zstd of its own, a second copy would call into that one, whatever its
-  // version. So the host's is used.
+  // version. So the host's is used. If there is none at all, this is null and nothing is found.
   static void* open() {
     if (dlsym(RTLD_DEFAULT, "ZSTD_compress")) return RTLD_DEFAULT;
     return dlopen("libzstd.so.1", RTLD_NOW);
