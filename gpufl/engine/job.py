@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.stacks.frames import Kind
+from gpufl.engine.totals import template_totals
 from gpufl.importers.converting import TORCH_PROFILER
 from gpufl.model.owners import Owner, import_path
 from gpufl.model.workers import Mergeable
@@ -106,11 +107,9 @@ def _by_work(process: ProcessView) -> Iterator[Trait]:
     templates = kernels.template[examples][process.selected_mask("kernels")[examples]]
     if 2 * (kernels.shared("graph_id").take(templates) != 0).sum() > len(templates):
         yield Trait.GRAPHS
-    templates = copies.template[process.selected_mask("memcpys")]
+    sizes = copies.shared("bytes") * template_totals(process, "memcpys").counts
     pinned, pageable = (
-        (copies.shared("bytes") * process.templates_where("memcpys", "source_memory", kind.__eq__))
-        .take(templates)
-        .sum()
+        sizes[process.templates_where("memcpys", "source_memory", kind.__eq__)].sum()
         for kind in ("pinned", "pageable")
     )
     if pinned > pageable:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -34,15 +34,15 @@ def sorted_by_key(
     All items together have at most so many `rows`.
     """
 
-    def in_order(item: _Item) -> tuple[Array, Array]:
-        return _in_order(*source(item))
+    def sorted_run(item: _Item) -> tuple[Array, Array]:
+        return _sorted(*source(item))
 
     if len(items) <= 1:
-        return in_order(items[0]) if items else (np.empty(0, np.int64), np.empty(0, np.int32))
+        return sorted_run(items[0]) if items else (np.empty(0, np.int64), np.empty(0, np.int32))
     step = -(-blocks.BLOCK_ROWS // _SAMPLES_OF_A_BLOCK)
     columns: list[Array] = []
     runs, done = [], 0
-    for keys, values in blocks.in_turn(in_order, items):
+    for keys, values in blocks.in_turn(sorted_run, items):
         columns = columns or [long_zeros(rows, each.dtype) for each in (keys, values)]
         if len(keys):
             runs.append(run := _Run(done, done + len(keys), keys[::step].copy(), int(keys[-1])))
@@ -53,7 +53,23 @@ def sorted_by_key(
     return _merged(keys, values, runs)
 
 
-def _in_order(keys: Array, values: Array) -> tuple[Array, Array]:
+def in_order(keys: Array) -> Array:
+    """Do what np.sort() does."""
+    if blocks.ascends(keys):
+        return keys
+    nothing = np.broadcast_to(np.int8(0), len(keys))
+    return sorted_by_key(lambda at: (keys[at], nothing[at]), blocks.blocks(len(keys)), len(keys))[0]
+
+
+def whole_key_blocks(keys: Array) -> Iterator[slice]:
+    """Cut sorted keys into blocks, but never between equal keys."""
+    first = 0
+    while first < len(keys):
+        last = keys[min(first + blocks.BLOCK_ROWS, len(keys)) - 1]
+        yield slice(first, first := int(np.searchsorted(keys, last, "right")))
+
+
+def _sorted(keys: Array, values: Array) -> tuple[Array, Array]:
     if not (keys[1:] < keys[:-1]).any():
         return keys, values
     order = np.argsort(keys, kind="stable")
@@ -79,7 +95,7 @@ def _merged(keys: Array, values: Array, runs: Sequence[_Run]) -> tuple[Array, Ar
     def sort(at: int) -> None:
         joined = (np.concatenate([each[part] for part in buckets[at]]) for each in (keys, values))
         place = slice(stops[at] - sizes[at], stops[at])
-        merged[0][place], merged[1][place] = _in_order(*joined)
+        merged[0][place], merged[1][place] = _sorted(*joined)
 
     blocks.in_threads(sort, np.flatnonzero(sizes).tolist(), len(buckets))
     return merged

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpufl.engine.sorting import sorted_by_key, whole_key_blocks
 from gpufl.model.arrays import Array, group, run_starts
-from gpufl.model.blocks import blocks, in_blocks, in_threads
+from gpufl.model.blocks import blocks, filled, in_blocks
 from gpufl.model.disk_arrays import long_zeros
 from gpufl.model.rows import Rows
 
@@ -64,12 +65,12 @@ class _Waits:
         self._in_graph = kernels.shared("graph_id") != 0
         # Zeros take no room until they are written to.
         self._waits = long_zeros(len(kernels), kernels.duration.dtype)
-        self._branches = [np.empty(0, np.intp)]
+        self._on_branch = long_zeros(len(kernels), np.bool_)
         self._any = False
 
     def within_block(self, block: slice) -> _Periods:
         """Compare the block's kernels, and return each stream's hull."""
-        periods = self._compare(block)
+        periods = self._compare(block)[1]
         firsts = run_starts(periods.stream)
         ends = np.maximum.reduceat(periods.end, firsts)
         return _Periods(periods.stream[firsts], periods.start[firsts], ends)
@@ -89,35 +90,39 @@ class _Waits:
         cuts = np.cumsum([len(hull.stream) for hull in hulls])[:-1]
         limits = np.split(np.array([early_limit, late_limit]), cuts, axis=1)
 
-        def near_others(item: tuple[slice, _Periods, Array]) -> Array:
+        def near_others(item: tuple[slice, _Periods, Array]) -> tuple[Array, Array]:
             block, hull, own_limits = item
             by_stream = np.zeros((2, self._stream_count), np.int64)
             by_stream[:, hull.stream] = own_limits
             stream, (start, end) = self._streams.take(kernels.template[block]), kernels.times(block)
             near = (start < by_stream[0].take(stream)) | (end > by_stream[1].take(stream))
-            rows: Array = np.flatnonzero(near) + block.start
-            return rows
+            return start[near], np.flatnonzero(near) + block.start
 
         items = [
             (block, hull, own)
             for block, hull, own in zip(blocks(len(kernels)), hulls, limits, strict=True)
             if ((own[0] > hull.start) | (own[1] < hull.end)).any()
         ]
-        self._compare(np.concatenate(in_threads(near_others, items, len(items))))
+        starts, rows = sorted_by_key(near_others, items, len(kernels))
+        carried = rows[:0]  # The kernel of each stream that has ended last so far.
+        for block in whole_key_blocks(starts):
+            compared, periods = self._compare(np.concatenate([carried, rows[block]]))
+            by_end = np.lexsort((-periods.end, periods.stream))
+            carried = compared[by_end[run_starts(periods.stream)]]
 
-    def _compare(self, chosen: Array | slice) -> _Periods:
-        """Note the waits that the chosen kernels cause each other, and return their periods."""
-        rows, periods = self._in_order(chosen)
+    def _compare(self, chosen: Array | slice) -> tuple[Array, _Periods]:
+        """Note the waits that the chosen kernels cause each other. Return what _in_order() does."""
+        ordered, periods = self._in_order(chosen)
         late, reach = periods.earlier_ends()
         if len(late):
-            rows, start, end = rows[late], periods.start[late], periods.end[late]
+            rows, start, end = ordered[late], periods.start[late], periods.end[late]
             self._waits[rows] = np.maximum(self._waits[rows], np.minimum(reach, end) - start)
             # A graph's parallel branches can share a stream's number. A node that ended while the
             # earlier kernel still ran cannot have waited for it, and so is on such a branch.
             in_graph = self._in_graph.take(self._kernels.template[rows])
-            self._branches.append(rows[in_graph & (end < reach)])
+            self._on_branch[rows[in_graph & (end < reach)]] = True
             self._any = True
-        return periods
+        return ordered, periods
 
     def _in_order(self, chosen: Array | slice) -> tuple[Array, _Periods]:
         """Return the chosen kernels that have a length, by stream and start, and their periods."""
@@ -139,5 +144,7 @@ class _Waits:
         return columns[0], _Periods(*columns[1:])
 
     def finish(self) -> Array | None:
-        self._waits[np.concatenate(self._branches)] = 0
-        return self._waits if self._any else None
+        waits, on_branch = self._waits, self._on_branch
+        if self._any and on_branch.any():
+            return filled(lambda block: waits[block] * ~on_branch[block], len(waits), waits.dtype)
+        return waits if self._any else None

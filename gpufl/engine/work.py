@@ -13,7 +13,7 @@ from gpufl.engine.process_view import ProcessView
 from gpufl.engine.sorting import sorted_by_key
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array
-from gpufl.model.blocks import blocks, joined
+from gpufl.model.blocks import blocks, end_to_end
 from gpufl.model.names.families import is_communication
 from gpufl.model.rows import Rows
 
@@ -100,7 +100,7 @@ class WorkTables:
             columns["wait"] = [waits, *(np.broadcast_to(np.int8(0), len(e)) for e in tables[1:])]
         if process.is_filtered:
             columns["selected"] = [process.selected_mask(name) for name in WORK_TABLES]
-        self._columns = {key: (own[0], _end_to_end(own[1:])) for key, own in columns.items()}
+        self._columns = {key: (own[0], end_to_end(*own[1:])) for key, own in columns.items()}
 
     def take(self, rows: Array, *names: str) -> list[Array]:
         """Return these rows of each named column. Numbers come as int64."""
@@ -116,11 +116,6 @@ class WorkTables:
             values[others] = tail[in_tail]
             found.append(values)
         return found
-
-
-def _end_to_end(columns: Sequence[Array]) -> Array:
-    parts = (each[block] for each in columns for block in blocks(len(each)))
-    return joined(parts, sum(map(len, columns)), np.result_type(*(e.dtype for e in columns)))
 
 
 @dataclass

@@ -95,20 +95,59 @@ def looked_up(table: Array, codes: Array) -> Array:
     return filled(lambda block: table.take(codes[block]), len(codes), table.dtype)
 
 
+class GrowingColumns:
+    """Columns that are appended to, and that move to the disk once they are long."""
+
+    def __init__(self, most_rows: int, *dtypes: np.typing.DTypeLike) -> None:
+        self._most_rows, self._rows = most_rows, 0
+        self._held = [[np.empty(0, dtype)] for dtype in dtypes]
+        self._long: list[Array] = []
+
+    def add(self, *parts: Array) -> None:
+        first, stop = self._rows, self._rows + len(parts[0])
+        if is_long(stop) and not self._long:
+            for held in self._held:
+                self._long.append(long_zeros(self._most_rows, held[0].dtype))
+                self._long[-1][:first] = np.concatenate(held)
+            self._held.clear()
+        for held, part in zip(self._held, parts, strict=False):
+            held.append(part.astype(held[0].dtype, copy=False))
+        for long, part in zip(self._long, parts, strict=False):
+            long[first:stop] = part
+        self._rows = stop
+
+    def finish(self) -> list[Array]:
+        columns = [*map(np.concatenate, self._held), *(each[: self._rows] for each in self._long)]
+        self._held.clear()
+        return columns
+
+
 def joined(parts: Iterable[Array], most_rows: int, dtype: np.typing.DTypeLike) -> Array:
     """Concatenate arrays as they come, on the disk once they are long."""
-    held, done, long = [np.empty(0, dtype)], 0, None
+    column = GrowingColumns(most_rows, dtype)
     for part in parts:
-        if long is None and is_long(done + len(part)):
-            long = long_zeros(most_rows, dtype)
-            long[:done] = np.concatenate(held)
-            held.clear()
-        if long is None:
-            held.append(part.astype(dtype, copy=False))
-        else:
-            long[done : done + len(part)] = part
-        done += len(part)
-    return np.concatenate(held) if long is None else long[:done]
+        column.add(part)
+    return column.finish()[0]
+
+
+def end_to_end(*arrays: Array) -> Array:
+    """Concatenate arrays of any length."""
+    return joined(arrays, sum(map(len, arrays)), np.result_type(*(each.dtype for each in arrays)))
+
+
+def ascends(values: Array, strictly: bool = False) -> bool:
+    falls = np.less_equal if strictly else np.less
+    overlapping = (values[block.start : block.stop + 1] for block in blocks(len(values)))
+    return not any(falls(own[1:], own[:-1]).any() for own in overlapping)
+
+
+def running_sum(amounts: Array) -> Array:
+    """Return the sum of the amounts before each row, and last the sum of all."""
+    passed = long_zeros(len(amounts) + 1, np.int64)
+    for block in blocks(len(amounts)):
+        own = np.cumsum(amounts[block], dtype=np.int64)
+        passed[block.start + 1 : block.stop + 1] = own + passed[block.start]
+    return passed
 
 
 def collected(function: Callable[[slice], Array], rows: int, dtype: np.typing.DTypeLike) -> Array:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -12,10 +11,11 @@ import numpy as np
 from gpufl.engine.intervals import NEVER
 from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
+from gpufl.engine.sorting import sorted_by_key, whole_key_blocks
 from gpufl.engine.value_counts import ValueCounts, count_values
 from gpufl.engine.work import WorkNames
 from gpufl.model.arrays import Array, group, split, sums
-from gpufl.model.blocks import in_blocks
+from gpufl.model.blocks import GrowingColumns, blocks, in_threads
 from gpufl.model.summary import Core
 from gpufl.model.table import (
     DURATION,
@@ -84,37 +84,49 @@ class ReplayedWork(NamedTuple):
     # cover the selected work, and `table` is an index into WORK_TABLES.
     nodes: dict[str, Array]
     replays: dict[str, Array]  # One replay may have several rows.
-    # The node and the duration of each selected piece of work.
-    node: Array
-    duration: Array
-    # Which of those pieces waited for an earlier kernel of their stream, and for how long.
-    late: Array
-    wait: Array
+    # The node and the duration of each selected piece of work. If any kernel waited for an earlier
+    # one of its stream, a third column has the own time.
+    pieces: list[Array]
+
+
+_BLOCKS_AT_ONCE = 6
+_NODE_KEYS, _NODE_SUMS = (
+    ("table", "graph_id", "id", "name"),
+    ("count", "total_ns", "own_ns", "late"),
+)
+_REPLAY = {
+    **dict.fromkeys(("graph_id", "correlation_id", "start", "end"), np.dtype(np.int64)),
+    "selected": np.dtype(np.bool_),
+}
 
 
 def replayed_work(process: ProcessView) -> ReplayedWork | None:
-    parts: list[ReplayedWork] = []
-    for table in WORK_TABLES:
-        if process.rows[table].shared("graph_id").any():
-            names = WorkNames(process.whole).codes(process, table)
-            kept = process.selected_mask(table)
-            found = in_blocks(partial(_of_block, process, table, names, kept), len(kept))
-            parts += filter(None, found)
-    if not parts:
+    tables = {t: rows for t in WORK_TABLES if (rows := process.rows[t]).shared("graph_id").any()}
+    if not tables:
         return None
-    nodes, replays = _joined([each.nodes for each in parts]), _joined([p.replays for p in parts])
-    # An update of the graph can give a node another kernel.
-    numbers, first = group(nodes["graph_id"], nodes["id"], nodes["name"])
-    totals = {key: sums(numbers, nodes[key], len(first)) for key in ("count", "total_ns", "own_ns")}
-    duration = np.concatenate([part.duration for part in parts])
-    node, late, at = np.empty(len(duration), np.int32), [], 0
-    for part in parts:
-        late.append(part.late + at)
-        numbers.take(part.node, out=node[at : (at := at + len(part.node))], mode="clip")
-        numbers = numbers[len(part.nodes["id"]) :]
-    nodes = {key: column[first] for key, column in nodes.items()}
-    wait = np.concatenate([part.wait for part in parts])
-    return ReplayedWork(nodes | totals, replays, node, duration, np.concatenate(late), wait)
+    names = {table: WorkNames(process.whole).codes(process, table) for table in tables}
+    items = [(table, block) for table, rows in tables.items() for block in blocks(len(rows))]
+    most = sum(map(len, tables.values()))
+    times = [np.result_type(*(rows.duration.dtype for rows in tables.values()))]
+    pieces = GrowingColumns(most, np.int32, *times * (1 + process.has_waits("kernels")))
+    replays = GrowingColumns(most, *_REPLAY.values())
+    nodes = dict.fromkeys((*_NODE_KEYS, *_NODE_SUMS), np.empty(0, np.int64))
+    for at in range(0, len(items), _BLOCKS_AT_ONCE):
+        some = items[at : at + _BLOCKS_AT_ONCE]
+        found = in_threads(lambda item: _of_block(process, names, *item), some, len(some))
+        parts, first_node = list(filter(None, found)), len(nodes["id"])
+        nodes = _joined([nodes, *(part.nodes for part in parts)])
+        # An update of the graph can give a node another kernel. Known nodes keep their numbers.
+        numbers, first = group(*(nodes[key] for key in _NODE_KEYS))
+        totals = {key: sums(numbers, nodes[key], len(first)) for key in _NODE_SUMS}
+        nodes = {key: nodes[key][first] for key in _NODE_KEYS} | totals
+        for part in parts:
+            pieces.add(numbers[first_node:].take(part.pieces[0]), *part.pieces[1:])
+            replays.add(*(part.replays[key] for key in _REPLAY))
+            first_node += len(part.nodes["id"])
+    if not len(nodes["id"]):
+        return None
+    return ReplayedWork(nodes, dict(zip(_REPLAY, replays.finish(), strict=True)), pieces.finish())
 
 
 def _joined(parts: Sequence[dict[str, Array]]) -> dict[str, Array]:
@@ -122,9 +134,9 @@ def _joined(parts: Sequence[dict[str, Array]]) -> dict[str, Array]:
 
 
 def _of_block(
-    process: ProcessView, table: str, names: Array, kept: Array, block: slice
+    process: ProcessView, names: dict[str, Array], table: str, block: slice
 ) -> ReplayedWork | None:
-    rows = process.rows[table]
+    rows, kept = process.rows[table], process.selected_mask(table)
     graph = rows.values("graph_id", block)
     usable = (graph != 0) & (rows.start[block] > 0) & (rows.duration[block] >= 0)
     if not usable.any():
@@ -153,14 +165,17 @@ def _of_block(
         "table": np.full(len(first), WORK_TABLES.index(table)),
         "graph_id": graph[first],
         "id": node_id[first].astype(np.int64),
-        "name": names[template[first]],
+        "name": names[table][template[first]],
         "count": np.bincount(node, minlength=len(first)),
         "total_ns": total_ns,
         "own_ns": total_ns - sums(node[late], waited, len(first)),
     }
-    return ReplayedWork(
-        nodes, replays, node, duration, *process.nonzero_waits(table, at, whole=True)
-    )
+    pieces, (late, waited) = [node, duration], process.nonzero_waits(table, at, whole=True)
+    nodes["late"] = np.bincount(node[late], minlength=len(first))
+    if process.has_waits("kernels"):
+        pieces.append(own := duration.copy())
+        own[late] -= waited
+    return ReplayedWork(nodes, replays, pieces)
 
 
 _NODE_BITS = 0xFFFFFFFF  # CUPTI keeps the graph's id in the upper half of a node's.
@@ -197,25 +212,14 @@ class Graphs(Section[Keys]):
     def add_process(self, context: Context, process: ProcessView) -> None:
         if not (work := replayed_work(process)):
             return
-        nodes, replays = work.nodes, work.replays
+        nodes = work.nodes
         graph_of_node, first = group(nodes["graph_id"])
         count, ids = len(first), nodes["graph_id"][first]
         totals = sums(graph_of_node, nodes["total_ns"], count)
         own_totals = sums(graph_of_node, nodes["own_ns"], count)
 
-        # A replay lasts from its first node's start to its last node's end, selected or not.
-        replay, example = group(replays["graph_id"], replays["correlation_id"])
-        start, end = np.full(len(example), NEVER), np.zeros(len(example), np.int64)
-        np.minimum.at(start, replay, replays["start"])
-        np.maximum.at(end, replay, replays["end"])
-        seen = np.bincount(replay[replays["selected"]], minlength=len(example)) > 0
-        by_id = np.argsort(ids)
-        graph = by_id[np.searchsorted(ids[by_id], replays["graph_id"][example[seen]])]
-        if process.pauses:  # The counters measure a replay's kernels one at a time.
-            end -= process.idle_pauses.within(start, end)
-        lengths = ValueCounts.of(graph, (end - start)[seen])
+        lengths, slowest_start, slowest_ns = _replay_times(process, work.replays, ids)
         sizes, (median, p95) = lengths.sizes(count), lengths.quantiles(count, (0.5, 0.95))
-        slowest_start, slowest_ns = _slowest(graph, start[seen], end[seen], count)
 
         records = np.empty(len(graph_of_node), _NODE)
         for key in ("table", "id", "name", "count", "total_ns", "own_ns"):
@@ -324,13 +328,35 @@ class Graphs(Section[Keys]):
         yield Table("Graphs", columns, left_out, breakdown=breakdown)
 
 
-def _slowest(graph: Array, start: Array, end: Array, count: int) -> tuple[Array, Array]:
-    """Return the start and the length of each graph's longest replay; of equals, the first."""
-    longest, first = np.zeros(count, np.int64), np.full(count, NEVER)
-    np.maximum.at(longest, graph, end - start)
-    is_longest = end - start == longest[graph]
-    np.minimum.at(first, graph[is_longest], start[is_longest])
-    return first, longest
+def _replay_times(
+    process: ProcessView, replays: dict[str, Array], ids: Array
+) -> tuple[ValueCounts, Array, Array]:
+    """Count the lengths of the selected replays of the graphs that have these ids.
+
+    Also return the start and the length of each graph's longest replay; of equals, the first.
+    """
+    launch, by_id, lengths = replays["correlation_id"], np.argsort(ids), ValueCounts()
+    longest, first = np.zeros(len(ids), np.int64), np.full(len(ids), NEVER)
+    keys, order = sorted_by_key(
+        lambda at: (launch[at], np.arange(at.start, at.stop)), blocks(len(launch)), len(launch)
+    )
+    for block in whole_key_blocks(keys):
+        rows = {key: column.take(order[block]) for key, column in replays.items()}
+        # A replay lasts from its first node's start to its last node's end, selected or not.
+        replay, example = group(rows["graph_id"], rows["correlation_id"])
+        start, end = np.full(len(example), NEVER), np.zeros(len(example), np.int64)
+        np.minimum.at(start, replay, rows["start"])
+        np.maximum.at(end, replay, rows["end"])
+        seen = np.bincount(replay[rows["selected"]], minlength=len(example)) > 0
+        graph = by_id[np.searchsorted(ids[by_id], rows["graph_id"][example[seen]])]
+        if process.pauses:  # The counters measure a replay's kernels one at a time.
+            end -= process.idle_pauses.within(start, end)
+        start, ns, earlier = start[seen], (end - start)[seen], longest.copy()
+        lengths.merge(ValueCounts.of(graph, ns))
+        np.maximum.at(longest, graph, ns)
+        first[longest > earlier] = NEVER
+        np.minimum.at(first, graph[is_longest := ns == longest[graph]], start[is_longest])
+    return lengths, first, longest
 
 
 def _totals_by_name(nodes: Array, graph_of_node: Array) -> dict[int, Array]:
@@ -346,20 +372,17 @@ def _totals_by_name(nodes: Array, graph_of_node: Array) -> dict[int, Array]:
 
 def _medians(work: ReplayedWork) -> tuple[Array, Array]:
     """Return each node's median duration, and its median own time."""
-    count, rows = len(work.nodes["id"]), len(work.node)
-    by_node = count_values(lambda block: (work.node[block], work.duration[block]), rows, count)
+    (node, duration, *own), waited = work.pieces, work.nodes["late"] > 0
+    count, rows = len(waited), len(node)
+    by_node = count_values(lambda block: (node[block], duration[block]), rows, count)
     (medians,) = by_node.quantiles(count, (0.5,))
-    if not len(work.late):
+    if not waited.any():
         return medians, medians
-    # Only the nodes that ever waited are counted again.
-    waited = np.bincount(work.node[work.late], minlength=count) > 0
 
     def own_times(block: slice) -> tuple[Array, Array]:
-        node, own = work.node[block], work.duration[block].copy()
-        first, stop = np.searchsorted(work.late, [block.start, block.stop])
-        own[work.late[first:stop] - block.start] -= work.wait[first:stop]
-        chosen = np.flatnonzero(waited.take(node))
-        return node[chosen], own[chosen]
+        """Only the nodes that ever waited are counted again."""
+        chosen = np.flatnonzero(waited.take(nodes := node[block]))
+        return nodes[chosen], own[0][block][chosen]
 
     (own_medians,) = count_values(own_times, rows, count).quantiles(count, (0.5,))
     return medians, np.where(waited, own_medians, medians)

@@ -11,6 +11,7 @@ import numpy as np
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.totals import template_totals
 from gpufl.model.arrays import group, sums
+from gpufl.model.blocks import blocks
 from gpufl.model.summary import Core
 from gpufl.model.table import BANDWIDTH, DURATION, NAME, NUMBER, SIZE, Column, Place, Table
 from gpufl.model.verdict import some_names
@@ -54,8 +55,11 @@ class _ByKind(Mergeable):
             "total_ns": by_template.sums,
         }
         totals = np.array([sums(kind_of_template, each, len(present)) for each in columns.values()])
-        selected = kinds[rows.template[process.selected_mask(table)]]
-        for kind in selected[group(selected)[1]].tolist():
+        in_order: dict[int, None] = {}
+        for block in blocks(len(rows)):
+            selected = kinds.take(rows.template[process.selected_rows(table, block)])
+            in_order |= dict.fromkeys(selected[group(selected)[1]].tolist())
+        for kind in in_order:
             amounts = totals[:, np.searchsorted(present, kind)].tolist()
             own = self.kinds.setdefault(texts[kind] if kind >= 0 else None, Counter())
             own.update(dict(zip(columns, amounts, strict=True)))

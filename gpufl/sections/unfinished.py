@@ -11,6 +11,7 @@ import numpy as np
 from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
 from gpufl.model.arrays import group
+from gpufl.model.blocks import blocks
 from gpufl.model.summary import Core, Process
 from gpufl.model.table import ID, NUMBER, TEXT, Column, Place, Table
 from gpufl.model.verdict import Verdict, counted, some_names
@@ -60,7 +61,9 @@ class Unfinished(Section[Keys]):
             rows = process.rows[table]
             self._rows[table] += len(rows)
             self._untimed[table] += len(rows.untimed)
-            self._backwards[table] += int(np.count_nonzero(rows.duration < 0))
+            self._backwards[table] += sum(
+                int(np.count_nonzero(rows.duration[block] < 0)) for block in blocks(len(rows))
+            )
         kernels, names = process.rows["kernels"], process.whole.names
         if len(kernels.untimed):
             codes = process.codes("kernels", "symbol")[kernels.template[kernels.untimed]]

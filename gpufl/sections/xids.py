@@ -13,6 +13,7 @@ from gpufl.engine.process_view import ProcessView
 from gpufl.format.directory import StoredCapture
 from gpufl.format.manifest import Run
 from gpufl.format.telemetry import Track, unused_tracks
+from gpufl.model.blocks import blocks
 from gpufl.model.summary import Core, Ending, Process
 from gpufl.model.table import Notice
 from gpufl.model.verdict import Verdict, counted
@@ -92,9 +93,12 @@ def _last_kernels(process: ProcessView, device: int, time_ns: int) -> list[LastK
     # A kernel without times was launched by then if it precedes those that started later.
     later = here & timed & (rows.start > time_ns)
     before = here & ~later & (timed | (ids < ids[later].min()) if later.any() else True)
-    chosen = np.flatnonzero(before)
-    order = np.lexsort((rows.start[chosen], ~timed[chosen], ids[chosen]))
-    latest = chosen[order[: -_LAUNCHES_SEARCHED - 1 : -1]]
+    latest = np.empty(0, np.intp)
+    for block in blocks(len(rows)):
+        chosen = np.append(latest, np.flatnonzero(before[block]) + block.start)
+        order = np.lexsort((rows.start[chosen], ~timed[chosen], ids[chosen]))
+        latest = chosen[order[-_LAUNCHES_SEARCHED:]]
+    latest = latest[::-1]
     names = process.whole.names
     codes = process.codes("kernels", "symbol")[rows.template[latest]]
     launches = zip(codes.tolist(), timed[latest].tolist(), strict=True)

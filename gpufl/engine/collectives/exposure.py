@@ -40,6 +40,6 @@ def _busy_during(
         begun, ended = kernels.times(block)
         near = np.append(start, intervals.NEVER).take(np.searchsorted(end, begun, "right")) < ended
         near &= templates.take(kernels.template[block])
-        return np.array([begun[near], ended[near]])
+        return np.array(intervals.union(begun[near], ended[near]))
 
     return intervals.union(*np.concatenate(in_blocks(of_block, len(kernels)), axis=1))

@@ -11,8 +11,10 @@ from gpufl.engine.host.causes import STATES, Cause, State, line_causes, stack_ca
 from gpufl.engine.intervals import NEVER, union
 from gpufl.engine.joins import WORK_TABLES, call_kind
 from gpufl.engine.process_rows import ProcessRows
+from gpufl.engine.sorting import sorted_by_key
 from gpufl.model.arrays import Array, split
-from gpufl.model.blocks import in_blocks, rows_where
+from gpufl.model.blocks import ascends, blocks, in_blocks, rows_where
+from gpufl.model.disk_arrays import long_zeros
 from gpufl.model.rows import Rows
 
 _EXAMPLE_CALLS = 50_000  # This many calls, spread evenly, tell what each thread is for.
@@ -67,7 +69,7 @@ class HostThreads:
     @cached_property
     def _call_sites(self) -> Array:
         """Each call's own `call_site`, or else that of its work. The call row -1 is a spare."""
-        sites = np.zeros(len(self._calls) + 1, np.int32)
+        sites = long_zeros(len(self._calls) + 1, np.int32)
         if len(self.process.stacks) > 1:
             for table in WORK_TABLES:
                 work, call = self.process.rows[table], self.process.call_of[table]
@@ -140,15 +142,14 @@ class HostThreads:
         if thread not in self._threads:
             calls, rows = self._calls, None
             own, start = self._owners(calls.shared("thread")) == thread, calls.start
-            if not own.all() or len(calls.untimed):
-                rows = rows_where(
-                    lambda at: own.take(calls.template[at]) & (calls.start[at] > 0), len(calls)
-                ).astype(np.int32)
-                start = start.take(rows)
-            if (start[1:] < start[:-1]).any():
-                order = np.argsort(start, kind="stable")
-                start = start.take(order)
-                rows = order.astype(np.int32) if rows is None else rows.take(order)
+
+            def of_block(block: slice) -> tuple[Array, Array]:
+                times = calls.start[block]
+                at = np.flatnonzero(own.take(calls.template[block]) & (times > 0))
+                return times.take(at), (at + block.start).astype(np.int32)
+
+            if not own.all() or len(calls.untimed) or not ascends(start):
+                start, rows = sorted_by_key(of_block, blocks(len(calls)), len(calls))
             found = Thread(rows, start, Samples(*[start[:0]] * 4))
             found.samples = self._samples(thread, found)
             self._threads[thread] = found

@@ -12,6 +12,7 @@ import numpy as np
 from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.operators.charges import Charges, Operator, charges_of
 from gpufl.engine.process_view import ProcessView
+from gpufl.engine.sorting import sorted_by_key, whole_key_blocks
 from gpufl.model.arrays import Array, group, run_starts, split, sums
 from gpufl.model.blocks import blocks
 
@@ -111,24 +112,48 @@ class _DeviceTotals:
 
 def _selected_calls(process: ProcessView, device: int) -> Array:
     """Return each chain's calls, where each counts by the selected part of its kernels' time."""
-    charges, parts = charges_of(process.stacks), []
+    charges, tables = charges_of(process.stacks), [process.rows[name] for name in WORK_TABLES]
     has_flops = charges.has_flops.take(charges.charged)
-    for table in WORK_TABLES:
-        rows, frames = process.rows[table], process.frames_of(table)
-        at = np.flatnonzero(has_flops.take(frames))
-        at = at[(rows.values("device", at) == device) & (rows.start[at] > 0)]
-        charged, computes = charges.charged.take(frames[at]), table == "kernels"
-        selected = process.durations(table, at) * process.selected_mask(table)[at]
-        parts.append((charged, rows.start[at], rows.duration[at] * computes, selected * computes))
-    charged, start, whole_ns, selected_ns = map(np.concatenate, zip(*parts, strict=True))
-    chain, begins = charges.chain.take(charged), charges.nesting.begins_call.take(charged)
-    # The calls of one chain follow each other, so each lasts until the next one begins.
-    order = np.lexsort((~begins, start, chain))
-    chain, begins = chain[order], begins[order]
-    begins[run_starts(chain)] = True
-    call, count = np.cumsum(begins) - 1, int(begins.sum())
-    shares = sums(call, selected_ns[order], count) / sums(call, whole_ns[order], count).clip(1)
-    return np.bincount(chain[begins], shares, len(charges.chain))
+
+    def starts(item: tuple[int, slice]) -> tuple[Array, Array]:
+        """Return the starts of a block's work, and numbers that tell its rows and their table."""
+        rows, block = tables[item[0]], item[1]
+        start, is_here = rows.start[block], rows.values("device", block) == device
+        counts = has_flops.take(process.frames_of(WORK_TABLES[item[0]], block))
+        at = np.flatnonzero(counts & is_here & (start > 0))
+        return start[at], (at + block.start) * len(tables) + item[0]
+
+    items = [(at, block) for at, rows in enumerate(tables) for block in blocks(len(rows))]
+    start, work = sorted_by_key(starts, items, sum(map(len, tables)))
+    calls = np.zeros(len(charges.chain))
+    # The selected time and the whole time of each chain's latest call, which may go on.
+    unfinished = np.zeros((2, len(calls)), np.int64)
+    for block in whole_key_blocks(start):
+        row, table = np.divmod(work[block], len(tables))
+        charged, times = np.empty(len(row), np.intp), np.zeros((2, len(row)), np.int64)
+        for number, at in split(table):
+            charged[at] = charges.charged.take(
+                process.frames_of(name := WORK_TABLES[number], row[at])
+            )
+            if name == "kernels":
+                selected_ns = (
+                    process.durations(name, row[at]) * process.selected_mask(name)[row[at]]
+                )
+                times[:, at] = selected_ns, tables[number].duration[row[at]]
+        chain, begins = charges.chain.take(charged), charges.nesting.begins_call.take(charged)
+        # The calls of one chain follow each other, so each lasts until the next one begins.
+        order = np.lexsort((~begins, start[block], chain))
+        chain, begins, times = chain[order], begins[order], times[:, order]
+        firsts = run_starts(chain)
+        chain = np.insert(chain, firsts, chain[firsts])
+        times = np.insert(times, firsts, unfinished[:, chain[run_starts(chain)]], axis=1)
+        firsts = np.flatnonzero(np.insert(begins, firsts, True))
+        chain, times = chain[firsts], np.add.reduceat(times, firsts, axis=1)
+        is_over = np.append(chain[1:] == chain[:-1], False)
+        np.add.at(calls, chain[is_over], times[0, is_over] / times[1, is_over].clip(1))
+        unfinished[:, chain[~is_over]] = times[:, ~is_over]
+    shares: Array = calls + unfinished[0] / unfinished[1].clip(1)
+    return shares
 
 
 class OperatorTotals(NamedTuple):

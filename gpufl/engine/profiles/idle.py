@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import threading
+
 import numpy as np
 
 from gpufl.engine.activity import Activity
@@ -9,7 +11,7 @@ from gpufl.engine.gaps import Gaps, join_gaps
 from gpufl.engine.host.causes import Cause
 from gpufl.engine.host.periods import gap_time, host_threads
 from gpufl.engine.profiles.merging import Profile, ProfileSum
-from gpufl.engine.profiles.totals import SiteWork
+from gpufl.engine.profiles.totals import SiteWork, add_part
 from gpufl.engine.sweep import WorkBlock
 from gpufl.engine.work import DeviceWork
 from gpufl.model.arrays import Array, search_sorted, sums
@@ -33,6 +35,7 @@ class IdleReader:
         self._stalls = self._threads.stalls
         self._long: list[Gaps] = []
         self._parts: list[SiteWork] = []
+        self._lock = threading.Lock()
 
     def read(self, block: WorkBlock) -> None:
         gaps, lengths, (begun, ended) = block.gaps, block.gaps.lengths, self._stalls
@@ -45,7 +48,8 @@ class IdleReader:
         frames = self._threads.call_frames(calls)
         for cause, ns in ((Cause.LAUNCHING, late), (Cause.QUEUED, lengths - late)):
             at = np.flatnonzero(totals := sums(frames, ns, self._frames))
-            self._parts.append(_rows(at, np.full(len(at), cause), totals[at]))
+            with self._lock:
+                add_part(self._parts, _rows(at, np.full(len(at), cause), totals[at]))
 
     def finish(self, activity: Activity) -> None:
         process, (work, gaps) = self._device.process, join_gaps(self._device, self._long)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from gpufl.engine.joins import WORK_TABLES, call_kind
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.work import WorkNames
 from gpufl.model.arrays import Array, sum_by, sums
-from gpufl.model.blocks import in_blocks
+from gpufl.model.blocks import BLOCK_ROWS, blocks, in_turn
 
 
 class SiteWork(NamedTuple):
@@ -46,11 +47,21 @@ class SiteWork(NamedTuple):
 def site_work(process: ProcessView, device: int | None = None) -> SiteWork:
     """Total the selected kernels, copies and fills within the period, or those of one device."""
     _ = process.stacks  # The threads must not each read it.
-    parts = (part for table in WORK_TABLES for part in _parts(process, table, device))
-    return SiteWork.summed(list(parts))
+    parts: list[SiteWork] = []
+    for table in WORK_TABLES:
+        for part in _parts(process, table, device):
+            add_part(parts, part)
+    return SiteWork.summed(parts)
 
 
-def _parts(process: ProcessView, table: str, device: int | None) -> list[SiteWork]:
+def add_part(parts: list[SiteWork], part: SiteWork) -> None:
+    """Append a part. Sum the parts whenever the later ones have far more rows than the first."""
+    parts.append(part)
+    if sum(len(each.frame) for each in parts) > max(2 * len(parts[0].frame), BLOCK_ROWS):
+        parts[:] = [SiteWork.summed(parts)]
+
+
+def _parts(process: ProcessView, table: str, device: int | None) -> Iterator[SiteWork]:
     rows, names = process.rows[table], WorkNames(process.whole).codes(process, table)
     is_shared = device is not None and (rows.shared("device") != device).any()
 
@@ -63,7 +74,7 @@ def _parts(process: ProcessView, table: str, device: int | None) -> list[SiteWor
         name, ones = names.take(rows.template[at]), np.ones(len(own_ns), np.int8)
         return SiteWork.summed([SiteWork(process.frames_of(table, at), name, ones, own_ns)])
 
-    return in_blocks(of_block, len(rows))
+    return in_turn(of_block, blocks(len(rows)))
 
 
 def site_syncs(process: ProcessView) -> Array:
@@ -75,6 +86,6 @@ def site_syncs(process: ProcessView) -> Array:
         at = np.flatnonzero(waits.take(calls.template[block])) + block.start
         return process.frames_of("host_calls", at[process.selected_mask("host_calls")[at]])
 
-    for frames in in_blocks(of_block, len(calls)) if waits.any() else ():
+    for frames in in_turn(of_block, blocks(len(calls))) if waits.any() else ():
         np.add.at(counts, frames, 1)
     return counts

@@ -10,11 +10,12 @@ import numpy as np
 
 from gpufl.engine.joins import WORK_TABLES, call_kind
 from gpufl.engine.process_rows import ProcessRows
+from gpufl.engine.sorting import in_order, whole_key_blocks
 from gpufl.engine.stacks.frames import Kind
 from gpufl.engine.steps import signs
 from gpufl.engine.steps.types import launch_order
 from gpufl.model.arrays import Array, group, run_starts
-from gpufl.model.blocks import in_blocks, rows_where
+from gpufl.model.blocks import ascends, collected, end_to_end, joined, rows_where
 from gpufl.model.names.families import family
 from gpufl.model.owners import Owner
 from gpufl.model.rows import Rows
@@ -194,7 +195,7 @@ class LaunchReader:
         """Return the order of every launch of the process that has the same token as this one."""
         name, site = int(launches.name[at]), int(launches.site[at])
         by_name, by_site = not site or likeness != Likeness.STACK, likeness != Likeness.NAME
-        found = []
+        found: list[Array] = []
         for table in _TABLES[: 3 + self.by_id]:
             wanted = self._names[table] == name if by_name else self._names[table] >= 0
             if table == "host_calls":
@@ -202,10 +203,12 @@ class LaunchReader:
             else:
                 wanted &= self.process.rows[table].shared("device") == launches.device[at]
             found += self._orders_of(table, wanted, site if by_site and name >= 0 else None)
-        order = found[0] if len(found) == 1 else np.concatenate(found)
-        if (order[1:] <= order[:-1]).any():
-            order = np.sort(order, kind="stable")
-            order = order[run_starts(order)]
+        order = found[0] if len(found) == 1 else end_to_end(*found)
+        if not ascends(order, strictly=True):
+            order = in_order(order)
+            order = joined(
+                (np.unique(order[at]) for at in whole_key_blocks(order)), len(order), order.dtype
+            )
         return order[np.searchsorted(order, order.dtype.type(1)) :]
 
     def _orders_of(self, table: str, templates: Array, site: int | None) -> list[Array]:
@@ -229,7 +232,7 @@ class LaunchReader:
             order = launch_order(rows, self.by_id, block)[at]
             return order[run_starts(order)]
 
-        return in_blocks(of_block, len(rows))
+        return [collected(of_block, len(rows), launch_order(rows, self.by_id, slice(0)).dtype)]
 
 
 @lru_cache(maxsize=1 << 14)  # The ranks of a job run the same kernels.

@@ -14,7 +14,7 @@ from gpufl.engine.steps.steady import judge_steps
 from gpufl.engine.steps.types import NO_STEP, StepNumbers, Steps, Turns, launch_order
 from gpufl.engine.windows import between_windows
 from gpufl.model.arrays import Array, run_starts, search_sorted
-from gpufl.model.blocks import blocks, in_blocks
+from gpufl.model.blocks import blocks, in_turn
 from gpufl.model.rows import Rows
 
 _RUNS = 16  # If only some turns are measured, they lie in this many runs.
@@ -59,7 +59,7 @@ def turn_totals(rows: Rows, by_id: bool, cuts: Array, ignored: Array | None = No
 
     totals = TurnTotals(*(np.full(len(cuts) + 1, each, np.int64) for each in (0, 0, NEVER, 0)))
     joins = (np.add, np.add, np.minimum, np.maximum)
-    for turn, *parts in in_blocks(of_block, len(rows)):
+    for turn, *parts in in_turn(of_block, blocks(len(rows))):
         for join, total, part in zip(joins, totals, parts, strict=True):
             join.at(total, turn, part)
     return totals

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpufl.engine.sorting import in_order
 from gpufl.engine.steps.launches import Launches, LaunchReader, Likeness
 from gpufl.engine.steps.loops import Loop
-from gpufl.engine.steps.measuring import turn_totals
-from gpufl.model.arrays import Array, run_starts
+from gpufl.engine.steps.types import launch_order
+from gpufl.model.arrays import Array
+from gpufl.model.blocks import GrowingColumns, blocks, end_to_end, filled
 
 _EDGE_TURNS = 4096  # Stray anchors are looked for among this many at each end.
 
@@ -33,7 +35,7 @@ class MainLoop:
         tokens, turn = self.tokens, self.loop.turn(self.loop.typical)
         anchors = self._anchors()
         if turn.stop - turn.start == 1:
-            return np.append(anchors, anchors[-1:] + 1)
+            return end_to_end(anchors, anchors[-1:] + 1)
 
         # A turn stops after the same launch as the typical one.
         closer = start - 1 if start > turn.start else turn.stop - 1
@@ -50,11 +52,19 @@ class MainLoop:
         if start != turn.start:
             openers = self._like(start)
             before = np.count_nonzero(tokens[start : turn.stop] == tokens[start])
-            cuts = openers.take(np.searchsorted(openers, anchors) - before, mode="clip")
-            # A turn that lacks that launch, as a prefill may, begins where the one before stops.
-            lost = np.flatnonzero((cuts > anchors) | (cuts <= np.append(np.int64(0), anchors[:-1])))
-            cuts[lost] = np.minimum(stops(anchors[lost - 1]), anchors[lost])
-        return np.append(cuts, stops(anchors[-1:]))
+
+            def opening(block: slice) -> Array:
+                own, previous = anchors[block], anchors.take(np.arange(block.start, block.stop) - 1)
+                at: Array = openers.take(np.searchsorted(openers, own) - before, mode="clip")
+                # A turn that lacks that launch, as a prefill may, begins where the last one stops.
+                is_too_early = at <= previous
+                is_too_early[0] &= block.start > 0
+                lost = np.flatnonzero((at > own) | is_too_early)
+                at[lost] = np.minimum(stops(previous[lost]), own[lost])
+                return at
+
+            cuts = filled(opening, len(anchors), openers.dtype)
+        return end_to_end(cuts, stops(anchors[-1:]))
 
     def _like(self, at: int) -> Array:
         """Return the order of every launch in the run that is like the one at this position."""
@@ -74,13 +84,16 @@ class MainLoop:
 
     def _right_after(self, firsts: Array, seconds: Array, known: int) -> Array:
         """Return the seconds with no more work since a first than the one at `known` has."""
-        before = np.searchsorted(firsts, seconds)
-        at = run_starts(before)
-        at = at[before[at] > 0]
-        firsts, seconds = firsts[before[at] - 1], seconds[at]
-        edges = np.stack([firsts + 1, seconds], axis=1).ravel()
-        totals = (turn_totals(rows, self.reader.by_id, edges) for rows in self.reader.work)
-        between = np.sum([each.rows[1::2] for each in totals], axis=0)
+        orders = [in_order(launch_order(rows, self.reader.by_id)) for rows in self.reader.work]
+        pairs = GrowingColumns(len(seconds), seconds.dtype, np.int64)
+        last = 0
+        for block in blocks(len(seconds)):
+            before = np.searchsorted(firsts, own := seconds[block])
+            at, last = np.flatnonzero(np.diff(before, prepend=last)), int(before[-1])
+            edges = np.array([firsts[before[at] - 1] + 1, own[at]])
+            counts = [np.diff(np.searchsorted(each, edges), axis=0)[0] for each in orders]
+            pairs.add(own[at], np.sum(counts, axis=0))
+        seconds, between = pairs.finish()
         usual = between.take(np.searchsorted(seconds, self.launches.order[known]), mode="clip")
         paired: Array = seconds[between <= usual]
         return paired

@@ -15,7 +15,7 @@ import numpy as np
 from gpufl.model.arrays import Array, split
 from gpufl.model.disk_arrays.scratch import ScratchFile, can_open_more
 
-LONG_ROWS = 1 << 21  # An array of more rows is kept on the disk.
+LONG_ROWS = 1 << 20  # An array of more rows is kept on the disk.
 PIECE_ROWS = 1 << 18
 ZONE_ROWS = 1 << 15  # Rows that lie far apart are read by the zones that they are in.
 _SPARSEST = 8  # Rows are read as one span if that has at most so many for each one wanted.
@@ -47,6 +47,19 @@ def _pieced(function: Callable[[slice], Array], rows: int) -> Array:
     for piece in _pieces(rows):
         values[piece] = function(piece)
     return values
+
+
+def _near_each_other(at: Array) -> Iterator[Array | slice]:
+    """Divide some indices into sets whose rows are worth reading as one span."""
+    reach = min(_SPARSEST * len(at), 2 * PIECE_ROWS)
+    if at.max() - at.min() < reach:
+        yield slice(None)
+        return
+    # Most often nearly all the rows lie together, and those need no sort.
+    is_near = np.abs(at - at[len(at) // 2]) < reach // 2
+    yield np.flatnonzero(is_near)
+    far = np.flatnonzero(~is_near)
+    yield from (far.take(own) for _, own in split(at.take(far) // ZONE_ROWS))
 
 
 def _address(array: Array) -> int:
@@ -108,18 +121,18 @@ class DiskArray(np.ndarray[Any, np.dtype[Any]]):
         if not (file := self._stored):
             np.asarray(self)[key] = values
         elif isinstance(key, slice):
-            rows = range(len(self))[key]
-            assert rows.step == 1
-            for piece in _pieces(len(rows)):
+            run = range(len(self))[key]
+            assert run.step == 1
+            for piece in _pieces(len(run)):
                 own = values[piece] if np.ndim(values) else values
-                self._write(rows[piece.start], np.broadcast_to(own, len(rows[piece])))
+                self._write(run[piece.start], np.broadcast_to(own, len(run[piece])))
         elif np.size(key):
             at = self._checked(np.atleast_1d(key), "raise")
-            for _, own in split(at // ZONE_ROWS):
-                first, stop = int(at[own].min()), int(at[own].max()) + 1
+            for own in _near_each_other(at):
+                first, stop = int((rows := at[own]).min()), int(rows.max()) + 1
                 with file.lock:
                     span = self._read(first, stop).copy()
-                    span[at[own] - first] = values[own] if np.ndim(values) else values
+                    span[rows - first] = values[own] if np.ndim(values) else values
                     self._write(first, span)
 
     def _checked(self, at: Array, mode: str) -> Array:
@@ -142,21 +155,8 @@ class DiskArray(np.ndarray[Any, np.dtype[Any]]):
         return self._gather(self._checked(at, mode)) if len(at) else np.empty(0, self.dtype)
 
     def _gather(self, at: Array) -> Array:
-        first, stop = int(at.min()), int(at.max()) + 1
-        reach = min(_SPARSEST * len(at), 4 * PIECE_ROWS)
-        if stop - first <= reach:
-            return self._read(first, stop).take(at - first)
-        # Most often nearly all the rows lie together, and then they need no sort.
-        middle = at[len(at) // 2]
-        far = np.flatnonzero(np.abs(at - middle) >= reach // 2)
-        if 8 * len(far) < len(at):
-            near = at.copy()
-            near[far] = middle
-            values = self._gather(near)
-            values[far] = self._gather(at[far])
-            return values
         values = np.empty(len(at), self.dtype)
-        for _, own in split(at // ZONE_ROWS):
+        for own in _near_each_other(at):
             first = int((rows := at[own]).min())
             values[own] = self._read(first, int(rows.max()) + 1).take(rows - first)
         return values

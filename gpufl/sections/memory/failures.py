@@ -12,6 +12,7 @@ from gpufl.engine.process_view import ProcessView
 from gpufl.engine.selection import origin_ns
 from gpufl.model import process as notes
 from gpufl.model.arrays import Array
+from gpufl.model.blocks import rows_where
 from gpufl.model.summary import Ending, Process
 from gpufl.sections.memory.holders import library_line, line_frames, place_at
 from gpufl.sections.memory.types import OutOfMemory, Whose, whose
@@ -45,10 +46,16 @@ def _launched_on(process: ProcessView) -> bool:
     Only that GPU counts, since the threads of other GPUs finish their work, as in DataParallel.
     """
     failure, stacks = process.file.metadata.out_of_memory[-1], process.stacks
-    is_later = np.append(process.calls.start > failure.time_ns, False)
-    rows = np.flatnonzero(is_later[process.call_of["kernels"]])
-    if failure.allocator != "pinned":
-        rows = rows[process.rows["kernels"].values("device", rows) == failure.device]
+    kernels, calls = process.rows["kernels"], process.call_of["kernels"]
+
+    def is_later(block: slice) -> Array:
+        mask: Array = calls[block] >= 0
+        mask[mask] = process.calls.start.take(calls[block][mask]) > failure.time_ns
+        if failure.allocator != "pinned":
+            mask &= kernels.values("device", block) == failure.device
+        return mask
+
+    rows = rows_where(is_later, len(kernels))
     # An imported trace does not say how its program ended, so any launch counts.
     if len(rows) >= (1 if process.file.metadata.imported else _CALLS_OF_GOING_ON):
         return True

@@ -10,6 +10,7 @@ import numpy as np
 from gpufl.engine.activity import REPEATS, Activity
 from gpufl.engine.job import Job, Trait
 from gpufl.model.arrays import Array
+from gpufl.model.blocks import rows_where
 from gpufl.model.finding import LEAST_NS, Finding, size
 from gpufl.model.workers import Mergeable
 from gpufl.sections.section import Context
@@ -50,7 +51,8 @@ class PageableCopies(Mergeable):
         # A row may stand for a batch of copies. One whose bytes are unknown has 0, and is left out.
         pageable = copies.shared("bytes") // copies.shared("copies") >= _LEAST_BYTES
         pageable &= (uploads | downloads) & (copies.shared("device") == activity.device.number)
-        rows = np.flatnonzero(pageable[copies.template] & process.selected_mask("memcpys"))
+        selected = process.selected_mask("memcpys")
+        rows = rows_where(lambda at: pageable.take(copies.template[at]) & selected[at], len(copies))
         start, end = map(process.clipped, copies.times(rows))
         finished = (start > 0) & (end > start)
         start, end, rows = start[finished], end[finished], rows[finished]

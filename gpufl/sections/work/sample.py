@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.work import WorkNames
 from gpufl.model.arrays import Array, expand_ranges, split
+from gpufl.model.blocks import rows_where
 from gpufl.model.names.roles import Role, kind_of
 
 # Steps are alike, so a few of them tell as much as all. Work without steps is cut into stretches.
@@ -90,11 +92,7 @@ def _main_names(names: WorkNames, codes: Array, lengths: Array) -> tuple[list[st
 
 def _choose(process: ProcessView) -> tuple[dict[str, Array], float, float | None]:
     """Return the rows of each table, the weight of a row, and the mean step if there are steps."""
-    masks = {
-        table: process.selected_mask(table) & (process.rows[table].duration > 0)
-        for table in WORK_TABLES
-    }
-    weight, step_ns = 1.0, None
+    weight, step_ns, numbers = 1.0, None, None
     if judged := process.judged:
         numbers = np.flatnonzero(judged.sample)
         wanted = len(numbers) * _ENOUGH_KERNELS // max(judged.steps.launches[numbers].sum(), 1)
@@ -102,9 +100,14 @@ def _choose(process: ProcessView) -> tuple[dict[str, Array], float, float | None
         parts = int(np.clip(wanted, 1, len(numbers)))
         numbers = numbers[(2 * np.arange(parts) + 1) * len(numbers) // (2 * parts)]
         weight, step_ns = 1 / len(numbers), float(judged.steps.durations[numbers].mean())
-        for table, mask in masks.items():
-            mask &= np.isin(process.steps_of(table), numbers)
-    rows = {table: np.flatnonzero(mask) for table, mask in masks.items()}
+
+    def is_chosen(table: str, block: slice) -> Array:
+        mask: Array = process.selected_mask(table)[block] & (
+            process.rows[table].duration[block] > 0
+        )
+        return mask if numbers is None else mask & np.isin(process.steps_of(table, block), numbers)
+
+    rows = {t: rows_where(partial(is_chosen, t), len(process.rows[t])) for t in WORK_TABLES}
     if (kernels := len(rows["kernels"])) > _MOST_KERNELS:
         return _stretches(process, rows), weight * kernels / _MOST_KERNELS, step_ns
     return rows, weight, step_ns
@@ -117,12 +120,12 @@ def _stretches(process: ProcessView, rows: dict[str, Array]) -> dict[str, Array]
     kernels = kernels[expand_ranges(first, first + length)]
     start = process.rows["kernels"].start[kernels].reshape(_STRETCHES, length)
     periods = intervals.union(start.min(axis=1), start.max(axis=1))
-    return {
-        table: kernels
-        if table == "kernels"
-        else at[intervals.containing(process.rows[table].start[at], *periods) >= 0]
-        for table, at in rows.items()
-    }
+
+    def during(table: str) -> Array:
+        at, starts = rows[table], process.rows[table].start
+        return at[rows_where(lambda b: intervals.containing(starts[at[b]], *periods) >= 0, len(at))]
+
+    return {table: kernels if table == "kernels" else during(table) for table in rows}
 
 
 def _divided(start: Array, end: Array, computes: Array) -> Array:
