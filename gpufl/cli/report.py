@@ -80,8 +80,7 @@ def run(arguments: argparse.Namespace) -> int:
     arguments.line = None if arguments.line is None else parse_line(arguments.line)
     selection = filters.selection(arguments)
     arch = None if arguments.arch is None else read_arch(arguments.arch)
-    # A page's timeline needs the rows of all ranks at once.
-    stored = open_paths(list(map(Path, arguments.directories)), in_workers=form != "html")
+    stored = open_paths(list(map(Path, arguments.directories)), in_workers=True)
     stored.source_dirs = arguments.source_dir
     view = select(stored, selection)
     if output is None:

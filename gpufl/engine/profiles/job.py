@@ -9,19 +9,28 @@ from gpufl.engine.process_view import ProcessView
 from gpufl.engine.profiles.merging import Profile, merge_trees
 from gpufl.engine.selection import SelectedCapture
 from gpufl.model.arrays import Array
+from gpufl.model.blocks import blocks
+from gpufl.model.disk_arrays import long_zeros
+from gpufl.model.workers import in_processes
+
+_FEW_FRAMES = 100_000
 
 
-def row_frames(process: ProcessView, table: str) -> Array:
-    """Return each row's innermost frame, or 0. A launch call has the stack of its work."""
+def row_frames(process: ProcessView, table: str, rows: Array | slice = slice(None)) -> Array:
+    """Return each of these rows' innermost frame, or 0. A launch call has the stack of its work."""
     if len(process.stacks) == 1 or table == "ranges":
-        return np.zeros(len(process.rows[table]), np.int32)
-    own = process.frames_of(table)
+        return long_zeros(len(process.rows[table]), np.int32)[rows]
     if table != "host_calls":
-        return own
-    of_work = np.zeros(len(own) + 1, np.int32)  # The last entry is for work that has no call.
+        return process.frames_of(table, rows)
+    frames = long_zeros(len(process.calls), np.int32)
     for name in WORK_TABLES:
-        of_work[process.call_of[name]] = process.frames_of(name)
-    return np.where(own > 0, own, of_work[:-1])
+        for block in blocks(len(process.rows[name])):
+            has_call = (call := process.call_of[name][block]) >= 0
+            frames[call[has_call]] = process.frames_of(name, block)[has_call]
+    for block in blocks(len(frames)):
+        if len(own := np.flatnonzero(found := process.frames_of(table, block))):
+            frames[own + block.start] = found[own]
+    return frames[rows]
 
 
 class JobStacks:
@@ -29,15 +38,35 @@ class JobStacks:
 
     def __init__(self, view: SelectedCapture) -> None:
         """At least one process must be selected."""
-        profiles, start = [], 0
         self._starts = np.zeros(len(view.processes), np.int64)
-        for process in view.each_process():
-            self._starts[process.index] = start
-            profiles.append(Profile.of(process))
-            start += len(process.stacks)
+        self._merged: list[Profile] = []  # The sum so far, once there is one.
+        self._waiting: list[Profile] = []
+        self._places: list[Array] = []
+        start = size = 0
+        indices = np.flatnonzero(view.processes).tolist()
+        profiles = in_processes(
+            lambda at: Profile.of(view.process(at)), indices, view.whole.workers
+        )
+        for index, profile in zip(indices, profiles, strict=True):
+            if self._waiting and (same := self._waiting[-1].plus_same_tree(profile)):
+                self._waiting[-1] = same
+            else:
+                # Each merge goes over the sum so far, so it waits for as many new frames.
+                waiting = sum(len(each.stacks) for each in self._waiting)
+                if waiting > sum(len(each.stacks) for each in self._merged) + _FEW_FRAMES:
+                    self._merge()
+                self._waiting.append(profile)
+                start, size = start + size, len(profile.stacks)
+            self._starts[index] = start
+        self._merge()
+        self.profile, self._place = self._merged[0], np.concatenate(self._places)
+
+    def _merge(self) -> None:
+        """The frames of the sum come first and are distinct, so they keep their places."""
+        profiles = [*self._merged, *self._waiting]
         stacks, places = merge_trees([each.stacks for each in profiles])
-        self._place = np.concatenate(places)
-        self.profile = Profile.placed(profiles, stacks, places)
+        self._places += [each.copy() for each in places[len(self._merged) :]]
+        self._merged, self._waiting = [Profile.placed(profiles, stacks, places)], []
 
     def frames(self, process: Array, frame: Array) -> Array:
         """Return where frames of those processes' own trees are in this one."""

@@ -86,6 +86,16 @@ class Profile:
         syncs = np.concatenate([each.syncs for each in profiles])
         return cls(stacks, work, sums(np.concatenate(places), syncs, len(stacks)), idle)
 
+    def plus_same_tree(self, other: Profile) -> Profile | None:
+        """Return the sum if both have the very same tree, as the ranks of a job often do."""
+        if not _are_equal(self.stacks, other.stacks):
+            return None
+        work, idle = (
+            SiteWork.summed([self.work, other.work]),
+            SiteWork.summed([self.idle, other.idle]),
+        )
+        return Profile(self.stacks, work, self.syncs + other.syncs, idle)
+
 
 def _are_equal(one: Stacks, other: Stacks) -> bool:
     columns = ((getattr(one, name), getattr(other, name)) for name in ("parent", *COLUMNS))
@@ -99,11 +109,8 @@ class ProfileSum:
         self._parts: list[Profile] = []
 
     def add(self, profile: Profile) -> None:
-        # The ranks of a job often have the very same tree, which needs no merge.
-        if self._parts and _are_equal((last := self._parts[-1]).stacks, profile.stacks):
-            work = SiteWork.summed([last.work, profile.work])
-            idle = SiteWork.summed([last.idle, profile.idle])
-            self._parts[-1] = Profile(last.stacks, work, last.syncs + profile.syncs, idle)
+        if self._parts and (same := self._parts[-1].plus_same_tree(profile)):
+            self._parts[-1] = same
             return
         self._parts.append(profile)
         # Each merge goes over the sum so far, so it waits for several times as many new frames.

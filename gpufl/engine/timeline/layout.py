@@ -1,115 +1,67 @@
-"""Lays a capture's work, host calls and ranges out in a bounded number of tracks and rows."""
+"""Lays a capture's work, host calls and ranges out in rows of a bounded number of slices.
+
+The events of a process are taken in order of time, a block at a time, and are merged at once.
+"""
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import groupby, pairwise
+import mmap
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from gpufl.engine.joins import WORK_TABLES
-from gpufl.engine.timeline.events import Events
+from gpufl.engine.process_view import ProcessView
+from gpufl.engine.selection import SelectedCapture, origin_ns
+from gpufl.engine.sorting import sorted_by_key
 from gpufl.engine.timeline.lanes import assign_lanes
-from gpufl.model.arrays import Array, group, has_times
+from gpufl.engine.timeline.slices import Names, Row, SliceMerger, Slices
+from gpufl.engine.timeline.tracks import (
+    TABLES_OF_LAYER,
+    Source,
+    Track,
+    assign_tracks,
+    count_events,
+    shown_rows,
+    sources_of,
+)
+from gpufl.model.arrays import Array, group, run_starts, split
+from gpufl.model.blocks import blocks
+from gpufl.model.workers import in_processes
 
-
-@dataclass
-class Blocks:
-    """Each array has an entry per block, by row and time. The blocks of a row never overlap."""
-
-    row: Array
-    start_ns: Array
-    duration_ns: Array
-    busy_ns: Array  # How much of the block's duration its intervals cover.
-    count: Array
-    longest: Array  # The index of the block's longest interval.
-    resolution_ns: int  # Intervals shorter than this may have been merged to save space.
-
-
-class IntervalRows:
-    """Intervals in the rows of a timeline, ordered by row and start. No time is negative."""
-
-    def __init__(self, row: Array, start_ns: Array, end_ns: Array) -> None:
-        self._row, self._start, self._end = row, start_ns, end_ns
-        self._opens_row = np.diff(row, prepend=-1) != 0
-        self._reach = np.empty_like(end_ns)  # The latest end so far in the row.
-        edges = [*np.flatnonzero(self._opens_row), len(row)]
-        for first, stop in pairwise(edges):
-            np.maximum.accumulate(end_ns[first:stop], out=self._reach[first:stop])
-        # An interval that overlaps an earlier one of its row always joins that one's block.
-        self._overlaps_none = self._opens_row | (start_ns >= np.roll(self._reach, 1))
-
-    def _opens_block(self, resolution_ns: int) -> Array:
-        """Return a mask of the intervals that begin a block.
-
-        Short intervals that start in the same cell of the time axis share a block.
-        """
-        if not resolution_ns:
-            return np.asarray(self._overlaps_none)
-        long = self._end - self._start >= resolution_ns
-        cell = self._start // resolution_ns
-        apart = long | np.roll(long, 1) | (cell != np.roll(cell, 1))
-        return np.asarray(self._opens_row | (self._overlaps_none & apart))
-
-    def _resolution_for(self, most: int) -> int:
-        """Return the finest round resolution that leaves `most` blocks or fewer, or one a row."""
-        if np.count_nonzero(self._overlaps_none) <= most:
-            return 0
-        latest = int(self._start.max())
-        choices: list[int] = [digit * 10**power for power in range(19) for digit in (1, 2, 3, 5, 7)]
-        choices = choices[: int(np.searchsorted(choices, latest, side="right")) + 1]
-
-        def fits(resolution_ns: int) -> bool:
-            return bool(np.count_nonzero(self._opens_block(resolution_ns)) <= most)
-
-        return choices[bisect_left(choices, True, hi=len(choices) - 1, key=fits)]
-
-    def merge(self, most: int) -> tuple[Blocks, Array]:
-        """Return about `most` blocks or fewer, and the index of each interval's block."""
-        resolution_ns = self._resolution_for(most)
-        opens = self._opens_block(resolution_ns)
-        first, block = np.flatnonzero(opens), np.cumsum(opens) - 1
-        if not len(first):
-            return Blocks(first, first, first, first, first, first, 0), block
-        duration = self._end - self._start
-        uncovered_from = np.where(self._overlaps_none, self._start, np.roll(self._reach, 1))
-        is_longest = duration == np.maximum.reduceat(duration, first)[block]
-        blocks = Blocks(
-            row=self._row[first],
-            start_ns=self._start[first],
-            duration_ns=np.maximum.reduceat(self._end, first) - self._start[first],
-            busy_ns=np.add.reduceat(self._reach - uncovered_from, first),
-            count=np.diff(first, append=len(opens)),
-            longest=np.maximum.reduceat(np.where(is_longest, np.arange(len(opens)), 0), first),
-            resolution_ns=resolution_ns,
-        )
-        return blocks, block
-
-
-TABLES_OF_LAYER = {
-    "ranges": ("ranges", "marks"),
-    "calls": ("host_calls",),
-    "pauses": ("pauses",),
-    "work": WORK_TABLES,
-}
-MOST_TRACKS = 4096  # This limit and _MOST_ROWS hold for each layer.
 FARTHEST_NS = 2**60  # Times are cut to this, so that a damaged one cannot overflow a difference.
-_MOST_ROWS = 16384
-_MOST_TRACKS_OF_OWNER = 32  # A device owns its streams' tracks, and a process its threads'.
-_MOST_ROWS_OF_TRACK = 24
+_MOST_ROWS, _MOST_ROWS_OF_TRACK = 16384, 24  # The first limit holds for each layer.
+# The layers divide the slices in this ratio.
+_SHARES = {"ranges": 1, "calls": 1, "pauses": 1, "work": 4}
+_TABLES = [table for tables in TABLES_OF_LAYER.values() for table in tables]
+_NAMED_BY = {
+    "ranges": "name",
+    "marks": "name",
+    "host_calls": "name",
+    "kernels": "symbol",
+    "memcpys": "kind",
+}
+# An event is a row of a table, and a name is the code of a text. Above either is the table's index.
+_TABLE_BIT = 40
 
 
-@dataclass
-class Track:
-    """A stream or a thread. The least used ones of a device or a process may share a track."""
+def table_of(number: int) -> tuple[str, int]:
+    """Return the table of an event or a name, and its row or its code."""
+    return _TABLES[number >> _TABLE_BIT], number & (1 << _TABLE_BIT) - 1
 
-    process: int
-    device: int | None
-    ids: list[int]
-    rows: int = 1
+
+def by_table(events: Array) -> Iterator[tuple[str, Array, Array]]:
+    """Yield each table that these events are of, with their indices and their rows."""
+    for number, at in split(events >> _TABLE_BIT):
+        yield _TABLES[number], at, events[at] - (number << _TABLE_BIT)
+
+
+def template_names(process: ProcessView, table: str) -> Array:
+    """Return the name of each template. Fills and pauses have only that of their table."""
+    names = np.full(process.rows[table].template_count, _TABLES.index(table) << _TABLE_BIT)
+    return names + process.codes(table, _NAMED_BY[table]) if table in _NAMED_BY else names
 
 
 @dataclass
@@ -117,87 +69,174 @@ class Layer:
     """The ranges, calls, pauses or work, by row and time. Overlapping events get different rows."""
 
     tracks: list[Track]
-    rows: IntervalRows
-    events: Array  # Each interval's index into the events of the layer's tables, end to end.
-    crowded: int  # How many events overlap too many others to get a row of their own.
+    events: int  # How many have a track.
     left_out: int  # How many events belong to devices or processes past MOST_TRACKS.
+    crowded: int = 0  # How many events overlap too many others to get a row of their own.
+    merger: SliceMerger = field(init=False)
+
+    def slices(self, most: int) -> tuple[Slices, int]:
+        """Return `most` slices or fewer, or one in each row, and the resolution that gives them."""
+        slices, _, least_ns = self.merger.finish()
+        resolution_ns = slices.finest_for(most, least_ns)
+        return slices.merged(slices.apart_at(resolution_ns)), resolution_ns
+
+    @property
+    def names(self) -> Names:
+        return self.merger.finish()[1]
+
+    def processes(self, slices: Slices) -> Array:
+        """Return the process of each slice. They ascend."""
+        of_track = np.array([track.process for track in self.tracks], np.int32)
+        return of_track.take(slices.row // _MOST_ROWS_OF_TRACK)
 
 
-class _Source(NamedTuple):
-    """A stream or a thread that has events."""
+def budgets(layers: Mapping[str, Layer], slices: int) -> dict[str, int]:
+    """Divide the slices among the layers. What one layer does not need goes to the others."""
+    found, shares = {}, dict(_SHARES)
+    for name in sorted(_SHARES, key=lambda name: layers[name].events / shares[name]):
+        found[name] = min(slices * shares[name] // sum(shares.values()), layers[name].events)
+        slices -= found[name]
+        del shares[name]
+    return found
 
-    process: int
-    device: int  # It is 0 for a thread.
-    id: int
-    number: int  # Sources are numbered in order of their first events.
 
-
-def lay_out(events: Mapping[str, Events], origin_ns: int) -> dict[str, Layer]:
+def lay_out(view: SelectedCapture, most_slices: int) -> dict[str, Layer]:
     """Return the layers, with times that count from the origin. Unfinished work is left out."""
-    return {
-        name: _layer(name, [events[table] for table in tables], origin_ns)
-        for name, tables in TABLES_OF_LAYER.items()
-    }
-
-
-def _layer(name: str, tables: Sequence[Events], origin_ns: int) -> Layer:
-    start = np.concatenate([each.start for each in tables])
-    end = np.concatenate([each.end for each in tables])
-    timed = np.flatnonzero(has_times(start, end))
-    fields = ("process", "device", "stream" if name == "work" else "thread")
-    keys = [np.concatenate([each.values(field) for each in tables])[timed] for field in fields]
-    tracks, track_of = _tracks(keys, on_device=name == "work")
-    del keys
-    events, track_of = timed[track_of >= 0], track_of[track_of >= 0].astype(np.uint16)
-    start, end = (
-        np.clip(times[events] - origin_ns, -FARTHEST_NS, FARTHEST_NS) for times in (start, end)
+    processes, workers = np.flatnonzero(view.processes).tolist(), view.whole.workers
+    counts = {name: Counter[Source]() for name in TABLES_OF_LAYER}
+    for found in in_processes(lambda at: count_events(view.process(at)), processes, workers):
+        for name, own in found.items():
+            counts[name].update(own)
+    layers, track_of = {}, {}
+    for name, own in counts.items():
+        tracks, track_of[name] = assign_tracks(own, on_device=name == "work")
+        placed = sum(map(own.__getitem__, track_of[name]))
+        layers[name] = Layer(tracks, placed, own.total() - placed)
+    most, origin = budgets(layers, most_slices), origin_ns(view.whole)
+    # Forked workers see here which resolutions are ruled out by now, and so send less.
+    least_ns = dict(
+        zip(layers, np.ndarray((len(layers), 1), np.int64, mmap.mmap(-1, 1024)), strict=True)
     )
 
-    # Of ranges that begin together, the outer comes first, and so is drawn above the others.
-    order = np.lexsort((-end, start)) if name == "ranges" else np.argsort(start, kind="stable")
-    # Two stable sorts, of nearly ordered times and of small keys, are quicker than one lexsort.
-    order = order[np.argsort(track_of[order], kind="stable")]
-    edges = np.searchsorted(track_of[order], np.arange(len(tracks) + 1))
-    most_rows = min(_MOST_ROWS_OF_TRACK, _MOST_ROWS // max(len(tracks), 1))
-    row, rows_before, crowded = np.zeros(len(order), np.uint16), 0, 0
-    for track, (first, stop) in zip(tracks, pairwise(edges), strict=True):
-        own = order[first:stop]
-        lanes = assign_lanes(start[own], end[own])
-        track.rows = min(int(lanes.max()) + 1, most_rows)
-        crowded += int(np.count_nonzero(lanes >= most_rows))
-        row[first:stop] = rows_before + np.minimum(lanes, most_rows - 1)
-        rows_before += track.rows
-    by_row = np.argsort(row, kind="stable")
-    order = order[by_row]
-    rows = IntervalRows(row[by_row].astype(np.int32), start[order], end[order])
-    return Layer(tracks, rows, events[order], crowded, len(timed) - len(events))
+    def of_process(index: int) -> dict[str, tuple[Slices, Names, int, int]]:
+        found, process = {}, view.process(index)
+        for name, layer in layers.items():
+            if any(map(process.file.has_rows, TABLES_OF_LAYER[name])) and layer.tracks:
+                merger = SliceMerger(most[name], int(least_ns[name][0]))
+                rows = _Rows(min(_MOST_ROWS_OF_TRACK, _MOST_ROWS // len(layer.tracks)))
+                for events in _in_order(process, name, track_of[name], origin):
+                    for part in rows.extend(events):
+                        merger.add(*part)
+                found[name] = (*merger.finish(), rows.crowded)
+        return found
+
+    for name, layer in layers.items():
+        layer.merger = SliceMerger(most[name])
+    for parts in in_processes(of_process, processes, workers):
+        for name, (slices, names, thinned_ns, crowded) in parts.items():
+            layer = layers[name]
+            for row in slices.row[run_starts(slices.row)].tolist():
+                layer.tracks[row // _MOST_ROWS_OF_TRACK].rows = row % _MOST_ROWS_OF_TRACK + 1
+            layer.crowded += crowded
+            layer.merger.add(slices, names, thinned_ns)
+            least_ns[name][0] = layer.merger.least_ns
+    return layers
 
 
-def _tracks(keys: Sequence[Array], on_device: bool) -> tuple[list[Track], Array]:
-    """Return the tracks in order, and each event's track or -1.
+class _Events(NamedTuple):
+    start: Array
+    end: Array
+    track: Array
+    name: Array
+    event: Array
 
-    `keys` has each event's process, device, and stream or thread.
-    """
-    source_of, first_events = group(*keys)
-    event_counts = np.bincount(source_of)
-    columns = [key[first_events].tolist() for key in keys]
-    sources = sorted(map(_Source._make, zip(*columns, range(len(event_counts)), strict=True)))
-    owners = [list(own) for _, own in groupby(sources, lambda each: each[:2])][:MOST_TRACKS]
-    most = min(_MOST_TRACKS_OF_OWNER, MOST_TRACKS // max(len(owners), 1))
-
-    tracks: list[Track] = []
-    track_of_source = np.full(len(event_counts), -1)
-    for own in owners:
-        for members in _share_tracks(own, event_counts, most):
-            track_of_source[[source.number for source in members]] = len(tracks)
-            device = members[0].device if on_device else None
-            tracks.append(Track(members[0].process, device, [source.id for source in members]))
-    return tracks, track_of_source[source_of]
+    def take(self, at: Array) -> _Events:
+        return _Events(*(column.take(at) for column in self))
 
 
-def _share_tracks(sources: list[_Source], event_counts: Array, most: int) -> list[list[_Source]]:
-    """Give each source a track. If there are too many, the least used ones share the last."""
-    if len(sources) <= most:
-        return [[source] for source in sources]
-    busiest = sorted(sources, key=lambda source: -event_counts[source.number])
-    return [*([source] for source in sorted(busiest[: most - 1])), busiest[most - 1 :]]
+def _in_order(
+    process: ProcessView, layer: str, track_of: Mapping[Source, int], origin: int
+) -> Iterator[_Events]:
+    """Yield the events that have a track in order of start, about a block at a time."""
+    tracks, names = {}, {}  # These are by table and template.
+    for table in filter(process.file.has_rows, TABLES_OF_LAYER[layer]):
+        sources, index = sources_of(process, table)
+        tracks[table] = np.array([track_of.get(each, -1) for each in sources], np.int16).take(index)
+        names[table] = template_names(process, table)
+
+    def from_origin(times: Array) -> Array:
+        near: Array = np.clip(times - origin, -FARTHEST_NS, FARTHEST_NS)
+        return near
+
+    def starts(item: tuple[str, slice]) -> tuple[Array, Array]:
+        table, block = item
+        is_shown, start = shown_rows(process, table, block)
+        if tracks[table].min() < 0:
+            is_shown &= tracks[table].take(process.rows[table].template[block]) >= 0
+        at = np.flatnonzero(is_shown)
+        return from_origin(start[at]), at + (block.start + (_TABLES.index(table) << _TABLE_BIT))
+
+    items = [(table, block) for table in tracks for block in blocks(len(process.rows[table]))]
+    start, event = sorted_by_key(starts, items, sum(len(process.rows[table]) for table in tracks))
+    first = 0
+    for block in blocks(len(start)):
+        # Ranges that start together stay together, since their ends decide their order.
+        stop = block.stop
+        if layer == "ranges":
+            stop = int(np.searchsorted(start, start[stop - 1 : stop], "right")[0])
+        if stop <= first:
+            continue
+        end, name = np.empty((2, stop - first), np.int64)
+        own, track = event[first:stop], np.empty(stop - first, np.int16)
+        for table, at, rows in by_table(own):
+            template = process.rows[table].template[rows]
+            end[at] = process.clipped(process.rows[table].times(rows)[1])
+            track[at], name[at] = tracks[table].take(template), names[table].take(template)
+        events, first = _Events(start[first:stop], from_origin(end), track, name, own), stop
+        # Of ranges that begin together, the outer comes first, and so is drawn above the others.
+        yield events.take(np.lexsort((-events.end, events.start))) if layer == "ranges" else events
+
+
+class _Rows:
+    """The rows of one process's tracks in a layer, which are given their events in order."""
+
+    def __init__(self, most_rows: int) -> None:
+        self._most_rows, self.crowded = most_rows, 0
+        self._lanes = defaultdict[int, _Lanes](_Lanes)
+        self._rows: dict[int, Row] = {}
+
+    def extend(self, events: _Events) -> Iterator[tuple[Slices, Names]]:
+        for track, at in split(events.track):
+            own = events if len(at) == len(events.track) else events.take(at)
+            lanes = self._lanes[track].assign(own.start, own.end)
+            self.crowded += int(np.count_nonzero(lanes >= self._most_rows))
+            for lane, at in split(np.minimum(lanes, self._most_rows - 1)):
+                start, end, _, name, event = own if len(at) == len(lanes) else own.take(at)
+                number = track * _MOST_ROWS_OF_TRACK + lane
+                slices = self._rows.setdefault(number, Row(number)).extend(start, end, event)
+                first = group(name)[1]
+                yield slices, Names(name[first], slices.place[first])
+
+
+class _Lanes:
+    """Gives a track's intervals the lanes that assign_lanes() would, but a block at a time."""
+
+    def __init__(self) -> None:
+        # The last interval of each lane, since the track was last idle, in order of start.
+        self._lane, self._end = np.empty((2, 0), np.int64)
+
+    def assign(self, start: Array, end: Array) -> Array:
+        # Those intervals are put first, and all begin before any ends, so each opens a lane.
+        earlier = len(self._lane)
+        end = np.append(self._end, np.maximum(end, start + 1))
+        start = np.append(np.arange(earlier) - 2 * FARTHEST_NS, start)
+        after_idle = np.flatnonzero(start[1:] >= np.maximum.accumulate(end[:-1])) + 1
+        lanes = np.zeros(len(start), np.int32)
+        if len(after_idle) < len(start) - 1:
+            lanes = assign_lanes(start, end)
+            going_on = lanes[: after_idle[0] if len(after_idle) else None]
+            going_on[:] = np.append(self._lane, np.arange(earlier, lanes.max() + 1))[going_on]
+        since = after_idle[-1] if len(after_idle) else 0
+        last = len(lanes) - 1 - group(lanes[since:][::-1])[1][::-1]
+        self._lane, self._end = lanes[last], end[last]
+        return lanes[earlier:]

@@ -12,8 +12,9 @@ import numpy as np
 from gpufl.device.xid_codes import explain
 from gpufl.engine.memory.levels import Levels, memory_levels
 from gpufl.engine.selection import SelectedCapture, origin_ns
-from gpufl.engine.timeline.layout import FARTHEST_NS, MOST_TRACKS
+from gpufl.engine.timeline.layout import FARTHEST_NS
 from gpufl.engine.timeline.telemetry import MEANS, TelemetrySteps, telemetry_steps
+from gpufl.engine.timeline.tracks import MOST_TRACKS
 from gpufl.model.arrays import Array
 from gpufl.model.series import SERIES, SLOWDOWNS, THROTTLE_REASONS
 from gpufl.model.verdict import counted
