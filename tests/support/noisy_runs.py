@@ -15,7 +15,7 @@ from gpufl.engine.steps.types import NO_STEP
 from gpufl.model.workers import cores, in_processes
 from gpufl.tools.diff.comparison import compare
 from gpufl.tools.diff.gate import Rules
-from gpufl.tools.diff.launches import Launches
+from gpufl.tools.diff.launches import Launches, Series
 from gpufl.tools.diff.measurement import Kernel, Measurement
 from gpufl.tools.diff.timelines import Loop, Timeline
 
@@ -97,7 +97,7 @@ def run(random, program, gpu, steps, idle=0):
         loop = Loop(steps, np.ones(steps, bool), steady, parts, busy_ns, busy_ns)
         index = np.where(steady, np.arange(steps), NO_STEP)
     kernels = {
-        name: Kernel(len(own), Launches(own, index[at]), {}, 0, None, None)
+        name: Kernel(len(own), Launches.of(Series(own, index[at])), {}, 0, None, None)
         for name, own, at in zip(program, lengths, turns, strict=True)
     }
     return Measurement(["run"], kernels, [Timeline(0, None, parts, busy.sum(), loop)], {"kernel"})

@@ -10,7 +10,6 @@ from statistics import median
 
 import numpy as np
 
-from gpufl.engine.steps.types import NO_STEP
 from gpufl.model.arrays import Array
 from gpufl.tools.diff.launches import Launches
 from gpufl.tools.diff.measurement import Measurement
@@ -65,10 +64,7 @@ def choose_basis(runs: Sequence[Measurement], launches: Sequence[Mapping[str, La
         lacking = next(run.path for run, own in zip(runs, loops, strict=True) if not own)
         return Basis(lengths_differ=differ, note=f"No steps were found in {lacking}.")
 
-    steady = [
-        {name: int(np.count_nonzero(each.step != NO_STEP)) for name, each in own.items()}
-        for own in launches
-    ]
+    steady = [{name: each.in_steady_steps for name, each in own.items()} for own in launches]
     if any(_is_elsewhere(steady[0], each) or _is_elsewhere(each, steady[0]) for each in steady[1:]):
         return Basis(note="The steps of the runs are turns of different loops.")
     counts = [slowest_loop(run).count for run in runs]

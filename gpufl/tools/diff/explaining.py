@@ -17,7 +17,7 @@ from gpufl.tools.diff.explanation.breakdown import Breakdown, of_steps, of_whole
 from gpufl.tools.diff.explanation.in_advance import half_around
 from gpufl.tools.diff.explanation.parts import Parts
 from gpufl.tools.diff.measurement import Measurement
-from gpufl.tools.diff.timelines import Loop, Timeline
+from gpufl.tools.diff.timelines import Loop, Timeline, compared_steps
 from gpufl.tools.diff.types import SIDES, Change, Diff, Explained, Explanation, difference
 from gpufl.tools.diff.wall import steps_after_warm_up
 
@@ -141,7 +141,7 @@ def _break_down(
     stored = run.on_disk or open_paths(list(map(Path, run.paths)), in_workers=True)
     view = SelectedCapture(stored, run.selection)
     process = view.process(timeline.process)
-    if numbers is None or not timeline.steps:
+    if numbers is None or not (steps := timeline.steps or compared_steps(process)):
         return of_whole_run(process)
     count = timeline.loop.count if of == "loop" and timeline.loop else 1
-    return of_steps(process, timeline.steps, numbers, count)
+    return of_steps(process, steps, numbers, count)

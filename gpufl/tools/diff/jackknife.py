@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpufl.model.arrays import Array
+from gpufl.model.blocks import blocks
 
 _BLOCKS = 16
 _BLOCKS_OF_SUMS = 5  # Each of a few long blocks has its share of what comes only now and then.
@@ -62,8 +63,8 @@ def doubt_of_sums(before: Array, after: Array) -> Doubt | None:
     """Return the doubt of the ratio of the two sums, in which every time counts in full."""
     if (count := min(len(before), len(after))) < 2:
         return None
-    blocks = min(count, _BLOCKS_OF_SUMS)
-    edges = np.arange(blocks + 1) * count // blocks
+    parts = min(count, _BLOCKS_OF_SUMS)
+    edges = np.arange(parts + 1) * count // parts
     old, new = (_block_sums(each, edges) for each in (before, after))
     # Steps in which a kernel never ran say nothing about it.
     if np.count_nonzero(has_time := old + new > 0) < 2:
@@ -79,10 +80,12 @@ def _doubt(estimates: Array) -> Doubt:
 
 def _block_sums(times: Array, edges: Array) -> Array:
     """Cut a series where the shorter one is cut at `edges`. A time on an edge is shared."""
-    passed = np.zeros(len(times) + 1)
-    np.cumsum(times, dtype=float, out=passed[1:])
     whole, part = np.divmod(edges * len(times), edges[-1])
-    at_edges = passed[whole] + times.take(whole, mode="clip") * (part / edges[-1])
+    at_edges, passed = times[np.minimum(whole, len(times) - 1)] * (part / edges[-1]), np.zeros(1)
+    for block in blocks(len(times)):
+        passed = np.concatenate([passed[-1:], times[block]]).cumsum()
+        inside = (whole > block.start) & (whole <= block.stop)
+        at_edges[inside] += passed[whole[inside] - block.start]
     sums: Array = np.maximum(at_edges[1:] - at_edges[:-1], 0)
     return sums
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from gpufl.engine.selection import SelectedCapture, ranks_of, select
 from gpufl.errors import UsageError
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import rows_in, sum_by
+from gpufl.model.disk_arrays import is_long
 from gpufl.model.selection import Selection
 from gpufl.model.summary import Counters, Filter, Process
 from gpufl.model.verdict import some_names
@@ -20,8 +20,10 @@ from gpufl.sections.processes.accounts import in_words, measured_passes
 from gpufl.sections.summary import summarize
 from gpufl.tools.diff.explanation.in_advance import InAdvance, in_advance
 from gpufl.tools.diff.explanation.memory import Peak, peak_of
-from gpufl.tools.diff.launches import Launches, read_launches
+from gpufl.tools.diff.launches import Launches, Part, gather, read_launches
 from gpufl.tools.diff.timelines import Timeline, read_timeline
+
+_FEW_PROCESSES = 8  # Of more, the steps are not kept, and are found again for the one explained.
 
 
 @dataclass
@@ -128,16 +130,25 @@ def _failed_runs(stored: StoredCapture) -> Iterator[str]:
 def _read_processes(view: SelectedCapture) -> tuple[list[Timeline], dict[str, Launches]]:
     """Return each process's timeline, and each kernel's launches."""
 
-    def read(index: int) -> tuple[Timeline | None, list[tuple[int, Launches]]]:
-        timeline = read_timeline(process := view.process(index))
-        return timeline, list(read_launches(process, timeline))
-
-    timelines, launches = [], defaultdict(list)
     # Process ids vary between runs, so the order is that of the ranks.
     order = np.argsort([-1 if r is None else r for r in ranks_of(view.whole)], kind="stable")
     chosen = order[view.processes[order]].tolist()
-    for timeline, kernels in in_processes(read, chosen, view.whole.workers):
-        timelines += [timeline] if timeline else []
-        for name, own in kernels:
-            launches[view.whole.names[name]].append(own)
-    return timelines, {name: Launches.joined(launches.pop(name)) for name in list(launches)}
+    sizes = [view.whole.files[index].row_counts.get("kernels", 0) for index in chosen]
+    # A worker returns a process's launches in one piece, so a long process is read here.
+    workers = 1 if any(map(is_long, sizes)) else view.whole.workers
+
+    def read(index: int) -> tuple[Timeline | None, Iterable[Part]]:
+        timeline = read_timeline(process := view.process(index))
+        parts = read_launches(process, timeline)
+        if timeline and len(chosen) > _FEW_PROCESSES:
+            timeline = replace(timeline, steps=None)
+        return timeline, list(parts) if workers > 1 else parts
+
+    def all_parts() -> Iterator[Part]:
+        for timeline, parts in in_processes(read, chosen, workers):
+            timelines.extend([timeline] if timeline else [])
+            yield from parts
+
+    timelines: list[Timeline] = []
+    by_code = gather(all_parts(), sum(sizes))
+    return timelines, {view.whole.names[code]: each for code, each in by_code.items()}

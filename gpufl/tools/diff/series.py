@@ -38,7 +38,7 @@ def summed_levels(series: Sequence[Array], split: int, scale: float = 1) -> Leve
     )
     pairs = [(before[0], each) for each in after] if before else []
     # What only one side has is set against an even series, which leaves its own unevenness.
-    pairs = pairs or [(np.full(len(each), 1e9), each) for each in before + after]
+    pairs = pairs or [(np.broadcast_to(1e9, len(each)), each) for each in before + after]
     return Levels(levels[:split], levels[split:], _pooled(doubt_of_sums(*pair) for pair in pairs))
 
 

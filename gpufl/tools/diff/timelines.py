@@ -14,6 +14,7 @@ from gpufl.engine.steps.types import Steps
 from gpufl.engine.sweep import WorkBlock, sweep
 from gpufl.engine.work import COMMUNICATION, by_device
 from gpufl.model.arrays import Array, search_sorted
+from gpufl.model.blocks import looked_up
 
 _PARTS = 512
 # Measuring a launch with the counters changes its duration by at most this share and this time.
@@ -52,7 +53,7 @@ class Timeline:
     parts_ns: Array  # The wall time is cut into parts that have equally many pieces of work.
     busy_ns: float
     loop: Loop | None
-    steps: Steps | None = None  # The loop's masks are of these.
+    steps: Steps | None = None  # These are the compared_steps(), if they were kept.
     communication_share: float = 0  # Collectives ran for this share of its steady steps, or of all.
     slack_ns: int = 0  # The launches that the counters measured may have added this much.
 
@@ -68,9 +69,14 @@ class Timeline:
         return loop.count * float(np.median((loop.wall_ns - loop.busy_ns)[loop.steady]))
 
 
+def compared_steps(process: ProcessView) -> Steps | None:
+    """Return the steps that a loop's masks are of."""
+    return process.steps if process.is_filtered else process.some_steps
+
+
 def read_timeline(process: ProcessView) -> Timeline | None:
     """Return None if the process finished no selected work."""
-    steps = process.steps if process.is_filtered else process.some_steps
+    steps = compared_steps(process)
     host, readers = HostActivity(process), []
     for device in by_device(process):
         readers.append(reader := _Reader(len(device), steps))
@@ -143,6 +149,6 @@ class _Reader:
         rank, share = process.file.metadata.rank, float(talking / max(whole, 1))
         kernels = process.rows["kernels"]
         is_measured = kernels.shared("measured") != 0
-        measured = np.count_nonzero(is_measured.take(kernels.template)) if is_measured.any() else 0
+        measured = looked_up(is_measured, kernels.template).sum() if is_measured.any() else 0
         slack_ns = COUNTERS_NS * int(measured)
         return Timeline(process.index, rank, parts, self.busy_ns, loop, steps, share, slack_ns)

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpufl.model.arrays import Array
+from gpufl.model.blocks import blocks
 from gpufl.tools.diff.basis import ENOUGH_STEPS, loops_of, paired_steps
 from gpufl.tools.diff.jackknife import CERTAIN, Doubt
-from gpufl.tools.diff.launches import Launches
+from gpufl.tools.diff.launches import Launches, Series
 from gpufl.tools.diff.measurement import Measurement
 from gpufl.tools.diff.noise import Levels, summed
 from gpufl.tools.diff.series import side_means, summed_levels, typical_levels
@@ -23,7 +24,7 @@ _LAUNCH_SLACK_NS = 200
 _COLD_SLACK_NS, _NEGLIGIBLE = 4_000, 0.001
 _LENT_FREEDOM = 15  # First launches have long tails, however many of them there are.
 _MOST_KERNELS = 0.75
-_NONE = Launches(np.empty(0), np.empty(0, np.int32))
+_NONE = Launches.of(Series(np.empty(0), np.empty(0, np.int32)))
 
 
 @dataclass
@@ -40,8 +41,10 @@ class PairedSteps:
 
     def __init__(self, runs: Sequence[Measurement]) -> None:
         loops = list(map(loops_of, runs))
-        steady = [np.concatenate([np.flatnonzero(each.steady) for each in own]) for own in loops]
-        ranks = list(map(np.bincount, steady))
+        ranks = [np.zeros(max(len(each.steady) for each in own), np.int64) for own in loops]
+        for counts, own in zip(ranks, loops, strict=True):
+            for each in own:
+                counts[: len(each.steady)] += each.steady
         self._steps = paired_steps([each > 0 for each in ranks])
         # Where a step is steady on only some ranks, those stand for all.
         self._scales = [
@@ -51,13 +54,17 @@ class PairedSteps:
     def __len__(self) -> int:
         return len(self._steps[0])
 
-    def sums(self, runs: Sequence[Launches]) -> tuple[list[Array], list[Array]]:
+    def sums(self, runs: Sequence[Series]) -> tuple[list[Array], list[Array]]:
         """Return, for each run, the time and the number of launches in each step."""
         times, counts = [], []
         for run, steps, scale in zip(runs, self._steps, self._scales, strict=True):
-            slots, size = run.step + 1, steps[-1] + 2
-            times.append(scale * np.bincount(slots, run.own_ns, size)[1:][steps])
-            counts.append(scale * np.bincount(slots, minlength=size)[1:][steps])
+            ns, launches = np.zeros((2, size := steps[-1] + 2))
+            for block in blocks(len(run.step)):
+                slots = run.step[block] + 1
+                ns += np.bincount(slots, run.own_ns[block], size)[:size]
+                launches += np.bincount(slots, minlength=size)[:size]
+            times.append(scale * ns[1:][steps])
+            counts.append(scale * launches[1:][steps])
         return times, counts
 
 
@@ -72,15 +79,16 @@ def compare_times(
     step_times, step_counts = np.zeros((2, len(next(iter(kernels.values()))), len(steps or ())))
     for name, runs in kernels.items():
         launches = [each or _NONE for each in runs]
-        series = [each.own_ns for each in launches]
+        read = [each.read() for each in launches]
+        series = [each.own_ns for each in read]
         times = found[name] = Times(summed_levels(series, split))
         count = max(map(len, launches))
         times.same_shapes = all(each.shapes == launches[0].shapes for each in launches)
         cold_ns = min((_COLD_SLACK_NS + _NEGLIGIBLE * idle_ns) / count, _COLD_SLACK_NS)
         slack_ns = max(cold_ns, _LAUNCH_SLACK_NS) + max(e.slack_ns for e in launches) / count
         times.total.slack_ns = slack_ns * count
-        if steps and any(each.step.max(initial=-1) >= 0 for each in launches):
-            ns, counts = steps.sums(launches)
+        if steps and any(each.in_steady_steps for each in launches):
+            ns, counts = steps.sums(read)
             step_times += ns
             step_counts += counts
             _add_steps(times, ns, counts, split, slack_ns)
@@ -120,7 +128,8 @@ def _per_launch(series: Sequence[Array], split: int, slack_ns: float) -> Levels 
     )
     if not before or not after:
         return None
-    levels = typical_levels(before + after, len(before), float(before[0].mean(dtype=float)))
+    mean_ns = float(before[0].sum(dtype=float)) / len(before[0])
+    levels = typical_levels(before + after, len(before), mean_ns)
     levels.slack_ns = slack_ns
     return levels
 
@@ -130,7 +139,7 @@ def _lend_doubt(
 ) -> None:
     """A single launch has no doubt of its own, so it gets that of the others' first launches."""
     rises = {
-        name: float(np.log1p(after.own_ns[0]) - np.log1p(before.own_ns[0]))
+        name: float(np.log1p(after.first_ns) - np.log1p(before.first_ns))
         for name, runs in kernels.items()
         if (before := runs[0]) and (after := runs[split])
     }

@@ -10,7 +10,7 @@ import numpy as np
 from gpufl.engine.selection import SelectedCapture
 from gpufl.model.arrays import Array
 from gpufl.tools.diff.explanation.breakdown import Breakdown, of_steps, of_whole_run
-from gpufl.tools.diff.timelines import Loop, Timeline
+from gpufl.tools.diff.timelines import Loop, Timeline, compared_steps
 
 LARGE_KERNELS = 500_000
 _NEAR = 0.002  # Steps whose mean is off by this share can stand for those that are wanted.
@@ -44,8 +44,8 @@ def in_advance(view: SelectedCapture, timelines: Sequence[Timeline]) -> InAdvanc
         return None
     timeline = timelines[counts.index(max(counts))]
     process = view.process(timeline.process)
-    if not (loop := timeline.loop) or not timeline.steps:
+    if not (loop := timeline.loop) or not (steps := timeline.steps or compared_steps(process)):
         return InAdvance(process.index, None, of_whole_run(process))
     numbers = half_around(loop, np.flatnonzero(loop.steady), loop.median_ns)
-    breakdown = of_steps(process, timeline.steps, numbers, 1)
+    breakdown = of_steps(process, steps, numbers, 1)
     return InAdvance(process.index, float(loop.wall_ns[numbers].mean()), breakdown)
