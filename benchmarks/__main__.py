@@ -23,7 +23,7 @@ from benchmarks import (
     telemetry_cost,
 )
 from benchmarks.figures import Measure, MissingError, lines
-from benchmarks.reading import export_speed, import_speed, report_speed
+from benchmarks.reading import export_speed, import_speed, large_outputs, report_speed
 from benchmarks.recording import (
     dormant,
     footprint,
@@ -82,6 +82,7 @@ PARTS: dict[str, Callable[[_Run], Iterable[Measure]]] = {
     "monitor": lambda run: monitor_cost.measure(run.scratch, run.rounds),
     "report": lambda run: report_speed.measure(run.scratch, run.few_rounds),
     "exports": lambda run: export_speed.measure(run.scratch, run.few_rounds),
+    "outputs": lambda run: large_outputs.measure(run.scratch),
     "import": lambda run: import_speed.measure(run.scratch, run.few_rounds),
     "start-up": lambda run: start_up.measure(run.scratch, 5 * run.rounds),
 }
