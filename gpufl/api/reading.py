@@ -108,7 +108,7 @@ class Capture:
         from gpufl.engine.selection import view_of
         from gpufl.exporters.stack_columns import frames_table
 
-        return _with_plain_text(frames_table(view_of(self._stored)))
+        return _with_plain_text(frames_table(view_of(self._stored).each_process()))
 
     @cached_property
     def marks(self) -> pa.Table:
@@ -166,9 +166,9 @@ class Capture:
     def collectives(self) -> pa.Table:
         """A row per operation of NCCL's, with the times of its kernel."""
         from gpufl.engine.selection import view_of
-        from gpufl.exporters.collectives import collectives_table
+        from gpufl.exporters.tables import SelectedTables
 
-        return _with_plain_text(collectives_table(view_of(self._stored)))
+        return _with_plain_text(SelectedTables(view_of(self._stored), []).build("collectives"))
 
     @cached_property
     def telemetry(self) -> pa.Table:

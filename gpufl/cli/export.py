@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import gpufl
 from gpufl.cli import filters, formats
 from gpufl.errors import UsageError
 from gpufl.exporters.formats import ALL_TABLES, FORMATS, Format
@@ -49,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     tune_for_analysis()
     from gpufl.engine.selection import select
     from gpufl.exporters.export import Export
-    from gpufl.importers.opening import refuse_to_replace
+    from gpufl.importers.opening import open_paths, refuse_to_replace
 
     if not arguments.output:
         raise UsageError("-o is empty. Name a file or a directory.")
@@ -58,7 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
     to_folder = _check_usage(form, arguments)
     refuse_to_replace(arguments.directories, [Path(arguments.output)])
     selection = filters.selection(arguments)
-    view = select(gpufl.open(*arguments.directories)._stored, selection)
+    view = select(open_paths(list(map(Path, arguments.directories)), in_workers=True), selection)
     export = Export(view, arguments.table, arguments.per_rank)
     plan = export.plan(form)
     for notice in export.notices:
@@ -123,7 +122,7 @@ def _write_folder(plan: Plan, arguments: argparse.Namespace) -> None:
     files = {name + ".gz" * compress: write for name, write in plan.files.items()}
     outdated = plan.outdated(folder, files)
     refuse_to_replace(arguments.directories, [*(folder / name for name in files), *outdated])
-    fill(folder, files, compress, outdated)
+    fill(folder, files, compress, outdated, plan.together)
     names = some_names(files, _MOST_NAMED if arguments.per_rank else len(files))
     say(f"wrote {counted(len(files), 'file')} in {folder}: {names}")
     if outdated:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -51,10 +51,10 @@ _ARGUMENTS = pa.schema(
 )
 
 
-def collectives_table(view: SelectedCapture) -> pa.Table:
+def collectives_table(processes: Iterable[ProcessView], communicators: Communicators) -> pa.Table:
     """Return a row for each selected operation, with the times of its kernel."""
-    communicators, parts = Communicators(view.whole), [_TABLE.empty_table()]
-    for process in view.each_process():
+    parts = [_TABLE.empty_table()]
+    for process in processes:
         if operations := find_operations(process):
             parts.append(_table_of(process, operations, communicators))
     return pa.concat_tables(parts)

@@ -34,6 +34,8 @@ class Plan:
     # the export that they replace. Those get deleted, so a file counts only if it both has a name
     # that gpufl gives and begins or ends as gpufl writes it.
     outdated: Callable[[Path, Collection[str]], list[Path]] = lambda folder, written: []
+    # This writes all files in one go, given their streams in order, if that is quicker.
+    together: Callable[..., None] | None = None
 
 
 class ExportedProcess(TypedDict):
@@ -93,6 +95,7 @@ class Export:
             self.warnings.append("--from and --to leave out the work that has no times.")
 
     def plan(self, form: Format) -> Plan:
+        self.view.whole.workers = 1  # Arrow starts threads, so nothing may fork from here on.
         planner: Callable[[Export], Plan] = pkgutil.resolve_name(form.planner)
         return planner(self)
 

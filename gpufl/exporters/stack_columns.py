@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,6 @@ import pyarrow as pa
 from gpufl.engine.operators.charges import charges_of
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.profiles.job import row_frames
-from gpufl.engine.selection import SelectedCapture
 from gpufl.engine.stacks.frames import Kind
 from gpufl.engine.stacks.tree import Stacks
 from gpufl.exporters.frame_labels import module_path
@@ -97,13 +96,13 @@ class StackColumns:
         return texts.finished()
 
 
-def frames_table(view: SelectedCapture) -> pa.Table:
-    """Return a row for each frame of the selected processes, with the origins spliced in."""
+def frames_table(processes: Iterable[ProcessView]) -> pa.Table:
+    """Return a row for each frame of these processes, with the origins spliced in."""
     texts = {name: _TextColumn() for name in ("kind", "name", "file", "detail", "owner")}
     kinds, owners = ([each.name.lower() for each in names] for names in (Kind, Owner))
     trees: list[Stacks] = []
     pids, indices = [], []
-    for process in view.each_process():
+    for process in processes:
         trees.append(tree := process.stacks)
         pids.append(process.file.metadata.pid)
         indices.append(process.index)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import json
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,7 @@ from gpufl.exporters.byte_columns import batches
 from gpufl.exporters.export import Export, Plan, Writer, first_line, plain_files
 from gpufl.exporters.formats import ALL_TABLES, NVTX_TABLES, OPTIONAL_TABLES, TABLES
 from gpufl.exporters.tables import SelectedTables
+from gpufl.format.arrow_tables import TEXT
 from gpufl.model.passes import PASSES
 
 _BATCH_ROWS, _BATCH_BYTES = 1 << 17, 32 << 20
@@ -32,13 +33,21 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _OUR_HEADER = re.compile(rb'(?:"\w+",)*(?:"pid","process"|"process","pid")(?:,"[^"]+")*\n')
 
 
-def _plan_tables(
-    export: Export,
-    suffix: str,
-    write_table: Callable[[pa.Table, BinaryIO], None],
-    is_ours: Callable[[Path], bool],
-) -> Plan:
-    """Plan a file for each table. `is_ours` tells whether gpufl wrote an existing file."""
+class _BatchWriter(Protocol):
+    """A writer of pyarrow's."""
+
+    def write_table(self, table: pa.Table) -> None: ...
+
+
+class _FileFormat(NamedTuple):
+    suffix: str
+    writer: Callable[[BinaryIO, pa.Schema], contextlib.AbstractContextManager[_BatchWriter]]
+    is_ours: Callable[[Path], bool]  # Whether gpufl wrote an existing file.
+    as_cell: Callable[[str], str] | None = None  # How each text is changed, also in the header.
+
+
+def _plan_tables(export: Export, form: _FileFormat) -> Plan:
+    """Plan a file for each table."""
     stored = export.view.whole.files
     more = [name for name in OPTIONAL_TABLES if any(file.has_rows(name) for file in stored)]
     names = [export.table] if export.table else [*TABLES, *more, *_telemetry_tables(export)]
@@ -46,16 +55,33 @@ def _plan_tables(
         export.notes.append(f"Not recorded, and so empty: {', '.join(unmeasured)}.")
     tables = SelectedTables(export.view, export.processes)
 
-    def write(name: str, stream: BinaryIO) -> None:
-        write_table(tables.build(name), stream)
-
     def outdated(folder: Path, written: Collection[str]) -> list[Path]:
-        possible = (table + suffix + packed for table in ALL_TABLES for packed in ("", ".gz"))
+        possible = (table + form.suffix + packed for table in ALL_TABLES for packed in ("", ".gz"))
         others = plain_files(folder / name for name in possible if name not in written)
-        return list(filter(is_ours, others))
+        return list(filter(form.is_ours, others))
 
-    files: dict[str, Writer] = {name + suffix: partial(write, name) for name in names}
-    return Plan(files) if export.table else Plan(files, outdated)
+    files: dict[str, Writer] = {
+        name + form.suffix: partial(_write_tables, tables, form, [name]) for name in names
+    }
+    if export.table:
+        return Plan(files)
+    return Plan(files, outdated, partial(_write_tables, tables, form, names))
+
+
+def _write_tables(
+    tables: SelectedTables, form: _FileFormat, names: Sequence[str], *streams: BinaryIO
+) -> None:
+    """Write the tables side by side, so that each process is read only once."""
+    files: dict[str, _TableFile] = {}
+    with contextlib.ExitStack() as stack:
+        for name, part in tables.parts(names):
+            if name not in files:
+                schema = _plain_schema(part, form.as_cell or str)
+                writer = stack.enter_context(form.writer(streams[names.index(name)], schema))
+                files[name] = _TableFile(writer, schema, form.as_cell)
+            files[name].add(part)
+        for file in files.values():
+            file.flush()
 
 
 def _telemetry_tables(export: Export) -> list[str]:
@@ -84,53 +110,78 @@ def was_measured(table: str, export: Export) -> bool:
     return table == "processes" or any(stored in PASSES[name].tables for name in passes)
 
 
-def _plain_schema(table: pa.Table) -> pa.Schema:
+def _plain_schema(table: pa.Table, heading: Callable[[str], str]) -> pa.Schema:
     """Return the table's schema with plain text in place of dictionary-encoded text."""
     return pa.schema(
-        {
-            field.name: pa.large_string() if pa.types.is_dictionary(field.type) else field.type
-            for field in table.schema
-        }
+        (heading(field.name), pa.large_string() if field.type == TEXT else field.type)
+        for field in table.schema
     )
 
 
-def _plain_batches(
-    table: pa.Table, schema: pa.Schema, rewrite: Callable[[pa.Array], pa.Array]
-) -> Iterator[pa.Table]:
-    """Yield the rows with their texts spelled out. `rewrite` is applied to each dictionary."""
-    if not table.num_rows:
-        return
-    texts = {
-        field.name: table[field.name].combine_chunks()
-        for field in table.schema
-        if pa.types.is_dictionary(field.type)
-    }
-    words = {name: rewrite(each.dictionary.cast(pa.large_string())) for name, each in texts.items()}
-    text_bytes = np.zeros(table.num_rows, np.int64)
-    for name, column in texts.items():
-        text_bytes += pc.binary_length(words[name]).take(column.indices).fill_null(0).to_numpy()
-    for rows in batches(text_bytes, _BATCH_ROWS, _BATCH_BYTES):
-        yield pa.Table.from_arrays(
-            [
-                words[name].take(texts[name].indices[rows]) if name in texts else table[name][rows]
-                for name in schema.names
-            ],
-            schema=schema,
-        )
+class _TableFile:
+    """Spells out the texts of a table's parts, and writes them in batches of a limited size."""
+
+    def __init__(
+        self, writer: _BatchWriter, schema: pa.Schema, as_cell: Callable[[str], str] | None
+    ) -> None:
+        self._writer, self._schema, self._as_cell = writer, schema, as_cell
+        self._words: dict[int, tuple[pa.Array, pa.Array]] = {}
+        self._held: list[pa.Table] = []
+        self._rows = self._bytes = 0
+
+    def add(self, table: pa.Table) -> None:
+        for part in table.to_batches():
+            columns, words = part.columns, {}
+            text_bytes = np.zeros(len(part), np.int64)
+            for at, column in enumerate(columns):
+                if self._as_cell and column.type == pa.string():
+                    column = column.dictionary_encode()
+                if column.type == TEXT:
+                    columns[at], words[at] = column.indices, self._spelled(at, column.dictionary)
+                    text_bytes += (
+                        pc.binary_length(words[at]).take(columns[at]).fill_null(0).to_numpy()
+                    )
+            for rows in batches(text_bytes, _BATCH_ROWS, _BATCH_BYTES):
+                count, size = rows.stop - rows.start, int(text_bytes[rows].sum())
+                if self._rows + count > _BATCH_ROWS or self._bytes + size > _BATCH_BYTES:
+                    self.flush()
+                plain = [
+                    words[at].take(column[rows]) if at in words else column[rows]
+                    for at, column in enumerate(columns)
+                ]
+                self._held.append(pa.Table.from_arrays(plain, schema=self._schema))
+                self._rows, self._bytes = self._rows + count, self._bytes + size
+
+    def _spelled(self, column: int, dictionary: pa.Array) -> pa.Array:
+        """Return the texts as they are written. Most parts have the dictionary of the last one."""
+        if column not in self._words or not self._words[column][0].equals(dictionary):
+            words = dictionary.cast(pa.large_string())
+            if self._as_cell:
+                words = pa.array(map(self._as_cell, words.to_pylist()), words.type)
+            self._words[column] = dictionary, words
+        return self._words[column][1]
+
+    def flush(self) -> None:
+        if self._held:
+            self._writer.write_table(pa.concat_tables(self._held))
+        self._held, self._rows, self._bytes = [], 0, 0
 
 
 def plan_parquet(export: Export) -> Plan:
-    return _plan_tables(export, ".parquet", partial(_write_parquet, export), _has_our_metadata)
+    writer = partial(_parquet_writer, export)
+    return _plan_tables(export, _FileFormat(".parquet", writer, _has_our_metadata))
 
 
-def _write_parquet(export: Export, table: pa.Table, stream: BinaryIO) -> None:
+def _parquet_writer(
+    export: Export, stream: BinaryIO, schema: pa.Schema
+) -> contextlib.AbstractContextManager[_BatchWriter]:
     import pyarrow.parquet as pq  # It is slow to load, and CSV does without it.
 
-    schema = _plain_schema(table).with_metadata({"gpufl": json.dumps(export.metadata())})
+    schema = schema.with_metadata({"gpufl": json.dumps(export.metadata())})
     repeating = [name for name in schema.names if name not in _COUNTING]
-    with pq.ParquetWriter(stream, schema, compression="zstd", use_dictionary=repeating) as writer:
-        for batch in _plain_batches(table, schema, lambda texts: texts):
-            writer.write_table(batch)
+    writer: contextlib.AbstractContextManager[_BatchWriter]
+    writer = pq.ParquetWriter(stream, schema, compression="zstd", use_dictionary=repeating)
+    return writer
 
 
 def _has_our_metadata(path: Path) -> bool:
@@ -142,29 +193,13 @@ def _has_our_metadata(path: Path) -> bool:
 
 
 def plan_csv(export: Export) -> Plan:
-    return _plan_tables(export, ".csv", write_csv, _has_our_header)
-
-
-def write_csv(table: pa.Table, stream: BinaryIO) -> None:
-    """Write the table so that no name in it can act as a spreadsheet's formula."""
-    # The names of extra metrics come from the capture, so the header is made safe too.
-    table = table.rename_columns([as_text_cell(name) for name in table.column_names])
-    for at, field in enumerate(table.schema):
-        if pa.types.is_string(field.type):  # _plain_batches() rewrites only dictionaries.
-            table = table.set_column(at, field.name, table[at].dictionary_encode())
-    schema = _plain_schema(table)
-    with CSVWriter(stream, schema) as writer:
-        for batch in _plain_batches(table, schema, _as_text_cells):
-            writer.write_table(batch)
+    """No text in these files can act as a spreadsheet's formula, nor can a metric's name."""
+    return _plan_tables(export, _FileFormat(".csv", CSVWriter, _has_our_header, as_text_cell))
 
 
 def as_text_cell(text: str) -> str:
     text = _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
     return f"'{text}" if _FORMULA.match(text) else text
-
-
-def _as_text_cells(texts: pa.Array) -> pa.Array:
-    return pa.array(map(as_text_cell, texts.to_pylist()), texts.type)
 
 
 def _has_our_header(path: Path) -> bool:

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from gpufl.device.xid_codes import explain
+from gpufl.engine.collectives.communicators import Communicators
 from gpufl.engine.selection import SelectedCapture
 from gpufl.engine.timeline.telemetry import xids_in
 from gpufl.exporters.collectives import collectives_table
 from gpufl.exporters.counter_tables import counters_table, unmeasured_table
 from gpufl.exporters.export import ExportedProcess
 from gpufl.exporters.stack_columns import frames_table
-from gpufl.exporters.timed_tables import TimedTables
+from gpufl.exporters.timed_tables import TimedTables, timed_schema
 from gpufl.format.arrow_tables import TEXT, ArrowTables
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array, sum_by
+from gpufl.model.columns import OWN_FIELDS
 from gpufl.model.rows import Rows
+from gpufl.model.selection import Selection
 from gpufl.sections.sass import INSTRUCTION_KEYS, metric_totals
 
+# These tables are built a block of rows at a time. The others are sums or small.
+STREAMED = OWN_FIELDS.keys() - {"collectives"}
 _PROCESSES = pa.schema(
     {
         **dict.fromkeys(("process", "pid"), pa.int32()),
@@ -49,6 +54,25 @@ class SelectedTables:
         self._view, self._processes = view, processes
         self.timed = TimedTables(view)
 
+    def parts(self, names: Sequence[str]) -> Iterator[tuple[str, pa.Table]]:
+        """Yield the rows of these tables in small parts, with one process open at a time.
+
+        Each table has at least one part, which may be empty.
+        """
+        view, timed = self._view, [name for name in names if name in STREAMED]
+        nothing = SelectedTables(SelectedCapture(view.whole, Selection(ranks=())), [])
+        for name in names:
+            yield name, (nothing if name in (*timed, "frames", "collectives") else self).build(name)
+        communicators = Communicators(view.whole)
+        for process in view.each_process():
+            for name in filter(process.file.has_rows, timed):
+                for batch in self.timed.batches(name, timed_schema(name).names, process.index):
+                    yield name, pa.table(batch)
+            if "frames" in names and process.file.has_rows("frames"):
+                yield "frames", frames_table([process])
+            if "collectives" in names:
+                yield "collectives", collectives_table([process], communicators)
+
     def build(self, name: str) -> pa.Table:
         match name:
             case "pc_samples":
@@ -60,13 +84,13 @@ class SelectedTables:
             case "unmeasured":
                 return unmeasured_table(self._view)
             case "collectives":
-                return collectives_table(self._view)
+                return collectives_table(self._view.each_process(), Communicators(self._view.whole))
             case "xids":
                 return self._xids()
             case "processes":
                 return self._process_table()
             case "frames":
-                return frames_table(self._view)
+                return frames_table(self._view.each_process())
             case "telemetry":
                 return self._telemetry()
             case _:

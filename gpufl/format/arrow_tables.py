@@ -81,7 +81,7 @@ class ArrowTables:
             return pa.DictionaryArray.from_arrays(codes, self.names, safe=False)
         if field in TIMES:
             times = rows.start[at] if field == "start_ns" else rows.times(at)[1]
-            return pa.array(times, mask=~rows.timed()[at] if len(rows.untimed) else None)
+            return pa.array(times, mask=times == 0 if len(rows.untimed) else None)
         kind = FIELDS[table][field]
         if not rows.has(field):
             return pa.nulls(len(template), _ARROW_TYPES[kind])

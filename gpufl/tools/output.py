@@ -163,8 +163,13 @@ def fill(
     writers: Mapping[str, Callable[[BinaryIO], None]],
     compress: bool,
     outdated: Sequence[Path],
+    together: Callable[..., None] | None = None,
 ) -> None:
-    """Write the named files into `folder` and delete the outdated ones, all or nothing."""
+    """Write the named files into `folder` and delete the outdated ones, all or nothing.
+
+    `together` stands in for all the writers, and is given a stream for each.
+    """
+    groups = [([*writers], together)] if together else [([n], w) for n, w in writers.items()]
     try:
         if folder.exists() and not folder.is_dir():
             raise UsageError(f"{folder} is a file, and this export needs a directory. Name one.")
@@ -173,9 +178,10 @@ def fill(
                 raise UsageError(f"{path} is in the way. Move it, or choose another directory.")
         # The drafts go in the nearest directory that exists, so that a failure leaves no new one.
         with drafting(next(filter(os.path.lexists, (folder, *folder.parents)))) as drafts:
-            for name, write in writers.items():
-                with drafts.open(folder / name) as file, compressing(file, compress) as stream:
-                    write(stream)
+            for names, write in groups:
+                with contextlib.ExitStack() as stack:
+                    files = (stack.enter_context(drafts.open(folder / name)) for name in names)
+                    write(*(stack.enter_context(compressing(file, compress)) for file in files))
             drafts.publish(outdated)
     except OSError as error:
         raise UsageError(

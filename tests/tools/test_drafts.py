@@ -32,7 +32,7 @@ def interrupted(*arguments):
 setattr(pkgutil.resolve_name(owner), name, interrupted)
 sys.exit(main(words))
 """
-TABLE = "gpufl.exporters.table_files.write_csv"
+TABLE = "gpufl.exporters.table_files._write_tables"
 REPORT = "gpufl.reporters.json_report.write_json"
 
 

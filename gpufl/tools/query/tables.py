@@ -16,16 +16,13 @@ from gpufl.engine.selection import SelectedCapture
 from gpufl.errors import GpuflError
 from gpufl.exporters.export import Export
 from gpufl.exporters.formats import ALL_TABLES
-from gpufl.exporters.tables import SelectedTables
+from gpufl.exporters.tables import STREAMED, SelectedTables
 from gpufl.exporters.timed_tables import timed_schema
 from gpufl.model.blocks import BLOCK_ROWS
-from gpufl.model.columns import OWN_FIELDS
 from gpufl.model.selection import Selection
 from gpufl.model.wording import shown
 from gpufl.tools.query.rank_readers import MOST_WORKERS, Part, RankReaders
 
-# The others are sums or small, and are built whole.
-_STREAMED = OWN_FIELDS.keys() - {"collectives"}
 # A worker returns its part in one piece, so a larger one is streamed by this process.
 _MOST_VALUES_OF_WORKER = 1 << 22
 
@@ -81,7 +78,7 @@ class QueryTables:
 
         nothing = SelectedTables(SelectedCapture(self._whole, Selection(ranks=())), [])
         self.schemas = {
-            name: timed_schema(name) if name in _STREAMED else nothing.build(name).schema
+            name: timed_schema(name) if name in STREAMED else nothing.build(name).schema
             for name in ALL_TABLES
         }
         self._built["processes"] = self._tables.build("processes").append_column(
@@ -115,7 +112,7 @@ class QueryTables:
             raise
 
     def _batches(self, name: str, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        if name in _STREAMED:
+        if name in STREAMED:
             yield from self._streamed(name, columns)
             return
         if name not in self._built:
