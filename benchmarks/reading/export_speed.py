@@ -19,6 +19,7 @@ from benchmarks.simulated.captures import (
     training_stacks,
     write_capture,
 )
+from gpufl.format.writing.capture import Values
 
 _KERNELS, _RANKS, _STACKS, _RANGE_NAMES = 3_000_000, 64, 10_000, 300_000
 _FORMATS = ("perfetto", "chrome")
@@ -95,7 +96,8 @@ def _named_ranges(count: int) -> Iterator[Batch]:
         if batch.table == "host_calls":
             order = np.arange(len(batch.template))
             names = [f"request {(done + at) * 2654435761 % 2**32:08x}" for at in order.tolist()]
-            templates = {"name": names, "thread": [batch.templates["thread"][0]] * len(names)}
+            thread = int(np.asarray(batch.templates["thread"])[0])
+            templates: dict[str, Values] = {"name": names, "thread": [thread] * len(names)}
             times = batch.start_ns - 100, batch.end_ns + 100
             yield Batch("ranges", templates, order, *times, {"range_id": done + order + 1})
             done += len(names)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 import numpy as np
@@ -39,7 +39,7 @@ def join(*parts: Bytes, skip_nulls: bool = False) -> Bytes:
             merged.append(part)
     if len(merged) == 1:
         return merged[0]
-    merged = merged if merged[0] else merged[1:]
+    merged = [part for part in merged if not isinstance(part, bytes) or part]
     if len(merged) == 1 and not skip_nulls:
         return merged[0]
     columns = (pa.scalar(part, BINARY) if isinstance(part, bytes) else part for part in merged)
@@ -52,17 +52,15 @@ def column_of(items: Iterable[bytes]) -> pa.Array:
     return pa.array(list(items), BINARY)
 
 
+def as_column(value: Bytes, rows: int) -> pa.Array:
+    return column_of([value] * rows) if isinstance(value, bytes) else value
+
+
 def only_where(mask: Array, column: Bytes) -> pa.Array:
     """Return the column with null outside the mask."""
     if isinstance(column, bytes):
         column = pa.scalar(column, BINARY)
     return pc.if_else(mask, column, None)
-
-
-def in_order(positions: Sequence[Array], encoded: Sequence[pa.Array]) -> memoryview:
-    """Return the bytes of several columns' rows, interleaved in the order of their positions."""
-    order = np.argsort(np.concatenate(positions), kind="stable")
-    return end_to_end(pa.concat_arrays(encoded).take(order))
 
 
 def end_to_end(column: pa.Array) -> memoryview:

@@ -49,10 +49,10 @@ FORMATS = {
         Format(
             "perfetto",
             (".pftrace", ".perfetto-trace", ".perfetto"),
-            "gpufl.exporters.perfetto:plan",
+            "gpufl.exporters.traces.perfetto:plan",
             binary=True,
         ),
-        Format("chrome", (".json",), "gpufl.exporters.chrome:plan", by_rank=True),
+        Format("chrome", (".json",), "gpufl.exporters.traces.chrome:plan", by_rank=True),
         Format(
             "parquet",
             (".parquet", ".pq"),

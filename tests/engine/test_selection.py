@@ -8,7 +8,6 @@ from support.timeline_rows import T0, call, filtered, kernel, marked, stored
 import gpufl
 from gpufl.cli import filters
 from gpufl.engine.selection import origin_ns, select
-from gpufl.engine.timeline.events import read_events
 from gpufl.model.selection import Selection
 
 
@@ -79,7 +78,9 @@ def test_a_period_clips_the_work_and_keeps_the_ranges_that_launched_it(tmp_path)
         (["step", "optimizer"], 40, None),
     ]
     view = select(capture, Selection(150, 250))
-    assert read_events(view, clipped=["kernels"])["kernels"].start.tolist() == [T0 + 150, T0 + 210]
+    process = view.process(0)
+    rows = process.selected_mask("kernels")
+    assert process.clipped(process.rows["kernels"].start[rows]).tolist() == [T0 + 150, T0 + 210]
     assert origin_ns(view.whole) == report["origin_ns"] == T0
 
 

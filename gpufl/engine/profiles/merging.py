@@ -88,7 +88,7 @@ class Profile:
 
     def plus_same_tree(self, other: Profile) -> Profile | None:
         """Return the sum if both have the very same tree, as the ranks of a job often do."""
-        if not _are_equal(self.stacks, other.stacks):
+        if not are_equal(self.stacks, other.stacks):
             return None
         work, idle = (
             SiteWork.summed([self.work, other.work]),
@@ -97,7 +97,7 @@ class Profile:
         return Profile(self.stacks, work, self.syncs + other.syncs, idle)
 
 
-def _are_equal(one: Stacks, other: Stacks) -> bool:
+def are_equal(one: Stacks, other: Stacks) -> bool:
     columns = ((getattr(one, name), getattr(other, name)) for name in ("parent", *COLUMNS))
     return one.texts == other.texts and all(np.array_equal(*pair) for pair in columns)
 

@@ -50,20 +50,56 @@ def _reuse_lanes(start_ns: Array, end_ns: Array, group: Array) -> Array:
     return new_lane[source]
 
 
-def assign_nested_lanes(start_ns: Array, end_ns: Array, group: Array) -> Array:
-    """Like assign_lanes(), but lane 0 also keeps the intervals that nest, as a call stack does.
+class Lanes:
+    """Does what assign_lanes() does, for intervals that come some at a time in order of start."""
 
-    Each group's intervals must come in order of their starts, an outer one before those inside it.
+    def __init__(self) -> None:
+        # The start, end, group and lane of each interval that may still be under way.
+        self._open = np.empty((4, 0), np.int64)
+
+    def assign(self, start_ns: Array, end_ns: Array, group: Array) -> Array:
+        *earlier, kept_lanes = self._open[:, self._open[1] > start_ns[0]]
+        own = start_ns, np.maximum(end_ns, start_ns + 1), group
+        start_ns, end_ns, group = map(np.concatenate, zip(earlier, own, strict=True))
+        lanes, count = assign_lanes(start_ns, end_ns, group), len(kept_lanes)
+        for moved in np.unique(group[:count][lanes[:count] != kept_lanes]):
+            # The earlier intervals got the first lanes. They go back to their own, and the others
+            # of that burst of overlaps take the lanes that this leaves.
+            members = np.flatnonzero(group == moved)
+            apart = start_ns[members[1:]] >= np.maximum.accumulate(end_ns[members[:-1]])
+            burst = members[: np.append(apart, True).argmax() + 1]
+            taken = kept_lanes[group[:count] == moved]
+            free = np.setdiff1d(np.arange(lanes[burst].max() + 1), taken)
+            lanes[burst] = np.append(taken, free).take(lanes[burst])
+        at = np.flatnonzero(end_ns > start_ns[-1])
+        self._open = np.array([each[at] for each in (start_ns, end_ns, group, lanes)])
+        return lanes[count:]
+
+
+class NestedLanes:
+    """Like Lanes, but lane 0 also keeps the intervals that nest, as a call stack does.
+
+    An outer interval must come before those inside it.
     """
-    order = np.argsort(group, kind="stable")
-    start_ns, end_ns, group = start_ns[order], end_ns[order], group[order]
-    crosses = np.zeros(len(order), np.bool_)
-    for unnested in _unnested_groups(start_ns, end_ns, group):
-        members = slice(np.searchsorted(group, unnested), np.searchsorted(group, unnested, "right"))
-        crosses[members] = _crossing(start_ns[members].tolist(), end_ns[members].tolist())
-    lanes = np.zeros(len(order), np.int32)
-    lanes[order[crosses]] = 1 + assign_lanes(start_ns[crosses], end_ns[crosses], group[crosses])
-    return lanes
+
+    def __init__(self) -> None:
+        self._open = np.empty((3, 0), np.int64)  # Likewise, but only those of lane 0.
+        self._further = Lanes()
+
+    def assign(self, start_ns: Array, end_ns: Array, group: Array) -> Array:
+        both = zip(self._open, (start_ns, end_ns, group), strict=True)
+        start_ns, end_ns, group = map(np.concatenate, both)
+        crosses, lanes = np.zeros(len(group), np.bool_), np.zeros(len(group), np.int32)
+        for unnested in _unnested_groups(start_ns, end_ns, group):
+            members = np.flatnonzero(group == unnested)
+            crosses[members] = _crossing(start_ns[members].tolist(), end_ns[members].tolist())
+        if crosses.any():
+            lanes[crosses] = 1 + self._further.assign(
+                start_ns[crosses], end_ns[crosses], group[crosses]
+            )
+        count, at = self._open.shape[1], np.flatnonzero((end_ns > start_ns[-1]) & ~crosses)
+        self._open = np.array([each[at] for each in (start_ns, end_ns, group)])
+        return lanes[count:]
 
 
 def _unnested_groups(start_ns: Array, end_ns: Array, group: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.steps.steady import slow_steps
 from gpufl.model.arrays import Array
+from gpufl.model.blocks import blocks
 
 # What follows "step 3" in its label. A step is of the first kind after the plain one that fits it.
 REMARKS = ("", " (paused)", " (warm-up)", " (slow)", " (unusual)")
@@ -33,3 +35,9 @@ def step_marks(process: ProcessView, origin_ns: int) -> StepMarks | None:
     remark = np.select([steps.paused, in_warm_up, slow_steps(steps), ~steps.usual], [1, 2, 3, 4])
     marks = StepMarks(number, start[number] - origin_ns, end[number] - origin_ns, remark[number])
     return marks if len(number) else None
+
+
+def all_step_marks(process: ProcessView, origin_ns: int) -> Iterator[StepMarks]:
+    """Yield the marks of the selected steps, some at a time."""
+    if marks := step_marks(process, origin_ns):
+        yield from (StepMarks(*(each[at] for each in marks)) for at in blocks(len(marks.number)))

@@ -11,13 +11,13 @@ from gpufl.engine.joins import WORK_TABLES, call_kind
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.profiles.job import row_frames
 from gpufl.engine.selection import SelectedCapture
-from gpufl.engine.timeline.events import PAUSE
 from gpufl.engine.timeline.layout import by_table, table_of, template_names
+from gpufl.engine.timeline.outline import PAUSE
+from gpufl.engine.timeline.payloads import Payloads
 from gpufl.engine.timeline.tracks import TABLES_OF_LAYER
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array, group, split
-from gpufl.model.blocks import rows_where
-from gpufl.model.columns import FIELDS, LAUNCH_SHAPE, PAYLOAD_NUMBERS, PAYLOAD_OWNERS
+from gpufl.model.columns import FIELDS, LAUNCH_SHAPE, PAYLOAD_OWNERS
 from gpufl.model.names.families import is_communication
 from gpufl.model.wording import clip, size
 from gpufl.model.workers import in_processes
@@ -92,7 +92,7 @@ def _of_process(process: ProcessView, event: Array, is_alone: Array) -> SliceEve
         if table == "host_calls":
             slice_of_call = dict(zip(rows.tolist(), at.tolist(), strict=True))
         elif table in PAYLOAD_OWNERS:
-            texts = payload_texts(process, table, rows)
+            texts = Payloads(process).texts(table, rows)
             detail[at[list(texts)]] = len(details) + np.arange(len(texts))
             details += texts.values()
         elif table in WORK_TABLES and len(rows):
@@ -102,26 +102,6 @@ def _of_process(process: ProcessView, event: Array, is_alone: Array) -> SliceEve
             details += shapes
     launch = np.array([slice_of_call.get(row, -1) for row in launched_by.tolist()])
     return SliceEvents(name, frame, launch, detail, details)
-
-
-def payload_texts(process: ProcessView, table: str, at: Array) -> dict[int, str]:
-    """Return the payloads of these ranges or marks as one line each, by the index among them."""
-    rows, ids = process.rows["payloads"], process.rows[table].values(PAYLOAD_OWNERS[table], at)
-    own = rows_where(lambda block: np.isin(rows.values("event_id", block), ids), len(rows))
-    key, kind, text = (
-        process.codes("payloads", n)[rows.template[own]].tolist() for n in ("key", "type", "text")
-    )
-    texts, bits = process.whole.texts, rows.values("bits", own).astype(np.int64)
-    found: dict[int, dict[str, object]] = {}
-    for n, owner in enumerate(rows.values("event_id", own).tolist()):
-        dtype = PAYLOAD_NUMBERS.get(texts[kind[n]])
-        value = bits[n].view(dtype).item() if dtype else texts[text[n]] if text[n] >= 0 else ""
-        found.setdefault(owner, {})[texts[key[n]]] = value
-    return {
-        index: ", ".join(f"{name} = {value}" for name, value in found[owner].items())
-        for index, owner in enumerate(ids.tolist())
-        if owner in found
-    }
 
 
 def _shapes(process: ProcessView, table: str, at: Array) -> tuple[list[tuple[int, ...]], Array]:

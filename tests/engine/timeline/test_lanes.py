@@ -1,10 +1,11 @@
 from itertools import combinations
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpufl.engine.timeline.lanes import assign_lanes, assign_nested_lanes
+from gpufl.engine.timeline.lanes import Lanes, NestedLanes, assign_lanes
 
 EPOCH = 1_800_000_000_000_000_000
 
@@ -27,12 +28,23 @@ def test_an_interval_without_length_is_not_hidden():
     assert lanes_of((0, 10), (5, 5), (5, 4)) == [0, 1, 2]
 
 
+def in_turns(lanes, step, *columns):
+    """Assigns the lanes of so many intervals at a time."""
+    turns = ([each[at : at + step] for each in columns] for at in range(0, len(columns[0]), step))
+    return np.concatenate([np.empty(0, int), *(lanes.assign(*each) for each in turns)])
+
+
+INTERVALS = st.lists(
+    st.tuples(st.integers(0, 40), st.integers(1, 15), st.integers(0, 1)), max_size=30
+)
+
+
 @settings(deadline=None)
-@given(st.lists(st.tuples(st.integers(0, 40), st.integers(1, 15), st.integers(0, 1)), max_size=30))
-def test_no_lane_has_an_overlap_and_no_lane_is_spare(intervals):
-    start, length, group = np.array(intervals, np.int64).reshape(-1, 3).T
+@given(INTERVALS, st.integers(0, 8))
+def test_no_lane_has_an_overlap_and_no_lane_is_spare(intervals, step):
+    start, length, group = np.array(sorted(intervals) if step else intervals, int).reshape(-1, 3).T
     end = start + length
-    lanes = assign_lanes(start, end, group)
+    lanes = in_turns(Lanes(), step, start, end, group) if step else assign_lanes(start, end, group)
     for a, b in combinations(range(len(lanes)), 2):
         if (group[a], lanes[a]) == (group[b], lanes[b]):
             assert end[a] <= start[b] or end[b] <= start[a]
@@ -41,8 +53,14 @@ def test_no_lane_has_an_overlap_and_no_lane_is_spare(intervals):
         assert set(lanes[member]) == set(range(deepest))
 
 
-def test_nested_intervals_share_a_lane_and_one_that_crosses_leaves_it():
-    intervals = [(0, 50), (0, 20), (20, 50), (40, 60), (45, 70), (50, 55), (0, 9), (3, 9)]
+def test_an_interval_that_overlaps_none_returns_to_the_first_lane_in_a_later_turn():
+    start, end = np.array([(0, 11), (10, 21), (20, 25), (30, 40), (35, 36)]).T
+    assert in_turns(Lanes(), 2, start, end, np.zeros(5, int)).tolist() == [0, 1, 0, 0, 1]
+
+
+@pytest.mark.parametrize("step", [1, 3, 8])
+def test_nested_intervals_share_a_lane_and_one_that_crosses_leaves_it(step):
+    intervals = [(0, 50), (0, 20), (0, 9), (3, 9), (20, 50), (40, 60), (45, 70), (50, 55)]
     start, end = np.array(intervals).T
-    group = np.array([0, 0, 0, 0, 0, 0, 1, 1])
-    assert assign_nested_lanes(start, end, group).tolist() == [0, 0, 0, 1, 2, 0, 0, 0]
+    group = np.array([0, 0, 1, 1, 0, 0, 0, 0])
+    assert in_turns(NestedLanes(), step, start, end, group).tolist() == [0, 0, 0, 0, 0, 1, 2, 0]

@@ -13,7 +13,7 @@ from support.made_up import Process
 import gpufl
 from gpufl.model.columns import FIELDS, required_columns
 
-TESTS = Path(__file__).parents[1]
+TESTS = Path(__file__).parents[2]
 OLD = TESTS / "compatibility" / "format1"
 REAL = [
     *(OLD / name for name in ("all-passes", "sass", "terminated")),
@@ -172,7 +172,7 @@ def test_ranges_nest_on_their_thread_and_those_that_cross_stay_whole(job, trace)
 
 
 def test_any_tangle_of_times_survives_across_batches(job, trace, monkeypatch):
-    monkeypatch.setattr("gpufl.exporters.trace._BATCH_ROWS", 37)
+    monkeypatch.setattr("gpufl.exporters.traces.slices._WINDOW_SLICES", 37)
     random = np.random.default_rng(0)
 
     def tangle(count):

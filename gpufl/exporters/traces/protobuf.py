@@ -5,11 +5,14 @@ The protobuf package builds a message at a time, which takes most of a minute fo
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpufl.exporters.byte_columns import BINARY, Bytes, join, only_where
+from gpufl.exporters.traces.pieces import Choice, Numbers, Part, sizes_of
 from gpufl.model.arrays import Array
 
 _VARINT, _FIXED64, _LENGTH = range(3)
@@ -34,6 +37,36 @@ def text(field: int, value: str | pa.Array) -> Bytes:
 def message(field: int, *fields: Bytes, whole: bool = False) -> Bytes:
     """Encode a nested message. With `whole`, it is left out of a row where any field is null."""
     return _delimited(field, join(*fields, skip_nulls=not whole))
+
+
+def integer_parts(field: int, values: Array) -> list[Part]:
+    """Do what integer() does. All numbers get the bytes of the largest, as the format allows."""
+    if (least := int(values.min())) == (most := int(values.max())):
+        return [integer(field, least)]
+    if least < 0 or most >= 2**56:
+        return [Choice.each(integer(field, values))]
+    return [_key(field, _VARINT), Numbers(values, len(_varint(most)), _padded_varints)]
+
+
+def fixed64_parts(field: int, values: Array) -> list[Part]:
+    return [_key(field, _FIXED64), Numbers(values, 8, lambda own, _: own.astype("<i8")[:, None])]
+
+
+def message_parts(field: int, rows: int, parts: Sequence[Part]) -> list[Part]:
+    sizes = sizes_of(parts, rows)
+    length = Numbers(sizes, len(_varint(int(sizes.max()))), _padded_varints)
+    return [_key(field, _LENGTH), length, *parts]
+
+
+def _padded_varints(values: Array, width: int) -> Array:
+    """Spread each value's groups of 7 bits over the last `width` of 8 bytes."""
+    bits = values.astype("<u8")
+    for shift, high in ((4, 0x00FFFFFFF0000000), (2, 0x0FFFC0000FFFC000), (1, 0x3F803F803F803F80)):
+        if width > shift:
+            bits += (bits & np.uint64(high)) * np.uint64((1 << shift) - 1)
+    bits |= np.uint64(int.from_bytes(b"\x80" * (width - 1), "little"))
+    bits <<= np.uint64(8 * (8 - width))
+    return bits[:, None]
 
 
 def _delimited(field: int, body: Bytes) -> Bytes:

@@ -109,7 +109,7 @@ def test_holistic_trace_analysis_finds_the_known_breakdowns_with_or_without_tele
 
 
 def test_holistic_trace_analysis_agrees_with_the_report_on_a_recorded_transformer(export, tmp_path):
-    path = Path(__file__).parents[1] / "recorded" / "transformer"
+    path = Path(__file__).parents[2] / "recorded" / "transformer"
     export(path, "chrome", tmp_path / "out", "--per-rank")
     (found,) = analyze(tmp_path / "out", HTA_DISABLE_NS_ROUNDING="1")
     summary = gpufl.open(path).summary()

@@ -1,0 +1,1 @@
+"""Writes a capture for trace viewers, a window of slices at a time."""
