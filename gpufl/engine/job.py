@@ -8,10 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.stacks.frames import Kind
 from gpufl.engine.totals import template_totals
 from gpufl.importers.converting import TORCH_PROFILER
+from gpufl.model.names.families import is_whole_replay
 from gpufl.model.owners import Owner, import_path
 from gpufl.model.workers import Mergeable
 
@@ -104,8 +107,12 @@ def _by_name(process: ProcessView) -> Iterator[Trait]:
 def _by_work(process: ProcessView) -> Iterator[Trait]:
     kernels, copies = process.rows["kernels"], process.rows["memcpys"]
     examples = slice(None, None, len(kernels) // _EXAMPLE_KERNELS + 1)
-    templates = kernels.template[examples][process.selected_mask("kernels")[examples]]
-    if 2 * (kernels.shared("graph_id").take(templates) != 0).sum() > len(templates):
+    selected = process.selected_mask("kernels")[examples]
+    templates = kernels.template[examples][selected]
+    # A whole replay stands for an unknown number of kernels, so those are weighed by time.
+    has_whole = process.templates_where("kernels", "symbol", is_whole_replay).any()
+    weights = kernels.duration[examples][selected] if has_whole else np.ones(len(templates))
+    if 2 * weights[kernels.shared("graph_id").take(templates) != 0].sum() > weights.sum():
         yield Trait.GRAPHS
     sizes = copies.shared("bytes") * template_totals(process, "memcpys").counts
     pinned, pageable = (

@@ -27,6 +27,7 @@ class Options(TypedDict, total=False):
     ranges: bool
     stacks: bool
     ops: bool
+    graphs: str  # With "replays", a graph has a row for each replay and none for its nodes.
     exclusive: bool
     detach_cupti: bool
     sampling_period: Annotated[int, Meta(ge=0, lt=32)]  # The base-2 logarithm of the cycles.

@@ -8,7 +8,7 @@ import contextlib
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, NamedTuple, TypedDict, get_type_hints
+from typing import Annotated, Literal, NamedTuple, TypedDict, get_type_hints
 
 from gpufl.errors import UsageError
 from gpufl.model.passes import PASSES
@@ -227,6 +227,16 @@ class Keywords(TypedDict, total=False):
             "GPUFL_HOST_CALLS",
             passes=("kernel",),
             default=True,
+        ),
+    ]
+    graphs: Annotated[
+        Literal["nodes", "replays"] | None,
+        Option(
+            "record each node of a CUDA graph (the default), or only each whole replay, which "
+            "costs a server almost nothing but does not see the kernels inside",
+            "GPUFL_GRAPHS",
+            "nodes|replays",
+            passes=("kernel",),
         ),
     ]
     exclusive: Annotated[

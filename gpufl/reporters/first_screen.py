@@ -7,6 +7,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from gpufl.model.names.families import is_whole_replay
 from gpufl.model.names.short_names import cut
 from gpufl.model.selection import ALL, STEADY
 from gpufl.model.summary import FindingEntry, SourceLine
@@ -29,7 +30,7 @@ from gpufl.sections.communication.tables import step_line
 from gpufl.sections.counters.figures import NEAR_PEAK_PERCENT
 from gpufl.sections.counters.reasons import Obstacle
 from gpufl.sections.counters.tables import verdict_columns
-from gpufl.sections.kernels import kernel_table
+from gpufl.sections.kernels import kernel_ns, kernel_table
 from gpufl.sections.memory.notice import peak_in_words
 from gpufl.sections.section import Report
 from gpufl.sections.stacks.columns import label, line_command
@@ -80,7 +81,10 @@ def headline(report: Report[Summary]) -> list[str]:
     if not (spent := time_spent(report)):
         return list(peak_in_words(report))
     idle = sum(each.share for each in spent.activities if each.name == "idle")
-    kernels = counted(sum(each["launches"] or 0 for each in report.summary["kernels"]), "kernel")
+    kernels = counted(
+        sum(each["launches"] or 0 for each in report.summary["kernels"]),
+        _launch_noun(report.summary),
+    )
     mean = "" if len(report.summary["time"] or ()) == 1 else " on average"
     whole = "trace" if imported_from(report.summary) else "run, with its start-up"
     return [
@@ -91,6 +95,12 @@ def headline(report: Report[Summary]) -> list[str]:
         *peak_in_words(report),
         *_about_pauses(report.summary),
     ]
+
+
+def _launch_noun(summary: Summary) -> str:
+    """A graph's whole replay counts as one, and must not be called a kernel."""
+    has_replays = any(is_whole_replay(each["name"]) for each in summary["kernels"])
+    return "launch" if has_replays else "kernel"
 
 
 def _about_pauses(summary: Summary) -> Iterator[str]:
@@ -141,7 +151,7 @@ def _about_steps(report: Report[Summary], steps: Steps) -> Iterator[str]:
         mfu and f"MFU {mfu:.{0 if mfu >= 0.1 else 1}%} of the GPU's peak",
         (tflops := steps["tflops"] or 0) >= _LEAST_TFLOPS and flop_rate(tflops * 1e12),
         f"GPU idle {steps['idle_ns'] / max(typical['duration_ns'], 1):.0%}",
-        f"{counted(steps['launches'], 'kernel')} a step",
+        f"{counted(steps['launches'], _launch_noun(report.summary))} a step",
     )
     yield ", ".join(each for each in figures if each)
     yield from filter(None, [step_line(report.summary)])
@@ -317,6 +327,11 @@ def _is_partly_measured(summary: Summary) -> bool:
     return 2 * sum(unsure) > limits["gpu_ns"] > 0
 
 
+def _is_mostly_replays(summary: Summary) -> bool:
+    replays = [each for each in summary["kernels"] if is_whole_replay(each["name"])]
+    return 2 * kernel_ns(replays) > kernel_ns(summary["kernels"])
+
+
 def next_command(report: Report[Summary], command: str | None = None) -> str | None:
     """Return the command that looks closer at the first finding, or else at the largest cost."""
     summary, command = report.summary, command or report.command
@@ -328,6 +343,8 @@ def next_command(report: Report[Summary], command: str | None = None) -> str | N
             kernel = summary["kernels"][report.kernel_index.get(finding["kernel"], 0)]
             if kernel["samples"] or kernel["inst_executed"] or kernel["counters"]:
                 return f"{command} --kernel {shlex.quote(report.short(finding['kernel']))}"
+    if not findings and _is_mostly_replays(summary) and not imported_from(summary):
+        return "gpufl launch --graphs nodes COMMAND"
     phases = sorted((steps and steps["phases"]) or (), key=lambda each: -each["busy_ns"])
     lines: list[SourceLine | None] = [each["call_site"] for each in findings[:1]]
     # The work of the backward pass is listed under its forward lines.

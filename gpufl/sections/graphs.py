@@ -16,6 +16,7 @@ from gpufl.engine.value_counts import ValueCounts, count_values
 from gpufl.engine.work import WorkNames
 from gpufl.model.arrays import Array, group, split, sums
 from gpufl.model.blocks import GrowingColumns, blocks, in_threads
+from gpufl.model.names.families import is_whole_replay
 from gpufl.model.summary import Core
 from gpufl.model.table import (
     DURATION,
@@ -66,10 +67,11 @@ class Graph(TypedDict):
     median_replay_ns: int
     p95_replay_ns: int
     slowest_replay: Replay
-    node_count: int
-    work_count: int
-    nodes: list[Node]
-    work: list[GraphWork]
+    # These four are null if only whole replays were recorded.
+    node_count: int | None
+    work_count: int | None
+    nodes: list[Node] | None
+    work: list[GraphWork] | None
 
 
 class Keys(Core):
@@ -231,7 +233,7 @@ class Graphs(Section[Keys]):
         ranked = ranked[sizes[ranked] > 0]
         listed = np.flatnonzero(np.isin(graph_of_node, ranked[:MOST_GRAPHS]) & (nodes["count"] > 0))
         by_name = _totals_by_name(records[listed], graph_of_node[listed])
-        graphs = []
+        graphs, names = [], WorkNames(process.whole)
         for at, own in split(graph_of_node[listed]):
             entry: Graph = {
                 "process": process.index,
@@ -251,6 +253,10 @@ class Graphs(Section[Keys]):
                 "work": [],
             }
             order = -int(own_totals[at]), int(nodes["table"][first[at]]), process.index, at
+            if is_whole_replay(names[int(nodes["name"][first[at]])]):
+                entry["node_count"] = entry["work_count"] = entry["nodes"] = entry["work"] = None
+                graphs.append(_Graph(order, entry, np.empty(0, _NODE), np.empty(0, _WORK)))
+                continue
             graphs.append(_Graph(order, entry, records[listed[own]], by_name[at][:MOST_NAMES]))
         self._include(graphs, len(ranked))
 
@@ -269,7 +275,8 @@ class Graphs(Section[Keys]):
         for graph in self._graphs:
             times = graph.nodes["total_ns"]
             heaviest = np.sort(np.append(heaviest, times), kind="stable")[-MOST_NODES:]
-            graph.nodes = graph.nodes[times >= heaviest[0]]
+            if len(times):
+                graph.nodes = graph.nodes[times >= heaviest[0]]
         self._nodes_held = sum(len(each.nodes) for each in self._graphs)
         self._nodes_allowed = max(self._nodes_allowed, 2 * self._nodes_held)
 
@@ -281,9 +288,10 @@ class Graphs(Section[Keys]):
         owner = np.repeat(np.arange(len(entries)), [len(graph.nodes) for graph in self._graphs])
         order = np.lexsort((nodes["number"], nodes["process"], nodes["table"], -nodes["total_ns"]))
         order = order[:MOST_NODES]
+        listed: list[list[Node]] = [[] for _ in entries]
         for at, node in zip(owner[order].tolist(), nodes[order].tolist(), strict=True):
             node_id, name, count, total_ns, own_ns, median_ns, own_median_ns = node[3:]
-            entries[at]["nodes"].append(
+            listed[at].append(
                 {
                     "node_id": node_id or None,
                     "name": names[name],
@@ -295,12 +303,15 @@ class Graphs(Section[Keys]):
                 }
             )
         room = MOST_NODES
-        for entry, graph in zip(entries, self._graphs, strict=True):
-            entry["work"] = [
+        for entry, graph, own_nodes in zip(entries, self._graphs, listed, strict=True):
+            if entry["node_count"] is None:
+                continue
+            entry["nodes"] = own_nodes
+            entry["work"] = work = [
                 GraphWork(name=names[name], nodes=nodes, count=count, total_ns=total, own_ns=own)
                 for name, nodes, count, total, own in graph.work[:room].tolist()
             ]
-            room -= len(entry["work"])
+            room -= len(work)
 
     @staticmethod
     def tables(report: Report[Keys]) -> Iterator[Table]:
@@ -308,10 +319,13 @@ class Graphs(Section[Keys]):
 
         def breakdown(row: int, top: int) -> list[Table]:
             graph = graphs[row]
-            nodes = _nodes(report, graph, top)
+            node_count, work_count = graph["node_count"], graph["work_count"]
+            if node_count is None or work_count is None:
+                return []
+            nodes = _nodes(report, graph, node_count, top)
             # Where each name has only one node, the totals would repeat the nodes.
-            has_totals = graph["work_count"] < graph["node_count"]
-            return [_work(report, graph, top), nodes] if has_totals else [nodes]
+            has_totals = work_count < node_count
+            return [_work(report, graph, work_count, top), nodes] if has_totals else [nodes]
 
         slowest = [_slowest_replay(report, graph) for graph in graphs]
         slowest_ns = (period.duration_ns for period in slowest)
@@ -325,7 +339,8 @@ class Graphs(Section[Keys]):
             Column("Slowest", DURATION, slowest_ns, links=slowest, optional=True),
         ]
         left_out += report.summary["graphs_left_out"] or 0
-        yield Table("Graphs", columns, left_out, breakdown=breakdown)
+        has_nodes = any(graph["node_count"] for graph in graphs)
+        yield Table("Graphs", columns, left_out, breakdown=breakdown if has_nodes else None)
 
 
 def _replay_times(
@@ -397,7 +412,7 @@ def _slowest_replay(report: Report[Keys], graph: Graph) -> PeriodLink:
     return PeriodLink(graph["process"], replay["start_ns"] - origin, replay["duration_ns"])
 
 
-def _work(report: Report[Keys], graph: Graph, top: int) -> Table:
+def _work(report: Report[Keys], graph: Graph, count: int, top: int) -> Table:
     work, _ = first_rows(graph["work"], top)
     columns = [
         report.name_column("Work", [each["name"] for each in work], elastic=True),
@@ -406,11 +421,11 @@ def _work(report: Report[Keys], graph: Graph, top: int) -> Table:
         Column("Time", DURATION, (each["own_ns"] for each in work)),
         Column("Share", SHARE, (ratio(each["own_ns"], graph["own_ns"]) for each in work)),
     ]
-    return Table(f"Work of {_label(report, graph)}", columns, graph["work_count"] - len(work))
+    return Table(f"Work of {_label(report, graph)}", columns, count - len(work))
 
 
-def _nodes(report: Report[Keys], graph: Graph, top: int) -> Table:
-    nodes, _ = first_rows(sorted(graph["nodes"], key=lambda node: -node["own_ns"]), top)
+def _nodes(report: Report[Keys], graph: Graph, count: int, top: int) -> Table:
+    nodes, _ = first_rows(sorted(graph["nodes"] or (), key=lambda node: -node["own_ns"]), top)
     columns = [
         report.name_column("Work", [node["name"] for node in nodes], elastic=True),
         Column("Node", ID, (node["node_id"] and node["node_id"] & _NODE_BITS for node in nodes)),
@@ -419,4 +434,4 @@ def _nodes(report: Report[Keys], graph: Graph, top: int) -> Table:
         Column("Share", SHARE, (ratio(node["own_ns"], graph["own_ns"]) for node in nodes)),
         Column("Median", DURATION, (node["own_median_ns"] for node in nodes), optional=True),
     ]
-    return Table(f"Nodes of {_label(report, graph)}", columns, graph["node_count"] - len(nodes))
+    return Table(f"Nodes of {_label(report, graph)}", columns, count - len(nodes))

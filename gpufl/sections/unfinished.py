@@ -12,6 +12,7 @@ from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
 from gpufl.model.arrays import group
 from gpufl.model.blocks import blocks
+from gpufl.model.names.families import is_whole_replay
 from gpufl.model.summary import Core, Process
 from gpufl.model.table import ID, NUMBER, TEXT, Column, Place, Table
 from gpufl.model.verdict import Verdict, counted, some_names
@@ -42,7 +43,8 @@ def _doubt(kernel: UnfinishedKernel) -> str | None:
         return "a suspect for the fault"
     if kernel["may_have_finished"]:
         return "may have finished"
-    return None if kernel["graph_id"] is None else "or later in its graph"
+    is_node = kernel["graph_id"] is not None and not is_whole_replay(kernel["name"])
+    return "or later in its graph" if is_node else None
 
 
 class Unfinished(Section[Keys]):

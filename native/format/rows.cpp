@@ -116,15 +116,16 @@ const std::vector<PackedColumn>& packed_columns(Table table) {
 Json describe_tables() {
   Json tables;
   {
-    using Row = KernelRow;
+    using Row = KernelRow;  // The replay of a whole graph has no shape.
     tables.object(
         "kernels",
         work_table<Row>(
-            {FIELD(symbol), FIELD(device), FIELD(grid_x), FIELD(grid_y), FIELD(grid_z),
-             FIELD(block_x), FIELD(block_y), FIELD(block_z), FIELD(registers),
-             FIELD(static_shared_bytes), FIELD(dynamic_shared_bytes), FIELD(local_bytes_per_thread),
-             OPTIONAL_FIELD(cluster_x), OPTIONAL_FIELD(cluster_y), OPTIONAL_FIELD(cluster_z),
-             OPTIONAL_FIELD(code_id), field<uint32_t>("measured", offsetof(Row, work.measured))}));
+            {FIELD(symbol), FIELD(device), OPTIONAL_FIELD(grid_x), OPTIONAL_FIELD(grid_y),
+             OPTIONAL_FIELD(grid_z), OPTIONAL_FIELD(block_x), OPTIONAL_FIELD(block_y),
+             OPTIONAL_FIELD(block_z), OPTIONAL_FIELD(registers), FIELD(static_shared_bytes),
+             FIELD(dynamic_shared_bytes), FIELD(local_bytes_per_thread), OPTIONAL_FIELD(cluster_x),
+             OPTIONAL_FIELD(cluster_y), OPTIONAL_FIELD(cluster_z), OPTIONAL_FIELD(code_id),
+             field<uint32_t>("measured", offsetof(Row, work.measured))}));
   }
   {
     using Row = MemcpyRow;

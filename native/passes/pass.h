@@ -31,6 +31,8 @@ class Pass {
 
   // Called when the capture gains CUPTI's subscription, and with null when it has none.
   virtual void use_subscription(Subscription*) {}
+  // Called before the subscription is given up to another tool.
+  virtual void before_giving_way() {}
   // Returns a pause if launches must be held back while the required kinds are switched.
   virtual std::unique_ptr<LaunchPause> pause_launches(Subscription*) { return nullptr; }
   // Called before that pause, when the required kinds are about to be switched off.
@@ -38,6 +40,8 @@ class Pass {
   // Called at each switch of the required kinds, inside that pause.
   virtual void start_tracing(Subscription*) {}
   virtual void stop_tracing() {}
+  // Called once both start_tracing() and the switch are done.
+  virtual void after_tracing_starts() {}
   // Called before CUPTI is detached between windows. The pass must then make no call to CUPTI until
   // resume_cupti(). It returns false if it cannot promise that yet, and CUPTI then stays attached.
   virtual bool suspend_cupti() { return false; }

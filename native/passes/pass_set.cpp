@@ -91,6 +91,7 @@ void PassSet::subscribe_if_free() {
 // for the GPU, so launches are not paused.
 void PassSet::give_way() {
   const std::lock_guard lock(tracing_mutex_);
+  for_each_pass([](Pass& pass) { pass.before_giving_way(); });
   subscription_.reset();
   // In the versions of CUPTI that need no pause, ending the subscription may also end the tracing.
   const bool may_have_stopped = tracing_ && !pauses_launches();
@@ -137,6 +138,7 @@ void PassSet::enable_required_kinds() {
   tally.mark_evaluated();
   if (const auto failure = tally.failure()) throw Failure(*failure);
   for (const auto& pass : passes_) pass->start_tracing(subscription());
+  for (const auto& pass : passes_) pass->after_tracing_starts();
 }
 
 void PassSet::listen(std::shared_ptr<CallbackListener> listener) {
@@ -255,7 +257,8 @@ void PassSet::set_tracing(bool on) {
   }
   if (on) {
     for_each_pass([&](Pass& pass) { pass.start_tracing(subscription()); });
-    return enable_kinds();
+    enable_kinds();
+    return for_each_pass([](Pass& pass) { pass.after_tracing_starts(); });
   }
   for (const ActivityKind kind : kinds_) cupti_->disable_activity(kind);
   for_each_pass([](Pass& pass) { pass.stop_tracing(); });

@@ -36,6 +36,9 @@ struct RunOptions : OptionGroup {
   Millis hang_after{number("GPUFL_HANG_AFTER_MS", "--hang-after, in milliseconds,", 0,
                            1'000'000'000, /*fallback=*/60'000)};
 
+  // With "replays", a graph gets one record for each replay, and its nodes get none.
+  std::string graphs = in_header_if_set("graphs", text("GPUFL_GRAPHS"));
+
   // Windows of recording are opened and closed by the launcher's switch file, or by the host's
   // cudaProfilerStart and cudaProfilerStop. With neither, recording is always on.
   std::string switch_file = text("GPUFL_SWITCH");
@@ -46,6 +49,7 @@ struct RunOptions : OptionGroup {
                                                                      : "launcher");
 
   bool has(Needs wanted) const { return (needs & wanted) != 0; }
+  bool traces_replays() const { return graphs == "replays"; }
   bool has_windows() const { return !window_source.empty(); }
   // Whether the run cannot work without CUPTI's subscription.
   bool needs_subscription() const { return has(need::contexts) || profiler_api; }

@@ -25,6 +25,16 @@ struct Options : OptionGroup {
           "--keep-last (keep_last=) deletes the oldest records, and those are the launches "
           "that the counters pass measures. Leave out one of the two.");
     }
+    if (!run.graphs.empty() && run.graphs != "nodes" && !run.traces_replays()) {
+      throw Failure(reason::invalid_option,
+                    "--graphs (graphs=) must be nodes or replays, not '" + run.graphs + "'.");
+    }
+    if (run.traces_replays() && run.has(need::contexts)) {
+      throw Failure(reason::invalid_option,
+                    "--graphs replays (graphs=) does not time the kernels inside graphs, which the "
+                    "counters, pcsampling and sass passes need. Leave out the option or those "
+                    "passes.");
+    }
     if (run.cupti.detach && run.has_windows() && run.needs_subscription()) {
       throw Failure(reason::invalid_option,
                     "Between windows, CUPTI can be detached only with the kernel pass alone, and "

@@ -16,7 +16,8 @@ function(stand_in target folder file)
   target_link_options(${target} PRIVATE LINKER:-Bsymbolic)
 endfunction()
 
-stand_in(driver driver libcuda.so.1 driver.cpp driver_memory.cpp driver_graphs.cpp driver_compute.cpp)
+stand_in(driver driver libcuda.so.1 driver.cpp driver_memory.cpp driver_graphs.cpp
+  driver_compute.cpp driver_peers.cpp)
 stand_in(nvml driver libnvidia-ml.so.1 nvml.cpp)
 stand_in(disk disk libdisk.so disk.cpp)
 foreach(major 12 13)

@@ -42,7 +42,8 @@ struct Activity {
   std::map<CUfunction, std::string> cached_names;
   std::atomic<size_t> dropped = setting("FAKE_DROPPED_RECORDS", 0);
   const bool hides_pending = setting("FAKE_HIDE_PENDING", 0);
-  std::atomic<bool> switching{false}, replayed_untraced{false};
+  std::atomic<long> replays_to_lose = setting("FAKE_LOST_REPLAYS", 0);
+  std::atomic<bool> switching{false}, switching_copies{false}, replayed_untraced{false};
   std::atomic<CUcontext> last_context{nullptr};
 };
 Activity& activity() { return state<Activity>(); }
@@ -75,7 +76,8 @@ Record& add(Buffer& buffer, const Work& work) {
   record.streamId = work.stream;
   record.correlationId = work.correlation;
   record.graphId = work.graph;
-  record.graphNodeId = work.graph ? uint64_t{work.graph} << 32 | work.node : 0;
+  if constexpr (!std::is_same_v<Record, CUpti_ActivityGraphTrace2>)
+    record.graphNodeId = work.graph ? uint64_t{work.graph} << 32 | work.node : 0;
   return record;
 }
 
@@ -153,15 +155,17 @@ bool unloads(CUpti_CallbackId id) {
          id == CUPTI_DRIVER_TRACE_CBID_cuCtxDestroy_v2;
 }
 
-// Up to 13.0, no work may be submitted while a kind is switched. On 12.x, disabling also waits for
-// the GPU.
+// Up to 13.0, no work may be submitted while the kernels' kind is switched, and no copy, fill or
+// replay while that of peer copies is. On 12.x, disabling also waits for the GPU.
 void be_switching(CUpti_ActivityKind kind, bool on) {
-  if (kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL || version() >= 130100) return;
-  activity().switching = true;
+  const bool of_copies = kind == CUPTI_ACTIVITY_KIND_MEMCPY2;
+  if ((kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && !of_copies) || version() >= 130100) return;
+  auto& switching = of_copies ? activity().switching_copies : activity().switching;
+  switching = true;
   CUcontext context = activity().last_context;
   if (context && !on && version() < 130000) wait_for(context);
   usleep(3000);
-  activity().switching = false;
+  switching = false;
 }
 
 }  // namespace
@@ -188,10 +192,13 @@ void fake::trace(const Work& given) {
   if (clock && (work.kind == CUPTI_ACTIVITY_KIND_MEMSET || work.graph) && traces_kernels()) clock();
   if (work.graph && attached && !traces_kernels()) activity().replayed_untraced = true;
   if (work.end) {
-    if (activity().switching) misuse("work met a switch of tracing: a crash or a deadlock");
+    if (activity().switching || (activity().switching_copies && (work.graph || !work.function)))
+      misuse("work met a switch of tracing: a crash or a deadlock");
     activity().last_context = work.context;
   }
   std::unique_lock lock(activity().mutex);
+  const bool is_node = work.graph && work.kind != CUPTI_ACTIVITY_KIND_GRAPH_TRACE;
+  if (is_node && activity().kinds.count(CUPTI_ACTIVITY_KIND_GRAPH_TRACE)) return;
   if (work.function && activity().kinds.count(CUPTI_ACTIVITY_KIND_KERNEL)) {
     if (work.graph) misuse("a graph was traced serially, which holds up its branches");
     work.kind = CUPTI_ACTIVITY_KIND_KERNEL;
@@ -225,6 +232,10 @@ void fake::trace(const Work& given) {
     record.bytes = work.bytes;
     record.value = work.value;
     record.memoryKind = memory_of(work);
+  } else if (work.kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) {
+    auto& record = add<CUpti_ActivityGraphTrace2>(buffer, work);
+    record.endDeviceId = record.deviceId;
+    record.endContextId = record.contextId;
   } else if (work.kind == CUPTI_ACTIVITY_KIND_DRIVER) {
     auto& record = *new (buffer.data + buffer.used) CUpti_ActivityAPI{work.kind, work.value};
     record.correlationId = work.correlation;
@@ -239,6 +250,13 @@ void fake::trace(const Work& given) {
   }
   lock.unlock();
   if (needs_buffer) deliver(false, 1);  // Full buffers come back without a flush.
+}
+
+void fake::trace_replay(const Work& whole) {
+  std::unique_lock lock(activity().mutex);
+  if (!activity().kinds.count(whole.kind) || activity().replays_to_lose-- > 0) return;
+  lock.unlock();
+  trace(whole);
 }
 
 void fake::forget_activity() {
@@ -382,5 +400,6 @@ void fake_count_cycles() { activity().counts_cycles = true; }
 int fake_enabled_kinds() { return activity().kinds.size(); }
 int fake_enabled_calls() { return activity().calls.size(); }
 int fake_traces_kernels() { return traces_kernels(); }
+int fake_traces_peer_copies() { return activity().kinds.count(CUPTI_ACTIVITY_KIND_MEMCPY2); }
 
 }  // extern "C"

@@ -76,6 +76,7 @@ const Hooks hooks{
     },
     counts,
     [](CUcontext context) { return counts(context) && !seen_api_callback; },
+    trace_replay,
 };
 
 // Like the real CUPTI, the stand-in finds the driver by dlopen.

@@ -149,6 +149,10 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstr
   move_ends(to, from, bytes);
   Work work{CUPTI_ACTIVITY_KIND_MEMCPY};
   work.value = CUPTI_ACTIVITY_MEMCPY_KIND_DTOD;
+  if (!is_on_current_device(to) || !is_on_current_device(from)) {
+    work.kind = CUPTI_ACTIVITY_KIND_MEMCPY2;
+    work.value = CUPTI_ACTIVITY_MEMCPY_KIND_PTOP;
+  }
   work.bytes = bytes;
   work.duration = 2 * bytes / (0.9 * dram_bytes_per_ns);
   return traced(CBID(cuMemcpyDtoDAsync_v2), 0,

@@ -150,12 +150,17 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   cuGraphLaunch_params params{executable, stream};
   return traced(CBID(cuGraphLaunch), params, [&](uint32_t id) {
     if (!setting("FAKE_KEEPS_ARGUMENTS", 0)) executable = params.hGraph;
+    Work whole{CUPTI_ACTIVITY_KIND_GRAPH_TRACE, current(), id_of(stream), id, executable->id};
+    whole.start = std::max(now(), busy_until(stream));
     for (CUgraphNode node : executable->nodes) {
       if (node->host.fn) node->host.fn(node->host.userData);
       if (node->host.fn || !node->enabled) continue;
       if (executable->patchable && node->work.function) prepare(node->work.function);
       submit(node->work, stream, id);
     }
+    whole.end = std::max(whole.start, busy_until(stream));
+    if (whole.end >= current()->faults_at) whole.end = UINT64_MAX;
+    if (const Hooks* hooks = driver().hooks) hooks->replay(whole);
     return CUDA_SUCCESS;
   });
 }

@@ -69,13 +69,6 @@ CUresult keep(uint64_t address, Block block) {
   return CUDA_SUCCESS;
 }
 
-CUresult allocate(CUdeviceptr* address, size_t bytes, int device) {
-  if (!bytes) return CUDA_ERROR_INVALID_VALUE;
-  const size_t largest = setting("FAKE_LARGEST_MIB", 1 << 20) << 20;
-  if (bytes > std::min(room_in(device), largest)) return CUDA_ERROR_OUT_OF_MEMORY;
-  return keep(*address = new_addresses(bytes), {bytes, device});
-}
-
 // Frees an allocation. Like the real calls, it waits for the GPU.
 CUresult release(uint64_t address, int place) {
   wait_for(current());
@@ -128,6 +121,15 @@ CUresult copy_with_host(CUpti_CallbackId call, uint32_t direction, CUdeviceptr o
 }
 
 }  // namespace
+
+CUresult fake::allocate(CUdeviceptr* address, size_t bytes, int device) {
+  if (!bytes) return CUDA_ERROR_INVALID_VALUE;
+  const size_t largest = setting("FAKE_LARGEST_MIB", 1 << 20) << 20;
+  if (bytes > std::min(room_in(device), largest)) return CUDA_ERROR_OUT_OF_MEMORY;
+  return keep(*address = new_addresses(bytes), {bytes, device});
+}
+
+bool fake::is_on_current_device(uint64_t address) { return holds(current()->device, address, 1); }
 
 size_t fake::size_of_block(uint64_t address) {
   const std::lock_guard lock(memory().mutex);

@@ -111,6 +111,8 @@ CUresult give(Out* out, Value value) {
 // Gives the node its id in the graph, and tells CUPTI.
 CUgraphNode make_node(CUgraphNode_st node, uint32_t graph, size_t index);
 CUresult submit(Work work, CUstream stream, uint32_t correlation);
+CUresult allocate(CUdeviceptr* address, size_t bytes, int device);
+bool is_on_current_device(uint64_t address);
 size_t size_of_block(uint64_t address);  // Returns 0 unless an allocation starts there.
 
 // These are in driver_compute.cpp. An address may be the host's or a device's.

@@ -6,7 +6,8 @@
 //   FAKE_DROPPED_RECORDS, FAKE_DROPPED_SAMPLES, FAKE_PCS (distinct PCs per launch),
 //   FAKE_PERIOD (the one sampling period that is accepted), FAKE_OVERFLOW (of the last samples),
 //   FAKE_FREE_MIB (of device memory), FAKE_CUBIN_BYTES (of padding in each cubin),
-//   FAKE_HIDE_PENDING (a CUPTI whose lent buffers show no pending records)
+//   FAKE_HIDE_PENDING (a CUPTI whose lent buffers show no pending records),
+//   FAKE_LOST_REPLAYS (how many whole replays get no record, and are not counted as dropped)
 //
 // A kernel whose name starts with "fault" kills its context. board.h and disk.cpp have variables of
 // their own.
@@ -105,6 +106,7 @@ struct Hooks {
   void (*unloaded)(CUmodule);
   bool (*counts)(CUcontext);
   bool (*overlooks_module)(CUcontext);
+  void (*replay)(const Work&);
 };
 extern "C" void fake_set_hooks(const Hooks* hooks);
 extern "C" void fake_restart_correlation();
@@ -144,6 +146,13 @@ inline const char* call_name(CUpti_CallbackId id) {
     NAMED(cuMemMap);
     NAMED(cuMemUnmap);
     NAMED(cuMemRelease);
+    NAMED(cuMemcpyPeerAsync);
+    NAMED(cuIpcOpenMemHandle_v2);
+    NAMED(cuMemImportFromShareableHandle);
+    NAMED(cuMemPoolImportPointer);
+    NAMED(cuMemPoolCreate);
+    NAMED(cuDeviceGetMemPool);
+    NAMED(cuMemGetDefaultMemPool);
     NAMED(cuDevicePrimaryCtxRetain);
     NAMED(cuMemPrefetchAsync);
     NAMED(cuCtxSynchronize);

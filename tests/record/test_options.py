@@ -47,6 +47,7 @@ VALUES = [
     ("max_memory", 1 << 30, "--max-memory=1G", "GPUFL_MAX_MEMORY=1073741824"),
     ("hang_after", 0, "--hang-after=0", "GPUFL_HANG_AFTER_MS=0"),
     ("host_calls", False, "--no-host-calls", "GPUFL_HOST_CALLS=0"),
+    ("graphs", "nodes", "--graphs=nodes", "GPUFL_GRAPHS=nodes"),
     ("exclusive", True, "--exclusive", "GPUFL_EXCLUSIVE=1"),
     ("sampling_period", 9, "--sampling-period=9", "GPUFL_SAMPLING_PERIOD=9"),
     ("sass_metrics", ["a", "b"], "--sass-metrics=a --sass-metrics=b", "GPUFL_SASS_METRICS=a,b"),

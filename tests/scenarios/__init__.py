@@ -13,6 +13,7 @@ from scenarios.hangs import Hangs
 from scenarios.identities import Identities
 from scenarios.memory import Memory
 from scenarios.native_stacks import NativeStacks
+from scenarios.replays import Replays
 from scenarios.telemetry import Telemetry
 from scenarios.trees import Trees
 from scenarios.windows import Windows
@@ -35,5 +36,6 @@ class Scenarios(
     Telemetry,
     NativeStacks,
     Memory,
+    Replays,
 ):
     pass

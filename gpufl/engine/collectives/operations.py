@@ -114,8 +114,8 @@ def find_operations(process: ProcessRows) -> Operations | None:
         Kind(texts[operation], texts[communicator], peer)
         for operation, communicator, peer in zip(*named, calls.shared("peer").tolist(), strict=True)
     ]
-    replayed, captured_groups = _replayed(process, rows, np.flatnonzero(in_graph), kinds)
-    own = np.flatnonzero(~np.isin(calls.values("group_id"), captured_groups))
+    replayed = _replayed(process, rows, np.flatnonzero(in_graph), kinds)
+    own = np.flatnonzero(~np.isin(calls.values("group_id"), _captured_groups(process)))
     eager = np.flatnonzero(~in_graph)
     place = np.append(eager, NO_KERNEL)[_kernels_of_calls(process, own, rows[eager], kinds)]
     fields = (calls.values(each, own) for each in ("sequence", "bytes"))
@@ -144,18 +144,22 @@ def _by_name(process: ProcessRows, rows: Array, places: Array, kinds: list[Kind]
     return _without_calls(first + kind, places, UNKNOWN)
 
 
-def _replayed(
-    process: ProcessRows, rows: Array, places: Array, kinds: list[Kind]
-) -> tuple[Array, list[int]]:
-    """Return the operations of the kernels of graphs, and the groups that they were captured in."""
+def _captured_groups(process: ProcessRows) -> list[int]:
+    """Return the groups that went into graphs, whether or not their kernels have records."""
+    stacks = process.stacks
+    frames = np.flatnonzero(stacks.kind == FrameKind.COLLECTIVE).tolist()
+    return [int(found[0]) for at in frames if (found := _GROUP.match(stacks[at].detail))]
+
+
+def _replayed(process: ProcessRows, rows: Array, places: Array, kinds: list[Kind]) -> Array:
+    """Return the operations of the kernels of graphs."""
     if not len(places):
-        return np.empty((5, 0), np.int64), []
+        return np.empty((5, 0), np.int64)
     stacks, frames = process.stacks, process.frames_of("kernels", rows[places])
     known = stacks.kind[frames] == FrameKind.COLLECTIVE
     places, (used, frame) = places[known], np.unique(frames[known], return_inverse=True)
-    groups, edges, sizes = [], [len(kinds)], [0] * len(kinds)
+    edges, sizes = [len(kinds)], [0] * len(kinds)
     for detail in (stacks[at].detail for at in used.tolist()):
-        groups += [int(found[0])] if (found := _GROUP.match(detail)) else []
         for operation, communicator, size, peer, sequence in _CAPTURED.findall(detail):
             kinds.append(Kind(operation, communicator, int(peer), int(sequence)))
             sizes.append(int(size))
@@ -167,7 +171,7 @@ def _replayed(
     kind = expand_ranges(begin, stop)
     offset = _deal_out(kinds, kind, stop - begin, np.diff(first, append=len(frame)))
     place = places[np.repeat(first, stop - begin) + offset]
-    return _without_calls(kind, place, np.take(sizes, kind)), groups
+    return _without_calls(kind, place, np.take(sizes, kind))
 
 
 def _kernels_of_calls(

@@ -7,6 +7,8 @@ from functools import lru_cache
 
 # The pattern also matches a symbol that stayed mangled, and the kernels of AMD's RCCL.
 _NCCL_KERNEL = re.compile(r"(?:void |_Z\d+)?(?:(?:n|r|ms)ccl\w{0,40}?Kernel|rccl_main_kernel)")
+# The name of a row that stands for one whole replay of a graph. No symbol has a space.
+_WHOLE_REPLAY = re.compile(r"CUDA graph(?: \d+)?")
 # The first match wins: attention and convolution are built from GEMM parts, and PyTorch's
 # element-wise loop also runs its copies.
 _PATTERNS = {
@@ -51,6 +53,11 @@ def is_communication(name: str) -> bool:
     return _NCCL_KERNEL.match(name) is not None
 
 
+def is_whole_replay(name: str) -> bool:
+    """Return whether a row of `kernels` is a graph's replay, whose nodes were not recorded."""
+    return _WHOLE_REPLAY.fullmatch(name) is not None
+
+
 def is_prebuilt(name: str) -> bool:
     """Return whether the name shows that the kernel is not one that the user compiles."""
     return is_communication(name) or _PREBUILT.match(name[:_SEARCHED_CHARACTERS]) is not None
@@ -60,5 +67,7 @@ def family(name: str) -> str | None:
     """Return the kernel's family, such as "matmul", or None if its name fits none."""
     if is_communication(name):
         return "communication"
+    if is_whole_replay(name):
+        return "graph replay"
     start = name[:_SEARCHED_CHARACTERS].lower()
     return next((each for each, pattern in _FAMILIES.items() if pattern.search(start)), None)

@@ -15,6 +15,7 @@ from gpufl.engine.process_view import ProcessView
 from gpufl.engine.totals import TemplateTotals, template_totals
 from gpufl.engine.value_counts import Source, ValueCounts, count_values
 from gpufl.model.arrays import Array
+from gpufl.model.names.families import is_whole_replay
 from gpufl.model.names.short_names import cut
 from gpufl.model.process import Device
 from gpufl.model.summary import Core, Kernel, Occupancy, Shape, Variant
@@ -163,6 +164,8 @@ class ShapeTotals:
             whole = _sum(list(totals.values()))
             _set_times(kernel, whole)
             kernel["tuned"] = whole.tuned
+            if is_whole_replay(name):
+                continue  # It has no shape.
             main = by_shape[max(totals, key=lambda values: totals[values].own_ns or 0)][0]
             kernel["shape"], kernel["occupancy"] = self._shape_and_occupancy(main)
             self._add_variants(

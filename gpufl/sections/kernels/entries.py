@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import cast
 
-from gpufl.model.names.families import family
+from gpufl.model.names.families import family, is_whole_replay
 from gpufl.model.names.short_names import short_names
 from gpufl.model.summary import Core, Kernel, Variant
 from gpufl.sections.kernels.variants import finish_variants, stored_settings
@@ -79,6 +79,8 @@ def finish_kernels(summary: Core, whole: Core, context: Context) -> None:
         if each["readiness"]["state"] != "ready" or each["end"] == "unfinished" or each["dropped"]
         for name in each["passes"]
     )
+    if any(map(is_whole_replay, shorts)):
+        complete_passes.discard("kernel")  # A kernel without a record may have run in a graph.
     settings = stored_settings(context.view.whole)
     for kernel in summary["kernels"]:
         kernel["short_name"] = shorts[kernel["name"]]

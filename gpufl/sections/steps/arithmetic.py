@@ -12,7 +12,7 @@ from gpufl.engine.joins import with_descendants
 from gpufl.engine.operators.charges import charges_of
 from gpufl.engine.operators.costs import has_formula
 from gpufl.engine.process_view import ProcessView
-from gpufl.model.names.families import is_communication
+from gpufl.model.names.families import is_communication, is_whole_replay
 from gpufl.sections.counters.launches import CountedLaunches, totals
 from gpufl.sections.roofline.ceilings import Card, ceilings_for
 from gpufl.sections.roofline.operators import ON_TENSOR_CORES
@@ -62,6 +62,9 @@ def _of_operators(process: ProcessView, step: StepWork) -> Counter[str]:
     found = Counter[str]()
     if not process.file.metadata.recorded("ops"):
         return found
+    templates = process.rows["kernels"].template[step.rows["kernels"]]
+    if process.templates_where("kernels", "symbol", is_whole_replay).take(templates).any():
+        return found  # The operators inside the graph are unseen, so the sum would be too low.
     charges = charges_of(process.stacks)
     frames = {table: process.frames_of(table, at) for table, at in step.rows.items()}
     begun, operator = charges.flops_begun(), charges.operator.take(charges.charged)
@@ -75,7 +78,6 @@ def _of_operators(process: ProcessView, step: StepWork) -> Counter[str]:
         uncounted = [at for at in products if not charges.operators[at].cost]
         if ns[uncounted].sum() > _MOST_UNCOUNTED * ns[products].sum():
             return found
-    templates = process.rows["kernels"].template[step.rows["kernels"]]
     on_cores = process.templates_where("kernels", "symbol", ON_TENSOR_CORES.search).take(templates)
     with_tf32 = set(operator.take(frames["kernels"][on_cores]).tolist())
     for at in np.flatnonzero(flops).tolist():

@@ -18,6 +18,7 @@ from gpufl.engine.stacks.frames import Kind
 from gpufl.model.arrays import Array, group
 from gpufl.model.callees import callee_of, code_of, function_label
 from gpufl.model.finding import LEAST_NS, Finding
+from gpufl.model.names.families import is_whole_replay
 from gpufl.model.names.roles import Role
 from gpufl.model.owners import Owner
 from gpufl.model.summary import Measure, SourceLine
@@ -49,6 +50,7 @@ class StepWork:
         self.cost_ns: Array = sample.gpu_ns + sample.launch_ns  # What leaving a launch out saves.
         self.free: Array = sample.name > 0  # No finding has claimed these.
         self.free &= self.innermost(stacks.name, "XLA autotuning".__eq__) == 0
+        self.free &= ~self.named(is_whole_replay)  # Nothing is known of what runs inside one.
 
         # These three are frames. `line` is the innermost line outside the framework.
         self.user_line: Array = stacks.user_line.take(self.frame)

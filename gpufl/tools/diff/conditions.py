@@ -58,6 +58,10 @@ _CONDITIONS: dict[str, tuple[Callable[[Measurement], Iterable[object]], str]] = 
         "They may time short kernels differently.",
     ),
     "passes": (lambda capture: capture.passes, "Only what both sides measured is compared."),
+    "values of --graphs": (
+        lambda capture: capture.graph_options,
+        "A whole replay cannot be compared with a graph's kernels.",
+    ),
     "numbers of ranks": (_rank_count, "Totals are sums over ranks."),
     "sampling periods": (_sampling_periods, "Sampling affects the times of its run."),
     "sampling runs": (_sampling_runs, "Sharing can move a stall's share by several points."),
@@ -103,6 +107,12 @@ def differences(captures: Sequence[Measurement]) -> Iterator[str]:
         if len(found := _variants(captures, condition)) > 1:
             told = (f"{value} in {path}" for value, path in found.items())
             yield f"The {what} differ: {'; '.join(told)}. {effect}"
+    graphs = {frozenset(each.whole_graphs) for each in captures if each.whole_graphs}
+    if len(graphs) > 1 and max(map(len, graphs)) > 1:
+        yield (
+            "The captures replayed graphs of different numbers. Graphs are matched by number, "
+            "which holds only if the programs made theirs in the same order."
+        )
     if len(_variants(captures, _models)) == 1 and len(_variants(captures, _cards)) > 1:
         yield "The captures ran on different cards of one model, which can differ in speed."
 

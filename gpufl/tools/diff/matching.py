@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from gpufl.errors import UsageError
+from gpufl.model.names.families import is_whole_replay
 from gpufl.model.names.numbering import NUMBERED
 from gpufl.model.names.patterns import kernels_named
 from gpufl.model.names.short_names import LIMIT, described, fit_names, short_names
@@ -84,6 +85,8 @@ def match_names(captures: Sequence[Collection[str]]) -> list[dict[str, str]]:
 
 
 def _stem(name: str) -> str:
+    if is_whole_replay(name):
+        return "CUDA graph\0"
     if numbered := NUMBERED.fullmatch(name):
         return f"{numbered[1]}\0"
     parts, at = [], 0

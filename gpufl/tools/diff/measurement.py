@@ -12,6 +12,7 @@ from gpufl.errors import UsageError
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import rows_in, sum_by
 from gpufl.model.disk_arrays import is_long
+from gpufl.model.names.families import is_whole_replay
 from gpufl.model.selection import Selection
 from gpufl.model.summary import Counters, Filter, Process
 from gpufl.model.verdict import some_names
@@ -63,6 +64,17 @@ class Measurement:
     @property
     def path(self) -> str:
         return some_names(self.paths).replace("; ", " + ")
+
+    @property
+    def whole_graphs(self) -> list[str]:
+        """The names of the graphs whose replays were recorded without their nodes."""
+        return list(filter(is_whole_replay, self.kernels))
+
+    @property
+    def graph_options(self) -> set[str]:
+        """The values of --graphs in the processes that gpufl itself has traced."""
+        own = (e for e in self.processes if "kernel" in e["passes"] and not e["imported"])
+        return {each["options"].get("graphs", "nodes") for each in own}
 
 
 def measure(paths: Sequence[str], stored: StoredCapture, selection: Selection) -> Measurement:

@@ -30,6 +30,10 @@ constexpr std::array<std::string_view, 11> copy_kernels{
     "memcpyA2Dto*",       "memcpyA3Dto*",        "memcpyD3Dto*"};
 constexpr std::array<std::string_view, 2> fill_kernels{"memset8", "memset32"};
 
+constexpr uint32_t on_host = INT32_MAX;
+// Some programs make a new graph at every step. The later ones then share one name.
+constexpr size_t max_named_graphs = 10'000;
+
 constexpr std::array unloads{
     CUPTI_DRIVER_TRACE_CBID_cuModuleUnload, CUPTI_DRIVER_TRACE_CBID_cuLibraryUnload,
     CUPTI_DRIVER_TRACE_CBID_cuCtxDestroy_v2, CUPTI_DRIVER_TRACE_CBID_cuDevicePrimaryCtxReset,
@@ -86,9 +90,12 @@ ActivityDecoder::ActivityDecoder(const Cupti& cupti, Writer& writer, const HostC
       clock_(clock),
       created_ns_(nanoseconds_on(clock)) {}
 
-std::vector<ActivityKind> ActivityDecoder::work_kinds() {
-  return {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
-          CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET};
+std::vector<ActivityKind> ActivityDecoder::work_kinds(bool peer_copies, bool replays) {
+  std::vector kinds{CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
+                    CUPTI_ACTIVITY_KIND_MEMSET};
+  if (peer_copies) kinds.push_back(CUPTI_ACTIVITY_KIND_MEMCPY2);
+  if (replays) kinds.push_back(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
+  return kinds;
 }
 
 std::vector<CUpti_CallbackId> ActivityDecoder::unloading_calls() {
@@ -222,6 +229,9 @@ void ActivityDecoder::read_records(uint8_t* buffer, size_t valid_bytes, Source s
         complete(*reinterpret_cast<CUpti_ActivityMemset4*>(record), Work::fill, source);
         add_memset(*reinterpret_cast<const CUpti_ActivityMemset4*>(record));
         break;
+      case CUPTI_ACTIVITY_KIND_GRAPH_TRACE:
+        add_replay(*reinterpret_cast<const CUpti_ActivityGraphTrace2*>(record), source);
+        break;
       case CUPTI_ACTIVITY_KIND_DRIVER:
       case CUPTI_ACTIVITY_KIND_RUNTIME:
         add_call(*reinterpret_cast<const CUpti_ActivityAPI*>(record), source);
@@ -270,6 +280,38 @@ void ActivityDecoder::add_kernel(CUpti_ActivityKernel9& record, Source source) {
            " has code that launches kernels or graphs from the device, which CUPTI does not "
            "record. That work is missing, and its time looks idle. Launch it from the host to "
            "measure it."});
+}
+
+// Stores a whole replay as a kernel that has no shape. Its stack is that of the graph's launch.
+void ActivityDecoder::add_replay(const CUpti_ActivityGraphTrace2& record, Source source) {
+  // A graph that begins with a host node has no device or context at its start.
+  const bool starts_on_host = record.deviceId == on_host;
+  const uint32_t device = starts_on_host ? record.endDeviceId : record.deviceId;
+  const uint32_t context = starts_on_host ? record.endContextId : record.contextId;
+  KernelRow row{};
+  row.work = {record.start,
+              record.end,
+              0,
+              record.graphId,
+              store_id(record.correlationId),
+              context,
+              record.streamId,
+              sites_ ? sites_->site_of_work(record.correlationId, 0) : 0,
+              0};
+  row.symbol = name_of_graph(record.graphId);
+  row.device = static_cast<uint16_t>(device);
+  kernels_.push_back(row);
+  if (source == Source::delivered) ++replay_records_;
+}
+
+StringId ActivityDecoder::name_of_graph(uint32_t graph) {
+  if (const auto known = graph_names_.find(graph); known != graph_names_.end())
+    return known->second;
+  if (graph_names_.size() >= max_named_graphs) return symbols_.intern("CUDA graph");
+  writer_.note_caution_once(
+      "Each graph replay counts as one kernel. The kernels, copies, collectives and gaps inside "
+      "are unseen: for those, record with `--graphs nodes`.");
+  return graph_names_[graph] = writer_.intern("CUDA graph " + std::to_string(graph));
 }
 
 // Stores one of the driver's own kernels as the copy or fill that it is. Returns whether it did.

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <ctime>
+#include <unordered_map>
 #include <vector>
 
 #include "cupti/activity/buffer_pool.h"
@@ -36,11 +37,13 @@ class ActivityDecoder {
   void start_taking_calls();
   uint64_t device_records() const { return device_records_; }
   uint64_t untimed_records() const { return untimed_records_; }
+  uint64_t replay_records() const { return replay_records_; }
   // Returns whether records arrived that only another tool can have asked for.
   bool met_another_tool() const { return met_another_tool_; }
 
-  // Returns the activity kinds of GPU work: kernels, copies and fills.
-  static std::vector<ActivityKind> work_kinds();
+  // Returns the activity kinds of GPU work: kernels, copies and fills. `replays` adds the kind that
+  // takes the place of a graph's nodes.
+  static std::vector<ActivityKind> work_kinds(bool peer_copies, bool replays);
   // Returns the driver's calls that can make a name stale, to trace in case no callback comes.
   static std::vector<CUpti_CallbackId> unloading_calls();
 
@@ -56,6 +59,8 @@ class ActivityDecoder {
   template <class Record>
   ExpectedWork::Piece complete(Record& record, ExpectedWork::Kind kind, Source source) const;
   void add_kernel(CUpti_ActivityKernel9& record, Source source);
+  void add_replay(const CUpti_ActivityGraphTrace2& record, Source source);
+  StringId name_of_graph(uint32_t graph);
   bool add_as_transfer(const CUpti_ActivityKernel9& record);
   // Sets the row's name and code.
   void identify(const CUpti_ActivityKernel9& record, Source source, KernelRow& row);
@@ -73,12 +78,13 @@ class ActivityDecoder {
   CorrelationIds& ids_;
   const std::shared_ptr<ExpectedWork> expected_;  // It is null without the counters pass.
   SymbolCache symbols_;
+  std::unordered_map<uint32_t, StringId> graph_names_;
   std::vector<KernelRow> kernels_;
   std::vector<MemcpyRow> memcpys_;
   std::vector<MemsetRow> memsets_;
   std::vector<HostCallRow> calls_;
   std::vector<const uint8_t*> held_buffers_;
-  std::atomic<uint64_t> device_records_{0}, untimed_records_{0};
+  std::atomic<uint64_t> device_records_{0}, untimed_records_{0}, replay_records_{0};
   std::atomic<bool> met_another_tool_{false}, has_held_rows_{false};
   const clockid_t clock_;
   // A call that is recorded between the next two times was traced for another tool.

@@ -53,7 +53,7 @@ size_t size_of(const Cupti& cupti, uint32_t kind) {
 bool is_work(uint32_t kind) {
   return kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL || kind == CUPTI_ACTIVITY_KIND_KERNEL ||
          kind == CUPTI_ACTIVITY_KIND_MEMCPY || kind == CUPTI_ACTIVITY_KIND_MEMCPY2 ||
-         kind == CUPTI_ACTIVITY_KIND_MEMSET;
+         kind == CUPTI_ACTIVITY_KIND_MEMSET || kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE;
 }
 
 bool is_call(uint32_t kind) {

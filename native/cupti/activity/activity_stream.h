@@ -53,6 +53,7 @@ class ActivityStream {
   // Returns false if CUPTI gives no way to tell.
   bool confirm_still_ours() const;
   bool met_another_tool() const { return decoder_.met_another_tool(); }
+  uint64_t replay_records() const { return decoder_.replay_records(); }
   void detach();
   // Between these two the stream makes no call to CUPTI. All buffers must have come back first.
   void suspend();

@@ -124,6 +124,12 @@ void CallbackSwitches::watch_host_calls(const HostCalls& calls) {
   for (const auto& [domain, id] : calls.with_rows()) enable_call(domain, id);
 }
 
+void CallbackSwitches::watch_calls(const std::vector<CUpti_CallbackId>& of_driver) {
+  const std::lock_guard lock(mutex_);
+  if (!handle_) return;
+  for (const auto id : of_driver) enable_call(CUPTI_CB_DOMAIN_DRIVER_API, id);
+}
+
 void CallbackSwitches::ignore_launches() {
   const std::lock_guard lock(mutex_);
   if (!handle_) return;

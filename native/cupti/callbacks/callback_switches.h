@@ -42,7 +42,8 @@ class CallbackSwitches {
   bool watch_launches();
   bool watches_launches() const;
   void watch_host_calls(const HostCalls& calls);
-  // Undoes watch_launches and watch_host_calls. It must not be used while CUPTI records API calls.
+  void watch_calls(const std::vector<CUpti_CallbackId>& of_driver);
+  // Undoes the three kinds of watching above. It must not be used while CUPTI records API calls.
   void ignore_launches();
   // Enables what true names need: the callbacks for graph nodes, kernel launches and graph replays.
   void watch_names();

@@ -68,6 +68,14 @@ class LaunchGate {
     }
   }
 
+  // Shuts the gate without waiting for the GPU, so every launch under way must have entered it.
+  // Returns null, with the gate open again, if one is still inside after `limit`.
+  Hold hold_within(Millis limit) {
+    Hold held = shut();
+    if (!holds_within(limit, [&] { return is_empty(); })) held.reset();
+    return held;
+  }
+
  private:
   using Threads = std::vector<uint32_t>;
 
@@ -88,13 +96,14 @@ class LaunchGate {
     });
   }
 
+  bool is_empty() {
+    bool empty = true;
+    inside_.for_each([&](const Threads& threads) { empty = empty && threads.empty(); });
+    return empty;
+  }
+
   void await_nobody_inside() {
-    while (holds_ > 0) {
-      bool empty = true;
-      inside_.for_each([&](const Threads& threads) { empty = empty && threads.empty(); });
-      if (empty) return;
-      std::this_thread::sleep_for(std::chrono::microseconds(200));
-    }
+    while (holds_ > 0 && !is_empty()) std::this_thread::sleep_for(std::chrono::microseconds(200));
   }
 
   Sharded<Threads> inside_;

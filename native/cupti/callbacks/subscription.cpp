@@ -1,5 +1,6 @@
 #include "cupti/callbacks/subscription.h"
 
+#include <algorithm>
 #include <atomic>
 #include <mutex>
 #include <utility>
@@ -84,6 +85,10 @@ void dispatch(const Receivers& to, CUpti_CallbackDomain domain, CUpti_CallbackId
     for (CallbackListener* listener : {to.sites.get(), to.code.get(), to.listener.get()}) {
       if (listener) dispatch(*listener, id, *static_cast<const CUpti_ResourceData*>(data));
     }
+    if (id == CUPTI_CBID_RESOURCE_CONTEXT_CREATED) {
+      for (const auto& watch : to.watches)
+        watch->on_context_created(static_cast<const CUpti_ResourceData*>(data)->context);
+    }
     if (to.memory && id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) {
       to.memory->on_context_ending(static_cast<const CUpti_ResourceData*>(data)->context);
     }
@@ -94,6 +99,7 @@ void dispatch(const Receivers& to, CUpti_CallbackDomain domain, CUpti_CallbackId
   const bool returned = site.callbackSite == CUPTI_API_EXIT;
   if (to.calls && !returned) to.calls->on_entry(domain, site);
   if (domain == CUPTI_CB_DOMAIN_DRIVER_API) {
+    for (const auto& watch : to.watches) watch->on_call(id, site);
     if (const auto call = read_call(id, site)) dispatch(to, *call);
     if (const auto call = to.memory ? read_memory_call(id, site) : std::nullopt)
       to.memory->on_memory_call(*call);
@@ -189,6 +195,13 @@ void Subscription::record_calls_to(const std::shared_ptr<CallRecorder>& recorder
   switches_->watch_host_calls(recorder->calls());
   receivers_.calls = recorder;
   per_process<Listening>().set(&receivers_);
+}
+
+void Subscription::add_watch(const std::shared_ptr<CallWatch>& watch) {
+  auto& watches = receivers_.watches;
+  if (std::count(watches.begin(), watches.end(), watch) == 0) watches.push_back(watch);
+  per_process<Listening>().set(&receivers_);
+  switches_->watch_calls(watch->calls());
 }
 
 bool Subscription::has_seen_graph() { return per_process<Listening>().seen_graph; }

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "cupti/callbacks/call_recorder.h"
 #include "cupti/callbacks/callback_switches.h"
@@ -35,6 +36,15 @@ class CallbackListener {
   virtual void on_callback_failed(const Failure&) {}
 };
 
+// Follows some of the driver's calls in CUPTI's own form. It may be given other calls too.
+class CallWatch {
+ public:
+  virtual ~CallWatch() = default;
+  virtual std::vector<CUpti_CallbackId> calls() const = 0;
+  virtual void on_call(CUpti_CallbackId id, const CUpti_CallbackData& call) = 0;
+  virtual void on_context_created(CUcontext) {}
+};
+
 // CUPTI's one subscription. While it lasts, no other tool can have one.
 class Subscription {
  public:
@@ -45,6 +55,7 @@ class Subscription {
     std::shared_ptr<LaunchGate> gate;  // Watched launches enter it after the listeners have run.
     std::shared_ptr<CallRecorder> calls;
     std::shared_ptr<MemoryListener> memory;
+    std::vector<std::shared_ptr<CallWatch>> watches;  // They are called before the listeners.
   };
 
   Subscription(const Cupti& cupti, const Request& request);
@@ -58,9 +69,14 @@ class Subscription {
   void deliver_call_sites_to(std::shared_ptr<CallbackListener> listener);
   void deliver_memory_calls_to(std::shared_ptr<MemoryListener> listener);
   void record_calls_to(const std::shared_ptr<CallRecorder>& recorder);
+  // Also enables the watch's callbacks, again if it has been added before. Starting to record API
+  // calls silences those, so this must come after that.
+  void add_watch(const std::shared_ptr<CallWatch>& watch);
   // The switches may outlive the subscription, and then do nothing.
   const std::shared_ptr<CallbackSwitches>& switches() const { return switches_; }
   LaunchGate& gate() const { return *receivers_.gate; }
+  // Returns null unless the subscription is gated.
+  const std::shared_ptr<LaunchGate>& shared_gate() const { return receivers_.gate; }
   // Drops the handle without unsubscribing, which after cuptiFinalize would attach CUPTI again.
   void forget() { switches_->forget(); }
   bool is_forgotten() const { return switches_->is_closed(); }

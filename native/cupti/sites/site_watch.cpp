@@ -120,8 +120,11 @@ StackId SiteWatch::site_of_open_call(const DriverCall& call) {
 void SiteWatch::on_node_set(CUgraphNode node, bool is_new) {
   uint64_t id = 0;
   if (!is_new || instantiating || cupti_.cuptiGetGraphNodeId(node, &id)) return;
-  GraphSites::of_process().add_node(id,
-                                    nccl::Calls::of_process().with_operations(current_call_site()));
+  const StackId caller = current_call_site();
+  const StackId site = nccl::Calls::of_process().with_operations(caller);
+  GraphSites::of_process().add_node(id, site);
+  // Its frame tells readers that NCCL's call went into a graph, even if the node gets no record.
+  if (site != caller) frames_->id_of(site);
   // Between windows, no callback reports the call that made the node.
   if (operators_ && is_work(node)) note_work_launched();
 }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "callsites/call_site.h"
 #include "callsites/nccl/calls.h"
@@ -8,6 +9,8 @@
 #include "callsites/nvtx/nvtx.h"
 #include "callsites/nvtx/range_rows.h"
 #include "cupti/activity/activity_stream.h"
+#include "cupti/activity/peer_copies.h"
+#include "cupti/activity/replay_count.h"
 #include "cupti/allocations/memory_watch.h"
 #include "cupti/callbacks/call_recorder.h"
 #include "cupti/sites/site_watch.h"
@@ -69,6 +72,15 @@ std::shared_ptr<const HostCalls> list_host_calls(const PassInputs& inputs) {
   return nullptr;
 }
 
+// Returns whether the tracing of copies between GPUs can wait until the process can make one.
+// Callbacks stop between windows, a sampler rules out enabling a kind, and on CUPTI 12 a switch
+// waits for the GPU.
+bool can_put_off_peer_copies(const PassInputs& inputs) {
+  const RunOptions& run = inputs.options;
+  return !run.has_windows() && !run.has(need::contexts) &&
+         inputs.cupti.switches_tracing_at_once() && !(inputs.late && Driver::load().initialized());
+}
+
 // Records kernels, copies, fills, host calls, ranges and memory. Activity tracing covers every
 // context by itself, so without the subscription the pass lacks only what its watches learn.
 class KernelPass final : public Pass {
@@ -77,6 +89,9 @@ class KernelPass final : public Pass {
       : cupti_(inputs.cupti),
         writer_(inputs.writer),
         windowed_(inputs.options.has_windows()),
+        late_(inputs.late),
+        puts_off_peer_copies_(can_put_off_peer_copies(inputs)),
+        replays_(inputs.options.traces_replays() ? std::make_shared<ReplayCount>() : nullptr),
         clock_(select_clock(inputs.cupti)),
         ranges_(writer_, range_name_bytes(inputs.options), clock_),
         sites_(watch_sites(inputs, options, ids_)),
@@ -102,6 +117,7 @@ class KernelPass final : public Pass {
 
   ~KernelPass() override {
     attempt([&] { stop_host_events(); });
+    if (peer_copies_) attempt([&] { peer_copies_->end(/*disable=*/false); });
     attempt([&] { stop_reporting_tensors_to(memory_.get()); });
     if (sites_) attempt([&] { sites_->end(); });
     if (call_recorder_) attempt([&] { call_recorder_->end(); });
@@ -110,6 +126,10 @@ class KernelPass final : public Pass {
   void use_subscription(Subscription* subscription) override {
     code_->follow(subscription ? subscription->switches() : nullptr);
     memory_->set_subscribed(subscription != nullptr);
+    if (std::exchange(puts_off_peer_copies_, false) && subscription) {
+      peer_copies_ = std::make_shared<PeerCopies>(cupti_, writer_.shared_from_this(),
+                                                  subscription->shared_gate());
+    }
     if (subscription) {
       subscription->deliver_memory_calls_to(memory_);
       subscription->deliver_call_sites_to(sites_);
@@ -121,6 +141,10 @@ class KernelPass final : public Pass {
         std::string("CUPTI's subscription was not to be had, as after torch.profiler, so ") +
         (sites_ ? "work from then on has no stack, and " : "") +
         "any work that kernels launched from the device is missing unnoticed.");
+  }
+
+  void before_giving_way() override {
+    if (peer_copies_) peer_copies_->enable();
   }
 
   std::unique_ptr<LaunchPause> pause_launches(Subscription* subscription) override {
@@ -135,13 +159,33 @@ class KernelPass final : public Pass {
     // Where launches come to a callback anyway, that is the cheaper way to record calls.
     const bool by_callbacks = subscription && subscription->switches()->request().launches;
     if (by_callbacks) subscription->switches()->watch_launches();
-    if (!calls_) return;
-    if (by_callbacks) subscription->record_calls_to(call_recorder_);
-    call_recorder_->set_recording(by_callbacks);
-    if (!by_callbacks) stream_.start_tracing_calls();
+    if (calls_) {
+      if (by_callbacks) subscription->record_calls_to(call_recorder_);
+      call_recorder_->set_recording(by_callbacks);
+      if (!by_callbacks) stream_.start_tracing_calls();
+    }
+    if (subscription && replays_) subscription->add_watch(replays_);
+    if (!peer_copies_) return;
+    if (!subscription) {
+      // Where no pause is needed, the end of the subscription may have disabled every kind.
+      if (!cupti_.needs_launch_pause()) cupti_.enable_activity(PeerCopies::kind);
+      return;
+    }
+    subscription->add_watch(peer_copies_);
+    // Another thread may have started CUDA while the capture was starting.
+    if (late_ && Driver::load().initialized()) peer_copies_->assume_reached();
+  }
+
+  void after_tracing_starts() override {
+    if (replays_) replays_->set_tracing(true);
+  }
+
+  void before_tracing_stops() override {
+    if (replays_) replays_->set_tracing(false);
   }
 
   void stop_tracing() override {
+    if (peer_copies_) peer_copies_->end(/*disable=*/true);
     code_->set_tracing(false);
     memory_->set_tracing(false);
     if (sites_) sites_->set_tracing(false);
@@ -173,7 +217,7 @@ class KernelPass final : public Pass {
   void open_window(const std::function<void()>&) override { record_host_events(); }
 
   std::vector<ActivityKind> required_kinds() const override {
-    return ActivityDecoder::work_kinds();
+    return ActivityDecoder::work_kinds(!peer_copies_, replays_ != nullptr);
   }
 
   // Work that outlasts the wait still reaches the file when it ends. A capture that starts paused
@@ -206,11 +250,13 @@ class KernelPass final : public Pass {
       stop_reporting_tensors_to(memory_.get());
       memory_->finish();
       if (call_recorder_) call_recorder_->end();
+      const uint64_t replays = replays_ ? replays_->launched() : 0;
       await_work(last_work_limit);
       flush_calls();
       stream_.flush_forced();
       if (sites_) sites_->tick();
       check_for_other_tools();
+      check_replays(replays);
     });
     stream_.detach();
     if (sites_) sites_->end();
@@ -259,6 +305,16 @@ class KernelPass final : public Pass {
     }
   }
 
+  void check_replays(uint64_t launched) {
+    const uint64_t recorded = stream_.replay_records();
+    if (recorded >= launched) return;
+    writer_.note_problem(
+        {reason::cupti_error, "CUPTI gave no record for " + std::to_string(launched - recorded) +
+                                  " of " + std::to_string(launched) +
+                                  " replays of graphs, whose time looks idle. Record with "
+                                  "`--graphs nodes`."});
+  }
+
   void check_for_other_tools() {
     // Before cuInit there is no device to dump, and nothing to have lost.
     if (Driver::load().initialized() && !stream_.confirm_still_ours()) {
@@ -278,6 +334,10 @@ class KernelPass final : public Pass {
   const Cupti& cupti_;
   Writer& writer_;
   const bool windowed_;
+  const bool late_;
+  bool puts_off_peer_copies_;
+  std::shared_ptr<PeerCopies> peer_copies_;     // It is null unless their tracing was put off.
+  const std::shared_ptr<ReplayCount> replays_;  // It is null if the nodes are traced.
   const clockid_t clock_;
   RangeRows ranges_;
   const std::shared_ptr<CorrelationIds> ids_ = std::make_shared<CorrelationIds>();

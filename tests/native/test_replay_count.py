@@ -1,0 +1,23 @@
+"""What --graphs replays refuses, and how it proves that every replay has a record."""
+
+import pytest
+
+PROGRAM = "start(); graph('a', 'b')(5); sync()"
+
+
+@pytest.mark.parametrize("options", [[], ["--no-stacks"]])
+def test_a_replay_without_a_record_makes_the_capture_incomplete(machine, options):
+    result = machine.launch(PROGRAM, "--graphs", "replays", *options, FAKE_LOST_REPLAYS=2).ok()
+    assert result.summary["complete"] is False
+    assert "CUPTI gave no record for 2 of 5 replays" in result.warnings
+
+
+@pytest.mark.parametrize("passes", ["counters", "kernel,pcsampling", "kernel,sass", "all"])
+def test_passes_that_look_inside_kernels_are_refused(machine, passes):
+    result = machine.launch(PROGRAM, "--graphs", "replays", "--pass", passes).refused()
+    assert "does not time the kernels inside graphs" in result.err
+
+
+def test_an_unknown_value_is_refused(machine):
+    result = machine.launch(PROGRAM, "--graphs", "graph").refused()
+    assert "must be nodes or replays, not 'graph'" in result.err
