@@ -57,15 +57,9 @@ inline Json describe(const Failure& failure) {
 inline const Failure& unknown_failure =
     *new Failure(reason::internal_error, "gpufl failed unexpectedly. Please report this.");
 
-// Runs `action` and turns what it throws into a value, so that nothing unwinds into the host.
+// Runs `action` and turns what it throws into a value. Use it only inside an attempt().
 template <class Action>
-std::optional<Failure> attempt(Action&& action) noexcept {
-  // Cancelling a thread unwinds it, and catching that would abort the host.
-  struct Uncancellable {
-    int previous = 0;
-    Uncancellable() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &previous); }
-    ~Uncancellable() { pthread_setcancelstate(previous, &previous); }
-  } uncancellable;
+std::optional<Failure> caught(Action&& action) noexcept {
   try {
     try {
       action();
@@ -80,6 +74,18 @@ std::optional<Failure> attempt(Action&& action) noexcept {
   } catch (...) {
     return unknown_failure;
   }
+}
+
+// Runs `action` and turns what it throws into a value, so that nothing unwinds into the host.
+template <class Action>
+std::optional<Failure> attempt(Action&& action) noexcept {
+  // Cancelling a thread unwinds it, and catching that would abort the host.
+  struct Uncancellable {
+    int previous = 0;
+    Uncancellable() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &previous); }
+    ~Uncancellable() { pthread_setcancelstate(previous, &previous); }
+  } uncancellable;
+  return caught(action);
 }
 
 }  // namespace gpufl

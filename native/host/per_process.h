@@ -22,15 +22,11 @@ T& per_process() {
 
 // Returns Linux's id for the calling thread, without a system call each time.
 inline uint32_t thread_id() {
-  struct Process {};
-  static thread_local const Process* known_in = nullptr;
   static thread_local uint32_t id = 0;
-  // A forked child has a new Process, and so asks for its id again.
-  if (const Process* process = &per_process<Process>(); known_in != process) {
-    id = static_cast<uint32_t>(syscall(SYS_gettid));
-    known_in = process;
-  }
-  return id;
+  if (const uint32_t known = id) return known;
+  // The thread that forks is the child's only one, and has another id there.
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { id = 0; });
+  return id = static_cast<uint32_t>(syscall(SYS_gettid));
 }
 
 }  // namespace gpufl

@@ -1,15 +1,19 @@
 """The benchmark's sums and plumbing. Its timings are not tests."""
 
+import contextlib
 import sys
 
 import numpy as np
 import pytest
 from support.machine import RECORDED, ROOT
 
+from benchmarks import contenders as c
 from benchmarks.figures import Measure, MissingError, Target, lines
-from benchmarks.recording.light_mode import lost_ms
+from benchmarks.overhead import Pool, Process
 from benchmarks.reading import report_speed
-from benchmarks.workers import Toolkit, Worker, bytes_written, under_gpufl, whole_summary
+from benchmarks.recording.jobs import with_stop
+from benchmarks.recording.light_mode import lost_ms
+from benchmarks.workers import Fork, Toolkit, Worker, bytes_written, under_gpufl, whole_summary
 from gpufl.cli import main
 
 
@@ -67,6 +71,37 @@ def test_a_worker_answers_in_order_under_the_launcher(toolkit):
         with pytest.raises(MissingError, match="no attribute 'absent'"):
             worker("run", "absent", 1)
     assert bytes_written(worker.output) == (worker.output / "manifest.json").stat().st_size
+
+
+def test_a_fork_has_its_parents_profiler_and_a_twin_has_none(toolkit):
+    with Worker(toolkit, CUDA_INJECTION64_PATH="/no/floor.so") as parent:
+        for profiled, error in ((True, "OSError: /no/floor.so"), (False, "KeyError")):
+            with Fork(parent, profiled) as fork, pytest.raises(MissingError, match=error):
+                fork("floor_counts")
+        assert parent("resident_mib") > 1
+
+
+def test_a_contender_that_lost_kernels_is_missing(toolkit):
+    kernels = {c.FLOOR: 1000, c.GPUFL: 999, c.NSYS: 995, c.TORCH_PROFILER: 900}
+    with contextlib.ExitStack() as stack:
+        pool = Pool(stack)
+        for name, count in kernels.items():
+            contender = c.Contender(count_stored=lambda output, count=count: count)
+            pool.add(Process(name, Worker(toolkit), ["storm"], contender))
+        pool.stop()
+    assert pool.measures["storm"].missing == {
+        c.GPUFL: "it got 999 kernels of 1,000",
+        c.TORCH_PROFILER: "it got 900 kernels of 1,000",
+    }
+
+
+def test_a_stop_is_spread_over_every_step_that_its_process_ran():
+    running = Measure("step", "ms")
+    for process, value in ((7, 10.0), (8, 20.0), (7, 14.0), (8, 20.0)):
+        running.add("peer", value, process)
+    alone, whole = with_stop("training", running, {7: 0.6, 8: 1.2})
+    assert alone.values == {"peer": [0.6, 1.2]}
+    assert whole.values == {"peer": [12 + 600 / 6, 20 + 1200 / 6]}
 
 
 def test_a_profiler_that_cannot_start_is_missing_with_its_last_words(toolkit):

@@ -65,7 +65,7 @@ void CallRecorder::on_return(CUpti_CallbackDomain domain, CUpti_CallbackId id,
   const auto* call = calls_->find(domain, id);
   const bool has_row = recording_ && call && call->is_worth_a_row(end_ns - open.start_ns);
   // The subscription reports a failure only to its listener, and it may have none.
-  const auto failure = attempt([&] {
+  const auto failure = caught([&] {
     if (sampler_) sampler_->leave_call(has_row ? end_ns : 0);
     if (!has_row) return;
     if (call->uses_managed_memory()) note_managed_memory(*writer_);

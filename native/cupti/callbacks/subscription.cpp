@@ -1,6 +1,7 @@
 #include "cupti/callbacks/subscription.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <mutex>
 #include <utility>
@@ -8,35 +9,59 @@
 
 #include "host/imports.h"
 #include "host/per_process.h"
-#include "host/sharded.h"
 
 namespace gpufl {
 namespace {
 
 using Receivers = Subscription::Receivers;
 
-// The current receivers. A callback can outlast cuptiUnsubscribe, so it takes its own reference.
+// The current receivers. A callback can outlast cuptiUnsubscribe, so former ones are kept until no
+// callback is under way. A launch has four callbacks, which therefore count themselves and take no
+// lock.
 class Listening {
  public:
-  // Returns null if there is no subscription.
-  std::shared_ptr<const Receivers> get() {
-    return copies_.with_own([](const Copy& copy) { return copy; });
+  // Calls `use` with the receivers, if there is a subscription. It must not throw.
+  template <class Use>
+  void with_receivers(const Use& use) {
+    std::atomic<int>& count = users_[thread_id() % users_.size()].count;
+    ++count;
+    if (const Receivers* receivers = current_) use(*receivers);
+    if (--count == 0 && has_former_) free_former();
   }
 
-  // Each shard has a copy, so that threads share no reference count either.
   void set(const Receivers* receivers) {
-    std::vector<Copy> former;  // The former copies are destroyed outside the locks.
-    copies_.for_each([&](Copy& copy) {
-      former.push_back(copy);
-      copy = receivers ? std::make_shared<Receivers>(*receivers) : nullptr;
-    });
+    auto copy = receivers ? std::make_unique<const Receivers>(*receivers) : nullptr;
+    std::unique_lock lock(mutex_);
+    auto& former = former_.emplace_back();
+    former.reset(current_.exchange(copy.release()));
+    has_former_ = true;
+    lock.unlock();
+    free_former();
   }
 
   std::atomic<bool> seen_graph{false};
 
  private:
-  using Copy = std::shared_ptr<const Receivers>;
-  Sharded<Copy> copies_;
+  // Threads count in different cache lines.
+  struct alignas(64) Users {
+    std::atomic<int> count{0};
+  };
+
+  void free_former() {
+    std::vector<std::unique_ptr<const Receivers>> unused;  // They are destroyed outside the lock.
+    const std::lock_guard lock(mutex_);
+    for (const Users& users : users_) {
+      if (users.count > 0) return;
+    }
+    unused.swap(former_);
+    has_former_ = false;
+  }
+
+  std::array<Users, 32> users_;
+  std::atomic<const Receivers*> current_{nullptr};
+  std::atomic<bool> has_former_{false};
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<const Receivers>> former_;
 };
 
 void dispatch(const Receivers& to, const DriverCall& call) {
@@ -100,9 +125,12 @@ void dispatch(const Receivers& to, CUpti_CallbackDomain domain, CUpti_CallbackId
   if (to.calls && !returned) to.calls->on_entry(domain, site);
   if (domain == CUPTI_CB_DOMAIN_DRIVER_API) {
     for (const auto& watch : to.watches) watch->on_call(id, site);
-    if (const auto call = read_call(id, site)) dispatch(to, *call);
-    if (const auto call = to.memory ? read_memory_call(id, site) : std::nullopt)
-      to.memory->on_memory_call(*call);
+    const auto call = read_call(id, site);
+    if (call) dispatch(to, *call);
+    if (to.memory && !(call && submits_work(call->kind))) {
+      if (const auto memory_call = read_memory_call(id, site))
+        to.memory->on_memory_call(*memory_call);
+    }
   }
   if (to.calls && returned) to.calls->on_return(domain, id, site);
 }
@@ -113,10 +141,10 @@ void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId i
   if (OwnCalls::are_active()) return;
   const OwnCalls own;
   attempt([&] {
-    const auto to = per_process<Listening>().get();
-    if (!to) return;
-    const auto failure = attempt([&] { dispatch(*to, domain, id, data); });
-    if (failure && to->listener) to->listener->on_callback_failed(*failure);
+    per_process<Listening>().with_receivers([&](const Receivers& to) {
+      const auto failure = caught([&] { dispatch(to, domain, id, data); });
+      if (failure && to.listener) caught([&] { to.listener->on_callback_failed(*failure); });
+    });
   });
 }
 
