@@ -78,6 +78,16 @@ def test_each_operation_finds_its_kernel_its_communicator_and_its_line(machine):
     )
 
 
+def test_a_call_that_went_into_a_graph_is_no_operation_where_the_nodes_are_unseen(machine):
+    code = """
+    world = nccl.Communicator(5, 4, 3); world("AllReduce", 1); sync()
+    stream = begin_graph(); world("AllReduce", 2, stream=stream); end_graph(stream)(2); sync()
+    """
+    result = machine.launch(START + code, "--graphs", "replays").whole()
+    assert rows(result.capture, "operation", "bytes") == [("all_reduce", 1)]
+    assert result.summary["collective_hangs"] == []
+
+
 def test_a_window_knows_the_communicators_and_the_counts_from_before_it(machine):
     code = """
     with gpufl.capture(output=OUT + "-first"):
