@@ -31,26 +31,26 @@ class ProcessSteps(ProcessRows):
     """The rows with their steps, which no filter changes either."""
 
     @cached_property
-    def _turns(self) -> Turns | None:
+    def turns(self) -> Turns | None:
         return find_turns(self)
 
     @cached_property
     def steps(self) -> Steps | None:
         """The turns of the process's main loop, or None if nothing repeats."""
-        return self._turns and measure(self, *self._turns)
+        return self.turns and measure(self, *self.turns)
 
     @cached_property
     def some_steps(self) -> Steps | None:
         """The steps, or some runs of them if there are so many that measuring all is slow."""
-        if self._turns and len(self._turns.cuts) > MOST_MEASURED_STEPS:
-            return measure(self, *self._turns, most=MOST_MEASURED_STEPS)
+        if self.turns and len(self.turns.cuts) > MOST_MEASURED_STEPS:
+            return measure(self, *self.turns, most=MOST_MEASURED_STEPS)
         return self.steps
 
     @cached_property
     def _step_numbers(self) -> StepNumbers | None:
         """What stands in for the steps, if there are so many that they would fill the memory."""
-        if self._turns and len(self._turns.cuts) > MOST_MEASURED_STEPS and self.some_steps:
-            return number_steps(self, self._turns)
+        if self.turns and len(self.turns.cuts) > MOST_MEASURED_STEPS and self.some_steps:
+            return number_steps(self, self.turns)
         return None
 
     def steps_of(self, table: str, rows: Array | slice = slice(None)) -> Array:

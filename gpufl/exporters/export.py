@@ -15,6 +15,7 @@ import msgspec
 
 from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.selection import SelectedCapture, describe, origin_ns, view_of
+from gpufl.engine.timeline.outline import outlines_of
 from gpufl.exporters.formats import Format
 from gpufl.model.selection import Selection, spell_ranks
 from gpufl.model.summary import Filter
@@ -95,6 +96,7 @@ class Export:
             self.warnings.append("--from and --to leave out the work that has no times.")
 
     def plan(self, form: Format) -> Plan:
+        self.outlines = outlines_of(self.view) if form.is_trace else {}
         self.view.whole.workers = 1  # Arrow starts threads, so nothing may fork from here on.
         planner: Callable[[Export], Plan] = pkgutil.resolve_name(form.planner)
         return planner(self)

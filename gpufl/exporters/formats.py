@@ -41,6 +41,7 @@ class Format(NamedTuple):
     by_rank: bool = False  # It takes --per-rank.
     binary: bool = False  # It must not be written to a terminal.
     compressed: bool = False  # It compresses its own contents, and so takes no --gzip.
+    is_trace: bool = False  # Its planner needs the outlines of the processes.
 
 
 FORMATS = {
@@ -50,9 +51,12 @@ FORMATS = {
             "perfetto",
             (".pftrace", ".perfetto-trace", ".perfetto"),
             "gpufl.exporters.traces.perfetto:plan",
+            is_trace=True,
             binary=True,
         ),
-        Format("chrome", (".json",), "gpufl.exporters.traces.chrome:plan", by_rank=True),
+        Format(
+            "chrome", (".json",), "gpufl.exporters.traces.chrome:plan", by_rank=True, is_trace=True
+        ),
         Format(
             "parquet",
             (".parquet", ".pq"),

@@ -11,6 +11,7 @@ from gpufl.engine.memory.lifetimes import Pool, pools_in, templates_of
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.selection import SelectedCapture
 from gpufl.model.arrays import Array
+from gpufl.model.blocks import blocks
 
 _TITLES = {"torch": "PyTorch", "cuda": "CUDA", "pinned": "Pinned host memory"}
 
@@ -28,9 +29,12 @@ def memory_levels(view: SelectedCapture, origin_ns: int) -> Iterator[Levels]:
     """Yield the curves of the selected processes, from their first selected work to their last."""
     for index in np.flatnonzero(view.processes).tolist():
         if view.whole.files[index].has_rows("memory_levels"):
-            process = view.process(index)
-            for pool in pools_in(process, "memory_levels"):
-                yield from _levels(process, pool, origin_ns)
+            yield from levels_of(view.process(index), origin_ns)
+
+
+def levels_of(process: ProcessView, origin_ns: int) -> Iterator[Levels]:
+    for pool in pools_in(process, "memory_levels"):
+        yield from _levels(process, pool, origin_ns)
 
 
 def _levels(process: ProcessView, pool: Pool, origin_ns: int) -> Iterator[Levels]:
@@ -65,8 +69,9 @@ def _period(process: ProcessView) -> tuple[int, int]:
     spans = []
     for table in ("kernels", "memory_levels"):
         rows = process.rows[table]
-        if (mask := process.selected_mask(table) & rows.timed()).any():
-            start, end = rows.times()
-            spans += [start.min(where=mask, initial=end.max()), end.max(where=mask, initial=0)]
+        for block in blocks(len(rows)):
+            start, end = rows.times(process.selected_rows(table, block))
+            if (is_timed := start != 0).any():
+                spans += [start[is_timed].min(), end[is_timed].max(initial=0)]
     period = process.clipped(np.array(spans or [0]))
     return process.period[0] if process.period else int(period.min()), int(period.max())

@@ -9,11 +9,15 @@ import numpy as np
 
 from gpufl.engine.intervals import NEVER
 from gpufl.engine.joins import WORK_TABLES
+from gpufl.engine.memory.levels import levels_of
 from gpufl.engine.process_view import ProcessView
+from gpufl.engine.selection import SelectedCapture
 from gpufl.engine.timeline.payloads import Payloads
+from gpufl.engine.timeline.steps import StepMarks, step_marks
 from gpufl.model.arrays import Array
 from gpufl.model.blocks import blocks, in_blocks
 from gpufl.model.columns import PAYLOAD_OWNERS
+from gpufl.model.workers import in_processes
 
 HOST = -1  # This stands in for the device of a call or a range.
 HOST_TABLES = ("ranges", "marks", "host_calls", "pauses")
@@ -21,6 +25,7 @@ SLICE_TABLES = (*HOST_TABLES, *WORK_TABLES)
 PAUSE = "gpufl uses the counters"  # Every pause has this name.
 LATEST_NS = 2**62  # Times are cut to this, so that a damaged one cannot overflow a sum.
 LARGEST_ID = 2**52  # JavaScript's numbers must also hold some spare ids above this exactly.
+_HELD_STEPS = 1 << 20
 
 
 @dataclass
@@ -36,6 +41,9 @@ class Outline:
     highest_id: int = 0
     # Each table and key of a payload, with each `Field.kind` that it has.
     payload_kinds: set[tuple[str, str, str]] = field(default_factory=set)
+    # These two are of one process, and do not add up.
+    memory_devices: list[int] = field(default_factory=list)  # Those that have levels of memory.
+    steps: list[StepMarks] | None = None  # On the clock of the rows, or None if left for later.
 
     def add(self, more: Outline) -> None:
         self.devices |= more.devices
@@ -60,8 +68,24 @@ def slice_times(
     return start, np.maximum(np.minimum(end, LATEST_NS, dtype=np.int64), start), untimed
 
 
-def outline_of(process: ProcessView) -> Outline:
-    whole = Outline()
+def outlines_of(view: SelectedCapture) -> dict[int, Outline]:
+    """Return each selected process's outline. Where workers share this, they find the steps too."""
+    indices, workers = np.flatnonzero(view.processes).tolist(), view.whole.workers
+
+    def outline(index: int) -> Outline:
+        found = _outline_of(process := view.process(index))
+        if (
+            workers > 1
+            and len(process.turns.cuts if process.turns else ()) * len(indices) <= _HELD_STEPS
+        ):
+            found.steps = list(step_marks(process, 0))
+        return found
+
+    return dict(zip(indices, in_processes(outline, indices, workers), strict=True))
+
+
+def _outline_of(process: ProcessView) -> Outline:
+    whole = Outline(memory_devices=[each.pool.device for each in levels_of(process, 0)])
     for table in SLICE_TABLES:
         if count := len(process.rows[table]):
             for part in in_blocks(partial(_of_block, process, table), count):

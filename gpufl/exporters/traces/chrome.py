@@ -15,7 +15,7 @@ import pyarrow as pa
 from gpufl.engine.timeline.outline import HOST
 from gpufl.engine.timeline.steps import StepMarks
 from gpufl.engine.timeline.telemetry import TelemetrySteps
-from gpufl.exporters.byte_columns import BINARY, column_of
+from gpufl.exporters.byte_columns import column_of
 from gpufl.exporters.export import Export, Plan, Writer, first_line, plain_files
 from gpufl.exporters.traces.chrome_slices import Arrows, JsonSpelling, slice_event
 from gpufl.exporters.traces.collectives import groups_of
@@ -29,7 +29,7 @@ from gpufl.exporters.traces.counters import (
 )
 from gpufl.exporters.traces.describing import Describer
 from gpufl.exporters.traces.json_text import as_json, json_column, microseconds
-from gpufl.exporters.traces.labels import STEP_CATEGORY, STEP_TRACK, step_names
+from gpufl.exporters.traces.labels import STEP_CATEGORY, STEP_TRACK, named_steps
 from gpufl.exporters.traces.pieces import Batch, Choice, Content, write_contents
 from gpufl.exporters.traces.slices import ProcessSlices
 from gpufl.exporters.traces.trace import USABLE_IDS, Trace, keep_apart, outline_trace, spare_ids
@@ -180,7 +180,7 @@ class _ChromeFile:
                 yield from _step_events(trace.steps(index), pids[index, device], steps_tid)
         for steps in trace.telemetry.get(index, ()):
             yield from _telemetry_events(steps, pids[index, steps.track.device], counters_tid)
-        for levels in trace.memory.get(index, ()):
+        for levels in trace.memory(index):
             pid = pids[index, levels.pool.device]
             yield from _counter_events(memory_counters(levels), "memory", pid, counters_tid)
 
@@ -214,12 +214,11 @@ class _ChromeFile:
 def _step_events(steps: Iterator[StepMarks], pid: int, tid: int) -> Iterator[Content]:
     """Yield a begin and an end for each step. With `dur`, analysis tools would take it for work."""
     place = b'","cat":%b%b' % (as_json(STEP_CATEGORY), _PLACE % (pid, tid))
-    for at, marks in enumerate(steps):
+    for at, (marks, name) in enumerate(named_steps(steps)):
         if not at:
             yield _naming("thread", pid, tid, STEP_TRACK, -1)
-        name = Choice.each(step_names(marks).cast(BINARY))
-        begin = b',\n{"ph":"B","name":"', name, place, microseconds(marks.start_ns), b"}"
-        end = b',\n{"ph":"E","name":"', name, place, microseconds(marks.end_ns), b"}"
+        begin = b',\n{"ph":"B","name":"', *name, place, microseconds(marks.start_ns), b"}"
+        end = b',\n{"ph":"E","name":"', *name, place, microseconds(marks.end_ns), b"}"
         yield Batch(len(marks.number), [*begin, *end])
 
 

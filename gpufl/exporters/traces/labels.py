@@ -9,14 +9,16 @@ from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gpufl.engine.process_rows import strings_of
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.timeline.outline import PAUSE
 from gpufl.engine.timeline.payloads import Field
 from gpufl.engine.timeline.steps import REMARKS, StepMarks
-from gpufl.model.arrays import Array
+from gpufl.exporters.byte_columns import column_of
+from gpufl.exporters.traces.json_text import integers
+from gpufl.exporters.traces.pieces import Choice, Part
+from gpufl.model.arrays import Array, runs
 from gpufl.model.columns import FIELDS, TEXT
 from gpufl.model.rows import Rows
 
@@ -25,6 +27,7 @@ UNFINISHED = "unfinished"
 STEP_CATEGORY, STEP_TRACK = "step", "steps"
 # Each key of a payload takes a column as long as the batch of events.
 _MOST_PAYLOAD_KEYS = 256
+_POWERS_OF_TEN = 10 ** np.arange(1, 19)
 
 Label: TypeAlias = tuple[str, str]  # A category and a name.
 Value: TypeAlias = int | str | tuple[int, ...]
@@ -32,10 +35,14 @@ Arguments: TypeAlias = Mapping[str, Value | None]  # One that is None is left ou
 Columns: TypeAlias = "dict[str, pa.Array]"  # Each is null where an event lacks that argument.
 
 
-def step_names(marks: StepMarks) -> pa.Array:
-    """Return each step's name, such as "step 0 (warm-up)", which JSON need not escape."""
-    numbers = pa.array(marks.number).cast(pa.string())
-    return pc.binary_join_element_wise("step ", numbers, pa.array(REMARKS).take(marks.remark), "")
+def named_steps(steps: Iterable[StepMarks]) -> Iterator[tuple[StepMarks, list[Part]]]:
+    """Yield some steps with their names, such as "step 0 (warm-up)", which JSON need not escape."""
+    remarks = column_of(each.encode() for each in REMARKS)
+    for marks in steps:
+        # Numbers that have as many digits need no padding.
+        for run in runs(np.searchsorted(_POWERS_OF_TEN, marks.number, "right")):
+            own = StepMarks(*(each[run] for each in marks))
+            yield own, [b"step ", integers(own.number), Choice(remarks, own.remark)]
 
 
 def _call_label(name: str) -> Label:

@@ -27,7 +27,7 @@ from gpufl.exporters.traces.counters import (
     xids_of,
 )
 from gpufl.exporters.traces.describing import Describer, Spelling
-from gpufl.exporters.traces.labels import STEP_CATEGORY, STEP_TRACK, Label, Value, step_names
+from gpufl.exporters.traces.labels import STEP_CATEGORY, STEP_TRACK, Label, Value, named_steps
 from gpufl.exporters.traces.perfetto_fields import (
     BEGIN,
     BOOTTIME,
@@ -127,7 +127,7 @@ class _PerfettoFile:
         if index in trace.outlines:
             yield from self._slices(trace.slices(index), parent)
             yield from _step_packets(trace.steps(index), next(uuids), parent)
-        for levels in trace.memory.get(index, ()):
+        for levels in trace.memory(index):
             for counter in memory_counters(levels):
                 yield from _counter_packets(counter, next(uuids), parent)
         for steps in trace.telemetry.get(index, ()):
@@ -182,26 +182,24 @@ class _Interning(Spelling):
     def __init__(self) -> None:
         super().__init__()
         self._iids: dict[Interned, dict[str | bytes, int]] = defaultdict(dict)
-        self._new: dict[Interned, list[str | bytes]] = defaultdict(list)
+        self._written: dict[Interned, int] = defaultdict(int)  # How many of each kind.
         self._frames: list[bytes] = []  # What a callstack has for each of `stacks.frames`.
 
     def _intern(self, kind: Interned, entry: str | bytes) -> int:
         """An entry is a name, or else the fields that follow its id."""
         iids = self._iids[kind]
-        if entry not in iids:
-            iids[entry] = len(iids) + 1
-            self._new[kind].append(entry)
-        return iids[entry]
+        return iids.setdefault(entry, len(iids) + 1)
 
     def new_entries(self) -> bytes:
         """Return the packets that define what was interned since the last call."""
         packets = []
         for kind in Interned:
-            if new := self._new.pop(kind, None):
-                fields = pa.array(new, BINARY)
+            iids, written = self._iids[kind], self._written[kind]
+            if new := list(itertools.islice(reversed(iids), len(iids) - written)):
+                fields, self._written[kind] = pa.array(new, BINARY), len(iids)
                 fields = text(Entry.VALUE, fields) if isinstance(new[0], str) else fields
-                iids = np.arange(len(new)) + len(self._iids[kind]) - len(new) + 1
-                entries = end_to_end(message(kind, integer(Entry.ID, iids), fields)).tobytes()
+                own = integer(Entry.ID, np.arange(len(iids), written, -1))
+                entries = end_to_end(message(kind, own, fields)).tobytes()
                 flags = integer(Packet.FLAGS, NEEDS_STATE)
                 packets.append(_packet(flags, message(Packet.INTERNED, entries)))
         return b"".join(packets)
@@ -210,7 +208,8 @@ class _Interning(Spelling):
         categories, names = zip(*labels, strict=True)
         known = {each: self._intern(Interned.CATEGORY, each) for each in dict.fromkeys(categories)}
         category = np.array(list(map(known.__getitem__, categories)))
-        name = np.array([self._intern(Interned.NAME, each) for each in names])
+        iids = self._iids[Interned.NAME]  # There can be so many that a call for each would show.
+        name = np.array([iids.setdefault(each, len(iids) + 1) for each in names])
         fields = join(integer(Event.CATEGORY_IID, category), integer(Event.NAME_IID, name))
         return as_column(fields, len(labels))
 
@@ -301,11 +300,11 @@ class _Arrows:
 
 def _step_packets(steps: Iterator[StepMarks], uuid: int, parent: bytes) -> Iterator[Content]:
     track, category = integer(Event.TRACK, uuid), text(Event.CATEGORY, STEP_CATEGORY)
-    for at, marks in enumerate(steps):
+    for at, (marks, name) in enumerate(named_steps(steps)):
         if not at:
             yield _track_packet(uuid, parent, text(Descriptor.NAME, f"GPU {STEP_TRACK}"))
-        name = Choice.each(text(Event.NAME, step_names(marks)))
-        begin = _event_parts(marks.start_ns, [integer(Event.TYPE, BEGIN), track, category, name])
+        label = category, *message_parts(Event.NAME, len(marks.number), name)
+        begin = _event_parts(marks.start_ns, [integer(Event.TYPE, BEGIN), track, *label])
         end = _event_parts(marks.end_ns, [integer(Event.TYPE, END), track])
         yield Batch(len(marks.number), [*begin, *end])
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from gpufl.engine.collectives.communicators import Communicators
-from gpufl.engine.memory.levels import Levels, memory_levels
+from gpufl.engine.memory.levels import Levels, levels_of
 from gpufl.engine.selection import SelectedCapture, origin_ns
-from gpufl.engine.timeline.outline import LATEST_NS, Outline, outline_of
-from gpufl.engine.timeline.steps import StepMarks, all_step_marks
+from gpufl.engine.timeline.outline import LATEST_NS, Outline
+from gpufl.engine.timeline.steps import StepMarks, step_marks
 from gpufl.engine.timeline.telemetry import TelemetrySteps, telemetry_steps
 from gpufl.exporters.export import Export
 from gpufl.exporters.traces.labels import text_keys
@@ -26,9 +26,8 @@ Key = TypeVar("Key")
 class Trace:
     """What all of a trace's files share. Times count from `origin_ns`, and none is negative."""
 
-    def __init__(self, view: SelectedCapture) -> None:
+    def __init__(self, view: SelectedCapture, found: dict[int, Outline]) -> None:
         self.view, self.communicators = view, Communicators(view.whole)
-        found = {process.index: outline_of(process) for process in view.each_process()}
         # Only the processes that have slices are here.
         self.outlines = {index: each for index, each in found.items() if each.devices}
         self.whole = Outline()
@@ -41,28 +40,35 @@ class Trace:
         self.telemetry: dict[int, list[TelemetrySteps]] = defaultdict(list)  # By process.
         for steps in telemetry_steps(view, self.origin_ns):
             self.telemetry[steps.track.process].append(steps)
-        self.memory: dict[int, list[Levels]] = defaultdict(list)
-        for levels in memory_levels(view, self.origin_ns):
-            self.memory[levels.process].append(levels)
-        self.processes = sorted({*self.outlines, *self.telemetry, *self.memory})
+        self._memory = {
+            at: each.memory_devices for at, each in found.items() if each.memory_devices
+        }
+        self.processes = sorted({*self.outlines, *self.telemetry, *self._memory})
 
     def devices(self, index: int) -> list[int]:
         """Return the devices that a process has slices on, HOST first, and then its other GPUs."""
         shown = sorted(self.outlines[index].devices) if index in self.outlines else []
         shown += [steps.track.device for steps in self.telemetry.get(index, ())]
-        shown += [levels.pool.device for levels in self.memory.get(index, ())]
+        shown += self._memory.get(index, ())
         return list(dict.fromkeys(shown))
 
     def slices(self, index: int) -> ProcessSlices:
         return ProcessSlices(self.view.process(index), self.outlines[index], self.origin_ns)
 
     def steps(self, index: int) -> Iterator[StepMarks]:
-        return all_step_marks(self.view.process(index), self.origin_ns)
+        if (held := self.outlines[index].steps) is None:
+            yield from step_marks(self.view.process(index), self.origin_ns)
+        for number, start, end, remark in held or ():
+            start, end = (each.clip(self.origin_ns) - self.origin_ns for each in (start, end))
+            yield StepMarks(number, start, end, remark)
+
+    def memory(self, index: int) -> Iterable[Levels]:
+        return levels_of(self.view.process(index), self.origin_ns) if index in self._memory else ()
 
 
 def outline_trace(export: Export) -> Trace:
     """Return the export's trace, and add what the user should know about it to the notices."""
-    trace = Trace(export.view)
+    trace = Trace(export.view, export.outlines)
     if "kernel" not in export.measured_passes or not trace.processes:
         export.warn_of_no_times("The trace")
     elif not export.was_recorded("host_calls"):
