@@ -13,6 +13,7 @@ _OBJECTS_IN_IMPORTS = 50_000
 # Decoding a chunk allocates a dozen objects, none of them garbage. At Python's default threshold
 # of 700, the garbage collector takes a tenth of a report's time.
 _OBJECTS_BETWEEN_COLLECTIONS = 500_000
+_KEPT_BYTES = 32 << 20
 # OpenBLAS would start a spinning thread for each core, and no matrix is multiplied here.
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
@@ -32,6 +33,15 @@ def tune_for_analysis() -> None:
     """
     os.environ.setdefault(_BLAS_THREADS, "1")
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+
+
+def keep_freed_memory() -> None:
+    """Have the allocator reuse the arrays of one batch for the next.
+
+    glibc returns freed memory to the system past twice the largest block that it has unmapped.
+    Faulting those pages in again takes a fifth of the time of a job's trace.
+    """
+    bytes(_KEPT_BYTES // 2)
 
 
 def import_numpy_without_threads() -> None:

@@ -91,3 +91,13 @@ def test_the_pages_timeline_has_the_marks_and_says_the_payloads(job):
         ("loss", "mark"): "payload = 0.25",
         ("end", "mark"): "norm = nan",
     }
+
+
+def test_a_key_is_text_in_the_whole_trace_if_any_of_its_values_needs_that(job, trace):
+    def rank(number, value):
+        own = span(f"rank {number}", 0, 9, range_id=1)
+        payloads = [field(own, "communicator", value, "uint"), field(own, "size", 4)]
+        return Process(rank=number, ranges=[own], payloads=payloads)
+
+    timeline = trace(job(rank(0, 5), rank(1, 2**63)))
+    assert timeline["rank 0"].args == {"communicator": "5", "size": 4}

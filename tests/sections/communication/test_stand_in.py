@@ -133,7 +133,7 @@ def test_split_ranks_are_counted_matched_and_exported_as_torch_profiler_does(mac
     assert [
         (event["cat"], *map(args.get, keys), args["Group size"], "External id" in args)
         for trace in traces
-        for event in trace["traceEvents"]
+        for event in sorted(trace["traceEvents"], key=lambda event: event["ts"])
         if "Collective name" in (args := event.get("args", {}))
     ] == [
         ("kernel", "allreduce", 1024, 1024, "Float", "[0, 1, 2]", 3, True),
