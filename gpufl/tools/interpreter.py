@@ -16,6 +16,11 @@ _OBJECTS_BETWEEN_COLLECTIONS = 500_000
 _KEPT_BYTES = 32 << 20
 # OpenBLAS would start a spinning thread for each core, and no matrix is multiplied here.
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
+# These are options of glibc's mallopt(). By default each thread has a heap of its own, which keeps
+# what it has freed, and on 16 cores those would hold more than all that a report has in use.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+# The arrays of a block reuse the heap, and larger ones go back to the system at once.
+_HEAP_OPTIONS = {_M_ARENA_MAX: 1, _M_MMAP_THRESHOLD: 4 << 20, _M_TRIM_THRESHOLD: 32 << 20}
 
 
 def tune_for_start() -> None:
@@ -33,6 +38,10 @@ def tune_for_analysis() -> None:
     """
     os.environ.setdefault(_BLAS_THREADS, "1")
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    import ctypes  # The start of a launch does not need it.
+
+    for option, value in _HEAP_OPTIONS.items():
+        ctypes.CDLL(None).mallopt(option, value)
 
 
 def keep_freed_memory() -> None:

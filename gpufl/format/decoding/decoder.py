@@ -22,7 +22,7 @@ from gpufl.format.decoding.packing import (
 from gpufl.format.layout import TableLayout
 from gpufl.format.metadata import InvalidError
 from gpufl.model.arrays import Array
-from gpufl.model.blocks import filled, in_threads, looked_up, rows_where
+from gpufl.model.blocks import filled, in_blocks, in_threads, looked_up, rows_where
 from gpufl.model.columns import FIELDS, OWN_FIELDS, TABLES, TEXT, TIMES
 from gpufl.model.disk_arrays import long_zeros
 from gpufl.model.rows import Rows
@@ -68,7 +68,7 @@ class RowCollector:
                 self._pending[name].append(chunk)
                 self._pending_bytes += _BYTES_OF_A_COLUMN * (2 + fields)
         if self._pending_bytes > _MOST_PENDING_BYTES:
-            growth = 1.1 * self._file_bytes / self._seen_bytes
+            growth = 2 * self._file_bytes / self._seen_bytes
             self._decode_pending(min(max(growth, _LEAST_GROWTH), _MOST_GROWTH))
         return True
 
@@ -253,8 +253,13 @@ def _impossible_templates(rows: Rows, layout: TableLayout, strings: Sequence[byt
 def _check_times(rows: Rows) -> Array | None:
     """Set `rows.untimed`, and return a mask of the rows with an impossible time, if any have."""
     start, duration = rows.start, rows.duration
-    forwards = start.min() > 0 and duration.min() >= 0
-    if forwards and int(start.max()) + int(duration.max()) <= _MAX_TIME_NS:
+
+    def is_plain(block: slice) -> bool:
+        begun, ns = start[block], duration[block]
+        forwards = begun.min() > 0 and ns.min() >= 0
+        return bool(forwards and int(begun.max()) + int(ns.max()) <= _MAX_TIME_NS)
+
+    if all(in_blocks(is_plain, len(rows))):
         return None
 
     def is_untimed(block: slice) -> Array:

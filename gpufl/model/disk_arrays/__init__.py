@@ -8,7 +8,7 @@ goes through a mapping of the file: that gives the right result, but takes the a
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,17 +49,34 @@ def _pieced(function: Callable[[slice], Array], rows: int) -> Array:
     return values
 
 
-def _near_each_other(at: Array) -> Iterator[Array | slice]:
-    """Divide some indices into sets whose rows are worth reading as one span."""
+class _Span(NamedTuple):
+    """Neighbouring rows, which are read or written at once for the sake of some of them."""
+
+    first: int
+    stop: int
+    places: Array | slice  # Which of the indices lie in it.
+    rows: Array  # Those indices, counted from `first`.
+
+
+def _spans(at: Array, rows: int, mode: str) -> Iterator[_Span]:
+    """Divide some indices among spans. `mode` is that of take()."""
+    at = at.astype(np.intp, casting="same_kind", copy=False)
+    low, high = int(at.min()), int(at.max())
     reach = min(_SPARSEST * len(at), 2 * PIECE_ROWS)
-    if at.max() - at.min() < reach:
-        yield slice(None)
-        return
-    # Most often nearly all the rows lie together, and those need no sort.
-    is_near = np.abs(at - at[len(at) // 2]) < reach // 2
-    yield np.flatnonzero(is_near)
-    far = np.flatnonzero(~is_near)
-    yield from (far.take(own) for _, own in split(at.take(far) // ZONE_ROWS))
+    if low < 0 or high >= rows:
+        if mode == "raise" and (low < -rows or high >= rows):
+            raise IndexError(f"An index is out of bounds for {rows} rows.")
+        yield from _spans(at.clip(0, rows - 1) if mode == "clip" else at % rows, rows, mode)
+    elif high - low < reach:
+        yield _Span(low, high + 1, slice(None), at - low)
+    else:
+        # Most often nearly all the rows lie together, and those need no sort.
+        is_near = np.abs(at - at[len(at) // 2]) < reach // 2
+        far = np.flatnonzero(~is_near)
+        by_zone = (far.take(own) for _, own in split(at.take(far) // ZONE_ROWS))
+        for places in (np.flatnonzero(is_near), *by_zone):
+            low = int((own := at.take(places)).min())
+            yield _Span(low, int(own.max()) + 1, places, own - low)
 
 
 def _address(array: Array) -> int:
@@ -127,22 +144,11 @@ class DiskArray(np.ndarray[Any, np.dtype[Any]]):
                 own = values[piece] if np.ndim(values) else values
                 self._write(run[piece.start], np.broadcast_to(own, len(run[piece])))
         elif np.size(key):
-            at = self._checked(np.atleast_1d(key), "raise")
-            for own in _near_each_other(at):
-                first, stop = int((rows := at[own]).min()), int(rows.max()) + 1
+            for span in _spans(np.atleast_1d(key), len(self), "raise"):
                 with file.lock:
-                    span = self._read(first, stop).copy()
-                    span[rows - first] = values[own] if np.ndim(values) else values
-                    self._write(first, span)
-
-    def _checked(self, at: Array, mode: str) -> Array:
-        """Return the indices as numbers of rows, by the rules of take()."""
-        at, rows = at.astype(np.intp, casting="same_kind", copy=False), len(self)
-        if (low := at.min()) >= 0 and at.max() < rows:
-            return at
-        if mode == "raise" and (low < -rows or at.max() >= rows):
-            raise IndexError(f"An index is out of bounds for {rows} rows.")
-        return at.clip(0, rows - 1) if mode == "clip" else at % rows
+                    stored = self._read(span.first, span.stop).copy()
+                    stored[span.rows] = values[span.places] if np.ndim(values) else values
+                    self._write(span.first, stored)
 
     def take(self, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
         at = np.asanyarray(indices)
@@ -152,13 +158,12 @@ class DiskArray(np.ndarray[Any, np.dtype[Any]]):
             return self.take(at.ravel(), mode=mode).reshape(at.shape)[()]
         if is_long(len(at)):
             return _pieced(lambda piece: self.take(at[piece], mode=mode), len(at))
-        return self._gather(self._checked(at, mode)) if len(at) else np.empty(0, self.dtype)
-
-    def _gather(self, at: Array) -> Array:
         values = np.empty(len(at), self.dtype)
-        for own in _near_each_other(at):
-            first = int((rows := at[own]).min())
-            values[own] = self._read(first, int(rows.max()) + 1).take(rows - first)
+        for span in _spans(at, len(self), mode) if len(at) else ():
+            found = self._read(span.first, span.stop).take(span.rows)
+            if len(found) == len(at):
+                return found
+            values[span.places] = found
         return values
 
     def searchsorted(self, v: Any, side: Any = "left", sorter: Any = None) -> Any:

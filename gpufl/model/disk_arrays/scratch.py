@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import mmap
 import os
 import resource
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -26,37 +24,40 @@ class ScratchFile:
 
     def __init__(self, size: int) -> None:
         self._folder = scratch_folder()
-        with self._explained(), tempfile.TemporaryFile(dir=self._folder) as file:
-            file.truncate(size)
-            # A write through the mapping would end in SIGBUS on a full disk, so it is read-only.
-            mapping = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
-            self._descriptor = os.dup(file.fileno())
+        try:
+            with tempfile.TemporaryFile(dir=self._folder) as file:
+                file.truncate(size)
+                # A write through the mapping would end in SIGBUS on a full disk.
+                mapping = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
+                self._descriptor = os.dup(file.fileno())
+        except OSError as error:
+            raise self._failure(error) from None
         weakref.finalize(self, os.close, self._descriptor)
         self.mapped: Array = np.frombuffer(mapping, np.uint8)
         self.lock = threading.Lock()  # It is held to read some bytes, alter them and write them.
         _OPEN.add(self)
 
     def read(self, offset: int, size: int) -> bytes:
-        with self._explained():
+        try:
             return os.pread(self._descriptor, size, offset)
+        except OSError as error:
+            raise self._failure(error) from None
 
     def write(self, offset: int, values: Array) -> None:
         left = values.view(np.uint8).data
-        with self._explained():
+        try:
             while left:
                 written = os.pwrite(self._descriptor, left, offset)
                 left, offset = left[written:], offset + written
-
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
         except OSError as error:
-            raise GpuflError(
-                f"The rows of a capture this large are kept in temporary files, which failed in "
-                f"{shown(self._folder)}: {error.strerror}. Set TMPDIR to a folder on a disk with "
-                "room for three times the capture."
-            ) from None
+            raise self._failure(error) from None
+
+    def _failure(self, error: OSError) -> GpuflError:
+        return GpuflError(
+            "The rows of a capture this large are kept in temporary files, and using "
+            f"{shown(self._folder)} for them failed: {error.strerror}. Set TMPDIR to a folder on a disk "
+            "that has room for five times the capture."
+        )
 
 
 def can_open_more() -> bool:
