@@ -87,6 +87,17 @@ const std::vector<PackedColumn>& packed_columns(Table table) {
     static const auto* ranges = new Columns{PACKED_TIMES, PACKED(range_id), PACKED(parent_id)};
     return *ranges;
   }
+  if (table == Table::pc_samples) {
+    using Row = PcSampleRow;
+    static const auto* samples =
+        new Columns{PACKED(pc_offset), PACKED(samples), PACKED(not_issued_samples)};
+    return *samples;
+  }
+  if (table == Table::sass_counts) {
+    using Row = SassCountRow;
+    static const auto* counts = new Columns{PACKED(pc_offset), PACKED(value)};
+    return *counts;
+  }
   if (table == Table::marks) {
     using Row = MarkRow;
     static const auto* marks = new Columns{PACKED_TIMES, PACKED(mark_id), PACKED(parent_id)};
