@@ -22,6 +22,10 @@ def cubin_name(crc: int, image: bytes) -> str:
     return f"{_short(crc):08x}-{zlib.crc32(image):08x}.cubin"
 
 
+def matches_name(path: Path, image: bytes) -> bool:
+    return f"-{zlib.crc32(image):08x}." in path.name
+
+
 def _short(crc: int) -> int:
     return crc & 0xFFFFFFFF  # CUPTI's SASS records keep only these bits.
 
@@ -37,6 +41,9 @@ class StoredCubins:
         self._paths: dict[int, dict[int, Path]] = defaultdict(dict)
         for name, path in stored_files(directories, CUBINS, NAME):
             self._paths[int(name[1], 16)].setdefault(int(name[2], 16), path)
+
+    def paths(self, crc: int) -> list[Path]:
+        return list(self._paths.get(_short(crc), {}).values())
 
     def images(self, crc: int, symbol: str | None) -> Iterator[bytes]:
         paths = self._paths.get(_short(crc), {})
@@ -58,16 +65,16 @@ class StoredCubins:
 
     def lacks(self, crc: int, symbols: Set[str]) -> Set[str]:
         """Return the symbols that no stored cubin of this checksum names."""
-        for path in self._paths.get(_short(crc), {}).values():
+        for path in self.paths(crc):
             try:
                 image = read_cubin(path)
             except CaptureFormatError:
                 return set()  # It is there, and whoever needs it says why it cannot be read.
-            symbols = {symbol for symbol in symbols if not has_symbol(image, symbol)}
+            symbols = {symbol for symbol in symbols if not _has_symbol(image, symbol)}
         return symbols
 
 
-def has_symbol(image: bytes, symbol: str) -> bool:
+def _has_symbol(image: bytes, symbol: str) -> bool:
     # A symbol that is not UTF-8 has lost its bytes to escapes, and is taken to be there.
     name = symbol.encode() + b"\0"
     return "\\" in symbol or b".text." + name in image or b"\0" + name in image

@@ -23,7 +23,8 @@ from gpufl.format.file_names import CUBINS, SOURCES
 from gpufl.format.folder import open_regular
 from gpufl.format.writing.once import write_once
 from gpufl.model.wording import shown
-from gpufl.source.line_header import DECODING_ERRORS, CompiledFile, compiled_files
+from gpufl.source.line_header import DECODING_ERRORS, CompiledFile
+from gpufl.source.outline import outline_of
 
 MAX_SOURCE_BYTES = 4 << 20
 NAME_THE_FOLDER = "name its folder with --source-dir"
@@ -187,7 +188,7 @@ class SourceKeeper:
 
     def _keep_files_of(self, cubin: Path) -> None:
         ran_s = cubin.stat().st_mtime  # A cubin is stored at the first launch of its code.
-        for file in compiled_files(cubin):
+        for file in outline_of(cubin).files:
             if file not in self._seen_files:
                 self._seen_files.add(file)
                 with contextlib.suppress(OSError, RecursionError, RefusedError):

@@ -8,10 +8,8 @@ from __future__ import annotations
 import posixpath
 import re
 import struct
-from pathlib import Path
 from typing import NamedTuple
 
-from gpufl.format.cubins import read_cubin
 from gpufl.model.names.demangling import decode
 
 # Decoding a damaged table can raise any of these.
@@ -19,10 +17,6 @@ DECODING_ERRORS = (IndexError, ValueError, ZeroDivisionError, struct.error)
 
 _MAX_PATH_BYTES = 4096
 _OCTAL_ESCAPE = re.compile(rb"\\([23][0-7][0-7])")  # nvcc spells bytes past ASCII like this.
-_ELF_HEADER = struct.Struct("<40xQ12xHH")
-_SECTION_HEADER = struct.Struct("<I20xQQI20x")
-_SECTION_NAME = b".debug_line\0"
-_EXTENDED_INDEX = 0xFFFF
 
 
 class CompiledFile(NamedTuple):
@@ -97,26 +91,6 @@ def unit_starts(table: bytes) -> list[int]:
     return starts
 
 
-def compiled_files(cubin: Path) -> list[CompiledFile]:
-    """Return the source files that a stored cubin names."""
-    table = _line_table(read_cubin(cubin))
+def files_in(table: bytes) -> list[CompiledFile]:
+    """Return the source files that a line table names."""
     return [file for start in unit_starts(table) for file in Unit(table, start).files.values()]
-
-
-def _line_table(image: bytes) -> bytes:
-    def read(offset: int, size: int) -> bytes:
-        if offset + size > len(image):
-            raise ValueError
-        return image[offset : offset + size]
-
-    headers_at, count, names_index = _ELF_HEADER.unpack(read(0, _ELF_HEADER.size))
-    # The first section's header holds the numbers that are too large for the file's.
-    _, _, large_count, large_index = _SECTION_HEADER.unpack(read(headers_at, _SECTION_HEADER.size))
-    headers = read(headers_at, (count or large_count) * _SECTION_HEADER.size)
-    names_index = large_index if names_index == _EXTENDED_INDEX else names_index
-    names = read(*_SECTION_HEADER.unpack_from(headers, names_index * _SECTION_HEADER.size)[1:3])
-    if _SECTION_NAME in names:
-        for name_at, offset, size, _ in _SECTION_HEADER.iter_unpack(headers):
-            if size and names.startswith(_SECTION_NAME, name_at):
-                return read(offset, size)
-    return b""

@@ -23,8 +23,8 @@ from gpufl.cli import main
 from gpufl.source import kept_sources
 from gpufl.source.cubin import Cubin
 from gpufl.source.kept_sources import SourceKeeper, copy_name
-from gpufl.source.line_header import compiled_files
 from gpufl.source.line_table import LineTable
+from gpufl.source.outline import outline_of
 
 HOT = "  v = v * 2.5f;"
 EDITED = SOURCE.replace("2.5", "9.5")  # It has the same size.
@@ -112,7 +112,7 @@ def test_a_line_directive_gets_nothing_but_source_copied(source, record, name, m
     make(named := source.with_name(name))
     source.write_text(text := SOURCE.replace(HOT, f'#line 1 "{named}"\n{HOT}'))
     capture = record(compile_cubin(text, source))
-    assert str(named) in [file.path for file in compiled_files(*capture.glob("cubins/*"))]
+    assert str(named) in [file.path for file in outline_of(*capture.glob("cubins/*")).files]
     assert [file.read_text() for file in (capture / "sources").iterdir()] == [text]
 
 
@@ -167,7 +167,7 @@ def test_a_capture_that_knows_a_local_file_exactly_cannot_get_it_shown(
 ):
     monkeypatch.setenv("GPUFL_NVDISASM", "/nonexistent")  # The source is listed without SASS.
     capture = record(compile_cubin(SOURCE, source))
-    (file,) = compiled_files(*capture.glob("cubins/*"))
+    (file,) = outline_of(*capture.glob("cubins/*")).files
     copy = capture / "sources" / copy_name(file, SOURCE.encode())
     copy.unlink()
     if link == "folder":
@@ -187,7 +187,7 @@ def test_a_capture_that_knows_a_local_file_exactly_cannot_get_it_shown(
 def test_recording_and_the_report_find_the_same_files_in_real_cubins():
     named = 0
     for path in ROOT.glob("tests/recorded/*-[cs]*/cubins/*"):
-        cubin, files = Cubin(path.read_bytes()), set(compiled_files(path))
+        cubin, files = Cubin(path.read_bytes()), set(outline_of(path).files)
         rows = (row for each in cubin.functions_by_section for row in LineTable(cubin).rows(each))
         assert {frame.file for _, frames in rows for frame in frames} == files
         named += len(files)

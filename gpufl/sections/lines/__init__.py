@@ -189,4 +189,4 @@ class MissingCubins(Section[Core]):
 
     def check(self, context: Context, summary: Core, verdict: Verdict) -> None:
         if context.details:
-            check_cubins(context.view, verdict)
+            check_cubins(context.view.unfiltered, verdict)

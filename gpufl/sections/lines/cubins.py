@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections import defaultdict
@@ -9,13 +10,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from gpufl.engine.selection import SelectedCapture
 from gpufl.errors import CaptureFormatError
-from gpufl.format.cubins import StoredCubins, has_symbol
 from gpufl.format.directory import StoredCapture
 from gpufl.format.file_names import CUBINS
 from gpufl.format.folder import USE_ORIGINAL
@@ -26,8 +25,10 @@ from gpufl.model.verdict import Verdict, counted
 from gpufl.sections.lines.counts import FunctionId, functions_with_data
 from gpufl.source import scoreboards
 from gpufl.source.cubin import INSTRUCTION_BYTES, Cubin, DamagedCubinError, Function
+from gpufl.source.line_header import DECODING_ERRORS
 from gpufl.source.line_table import LineTable, SectionLines
 from gpufl.source.nvdisasm import Disassembler, DisassemblyError, Instruction, SassCache, digest
+from gpufl.source.outline import outline_of
 
 # This is a cubin, or a sentence that says why it cannot be read, or None if it was not stored.
 Found = Cubin | str | None
@@ -92,26 +93,23 @@ class Survey(NamedTuple):
     missing: Set[str]  # These are the names of the kernels that have data, and are in none of them.
 
 
-_surveys: WeakKeyDictionary[StoredCubins, dict[int, Survey]] = WeakKeyDictionary()
-
-
 def survey_cubins(view: SelectedCapture) -> dict[int, Survey]:
-    """Survey each checksum that has data. A job's cubins are large, so each is unpacked once."""
+    """Survey each checksum that has data."""
     stored = view.whole
 
     def survey(same: Sequence[FunctionId]) -> tuple[int, Survey]:
         crc, symbols = same[0].crc, {function.symbol for function in same}
-        if isinstance(found := open_cubin(stored, crc), Cubin):
-            absent: Set[str] = {each for each in symbols if not has_symbol(found.image, each)}
-            has_lines = found.line_section is not None
-        else:
-            absent, has_lines = stored.stored_cubins.lacks(crc, symbols), found is not None
-        return crc, Survey(has_lines, {each.name for each in same if each.symbol in absent})
+        with contextlib.suppress(OSError, CaptureFormatError, *DECODING_ERRORS):
+            # This settles the usual case, of one sound cubin that has all these kernels.
+            (outline,) = map(outline_of, stored.stored_cubins.paths(crc))
+            if outline.is_whole and all(map(outline.has_section_of, symbols)):
+                return crc, Survey(outline.has_lines, set())
+        found, absent = open_cubin(stored, crc), stored.stored_cubins.lacks(crc, symbols)
+        lines = found.line_section is not None if isinstance(found, Cubin) else found is not None
+        return crc, Survey(lines, {each.name for each in same if each.symbol in absent})
 
-    if stored.stored_cubins not in _surveys:
-        groups = by_checksum(functions_with_data(view.unfiltered))
-        _surveys[stored.stored_cubins] = dict(in_threads(survey, groups, len(groups)))
-    return _surveys[stored.stored_cubins]
+    groups = by_checksum(functions_with_data(view))
+    return dict(in_threads(survey, groups, len(groups)))
 
 
 def check_cubins(view: SelectedCapture, verdict: Verdict) -> None:
