@@ -87,7 +87,7 @@ void PeerCopies::on_call(CUpti_CallbackId id, const CUpti_CallbackData& call) {
   }
 }
 
-// CUPTI may take a copy between two contexts of one GPU for a peer copy too.
+// CUPTI 13.0 takes a copy between two contexts of one GPU for a plain one, but does not promise so.
 void PeerCopies::on_context_created(CUcontext context) {
   uint32_t device = 0;
   if (++contexts_ > 1 || cupti_.cuptiGetDeviceId(context, &device)) return assume_reached();
