@@ -6,8 +6,9 @@ import numpy as np
 
 from gpufl.engine import intervals
 from gpufl.engine.process_view import ProcessView
-from gpufl.model.arrays import Array, split
-from gpufl.model.blocks import in_blocks
+from gpufl.engine.sorting import sorted_by_key
+from gpufl.model.arrays import Array, search_sorted, split
+from gpufl.model.blocks import blocks
 from gpufl.model.names.families import is_communication
 
 
@@ -25,21 +26,26 @@ def exposed_times(process: ProcessView, rows: Array) -> Array:
         own, start, end = (each[start < end] for each in (own, start, end))
         if len(own):
             hiding = computes & (kernels.shared("device") == device)
-            busy = _busy_during(process, hiding, start, end)
-            exposed[own] = end - start - intervals.overlap(start, end, *busy)
+            exposed[own] = end - start - _busy_time(process, hiding, start, end)
     return exposed
 
 
-def _busy_during(
-    process: ProcessView, templates: Array, start: Array, end: Array
-) -> tuple[Array, Array]:
-    """Return the union of the kernels of those templates that reach into the disjoint periods."""
-    kernels = process.rows["kernels"]
+def _busy_time(process: ProcessView, templates: Array, start: Array, end: Array) -> Array:
+    """Return how long any kernel of those templates ran in each of the disjoint periods."""
+    kernels, next_start = process.rows["kernels"], np.append(start, intervals.NEVER)
 
-    def of_block(block: slice) -> Array:
+    def of_block(block: slice) -> tuple[Array, Array]:
         begun, ended = kernels.times(block)
-        near = np.append(start, intervals.NEVER).take(np.searchsorted(end, begun, "right")) < ended
-        near &= templates.take(kernels.template[block])
-        return np.array(intervals.union(begun[near], ended[near]))
+        near = next_start.take(search_sorted(end, begun, "right")) < ended
+        near &= templates.take(kernels.template[block]) & (begun < ended)
+        return begun[near], ended[near]
 
-    return intervals.union(*np.concatenate(in_blocks(of_block, len(kernels)), axis=1))
+    starts, ends = sorted_by_key(of_block, blocks(len(kernels)), len(kernels))
+    busy_ns, reach = np.zeros(len(start), np.int64), 0
+    for block in blocks(len(starts)):
+        # Earlier blocks have counted the time up to `reach`.
+        begun, ended = intervals.union(starts[block].clip(reach), ends[block].clip(reach))
+        reach = int(ended[-1])
+        near = slice(np.searchsorted(end, begun[0]), np.searchsorted(start, reach))
+        busy_ns[near] += intervals.overlap(start[near], end[near], begun, ended)
+    return busy_ns

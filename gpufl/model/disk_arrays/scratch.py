@@ -54,9 +54,9 @@ class ScratchFile:
 
     def _failure(self, error: OSError) -> GpuflError:
         return GpuflError(
-            "The rows of a capture this large are kept in temporary files, and using "
-            f"{shown(self._folder)} for them failed: {error.strerror}. Set TMPDIR to a folder on a disk "
-            "that has room for five times the capture."
+            "The rows of so large a capture are kept in temporary files, which cannot be stored in "
+            f"{shown(self._folder)}: {error.strerror}. Set TMPDIR to a folder on a disk that has "
+            "room for five times the capture."
         )
 
 
