@@ -39,9 +39,7 @@ _SYMTAB, _SYMTAB_SHNDX = 2, 18
 _FUNC = 2
 _XINDEX = 0xFFFF  # This stands for a section's number that does not fit, and is stored elsewhere.
 _EXIT, _CALL_RELATIVE = 0x94D, 0x944  # An instruction's low 12 bits are its opcode.
-# This record of .nv.info holds a format, an attribute, a length, a symbol's index and its value.
-_ATTRIBUTE = struct.Struct("<BBHII")
-_EIATTR_MIN_STACK_SIZE = 0x12  # The bytes of stack that a function needs, with its callees'.
+_LOCAL_ACCESSES = [0x183, 0x187]  # Every form of LDL and of STL has these low 9 bits.
 
 
 class DamagedCubinError(Exception):
@@ -189,12 +187,11 @@ class Cubin:
             calls[offset + INSTRUCTION_BYTES + 4 * distance].append(offset)
         return calls
 
-    def may_have_stack(self, symbol: str) -> bool:
-        """Return False if the function is absent, or the compiler noted that it needs no stack."""
-        if not (function := self.functions.get(symbol)):
-            return False
-        no_stack = _ATTRIBUTE.pack(4, _EIATTR_MIN_STACK_SIZE, 8, function.symbol_index, 0)
-        return no_stack not in self.image
+    def local_accesses(self, function: Function) -> Array:
+        """Return the offsets that may hold an LDL or an STL, from the function's start."""
+        operations = self.words(function.section)[:, 0] & np.uint64(0x1FF)
+        indices = np.flatnonzero(np.isin(operations, _LOCAL_ACCESSES))
+        return indices * INSTRUCTION_BYTES - function.start
 
 
 def _text_at(table: bytes, start: int) -> bytes:

@@ -10,12 +10,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
+import numpy as np
+
 from gpufl.engine.selection import SelectedCapture
 from gpufl.model.process import Device
 from gpufl.model.summary import Kernel, Location, Measure
 from gpufl.sections.defects.grids import SmallGrid
 from gpufl.sections.kernels.entries import FEW_SAMPLES, TOLERABLE_WAIT, sampled_waiting
-from gpufl.sections.lines.counts import read_counts
+from gpufl.sections.lines.counts import Measured, read_counts
 from gpufl.sections.lines.cubins import open_cubin
 from gpufl.sections.lines.listing import listings
 from gpufl.sections.lines.types import ListedInstruction, Measures
@@ -98,18 +100,21 @@ class KernelProfile:
         found = listings(self.view, [self.entry["name"]], disassemble=disassemble)
         return [each for listing in found for each in listing["instructions"]]
 
-    @property
-    def may_have_stack(self) -> bool:
-        """Whether any of its cubins can be read and gives it a stack, which spilling needs.
+    def local_and_all(self) -> tuple[Measures, Measures]:
+        """Sum the measures of the instructions whose bits may be an LDL's or an STL's, and of all.
 
         CUPTI reports no local memory even for a kernel that spills, so only the cubin can tell.
         """
-        for function in read_counts(self.view, names=[self.entry["name"]]):
+        local, every = Measured(), Measured()
+        for function, counts in read_counts(self.view, names=[self.entry["name"]]).items():
             cubin = open_cubin(self.view.whole, function.crc, function)
             with contextlib.suppress(DamagedCubinError):
-                if isinstance(cubin, Cubin) and cubin.may_have_stack(function.symbol):
-                    return True
-        return False
+                if isinstance(cubin, Cubin) and (code := cubin.functions.get(function.symbol)):
+                    is_local = np.isin(counts.offsets, cubin.local_accesses(code))
+                    for group, measured in counts.summed(is_local.astype(np.int64)).items():
+                        every.add(measured)
+                        local.add(measured if group else Measured())
+        return local.as_json(), every.as_json()
 
     @property
     def is_pipeline(self) -> bool:

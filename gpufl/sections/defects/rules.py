@@ -25,7 +25,7 @@ from gpufl.sections.defects.profile import (
     opcode,
     samples_in,
 )
-from gpufl.sections.lines.types import ListedInstruction
+from gpufl.sections.lines.types import ListedInstruction, Measures
 
 # These are the rates of the slowest common card of each compute capability. A kernel is judged
 # against the slowest, so that none is blamed for the limits of its card.
@@ -143,18 +143,25 @@ def spills(kernel: KernelProfile) -> Defect | None:
     counted = bool(kernel.entry["inst_executed"])
     if not counted and waiting is None:
         return None
-    if (waiting is not None and waiting < _LEAST_WAITING_FOR_SPILLS) or not kernel.may_have_stack:
+    if waiting is not None and waiting < _LEAST_WAITING_FOR_SPILLS:
         return None
 
-    def runs(each: ListedInstruction) -> int:
+    def runs(each: Measures) -> int:
         # A warp is `selected` in the cycle in which it issues, so those samples follow the counts.
         return (each["inst_executed"] or 0) if counted else samples_in(each, "selected")
+
+    def are_few(local: int, every: int) -> bool:
+        return local < max(_LEAST_LOCAL * every, 10)
+
+    # Many kernels use a little local memory, and this spares them nvdisasm.
+    if are_few(*map(runs, kernel.local_and_all())):
+        return None
 
     def local_runs(each: ListedInstruction) -> int:
         return runs(each) if _LOCAL.match(opcode(each)) else 0
 
     local, every = (sum(map(count, kernel.instructions)) for count in (local_runs, runs))
-    if local < max(_LEAST_LOCAL * every, 10):
+    if are_few(local, every):
         return None
     accesses = local + sum(runs(at) for at in kernel.instructions if _GLOBAL.match(opcode(at)))
     evidence = (
