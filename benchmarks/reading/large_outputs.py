@@ -1,4 +1,4 @@
-"""The memory and time of the HTML page, the exported tables and `diff` on 30 million kernels."""
+"""The memory and time of the report, its page, the exported tables and `diff` on 30 million kernels."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from benchmarks.simulated.captures import (
 _STEPS, _RANKS, _KINDS_OF_STEP = 15_000, 128, 5
 _MOST_MIB = 512
 _COMMANDS = {
+    "report": "report capture -o report.txt",
     "HTML": "report capture -o page.html",
     "Parquet": "export capture --format parquet -o tables",
     "CSV": "export capture --format csv --table kernels -o /dev/null",

@@ -45,14 +45,19 @@ Outcome = CaptureFile | str | None
 # With workers, each file is read twice. That pays once all but the largest file amount to this.
 _WORTH_WORKERS_BYTES = 16 << 20
 _BYTES_AS_SLOW_AS_A_FILE = 512 << 10  # Even an empty file costs as much time as so many bytes.
+# All workers together may take this much memory, or this share of a larger job's files.
+_WORKERS_BYTES, _WORKERS_SHARE = 330 << 20, 0.3
+# A worker takes some memory of its own, and five times its file until the rows go to the disk.
+_IDLE_WORKER_BYTES, _MOST_ROW_BYTES = 20 << 20, 110 << 20
 
 
 def read_files(
     parts_by_path: Mapping[Path, Mapping[int, str]], launch: str | None, in_workers: bool
 ) -> tuple[dict[Path, Outcome], int]:
     """Return the outcome for each file, and how many workers should go on to analyze them."""
-    hold = not (in_workers and _is_large(parts_by_path))
-    workers = 1 if hold else cores()
+    sizes = _sizes(parts_by_path) if in_workers else []
+    hold = sum(sizes) - max(sizes, default=0) < _WORTH_WORKERS_BYTES or not sizes
+    readers, workers = (1, 1) if hold else _worker_counts(sizes)
 
     def read(path: Path) -> Outcome:
         try:
@@ -65,7 +70,7 @@ def read_files(
     found, paths = {}, list(parts_by_path)
     strings: dict[bytes, bytes] = {}
     previous = None
-    for path, file in zip(paths, in_processes(read, paths, workers), strict=True):
+    for path, file in zip(paths, in_processes(read, paths, readers), strict=True):
         found[path] = file
         # Ranks have the same strings and layouts, and a thousand copies would add up.
         if isinstance(file, CaptureFile):
@@ -76,14 +81,24 @@ def read_files(
     return found, workers
 
 
-def _is_large(parts_by_path: Mapping[Path, Mapping[int, str]]) -> bool:
+def _sizes(parts_by_path: Mapping[Path, Mapping[int, str]]) -> list[int]:
     sizes = []
     for path, parts in parts_by_path.items():
         sizes.append(_BYTES_AS_SLOW_AS_A_FILE)
         for each in (path, *map(path.with_name, parts.values())):
             with contextlib.suppress(OSError):
                 sizes[-1] += each.lstat().st_size
-    return sum(sizes) - max(sizes, default=0) >= _WORTH_WORKERS_BYTES
+    return sizes
+
+
+def _worker_counts(sizes: Sequence[int]) -> tuple[int, int]:
+    """Return how many workers may read the files, and how many may analyze them."""
+    # The workers hold the largest files at worst. Reading takes about half of what analysis does.
+    largest = np.sort(sizes)[::-1][: cores()]
+    needed = np.cumsum(_IDLE_WORKER_BYTES + np.minimum(5 * largest, _MOST_ROW_BYTES))
+    allowed = 2 * _WORKERS_BYTES, max(_WORKERS_BYTES, _WORKERS_SHARE * sum(sizes))
+    readers, workers = np.searchsorted(needed, allowed, "right").tolist()
+    return readers, workers
 
 
 @dataclass
