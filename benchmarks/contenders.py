@@ -34,7 +34,7 @@ TORCH_STACKS, TORCH_SHAPES = "torch.profiler with stacks", "torch.profiler with 
 PROTON_PYTHON = "Proton with Python's context"
 NCU = "Nsight Compute"
 SAMPLING, SAMPLING_FLOOR = "gpufl --pass pcsampling", "floor of sampling"
-SASS = "gpufl --pass sass"
+SASS, COUNTING_FLOOR = "gpufl --pass sass", "floor of counting"
 COUNTERS = "gpufl --pass counters"
 MEMORY = "gpufl --pass memory"
 TORCH_HISTORY, GPUFL_AND_HISTORY = "PyTorch's memory history", "gpufl and PyTorch's memory history"
@@ -152,6 +152,7 @@ CONTENDERS = {
     PROTON_PYTHON: _proton("python"),
     SAMPLING: _launched("--pass", "pcsampling"),
     SAMPLING_FLOOR: Contender(lambda kit: Worker(kit, (), **kit.injecting("sampling_floor"))),
+    COUNTING_FLOOR: Contender(lambda kit: Worker(kit, (), **kit.injecting("counting_floor"))),
     SASS: _launched("--pass", "sass", "--no-memory-metrics"),
     COUNTERS: _launched("--pass", "counters")._replace(prepare=_finish_measuring),
     MEMORY: _launched("--pass", "memory"),

@@ -13,10 +13,14 @@ from benchmarks import contenders as c
 from benchmarks.figures import Measure, MissingError, Target
 from benchmarks.workers import Toolkit, Worker, whole_summary
 
-_TOOLS = (c.BARE, c.SASS, c.NCU)
+_TOOLS = (c.BARE, c.COUNTING_FLOOR, c.SASS, c.NCU)
 
 
 def _coverage(name: str, worker: Worker) -> str:
+    if name == c.COUNTING_FLOOR:
+        if "counts add up to" not in worker.printed():
+            raise MissingError("it counted nothing")
+        return "The floor has CUPTI count the same, and stores nothing."
     if name == c.NCU:
         launches = kernels = worker.printed().count("==PROF== Profiling")
     else:

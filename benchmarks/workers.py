@@ -90,7 +90,7 @@ class Toolkit:
         commands = [[*nvcc, "-arch=native", PROGRAMS / "storm.cu", "-o", storm]]
         cupti_flags = [f"-I{cupti.parents[1]}/include", f"-Xlinker={cupti}"]
         nvcc += ["-cudart=none", *cupti_flags]
-        for name in ("floor", "sampling_floor"):
+        for name in ("floor", "sampling_floor", "counting_floor"):
             commands.append([*nvcc, PROGRAMS / f"{name}.cpp", "-o", f"{name}.so"])
         with ThreadPoolExecutor() as threads:
             list(threads.map(lambda command: checked(command, scratch), commands))
