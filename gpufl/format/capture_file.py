@@ -11,6 +11,7 @@ import numpy as np
 
 from gpufl.format.layout import TableLayout
 from gpufl.model.arrays import Array
+from gpufl.model.disk_arrays.scratch import ScratchFile
 from gpufl.model.process import ProcessMetadata
 from gpufl.model.rows import Rows
 
@@ -23,6 +24,14 @@ class Extent(NamedTuple):
     start: int
     end: int
     checksum: int
+
+
+class Slot(NamedTuple):
+    """A part of a temporary file, which forked workers share."""
+
+    file: ScratchFile
+    offset: int
+    size: int
 
 
 @dataclass(eq=False)
@@ -42,6 +51,7 @@ class CaptureFile:
     # The tables that are in memory. If others were left on the disk, `extent` says where.
     tables: dict[str, Rows] = field(default_factory=dict, repr=False)
     extent: Extent | None = None
+    slot: Slot | None = None  # This may have those tables already decoded.
     symbols_on_disk: Array | None = None  # The numbers of the strings that name those kernels.
     first_ns: int | None = None  # The earliest start of any row.
     first_work_ns: int | None = None  # The earliest start of any work on a GPU.

@@ -14,6 +14,7 @@ import numpy as np
 from gpufl.errors import CaptureFormatError
 from gpufl.format.capture_file import CaptureFile, StringTable
 from gpufl.format.cubins import StoredCubins
+from gpufl.format.decoding.kept_tables import make_slots
 from gpufl.format.file_names import (
     FILE_PATTERN,
     MANIFEST,
@@ -42,7 +43,7 @@ from gpufl.model.workers import cores, in_processes
 # Reading gives a file, or the reason why it cannot be read, or None for one of another launch.
 Outcome = CaptureFile | str | None
 
-# With workers, each file is read twice. That pays once all but the largest file amount to this.
+# With workers, the rows are read twice. That pays once all but the largest file amount to this.
 _WORTH_WORKERS_BYTES = 16 << 20
 _BYTES_AS_SLOW_AS_A_FILE = 512 << 10  # Even an empty file costs as much time as so many bytes.
 # All workers together may take this much memory, or this share of a larger job's files.
@@ -58,10 +59,11 @@ def read_files(
     sizes = _sizes(parts_by_path) if in_workers else []
     hold = sum(sizes) - max(sizes, default=0) < _WORTH_WORKERS_BYTES or not sizes
     readers, workers = (1, 1) if hold else _worker_counts(sizes)
+    slots = {} if hold else make_slots(dict(zip(parts_by_path, sizes, strict=True)))
 
     def read(path: Path) -> Outcome:
         try:
-            return read_file(path, parts_by_path[path], launch, hold)
+            return read_file(path, parts_by_path[path], launch, hold, slots.get(path))
         except NewerFormatError:
             raise
         except CaptureFormatError as error:
@@ -74,6 +76,7 @@ def read_files(
         found[path] = file
         # Ranks have the same strings and layouts, and a thousand copies would add up.
         if isinstance(file, CaptureFile):
+            file.slot = slots.get(path)
             file.strings = list(map(strings.setdefault, file.strings, file.strings))
             if previous and previous.layouts == file.layouts:
                 file.layouts = previous.layouts

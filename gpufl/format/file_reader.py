@@ -13,7 +13,7 @@ from typing import BinaryIO
 from msgspec import Struct
 
 from gpufl.errors import CaptureFormatError
-from gpufl.format.capture_file import CaptureFile, Extent
+from gpufl.format.capture_file import CaptureFile, Extent, Slot
 from gpufl.format.chunks import END, FORMAT_VERSION, HEADER, HELD, NOTE, PROCESS_MAGIC, STRING
 from gpufl.format.decoding.chunk_reader import (
     ChunkReader,
@@ -22,6 +22,7 @@ from gpufl.format.decoding.chunk_reader import (
     read_version,
 )
 from gpufl.format.decoding.decoder import RowCollector
+from gpufl.format.decoding.kept_tables import load_tables, store_tables
 from gpufl.format.folder import USE_ORIGINAL, NewerFormatError, VanishedError, open_regular
 from gpufl.format.layout import parse_layouts
 from gpufl.format.metadata import (
@@ -91,12 +92,17 @@ def _missing_rows(
 
 
 def read_file(
-    path: Path, parts: Mapping[int, str], launch: str | None, hold: bool = True
+    path: Path,
+    parts: Mapping[int, str],
+    launch: str | None,
+    hold: bool = True,
+    slot: Slot | None = None,
 ) -> CaptureFile | None:
     """Read a file, or return None if it belongs to another `launch`.
 
     Without `hold`, the frames and the tables with times are checked and then dropped, and
-    all_tables() reads them again. Raise CaptureFormatError if the file has no valid header.
+    all_tables() loads them from the `slot` or reads them again. Raise CaptureFormatError if the
+    file has no valid header.
     """
     with open_regular(path) as stream:
         file = _read_header(path, stream)
@@ -108,6 +114,8 @@ def read_file(
     # A writer that is still running may delete its parts before they can be read again.
     settled = not file.metadata.parts or (file.closed and not file.damage)
     if settled and not hold:
+        if slot:
+            store_tables(slot, file.tables)
         if kernels := file.tables.get("kernels"):
             file.symbols_on_disk = kernels.templates["symbol"].copy()
         # Every rank needs the others' pauses.
@@ -121,6 +129,8 @@ def all_tables(file: CaptureFile) -> dict[str, Rows]:
     """Return every table, with the rows that were left on the disk but none appended since."""
     if not (extent := file.extent):
         return file.tables
+    if file.slot and (kept := load_tables(file.slot)) is not None:
+        return kept
     # The notes are read again too, and must not be added to the file's metadata a second time.
     again = CaptureFile(file.name, from_header(to_header(file.metadata)), file.layouts)
     with open_regular(extent.path) as stream:

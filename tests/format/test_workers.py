@@ -1,5 +1,6 @@
 """A large job is read by forked workers, and its rows stay on the disk."""
 
+import errno
 import os
 import shutil
 import tracemalloc
@@ -15,6 +16,7 @@ import gpufl
 from gpufl.format import directory
 from gpufl.format.arrow_tables import ArrowTables
 from gpufl.format.chunks import NOTE, PREAMBLE
+from gpufl.format.decoding import kept_tables
 from gpufl.format.directory import read_directories
 from gpufl.sections.summary import summarize
 
@@ -23,7 +25,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWa
 
 @pytest.fixture
 def in_workers(monkeypatch):
-    def read(folder, workers=3):
+    def read(folder, workers=3, decoded_once=False):
+        monkeypatch.setattr(kept_tables, "_MOST_BYTES", 1 << 30 if decoded_once else -1)
         monkeypatch.setattr(directory, "_WORTH_WORKERS_BYTES", 0)
         monkeypatch.setattr(directory, "cores", lambda: workers)
         return read_directories([folder], in_workers=True)
@@ -41,7 +44,10 @@ def outcome(stored, selection):
 @pytest.mark.parametrize("seed", range(6))
 def test_workers_give_the_same_summary(tmp_path, in_workers, seed):
     folder = write_job(tmp_path, *random_job(seed), *random_job(seed + 100))
-    held, left = read_directories([folder]), in_workers(folder, workers=2 if seed else 3)
+    held, left = (
+        read_directories([folder]),
+        in_workers(folder, 2 if seed else 3, decoded_once=seed % 2),
+    )
     assert not any(file.tables for file in left.files)
     for selection in SELECTIONS:
         assert outcome(left, selection) == outcome(held, selection)
@@ -56,7 +62,7 @@ def test_memory_does_not_grow_with_the_ranks(tmp_path, in_workers):
         processes = (Process(kernels=kernels, rank=rank) for rank in range(ranks))
         folder = write_job(tmp_path / str(ranks), *processes)
         tracemalloc.start()
-        summary = summarize(in_workers(folder, workers=1))
+        summary = summarize(in_workers(folder, workers=1, decoded_once=True))
         _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         assert summary["kernels"][0]["launches"] == ranks * len(start)
@@ -93,6 +99,24 @@ def test_a_file_that_changes_between_the_two_reads_is_refused(tmp_path, in_worke
     write(tmp_path / name, files(20)[name])
     with pytest.raises(gpufl.CaptureFormatError, match="changed while it was read"):
         summarize(stored)
+
+
+def test_a_small_file_is_decoded_only_once(tmp_path, in_workers):
+    stored = in_workers(write_capture(tmp_path, process(kernel())), decoded_once=True)
+    (tmp_path / "a.gpufl").unlink()
+    assert summarize(stored)["kernels"][0]["launches"] == 1
+
+
+@pytest.mark.parametrize("failing", ["tempfile.TemporaryFile", "os.pwrite"])
+def test_without_room_for_its_tables_a_file_is_decoded_again(
+    tmp_path, in_workers, monkeypatch, failing
+):
+    def fail(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    folder = write_capture(tmp_path, process(kernel()))
+    monkeypatch.setattr(failing, fail)
+    assert summarize(in_workers(folder, decoded_once=True))["kernels"][0]["launches"] == 1
 
 
 def test_a_worker_reports_a_damaged_file_and_refuses_a_newer_one(folder, in_workers):
