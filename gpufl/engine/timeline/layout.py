@@ -15,7 +15,7 @@ import numpy as np
 
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.selection import SelectedCapture, origin_ns
-from gpufl.engine.sorting import sorted_by_key
+from gpufl.engine.sorting import sorted_by_key, whole_key_blocks
 from gpufl.engine.timeline.lanes import assign_lanes
 from gpufl.engine.timeline.slices import Names, Row, SliceMerger, Slices
 from gpufl.engine.timeline.tracks import (
@@ -178,21 +178,16 @@ def _in_order(
 
     items = [(table, block) for table in tracks for block in blocks(len(process.rows[table]))]
     start, event = sorted_by_key(starts, items, sum(len(process.rows[table]) for table in tracks))
-    first = 0
-    for block in blocks(len(start)):
-        # Ranges that start together stay together, since their ends decide their order.
-        stop = block.stop
-        if layer == "ranges":
-            stop = int(np.searchsorted(start, start[stop - 1 : stop], "right")[0])
-        if stop <= first:
-            continue
-        end, name = np.empty((2, stop - first), np.int64)
-        own, track = event[first:stop], np.empty(stop - first, np.int16)
+    # Ranges that start together stay together, since their ends decide their order.
+    for block in whole_key_blocks(start) if layer == "ranges" else blocks(len(start)):
+        own = event[block]
+        end, name = np.empty((2, len(own)), np.int64)
+        track = np.empty(len(own), np.int16)
         for table, at, rows in by_table(own):
             template = process.rows[table].template[rows]
             end[at] = process.clipped(process.rows[table].times(rows)[1])
             track[at], name[at] = tracks[table].take(template), names[table].take(template)
-        events, first = _Events(start[first:stop], from_origin(end), track, name, own), stop
+        events = _Events(start[block], from_origin(end), track, name, own)
         # Of ranges that begin together, the outer comes first, and so is drawn above the others.
         yield events.take(np.lexsort((-events.end, events.start))) if layer == "ranges" else events
 

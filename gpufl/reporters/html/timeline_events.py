@@ -83,14 +83,14 @@ def look_up(view: SelectedCapture, process: Array, event: Array, is_alone: Array
 def _of_process(process: ProcessView, event: Array, is_alone: Array) -> SliceEvents:
     name, frame = np.zeros((2, len(event)), np.int64)
     launched_by, detail = np.full((2, len(event)), -1)
-    slice_of_call: dict[int, int] = {}
+    calls = call_slices = np.empty(0, np.int64)
     details: list[str | tuple[int, ...]] = []
     for table, at, rows in by_table(event):
         name[at] = template_names(process, table).take(process.rows[table].template[rows])
         frame[at] = row_frames(process, table, rows)
         at, rows = at[is_alone[at]], rows[is_alone[at]]
         if table == "host_calls":
-            slice_of_call = dict(zip(rows.tolist(), at.tolist(), strict=True))
+            calls, call_slices = np.sort(rows), at[np.argsort(rows)]
         elif table in PAYLOAD_OWNERS:
             texts = Payloads(process).texts(table, rows)
             detail[at[list(texts)]] = len(details) + np.arange(len(texts))
@@ -100,7 +100,9 @@ def _of_process(process: ProcessView, event: Array, is_alone: Array) -> SliceEve
             shapes, index = _shapes(process, table, rows)
             detail[at] = len(details) + index
             details += shapes
-    launch = np.array([slice_of_call.get(row, -1) for row in launched_by.tolist()])
+    found = np.searchsorted(calls, launched_by)
+    is_found = np.append(calls, -1)[found] == launched_by
+    launch = np.where(is_found, np.append(call_slices, -1)[found], -1)
     return SliceEvents(name, frame, launch, detail, details)
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import repeat
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -144,7 +145,7 @@ class ShapeTotals:
     def _include(self, more: Iterable[tuple[_Key, _Launches]]) -> None:
         for key, new in more:
             old = self._totals.get(key)
-            self._totals[key] = _sum([old, new]) if old else new
+            self._totals[key] = _plus(old, new) if old else new
 
     def add_to(self, kernels: KernelEntries, names: Sequence[str]) -> None:
         """Give each kernel its totals, its heaviest shape, and its variants."""
@@ -205,23 +206,23 @@ def _by_code(keys: Sequence[_Key]) -> Iterable[Sequence[_Key]]:
 
 
 def _sum(parts: Sequence[_Launches]) -> _Launches:
-    if len(parts) == 1:
-        return parts[0]
-    launches, total_ns, own_ns, local, trials, tuned, settled_ns = zip(*parts, strict=True)
+    return reduce(_plus, parts)
+
+
+def _plus(one: _Launches, other: _Launches) -> _Launches:
     return _Launches(
-        sum(launches),
-        _known(sum, total_ns),
-        _known(sum, own_ns),
-        _known(max, local),
-        _known(sum, trials),
-        any(tuned),
-        sum(settled_ns),
+        one.launches + other.launches,
+        _known(add, one.total_ns, other.total_ns),
+        _known(add, one.own_ns, other.own_ns),
+        _known(max, one.local_bytes, other.local_bytes),
+        _known(add, one.trials, other.trials),
+        one.tuned or other.tuned,
+        one.settled_ns + other.settled_ns,
     )
 
 
-def _known(combine: Callable[[list[int]], int], values: Iterable[int | None]) -> int | None:
-    known = [each for each in values if each is not None]
-    return combine(known) if known else None
+def _known(combine: Callable[[int, int], int], one: int | None, other: int | None) -> int | None:
+    return other if one is None else one if other is None else combine(one, other)
 
 
 def _shared_bytes(values: ShapeValues) -> int | None:
