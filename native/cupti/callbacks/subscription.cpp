@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "cupti/callbacks/reported_modules.h"
 #include "host/imports.h"
 #include "host/per_process.h"
 
@@ -36,10 +37,12 @@ class Listening {
     former.reset(current_.exchange(copy.release()));
     has_former_ = true;
     lock.unlock();
+    reported.forget_all();
     free_former();
   }
 
   std::atomic<bool> seen_graph{false};
+  ReportedModules reported;
 
  private:
   // Threads count in different cache lines.
@@ -64,7 +67,10 @@ class Listening {
   std::vector<std::unique_ptr<const Receivers>> former_;
 };
 
+thread_local bool in_watched_launch = false;
+
 void dispatch(const Receivers& to, const DriverCall& call) {
+  if (call.kind == DriverCall::Kind::launch) in_watched_launch = !call.returned;
   if (is_about_graph(call.kind)) per_process<Listening>().seen_graph = true;
   const bool gated = to.gate && submits_work(call.kind);
   if (gated && call.returned) to.gate->leave();
@@ -107,6 +113,10 @@ void dispatch(CallbackListener& listener, CUpti_CallbackId id, const CUpti_Resou
 void dispatch(const Receivers& to, CUpti_CallbackDomain domain, CUpti_CallbackId id,
               const void* data) {
   if (domain == CUPTI_CB_DOMAIN_RESOURCE) {
+    if (id == CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING ||
+        id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) {
+      per_process<Listening>().reported.forget_all();
+    }
     for (CallbackListener* listener : {to.sites.get(), to.code.get(), to.listener.get()}) {
       if (listener) dispatch(*listener, id, *static_cast<const CUpti_ResourceData*>(data));
     }
@@ -135,16 +145,32 @@ void dispatch(const Receivers& to, CUpti_CallbackDomain domain, CUpti_CallbackId
   if (to.calls && returned) to.calls->on_return(domain, id, site);
 }
 
+// Returns whether the callback only repeats that a module is in use, outside a watched launch. If
+// it is the first to say so, `key` is set to what must be added once the listeners know.
+bool repeats_module_use(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data,
+                        uint64_t& key) {
+  if (domain != CUPTI_CB_DOMAIN_RESOURCE || id != CUPTI_CBID_RESOURCE_MODULE_PROFILED) return false;
+  if (in_watched_launch) return false;
+  const void* module = static_cast<const CUpti_ResourceData*>(data)->resourceDescriptor;
+  const ReportedModules& reported = per_process<Listening>().reported;
+  key = reported.key_of(static_cast<const CUpti_ModuleResourceData*>(module)->moduleId);
+  return reported.has(key);
+}
+
 void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id,
                           const void* data) {
   // A listener's own CUDA calls can call back again while it holds its locks, so those are ignored.
   if (OwnCalls::are_active()) return;
   const OwnCalls own;
   attempt([&] {
-    per_process<Listening>().with_receivers([&](const Receivers& to) {
+    uint64_t used_module = 0;
+    if (repeats_module_use(domain, id, data, used_module)) return;
+    Listening& listening = per_process<Listening>();
+    listening.with_receivers([&](const Receivers& to) {
       const auto failure = caught([&] { dispatch(to, domain, id, data); });
       if (failure && to.listener) caught([&] { to.listener->on_callback_failed(*failure); });
     });
+    if (used_module != 0) listening.reported.add(used_module);
   });
 }
 
