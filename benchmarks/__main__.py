@@ -18,7 +18,6 @@ from benchmarks import (
     counters,
     instruction_counts,
     monitor_cost,
-    sampling,
     start_up,
     telemetry_cost,
 )
@@ -32,6 +31,7 @@ from benchmarks.recording import (
     light_mode,
     memory,
     sampled_size,
+    sampling,
     stacks,
     tracing,
 )
@@ -70,7 +70,7 @@ PARTS: dict[str, Callable[[_Run], Iterable[Measure]]] = {
     "stacks": lambda run: stacks.measure(run.toolkit, run.rounds, run.copies),
     "memory": lambda run: memory.measure(run.toolkit, run.few_rounds, run.copies),
     "light": lambda run: light_mode.measure(run.toolkit, run.rounds, run.steps),
-    "sampling": lambda run: sampling.measure(run.toolkit, run.few_rounds, 2 * run.copies),
+    "sampling": lambda run: sampling.measure(run.toolkit, run.rounds),
     "footprint": lambda run: footprint.measure(run.toolkit, run.few_rounds),
     "cubins": lambda run: sampled_size.measure(run.toolkit),
     "counts": lambda run: instruction_counts.measure(run.toolkit, run.few_rounds),

@@ -151,7 +151,6 @@ CONTENDERS = {
     PROTON: _proton("shadow"),
     PROTON_PYTHON: _proton("python"),
     SAMPLING: _launched("--pass", "pcsampling"),
-    SAMPLING_FLOOR: Contender(lambda kit: Worker(kit, (), **kit.injecting("sampling_floor"))),
     COUNTING_FLOOR: Contender(lambda kit: Worker(kit, (), **kit.injecting("counting_floor"))),
     SASS: _launched("--pass", "sass", "--no-memory-metrics"),
     COUNTERS: _launched("--pass", "counters")._replace(prepare=_finish_measuring),

@@ -204,11 +204,6 @@ def next_slice(workload: str) -> c.Slice:
     return c.Slice(workload, WORKLOADS[workload].lead_in, WORKLOADS[workload].units, chosen)
 
 
-def time_slice(measure: Measure, work: c.Slice, name: str, worker: Worker) -> None:
-    seconds = c.CONTENDERS[name].time_slice(worker, work)
-    measure.add(name, seconds * WORKLOADS[work.workload].per_second, worker.number)
-
-
 def warm_up(worker: Worker, workloads: Sequence[str]) -> None:
     for workload in workloads:
         worker("run", workload, 2 * WORKLOADS[workload].lead_in)

@@ -48,11 +48,30 @@ def fork(address: str, unset: list[str]) -> None:
     sys.exit()
 
 
+def await_forks() -> None:
+    while _children:
+        os.waitpid(_children.pop(), 0)
+
+
+def end_at_once() -> None:
+    """End the process without Python's finalization, which takes long after PyTorch's import."""
+    os._exit(0)
+
+
+def set_variables(variables: dict[str, str]) -> None:
+    os.environ.update(variables)
+
+
 def run(workload: str, count: int) -> float:
     """Run a workload, and return the seconds that each unit took."""
     began = time.perf_counter()
     getattr(workloads, workload)(count)
     return (time.perf_counter() - began) / count
+
+
+def run_beside_reference(workload: str, count: int, slices: int) -> list[tuple[float, float]]:
+    """Return the seconds of a unit in each slice, and of host code that runs right after it."""
+    return [(run(workload, count), run("host_operators", 100)) for _ in range(slices)]
 
 
 def place(cores: list[int]) -> None:
@@ -172,5 +191,4 @@ def _serve(address: str) -> None:
 
 if __name__ == "__main__":
     _serve(sys.argv[1])
-    for each in _children:
-        os.waitpid(each, 0)
+    await_forks()

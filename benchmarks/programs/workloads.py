@@ -97,6 +97,15 @@ def host_bound(count: int) -> None:
         _trainer("launch_bound")(1)
 
 
+def host_operators(count: int) -> None:
+    """Dispatch tiny operators on the CPU, which is like a launch-bound step and calls no CUDA."""
+    import torch
+
+    values = torch.ones(4, requires_grad=True)
+    for _ in range(count):
+        (values * values).sum()
+
+
 def idle(count: int) -> None:
     time.sleep(count)
 
