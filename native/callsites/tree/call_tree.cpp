@@ -102,13 +102,29 @@ std::atomic<uint32_t>& CallTree::slot_of(Node wanted) const {
 StackId CallTree::extend(StackId outer, FrameId frame) {
   if (frame == omitted) return outer;
   if (outer == StackId::lost || frame == FrameId::lost) return StackId::lost;
+  // A loop asks for its nodes in the order in which it made them. Trying the next one first spares
+  // most looks at the hash table, each of which misses the processor's caches.
+  thread_local uint32_t last_found = 0;
+  const uint32_t count = node_count_.load(std::memory_order_acquire);
+  for (const uint32_t next : {last_found + 1, static_cast<uint32_t>(outer) + 1}) {
+    if (next < count && nodes_[next].parent == outer && nodes_[next].frame == frame) {
+      return static_cast<StackId>(last_found = next);
+    }
+  }
+  const StackId found = find_or_add({outer, frame});
+  last_found = found == StackId::lost ? 0 : static_cast<uint32_t>(found);
+  return found;
+}
+
+StackId CallTree::find_or_add(Node wanted) {
+  const auto [outer, frame] = wanted;
   // Another thread may fill a free slot with another node at any moment, hence the second test.
-  const uint32_t seen = slot_of({outer, frame}).load(std::memory_order_acquire);
+  const uint32_t seen = slot_of(wanted).load(std::memory_order_acquire);
   if (seen != 0 && nodes_[seen].parent == outer && nodes_[seen].frame == frame) {
     return static_cast<StackId>(seen);
   }
   const std::lock_guard lock(mutex_);
-  std::atomic<uint32_t>& slot = slot_of({outer, frame});
+  std::atomic<uint32_t>& slot = slot_of(wanted);
   if (slot != 0) return static_cast<StackId>(slot.load());
   if (const Frame& added = frames_[static_cast<size_t>(frame)];
       node_count_ - sample_nodes_ >= room_for(added, max_nodes)) {
@@ -116,7 +132,7 @@ StackId CallTree::extend(StackId outer, FrameId frame) {
     note_gap_locked(optional ? too_many_operators : too_many_stacks);
     return optional ? outer : StackId::lost;
   }
-  return add_node(slot, {outer, frame});
+  return add_node(slot, wanted);
 }
 
 std::pair<StackId, bool> CallTree::stack_of_sample(const std::vector<FrameId>& frames) {
@@ -138,9 +154,11 @@ std::pair<StackId, bool> CallTree::stack_of_sample(const std::vector<FrameId>& f
 }
 
 StackId CallTree::add_node(std::atomic<uint32_t>& slot, Node node) {
-  nodes_[node_count_] = node;
-  slot.store(node_count_, std::memory_order_release);
-  return static_cast<StackId>(node_count_++);
+  const uint32_t number = node_count_;
+  nodes_[number] = node;
+  node_count_.store(number + 1, std::memory_order_release);
+  slot.store(number, std::memory_order_release);
+  return static_cast<StackId>(number);
 }
 
 Frame CallTree::frame(FrameId id) const {

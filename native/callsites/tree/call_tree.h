@@ -79,6 +79,7 @@ class CallTree {
   };
 
   std::atomic<uint32_t>& slot_of(Node wanted) const;
+  StackId find_or_add(Node wanted);
   StackId add_node(std::atomic<uint32_t>& slot, Node node);
   std::string_view keep(std::string_view text, size_t& bytes);
   void note_gap_locked(const std::string& text);
@@ -88,8 +89,10 @@ class CallTree {
   const std::unique_ptr<Node[], Free> nodes_;
   const std::unique_ptr<std::atomic<uint32_t>[], Free> slots_;
 
+  std::atomic<uint32_t> node_count_{1};  // It grows under the lock, after the node is written.
+
   mutable std::mutex mutex_;
-  uint32_t node_count_ = 1, sample_nodes_ = 0;
+  uint32_t sample_nodes_ = 0;
   std::vector<Frame> frames_;
   std::unordered_map<std::string, FrameId> frame_ids_;
   std::deque<std::string> texts_;

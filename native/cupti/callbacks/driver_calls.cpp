@@ -190,16 +190,22 @@ std::optional<DriverCall> read_call(CUpti_CallbackId id, const CUpti_CallbackDat
   const bool returned = data.callbackSite == CUPTI_API_EXIT;
   const bool listed = watched != watched_calls.end();
   const auto kind = listed ? watched->kind : kind_by_name(data.functionName);
-  if (!kind) return std::nullopt;
-  DriverCall call{*kind, data.context, data.correlationId, returned};
+  // The call is large, so it is filled where the caller will find it.
+  std::optional<DriverCall> found;
+  if (!kind) return found;
+  DriverCall& call = found.emplace();
+  call.kind = *kind;
+  call.context = data.context;
+  call.correlation_id = data.correlationId;
+  call.returned = returned;
   if (returned) call.result = static_cast<CUresult*>(data.functionReturnValue);
   call.succeeded = returned && *call.result == CUDA_SUCCESS;
   // All of those calls have the graph as their first parameter.
   if (changes_graph(*kind)) call.executable = *static_cast<const CUgraphExec*>(data.functionParams);
-  if (!listed) return call;
+  if (!listed) return found;
   if (watched->read) watched->read(data.functionParams, call);
   if (watched->per_thread_stream && !call.stream) call.stream = CU_STREAM_PER_THREAD;
-  return call;
+  return found;
 }
 
 std::vector<CUpti_CallbackId> callback_ids(const Cupti& cupti, Kind kind) {

@@ -7,7 +7,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -61,9 +60,9 @@ class HostCalls {
 
   // These return null for a call that is not listed.
   const Call* find(CUpti_CallbackDomain domain, CUpti_CallbackId id) const {
-    const auto& calls = calls_of(domain).wanted;
-    const auto found = calls.find(id);
-    return found == calls.end() ? nullptr : &found->second;
+    const Domain& calls = calls_of(domain);
+    return id <= last_id && calls.places[id] != 0 ? &calls.wanted[calls.places[id] - 1U].second
+                                                  : nullptr;
   }
 
   const Call* find(const CUpti_ActivityAPI& record) const {
@@ -134,7 +133,9 @@ class HostCalls {
   }
 
   struct Domain {
-    std::unordered_map<CUpti_CallbackId, Call> wanted;
+    std::vector<std::pair<CUpti_CallbackId, Call>> wanted;
+    // Each id's place in `wanted`, counted from 1. Every call's return looks its id up.
+    std::array<uint16_t, last_id + 1> places{};
     std::vector<CUpti_CallbackId> others;
   };
 
@@ -153,7 +154,8 @@ class HostCalls {
       name = name.substr(0, name.find('_'));
       if (const auto role = role_of(name, prefix)) {
         const size_t index = first_index + calls.wanted.size();
-        calls.wanted[id] = {std::string(name), *role, index};
+        calls.wanted.emplace_back(id, Call{std::string(name), *role, index});
+        calls.places[id] = static_cast<uint16_t>(calls.wanted.size());
       } else {
         calls.others.push_back(id);
       }
