@@ -93,7 +93,10 @@ def _torch_profiler_by_slice(**options: bool) -> Contender:
 
 
 def _proton(context: str) -> Contender:
-    return Contender(prepare=lambda worker: worker("enter_proton", str(worker.output), context))
+    return Contender(
+        enter=lambda worker: worker("import_proton"),
+        prepare=lambda worker: worker("enter_proton", str(worker.output), context),
+    )
 
 
 def _floor(calls: str = "records", buffer_kib: int = 8192) -> Contender:

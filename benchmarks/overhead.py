@@ -32,8 +32,10 @@ class Workload(NamedTuple):
 
 WORKLOADS = {
     "storm": Workload("Empty kernels from 1 thread", "us a launch", 1e6, 800, 8000, slices=2),
-    "threads": Workload("Empty kernels from 8 threads", "us a launch", 1e6, 800, 24_000),
-    "graph": Workload("Replays of a graph of 100 empty kernels", "us a kernel", 1e6, 800, 40_000),
+    "threads": Workload("Empty kernels from 8 threads", "us a launch", 1e6, 800, 16_000),
+    "graph": Workload(
+        "Replays of a graph of 100 empty kernels", "us a kernel", 1e6, 800, 20_000, 3
+    ),
     "graph_3us": Workload(
         "Replays of a graph of 100 kernels of 3 us", "us a kernel", 1e6, 800, 8000
     ),

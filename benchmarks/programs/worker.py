@@ -154,6 +154,11 @@ def tensors_of(workload: str) -> int:
     return int(torch.cuda.memory_stats()["allocation.all.allocated"] - before)
 
 
+def import_proton() -> None:
+    import_torch()
+    importlib.import_module("triton.profiler")
+
+
 def enter_proton(output: str, context: str) -> None:
     from triton import profiler
 
