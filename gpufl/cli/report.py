@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gpufl.sections.lines.types import Listing
 
 DEFAULT_TOP = 20
+_MOST_WORKERS_OF_PAGE = 4  # The timeline takes the memory that more of them would need.
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -81,6 +82,8 @@ def run(arguments: argparse.Namespace) -> int:
     selection = filters.selection(arguments)
     arch = None if arguments.arch is None else read_arch(arguments.arch)
     stored = open_paths(list(map(Path, arguments.directories)), in_workers=True)
+    if form == "html":
+        stored.workers = min(stored.workers, _MOST_WORKERS_OF_PAGE)
     stored.source_dirs = arguments.source_dir
     view = select(stored, selection)
     if output is None:

@@ -13,6 +13,8 @@ from gpufl.model.selection import Selection
 from gpufl.sections.processes.missing_ranks import describe_job
 from gpufl.tools.diff.measurement import Measurement, measure
 
+_MOST_WORKERS = 8  # The runs measured so far take the memory that more of them would need.
+
 
 @dataclass(eq=False)
 class _Node:
@@ -57,7 +59,9 @@ def measure_side(paths: Sequence[str], selection: Selection) -> list[Measurement
 
 
 def _open(paths: Sequence[str]) -> StoredCapture:
-    return open_paths(list(map(Path, paths)), in_workers=True)
+    stored = open_paths(list(map(Path, paths)), in_workers=True)
+    stored.workers = min(stored.workers, _MOST_WORKERS)
+    return stored
 
 
 def _node(path: str, selection: Selection) -> _Node:
