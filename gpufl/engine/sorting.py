@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, zip_longest
+from operator import itemgetter
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from gpufl.model import blocks
 from gpufl.model.arrays import Array
-from gpufl.model.disk_arrays import long_zeros
+from gpufl.model.disk_arrays import is_long, long_zeros
 
 _Item = TypeVar("_Item")
 _SAMPLES_OF_A_BLOCK = 64
+_MOST_HELD_BLOCKS = 8
 
 
 class _Run(NamedTuple):
@@ -51,6 +53,38 @@ def sorted_by_key(
     if all(one.last_key <= int(later.samples[0]) for one, later in pairwise(runs)):
         return keys, values
     return _merged(keys, values, runs)
+
+
+def sorted_blocks(
+    source: Callable[[_Item], tuple[Array, Array]], items: Sequence[_Item], rows: int
+) -> Iterator[tuple[Array, Array]]:
+    """Yield what sorted_by_key() returns, some rows at a time and never cut between equal keys.
+
+    Mostly the keys of only a few items overlap, and then nothing needs to go to the disk.
+    """
+    spans = [
+        (at, int(keys.min()), int(keys.max()), len(keys))
+        for at, (keys, _) in enumerate(map(source, items if is_long(rows) else ()))
+        if len(keys)
+    ]
+    numbers, low, high, sizes = (
+        np.array(sorted(spans, key=itemgetter(1)), np.int64).reshape(-1, 4).T
+    )
+    overlapping = (sizes[(low <= key) & (key <= high)].sum() for key in low)
+    if not spans or max(overlapping) > _MOST_HELD_BLOCKS * blocks.BLOCK_ROWS:
+        keys, values = sorted_by_key(source, items, rows)
+        yield from ((keys[at], values[at]) for at in whole_key_blocks(keys))
+        return
+    held: dict[int, tuple[Array, Array]] = {}
+    for number, limit in zip_longest(numbers.tolist(), low[1:]):
+        held[number], parts = _sorted(*source(items[number])), []
+        for at, (keys, values) in sorted(held.items()):
+            cut = len(keys) if limit is None else int(np.searchsorted(keys, limit))
+            parts.append((keys[:cut], values[:cut]))
+            held[at] = keys[cut:], values[cut:]
+        held = {at: rest for at, rest in held.items() if len(rest[0])}
+        keys, values = _sorted(*map(np.concatenate, zip(*parts, strict=True)))
+        yield from ((keys[at], values[at]) for at in whole_key_blocks(keys))
 
 
 def in_order(keys: Array) -> Array:

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import gpufl
-from gpufl.engine.sorting import sorted_by_key, whole_key_blocks
+from gpufl.engine.sorting import sorted_blocks, sorted_by_key, whole_key_blocks
 from gpufl.model import blocks, disk_arrays
 from gpufl.model.disk_arrays import DiskArray, long_zeros, scratch
 
@@ -85,6 +85,16 @@ def test_a_sort_keeps_equal_keys_in_order(disorder):
     assert rows.tolist() == np.argsort(keys, kind="stable").tolist()
     distinct = [key for at in whole_key_blocks(found) for key in np.unique(found[at]).tolist()]
     assert distinct == np.unique(keys).tolist()
+
+
+@pytest.mark.parametrize("disorder", [0, 100, 5000])
+def test_sorted_blocks_follow_each_other_and_share_no_key(disorder):
+    keys = (np.arange(1000)[::-1] + DRAW.integers(0, disorder + 1, 1000)) // 7
+    parts = list(
+        sorted_blocks(lambda at: (keys[at], np.arange(1000)[at]), blocks.blocks(1000), 1000)
+    )
+    assert [row for _, rows in parts for row in rows] == np.argsort(keys, kind="stable").tolist()
+    assert [key for own, _ in parts for key in np.unique(own)] == np.unique(keys).tolist()
 
 
 @pytest.fixture

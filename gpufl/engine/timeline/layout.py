@@ -15,7 +15,7 @@ import numpy as np
 
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.selection import SelectedCapture, origin_ns
-from gpufl.engine.sorting import sorted_by_key, whole_key_blocks
+from gpufl.engine.sorting import sorted_blocks
 from gpufl.engine.timeline.lanes import assign_lanes
 from gpufl.engine.timeline.slices import Names, Row, SliceMerger, Slices
 from gpufl.engine.timeline.tracks import (
@@ -177,17 +177,15 @@ def _in_order(
         return from_origin(start[at]), at + (block.start + (_TABLES.index(table) << _TABLE_BIT))
 
     items = [(table, block) for table in tracks for block in blocks(len(process.rows[table]))]
-    start, event = sorted_by_key(starts, items, sum(len(process.rows[table]) for table in tracks))
-    # Ranges that start together stay together, since their ends decide their order.
-    for block in whole_key_blocks(start) if layer == "ranges" else blocks(len(start)):
-        own = event[block]
+    count = sum(len(process.rows[table]) for table in tracks)
+    for start, own in sorted_blocks(starts, items, count):
         end, name = np.empty((2, len(own)), np.int64)
         track = np.empty(len(own), np.int16)
         for table, at, rows in by_table(own):
             template = process.rows[table].template[rows]
             end[at] = process.clipped(process.rows[table].times(rows)[1])
             track[at], name[at] = tracks[table].take(template), names[table].take(template)
-        events = _Events(start[block], from_origin(end), track, name, own)
+        events = _Events(start, from_origin(end), track, name, own)
         # Of ranges that begin together, the outer comes first, and so is drawn above the others.
         yield events.take(np.lexsort((-events.end, events.start))) if layer == "ranges" else events
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpufl.engine.process_view import ProcessView
-from gpufl.engine.sorting import sorted_by_key
+from gpufl.engine.sorting import sorted_blocks
 from gpufl.engine.steps.types import NO_STEP
 from gpufl.model.arrays import Array, group, run_starts, split
 from gpufl.model.blocks import blocks, joined
@@ -139,10 +139,9 @@ def read_launches(process: ProcessView, timeline: Timeline | None) -> Iterator[P
         at = np.flatnonzero((start != 0) & (rows.duration[block] >= 0) & is_selected[block])
         return start[at], at + block.start
 
-    order = sorted_by_key(starts, blocks(len(rows)), len(rows))[1]
-    traced = _TracedTimes(process, kinds, order)
-    for block in blocks(len(order)):
-        at, notes = order[block], Notes()
+    traced = _TracedTimes(process, kinds, (starts(block)[1] for block in blocks(len(rows))))
+    for _, at in sorted_blocks(starts, blocks(len(rows)), len(rows)):
+        notes = Notes()
         templates, (own_ns, late, waits) = rows.template[at], _own_times(process, at)
         name = names.take(templates)
         for code, own in split(name[late]):
@@ -179,14 +178,14 @@ class _TracedTimes:
     A measured kernel runs alone and on an idle GPU, which is no change in the program.
     """
 
-    def __init__(self, process: ProcessView, kinds: Array, chosen: Array) -> None:
+    def __init__(self, process: ProcessView, kinds: Array, chosen: Iterable[Array]) -> None:
         rows = process.rows["kernels"]
         self._kinds, self._was_measured = kinds, rows.shared("measured") != 0
         # The first time is like no launch's, and stands in where all were measured.
         self._times = defaultdict[int, Array](lambda: np.array([-2 * COUNTERS_NS]))
         is_wanted = np.isin(kinds, kinds[self._was_measured]) & ~self._was_measured
-        for block in blocks(len(chosen)) if is_wanted.any() else ():
-            at = chosen[block][is_wanted.take(rows.template[chosen[block]])]
+        for some in chosen if is_wanted.any() else ():
+            at = some[is_wanted.take(rows.template[some])]
             own_ns = _own_times(process, at)[0]
             for kind, own in split(kinds.take(rows.template[at])):
                 self._times[kind] = np.union1d(self._times[kind], own_ns[own])
