@@ -24,6 +24,7 @@ _ALL_THREADS, _THREAD, _PAUSES, _STREAM, _UNFINISHED = range(5)  # The kinds of 
 _RANGES, _MARKS, _CALLS = map(SLICE_TABLES.index, ("ranges", "marks", "host_calls"))
 _WINDOW_SLICES = 1 << 15
 _WINDOW_ARROWS = 1 << 18  # A graph's launch has an arrow to each of its nodes.
+_WIDEST_SPAN = 1 << 20  # Counts that lie within so many are read and written in one piece.
 _ROW_BITS = 40  # An event's number has its table above these bits, and its row within them.
 
 
@@ -236,6 +237,15 @@ class ProcessSlices:
 
 def count_in(counts: Array, keys: Array) -> Array:
     """Add one to a long array for each key, and return each key's count before its own turn."""
+    if not len(keys) or (last := int(keys.max())) - (first := int(keys.min())) > _WIDEST_SPAN:
+        return _count_in(counts, keys)
+    span = np.array(counts[first : last + 1])
+    before = _count_in(span, keys - first)
+    counts[first : last + 1] = span
+    return before
+
+
+def _count_in(counts: Array, keys: Array) -> Array:
     if (keys[1:] > keys[:-1]).all():
         before: Array = counts[keys]
         counts[keys] = before + 1
