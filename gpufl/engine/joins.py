@@ -11,7 +11,7 @@ import numpy as np
 from gpufl.engine import intervals
 from gpufl.engine.row_index import IdIndex, TimeIndex
 from gpufl.model.arrays import Array, split
-from gpufl.model.blocks import blocks, in_turn
+from gpufl.model.blocks import GrowingColumns, blocks, end_to_end, in_turn
 from gpufl.model.disk_arrays import long_zeros
 from gpufl.model.rows import Rows
 
@@ -74,17 +74,22 @@ class Ownership:
     range: Array
     first: Array
     stop: Array
+    # The runs and the segments of each block of calls. No run reaches into another block.
+    parts: list[tuple[slice, slice]]
 
     def owned_segments(self, ranges: Array) -> Array:
         """Take a mask of ranges, and return a mask of the segments that they own."""
-        chosen = ranges[self.range]
-        return intervals.mask(self.first[chosen], self.stop[chosen], self.segments + 1)
+        owned = long_zeros(self.segments + 1, np.bool_)
+        for runs, own in self.parts:
+            chosen = ranges.take(self.range[runs])
+            first, stop = (each[runs][chosen] - own.start for each in (self.first, self.stop))
+            owned[own] = intervals.mask(first, stop, own.stop - own.start)
+        return owned
 
 
 def find_ownership(calls: Rows, ranges: Rows) -> Ownership:
     segment = long_zeros(len(calls) + 1, np.int32)
-    index, (start, end) = TimeIndex(ranges), ranges.times()
-    thread, all_threads = ranges.values("thread"), ranges.values("all_threads") != 0
+    index = TimeIndex(ranges)
     threads, code_of = np.unique(calls.shared("thread"), return_inverse=True)
     code_of = code_of.astype(np.min_scalar_type(len(threads)))
 
@@ -92,7 +97,9 @@ def find_ownership(calls: Rows, ranges: Rows) -> Ownership:
         """Number a block's segments from 0. Return their count, each call's, and the runs."""
         times = calls.start[block]
         near = index.during(int(times.min()), min(int(times.max()) + 1, intervals.NEVER))[0]
-        everywhere, bound = near[all_threads[near]], near[~all_threads[near]]
+        (start, end), thread = ranges.times(near), ranges.values("thread", near)
+        all_threads = ranges.values("all_threads", near) != 0
+        everywhere, bound = np.flatnonzero(all_threads), np.flatnonzero(~all_threads)
         on_thread = {number: bound[rows] for number, rows in split(thread[bound])}
         count, own, runs = 0, np.empty(len(times), np.int32), []
         for code, rows in split(code_of.take(calls.template[block])):
@@ -103,7 +110,7 @@ def find_ownership(calls: Rows, ranges: Rows) -> Ownership:
             owners = owners[(start[owners] <= own_times[-1]) & (end[owners] > own_times[0])]
             first = np.searchsorted(own_times, start[owners])
             stop = np.searchsorted(own_times, end[owners])
-            owners, first, stop = np.array([owners, first, stop])[:, first < stop]
+            owners, first, stop = np.array([near[owners], first, stop])[:, first < stop]
             is_edge = np.zeros(len(rows) + 1, np.bool_)
             is_edge[first] = is_edge[stop] = is_edge[0] = is_edge[-1] = True
             edges = np.flatnonzero(is_edge)
@@ -113,15 +120,17 @@ def find_ownership(calls: Rows, ranges: Rows) -> Ownership:
             count += len(numbers)
         return count, own, np.concatenate(runs, axis=1, dtype=np.int32)
 
-    count, runs = 0, [np.empty((3, 0), np.int32)]
-    parts = blocks(len(calls))
-    for block, (more, own, found) in zip(parts, in_turn(of_block, parts), strict=True):
+    count, done, parts = 0, 0, []
+    runs, each = GrowingColumns(2 * len(ranges), *[np.int32] * 3), blocks(len(calls))
+    for block, (more, own, found) in zip(each, in_turn(of_block, each), strict=True):
         segment[block] = own + count
         found[1:] += count
-        runs.append(found)
+        runs.add(*found)
+        parts.append((slice(done, done := done + found.shape[1]), slice(count, count + more)))
         count += more
     segment[-1] = count
-    return Ownership(count, segment, *np.concatenate(runs, axis=1))
+    owner, first, stop = runs.finish()
+    return Ownership(count, segment, owner, first, stop, parts)
 
 
 def parent_rows(ranges: Rows) -> Array:
@@ -131,7 +140,10 @@ def parent_rows(ranges: Rows) -> Array:
 
 def with_descendants(parents: Array, marked: Array) -> Array:
     """Return the mask of ranges, with every range added that lies in a marked one at any depth."""
-    marked, above = np.append(marked, False), np.concatenate([parents, [-1]])
+    marked, above = (
+        end_to_end(marked, np.array([False])),
+        end_to_end(parents, np.full(1, -1, parents.dtype)),
+    )
     # Each turn looks twice as far up. The turns are limited, since a damaged file may hold a cycle.
     for _ in range(len(marked).bit_length()):
         marked |= marked[above]

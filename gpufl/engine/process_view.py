@@ -183,16 +183,17 @@ class ProcessView(ProcessSteps):
     @cached_property
     def range_labels(self) -> Array:
         """For each range, the code of its name in the report. Numbered names share one code."""
-        labels: Array = self.range_names.row_of[self.codes("ranges", "name")][self.ranges.template]
-        return labels
+        return looked_up(
+            self.range_names.row_of[self.codes("ranges", "name")], self.ranges.template
+        )
 
     @cached_property
     def matching_ranges(self) -> Array:
         """A mask of the ranges that --range matches or that lie in a match, whatever the period."""
         if not self.by_range:
-            return np.ones(len(self.ranges), np.bool_)
+            return np.broadcast_to(True, len(self.ranges))
         matches = self.range_names.matching[self.codes("ranges", "name")]
-        return with_descendants(self.parent_rows, matches[self.ranges.template])
+        return with_descendants(self.parent_rows, looked_up(matches, self.ranges.template))
 
     @cached_property
     def owned_calls(self) -> Array:
@@ -202,9 +203,12 @@ class ProcessView(ProcessSteps):
 
     def host_periods(self) -> tuple[Array, Array]:
         """Return the starts and ends of the disjoint periods in which a matching range was open."""
-        start, end = self.ranges.times()
-        chosen = self.matching_ranges & (start < end)
-        return intervals.union(start[chosen], end[chosen])
+        periods = [np.empty((2, 0), np.int64)]
+        for block in blocks(len(self.ranges)):
+            start, end = self.ranges.times(block)
+            chosen = self.matching_ranges[block] & (start < end)
+            periods.append(np.array(intervals.union(start[chosen], end[chosen])))
+        return intervals.union(*np.concatenate(periods, axis=1))
 
     def selected_mask(self, table: str) -> Array:
         """Return a mask of the table's selected rows. The caller must not alter it."""

@@ -10,13 +10,14 @@ import numpy as np
 from gpufl.engine.process_view import ProcessView
 from gpufl.model.arrays import Array
 from gpufl.model.blocks import in_blocks
+from gpufl.model.disk_arrays import long_zeros
 
 
 class GroupTotals:
     """The count and the sum of each group's amounts. Any thread may add to them."""
 
     def __init__(self, groups: int) -> None:
-        self.counts, self.sums = np.zeros(groups, np.int64), np.zeros(groups, np.int64)
+        self.counts, self.sums = long_zeros(groups, np.int64), long_zeros(groups, np.int64)
         self._lock = threading.Lock()
 
     def add(self, groups: Array, amounts: Array) -> None:

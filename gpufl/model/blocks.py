@@ -98,18 +98,20 @@ def looked_up(table: Array, codes: Array) -> Array:
 class GrowingColumns:
     """Columns that are appended to, and that move to the disk once they are long."""
 
-    def __init__(self, most_rows: int, *dtypes: np.typing.DTypeLike) -> None:
-        self._most_rows, self._rows = most_rows, 0
+    def __init__(self, expected_rows: int, *dtypes: np.typing.DTypeLike) -> None:
+        """Room that stays unused costs nothing, and too little room costs a copy."""
+        self._room, self._rows = expected_rows, 0
         self._held = [[np.empty(0, dtype)] for dtype in dtypes]
         self._long: list[Array] = []
 
     def add(self, *parts: Array) -> None:
         first, stop = self._rows, self._rows + len(parts[0])
-        if is_long(stop) and not self._long:
-            for held in self._held:
-                self._long.append(long_zeros(self._most_rows, held[0].dtype))
-                self._long[-1][:first] = np.concatenate(held)
-            self._held.clear()
+        if is_long(stop) and (self._held or stop > self._room):
+            self._room = self._room if stop <= self._room else 4 * stop
+            so_far = self.finish()
+            self._long = [long_zeros(self._room, each.dtype) for each in so_far]
+            for long, each in zip(self._long, so_far, strict=True):
+                long[:first] = each
         for held, part in zip(self._held, parts, strict=False):
             held.append(part.astype(held[0].dtype, copy=False))
         for long, part in zip(self._long, parts, strict=False):

@@ -9,7 +9,7 @@ from gpufl.engine.process_rows import ProcessRows
 from gpufl.engine.sorting import sorted_by_key
 from gpufl.engine.steps.types import Turns
 from gpufl.model.arrays import Array
-from gpufl.model.blocks import blocks, looked_up, running_sum
+from gpufl.model.blocks import blocks, looked_up, rows_where, running_sum
 from gpufl.model.disk_arrays import long_zeros
 
 STEP_RANGE = "ProfilerStep#"
@@ -21,7 +21,7 @@ def declared_turns(process: ProcessRows) -> Turns | None:
     named = process.templates_where("ranges", "name", lambda name: name.startswith(STEP_RANGE))
     if not named.any():
         return None
-    start, end = ranges.times(np.flatnonzero(named.take(ranges.template)))
+    start, end = ranges.times(rows_where(lambda at: named.take(ranges.template[at]), len(ranges)))
     start = np.unique(start)
 
     def with_ids(block: slice) -> tuple[Array, Array]:

@@ -140,7 +140,7 @@ def _marked_steps(reader: LaunchReader, launches: Launches) -> Array:
     near = rows_where(lambda block: (ids[block] >= first_id) & (ids[block] <= last_id), len(calls))
     near = near[process.templates_where("host_calls", "name", makes_work)[calls.template[near]]]
     near = near[np.argsort(calls.start[near], kind="stable")]
-    start, end = ranges.times(np.flatnonzero(named.take(ranges.template)))
+    start, end = ranges.times(rows_where(lambda at: named.take(ranges.template[at]), len(ranges)))
     first, stop = (np.searchsorted(calls.start[near], each) for each in (start, end))
     first, stop = first[first < stop], stop[first < stop]
     # A range around only the optimizer's step() may have such a name too.

@@ -135,7 +135,7 @@ class DiskArray(np.ndarray[Any, np.dtype[Any]]):
 
     def __setitem__(self, key: Any, values: Any) -> None:
         self._fences = None
-        if not (file := self._stored):
+        if not self._stored:
             np.asarray(self)[key] = values
         elif isinstance(key, slice):
             run = range(len(self))[key]
@@ -143,11 +143,19 @@ class DiskArray(np.ndarray[Any, np.dtype[Any]]):
             for piece in _pieces(len(run)):
                 own = values[piece] if np.ndim(values) else values
                 self._write(run[piece.start], np.broadcast_to(own, len(run[piece])))
-        elif np.size(key):
-            for span in _spans(np.atleast_1d(key), len(self), "raise"):
-                with file.lock:
+        else:
+            self._alter(np.put, key, values)
+
+    def _alter(self, change: Callable[[Array, Array, Any], None], at: Any, values: Any) -> None:
+        """Do what `change(array, at, values)` does to an array in memory."""
+        assert self.file
+        at = np.atleast_1d(at)
+        for piece in _pieces(len(at)):
+            own = values[piece] if np.ndim(values) else values
+            for span in _spans(at[piece], len(self), "raise"):
+                with self.file.lock:
                     stored = self._read(span.first, span.stop).copy()
-                    stored[span.rows] = values[span.places] if np.ndim(values) else values
+                    change(stored, span.rows, own[span.places] if np.ndim(own) else own)
                     self._write(span.first, stored)
 
     def take(self, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
@@ -192,6 +200,8 @@ class DiskArray(np.ndarray[Any, np.dtype[Any]]):
         return _pieced(lambda piece: self[piece].astype(dtype, *more, **named), len(self))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **named: Any) -> Any:
+        if self._stored and method == "at" and inputs[0] is self:
+            return self._alter(ufunc.at, *inputs[1:])
         if self._stored and method == "reduce" and ufunc in _REDUCTIONS and inputs[0] is self:
             if named.get("where", True) is True and not named.get("keepdims"):
                 dtype = named.get("dtype")

@@ -8,6 +8,7 @@ import resource
 import tempfile
 import threading
 import weakref
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +68,11 @@ def can_open_more() -> bool:
 
 def scratch_folder() -> Path:
     """Return the first of the usual folders that is on a disk. /tmp is often kept in memory."""
+    return _first_on_disk(os.environ.get("TMPDIR") or "/tmp", "/var/tmp", "~/.cache")
+
+
+@cache
+def _first_on_disk(*names: str) -> Path:
     import psutil  # Only a large capture needs it.
 
     kinds = {Path(each.mountpoint): each.fstype for each in psutil.disk_partitions(all=True)}
@@ -75,7 +81,6 @@ def scratch_folder() -> Path:
         mounts = (kinds[each] for each in (folder, *folder.parents) if each in kinds)
         return next(mounts, None) in ("tmpfs", "ramfs")
 
-    names = (os.environ.get("TMPDIR") or "/tmp", "/var/tmp", os.path.expanduser("~/.cache"))
-    folders = [Path(os.path.realpath(name)) for name in names]
+    folders = [Path(os.path.realpath(os.path.expanduser(name))) for name in names]
     writable = [each for each in folders if os.access(each, os.W_OK)]
     return min(writable or folders, key=is_in_memory)

@@ -14,9 +14,11 @@ from gpufl.engine import intervals
 from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.range_names import RangeNames
+from gpufl.engine.sorting import in_order
 from gpufl.engine.totals import GroupTotals
-from gpufl.model.arrays import Array, search_sorted, split
-from gpufl.model.blocks import in_blocks
+from gpufl.model.arrays import Array, rows_in, search_sorted, split, sum_by
+from gpufl.model.blocks import blocks, end_to_end, in_blocks, running_sum
+from gpufl.model.disk_arrays import long_zeros
 from gpufl.model.names.short_names import cut
 from gpufl.model.table import BANDWIDTH, DURATION, FLOP_RATE, NUMBER, PATH, SHARE, Column, Table
 from gpufl.model.verdict import counted
@@ -159,25 +161,37 @@ class OutsideTotals(Mergeable):
 
     def add(self, process: ProcessView, amounts: Amounts) -> None:
         owners = process.ownership
-        first, stop = intervals.union(owners.first, owners.stop)
-        unowned = np.concatenate([[0], stop]), np.concatenate([first, [owners.segments]])
-        between = amounts.within(*unowned).sum(axis=1)
+        between = amounts.within(np.array([0]), np.array([owners.segments])).sum(axis=1)
+        for runs, _ in owners.parts:
+            between -= amounts.within(*intervals.union(owners.first[runs], owners.stop[runs])).sum(
+                1
+            )
         unlinked = dict(zip(AMOUNTS, amounts.unlinked, strict=True))
         self._totals.update(unlinked, no_call_ns=unlinked["gpu_ns"])
         self._totals.update(dict(zip(AMOUNTS, between.tolist(), strict=True)))
-        if not between[0] or not len(process.ranges):
-            return
-        start, end = process.ranges.times()
-        edges = np.sort(np.concatenate([start, end]), kind="stable")
-        passed = np.cumsum(_stray_time(process, edges))
-        first, stop = np.searchsorted(edges, start), np.searchsorted(edges, np.maximum(end, start))
-        missed = passed[stop] - passed[first]
-        first, stop = intervals.union(first, stop)
-        self._totals["other_thread_ns"] += int((passed[stop] - passed[first]).sum())
-        rows = np.flatnonzero(missed > 0)
-        for code, own in split(process.range_labels[rows]):
-            self._missed[code] += int(missed[rows[own]].sum())
-            self._lengths[code] += int(process.ranges.duration[rows[own]].sum())
+        if between[0] and len(process.ranges):
+            self._add_missed(process)
+
+    def _add_missed(self, process: ProcessView) -> None:
+        ranges = process.ranges
+        edges = in_order(end_to_end(*ranges.times()))
+        stray_ns = _stray_time(process, edges)
+        # The second has how many more ranges are open after each edge than before it.
+        passed, opened = running_sum(stray_ns)[1:], long_zeros(len(edges), np.int64)
+        for block in blocks(len(ranges)):
+            start, end = ranges.times(block)
+            first, stop = (np.searchsorted(edges, each) for each in (start, np.maximum(end, start)))
+            np.add.at(opened, first, 1)
+            np.add.at(opened, stop, -1)
+            rows = np.flatnonzero((missed := passed[stop] - passed[first]) > 0)
+            times = {"missed": missed[rows], "length": ranges.duration[block][rows]}
+            by_name = sum_by(
+                {"name": process.range_labels[block][rows], **times}, ["name"], [*times]
+            )
+            for code, missed_ns, length_ns in rows_in(by_name):
+                self._missed[code] += missed_ns
+                self._lengths[code] += length_ns
+        self._totals["other_thread_ns"] += int((stray_ns * (running_sum(opened) > 0)).sum())
 
     def entry(self, names: RangeNames) -> OutsideRanges:
         # Of the names that miss about the most, the innermost is the one to change.
