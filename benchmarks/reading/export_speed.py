@@ -17,6 +17,7 @@ from benchmarks.simulated.captures import (
     storm,
     training,
     training_stacks,
+    whole_steps,
     write_capture,
 )
 from gpufl.format.writing.capture import Values
@@ -45,14 +46,10 @@ def _check(scratch: Path) -> None:
         raise RuntimeError(f"{KERNELS_PER_STEP} kernels gave {kernels} and {arrows} arrows.")
 
 
-def _whole_steps(kernels: float) -> int:
-    return max(round(kernels / KERNELS_PER_STEP), 1) * KERNELS_PER_STEP
-
-
 def _kernels(scratch: Path, rounds: int, scale: float) -> Iterator[Measure]:
     ranks = max(round(_RANKS * scale), 2)
-    each_rank = _whole_steps(_KERNELS * scale / ranks)
-    kernels, stacks = _whole_steps(_KERNELS * scale), training_stacks(_whole_steps(_STACKS * scale))
+    each_rank = whole_steps(_KERNELS * scale / ranks)
+    kernels, stacks = whole_steps(_KERNELS * scale), training_stacks(whole_steps(_STACKS * scale))
     captures = {"one process": "training", "graph replays": "graph", f"{ranks} ranks": "ranks"}
     write_capture(scratch / "training", {None: training(kernels, stacks=stacks)}, stacks)
     write_capture(scratch / "graph", {None: training(kernels, in_graph=True)})

@@ -19,6 +19,7 @@ from benchmarks.simulated.captures import (
     storm,
     training,
     training_stacks,
+    whole_steps,
     write_capture,
 )
 
@@ -90,12 +91,8 @@ def _also_as_parquet(scratch: Path, batches: Iterable[Batch]) -> Iterator[Batch]
         pq.write_table(pa.Table.from_batches(parts), scratch / f"{table}.parquet")
 
 
-def _whole_steps(kernels: float) -> int:
-    return max(round(kernels / KERNELS_PER_STEP), 1) * KERNELS_PER_STEP
-
-
 def _one_process(scratch: Path, rounds: int, scale: float) -> list[Measure]:
-    tenth = _whole_steps(_KERNELS * scale / 10)
+    tenth = whole_steps(_KERNELS * scale / 10)
     kernels = 10 * tenth
     for name, count, batches in (
         ("training", kernels, _also_as_parquet(scratch, training(kernels))),
@@ -105,7 +102,7 @@ def _one_process(scratch: Path, rounds: int, scale: float) -> list[Measure]:
     ):
         write_capture(scratch / name, {None: batches})
         _check(scratch, name, count)
-    stacks = training_stacks(_whole_steps(_STACKS * scale))
+    stacks = training_stacks(whole_steps(_STACKS * scale))
     write_capture(scratch / "stacks", {None: training(kernels, stacks=stacks)}, stacks)
     _check(scratch, "stacks", kernels, has_stacks=True)
 

@@ -178,6 +178,10 @@ def _in_turn(ready: Array, lengths: Array) -> Array:
     return starts
 
 
+def whole_steps(kernels: float) -> int:
+    return max(round(kernels / KERNELS_PER_STEP), 1) * KERNELS_PER_STEP
+
+
 def training_stacks(count: int) -> StepStacks:
     """Return so many distinct stacks, which steps of several kinds take turns to launch from."""
     return step_stacks(count // KERNELS_PER_STEP, KERNELS_PER_STEP, range(_BACKWARD, _OPTIMIZER))

@@ -10,7 +10,7 @@ from support.machine import RECORDED, ROOT
 from benchmarks import contenders as c
 from benchmarks.figures import Measure, MissingError, Target, lines
 from benchmarks.overhead import Pool, Process
-from benchmarks.reading import report_speed
+from benchmarks.reading import export_speed, report_speed
 from benchmarks.recording.jobs import with_stop
 from benchmarks.recording.light_mode import lost_ms
 from benchmarks.workers import Fork, Toolkit, Worker, bytes_written, under_gpufl, whole_summary
@@ -137,3 +137,16 @@ def test_the_simulated_captures_are_whole_and_the_report_counts_them(tmp_path, m
         for measure in measures
         for each in measure.targets
     )
+
+
+def test_every_target_of_the_traces_is_measured(tmp_path, monkeypatch, capfd):
+    def run(scratch, arguments):
+        monkeypatch.chdir(scratch)
+        assert main(arguments[2:]) == 0
+        return 1.0, 1.0, capfd.readouterr().out
+
+    monkeypatch.setattr(export_speed, "run_python", run)
+    measures = list(export_speed.measure(tmp_path, rounds=1, scale=0.0001))
+    targets = [(measure, each) for measure in measures for each in measure.targets]
+    assert len(targets) == 17
+    assert all(measure.ratio(each.contender, each.against) for measure, each in targets)

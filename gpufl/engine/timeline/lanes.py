@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpufl.model.arrays import Array
+from gpufl.model.arrays import Array, run_starts
 
 
 def assign_lanes(start_ns: Array, end_ns: Array, group: Array | None = None) -> Array:
@@ -14,15 +14,25 @@ def assign_lanes(start_ns: Array, end_ns: Array, group: Array | None = None) -> 
     in lane 0. Intervals may touch, and may come in any order. One without length takes 1 ns.
     """
     end_ns = np.maximum(end_ns, start_ns + 1)
-    group = np.zeros(len(start_ns), np.int8) if group is None else group
+    group = np.zeros(len(start_ns), np.int8) if group is None else _narrow(group)
     order = np.lexsort((start_ns, group))
     start_ns, end_ns, group = start_ns[order], end_ns[order], group[order]
     lanes = np.zeros(len(order), np.int32)
     overlaps = (start_ns[1:] < end_ns[:-1]) & (group[1:] == group[:-1])
     if overlaps.any():
-        crowded = np.isin(group, np.unique(group[1:][overlaps]))
+        # An interval can also begin during one that is not its neighbour.
+        edges = np.append(run_starts(group), len(group))
+        for at in np.flatnonzero(np.logical_or.reduceat(np.append(overlaps, False), edges[:-1])):
+            own = slice(edges[at], edges[at + 1] - 1)
+            overlaps[own] = start_ns[1:][own] < np.maximum.accumulate(end_ns[own])
+        crowded = np.append(overlaps, False) | np.append(False, overlaps)
         lanes[order[crowded]] = _reuse_lanes(start_ns[crowded], end_ns[crowded], group[crowded])
     return lanes
+
+
+def _narrow(numbers: Array) -> Array:
+    """Take numbers from 0 up. numpy sorts those of one or two bytes several times as quickly."""
+    return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
 
 
 def _reuse_lanes(start_ns: Array, end_ns: Array, group: Array) -> Array:
@@ -37,7 +47,7 @@ def _reuse_lanes(start_ns: Array, end_ns: Array, group: Array) -> Array:
     # The level is the number of open intervals, and a burst lasts until that falls to 0.
     # The starts that reach a level alternate with the ends that leave it. Within a burst of
     # overlaps, each such start inherits from the end before it, and the first opens a new lane.
-    starts, ends = (np.argsort(level[side], kind="stable") for side in (opens, ~opens))
+    starts, ends = (np.argsort(_narrow(level[side]), kind="stable") for side in (opens, ~opens))
     opened, closed = edges[opens][starts] - count, edges[~opens][ends]
     level, burst = level[opens][starts], burst[starts]
     inherits = (level[1:] == level[:-1]) & (burst[1:] == burst[:-1])
@@ -105,7 +115,7 @@ class NestedLanes:
 def _unnested_groups(start_ns: Array, end_ns: Array, group: Array) -> Array:
     """Return the groups whose intervals do not nest: one ends at another depth than it began at."""
     lasting = end_ns > start_ns
-    start_ns, end_ns, group = start_ns[lasting], end_ns[lasting], group[lasting]
+    start_ns, end_ns, group = start_ns[lasting], end_ns[lasting], _narrow(group[lasting])
     count = len(group)
     # Reversed, so that of two intervals that end together the inner one ends first.
     edges = np.lexsort(
