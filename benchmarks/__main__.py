@@ -76,7 +76,7 @@ PARTS: dict[str, Callable[[_Run], Iterable[Measure]]] = {
     "counts": lambda run: instruction_counts.measure(run.toolkit, run.few_rounds),
     "counters": lambda run: counters.measure(run.toolkit),
     "counters-steps": lambda run: counters.measure_steady_steps(
-        run.toolkit, run.rounds, run.copies
+        run.toolkit, run.rounds, 2 * run.copies
     ),
     "telemetry": lambda run: telemetry_cost.measure(run.toolkit, run.rounds),
     "monitor": lambda run: monitor_cost.measure(run.scratch, run.rounds),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import statistics
 import time
@@ -12,7 +13,7 @@ import gpufl
 from benchmarks import contenders as c
 from benchmarks import overhead
 from benchmarks.figures import Measure, MissingError, Target
-from benchmarks.workers import Toolkit, Worker, program, whole_summary
+from benchmarks.workers import Fork, Toolkit, Worker, program, whole_summary
 
 _ELAPSED = ".avg.pct_of_peak_sustained_elapsed"
 _DURATION, _BYTES = "gpu__time_duration.sum", ("dram__bytes_read.sum", "dram__bytes_write.sum")
@@ -137,6 +138,19 @@ def measure(toolkit: Toolkit) -> Iterator[Measure]:
 
 
 def measure_steady_steps(toolkit: Toolkit, rounds: int, copies: int) -> list[Measure]:
-    entries: overhead.Entries = dict.fromkeys([c.GPUFL, c.COUNTERS], overhead.STEPS)
-    targets = [Target(c.COUNTERS, 1.02, c.GPUFL)]
-    return list(overhead.measure(toolkit, rounds, copies, entries, targets).values())
+    """Both contenders are forks of one process, since those differ less than two starts do."""
+    passes = {c.GPUFL: "kernel", c.COUNTERS: "kernel,counters"}
+    with contextlib.ExitStack() as stack:
+        parent = stack.enter_context(c.CONTENDERS[c.COUNTERS].start(toolkit))
+        parent("import_torch")
+        pool = overhead.Pool(stack)
+        for name in [*passes] * copies:
+            parent("set_variables", {"GPUFL_PASSES": passes[name]})
+            contender = c.Contender(prepare=c.CONTENDERS[name].prepare)
+            pool.add(overhead.Process(name, Fork(parent, True), overhead.STEPS, contender))
+        pool.warm_up()
+        pool.take_turns(rounds)
+    whole_summary(parent.output)
+    if (measured := len(gpufl.open(parent.output).counters["process"].unique())) != copies:
+        raise MissingError(f"{measured} processes have counters, in place of {copies}")
+    return list(pool.with_targets([Target(c.COUNTERS, 1.02, c.GPUFL)]).values())
