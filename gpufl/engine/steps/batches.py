@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import pairwise
-
-import numpy as np
 
 from gpufl.engine.intervals import NEVER
 from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.process_rows import ProcessRows
 from gpufl.engine.steps.measuring import measure
+from gpufl.engine.steps.sample import subset
 from gpufl.engine.steps.types import Steps, Turns, launch_order
 from gpufl.model.arrays import Array
 from gpufl.model.blocks import blocks
@@ -54,15 +52,6 @@ class _Spans:
 
     def around(self, low: int, high: int) -> Rows:
         """Return a run of the rows that has all from `low` up to `high` in launch order."""
-        rows, pairs = self._rows, zip(self._blocks, self._spans, strict=True)
+        pairs = zip(self._blocks, self._spans, strict=True)
         near = [block for block, (least, most) in pairs if least < high and most >= low]
-        at = slice(near[0].start, near[-1].stop) if near else slice(0, 0)
-        return replace(
-            rows,
-            template=rows.template[at],
-            columns={name: values[at] for name, values in rows.columns.items()},
-            start=rows.start[at],
-            duration=rows.duration[at],
-            untimed=rows.untimed[slice(*np.searchsorted(rows.untimed, [at.start, at.stop]))]
-            - at.start,
-        )
+        return subset(self._rows, slice(near[0].start, near[-1].stop) if near else slice(0, 0))

@@ -49,7 +49,7 @@ def rows_around(tables: dict[str, Rows], steps: Steps, chosen: Array) -> dict[st
                 return _overlapping(order, order, *in_order)
             return _overlapping(*rows.times(block), *in_time)
 
-        return _subset(rows, rows_where(is_near, len(rows)))
+        return subset(rows, rows_where(is_near, len(rows)))
 
     return {table: of_table(table, rows) for table, rows in tables.items()}
 
@@ -62,13 +62,14 @@ def _overlapping(first: Array, last: Array, start: Array, stop: Array) -> Array:
     return mask
 
 
-def _subset(rows: Rows, at: Array) -> Rows:
+def subset(rows: Rows, at: Array | slice) -> Rows:
     """Unlike Rows.only(), this keeps the templates and their numbers."""
+    start = rows.start[at]
     return replace(
         rows,
         template=rows.template[at],
         columns={name: values[at] for name, values in rows.columns.items()},
-        start=rows.start[at],
+        start=start,
         duration=rows.duration[at],
-        untimed=np.flatnonzero(np.isin(at, rows.untimed)),
+        untimed=rows_where(lambda block: start[block] == 0, len(start) * bool(len(rows.untimed))),
     )

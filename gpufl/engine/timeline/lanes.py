@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 import numpy as np
 
-from gpufl.model.arrays import Array, run_starts
+from gpufl.model.arrays import Array, group, split
+
+_LONG_AGO_NS = 2**61  # Every interval starts after minus this.
 
 
-def assign_lanes(start_ns: Array, end_ns: Array, group: Array | None = None) -> Array:
-    """Return a lane for each interval, from 0, so that no two of a lane and `group` overlap.
+def assign_lanes(start_ns: Array, end_ns: Array) -> Array:
+    """Return a lane for each interval, from 0, so that no two of a lane overlap.
 
     It uses the fewest lanes possible, and an interval that begins while no other is under way is
     in lane 0. Intervals may touch, and may come in any order. One without length takes 1 ns.
     """
-    end_ns = np.maximum(end_ns, start_ns + 1)
-    group = np.zeros(len(start_ns), np.int8) if group is None else _narrow(group)
-    order = np.lexsort((start_ns, group))
-    start_ns, end_ns, group = start_ns[order], end_ns[order], group[order]
+    order = np.argsort(start_ns, kind="stable")
+    start_ns, end_ns = start_ns[order], np.maximum(end_ns, start_ns + 1)[order]
     lanes = np.zeros(len(order), np.int32)
-    overlaps = (start_ns[1:] < end_ns[:-1]) & (group[1:] == group[:-1])
-    if overlaps.any():
-        # An interval can also begin during one that is not its neighbour.
-        edges = np.append(run_starts(group), len(group))
-        for at in np.flatnonzero(np.logical_or.reduceat(np.append(overlaps, False), edges[:-1])):
-            own = slice(edges[at], edges[at + 1] - 1)
-            overlaps[own] = start_ns[1:][own] < np.maximum.accumulate(end_ns[own])
+    if (overlaps := start_ns[1:] < np.maximum.accumulate(end_ns[:-1])).any():
         crowded = np.append(overlaps, False) | np.append(False, overlaps)
-        lanes[order[crowded]] = _reuse_lanes(start_ns[crowded], end_ns[crowded], group[crowded])
+        lanes[order[crowded]] = _reuse_lanes(start_ns[crowded], end_ns[crowded])
     return lanes
 
 
@@ -35,11 +31,11 @@ def _narrow(numbers: Array) -> Array:
     return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
 
 
-def _reuse_lanes(start_ns: Array, end_ns: Array, group: Array) -> Array:
+def _reuse_lanes(start_ns: Array, end_ns: Array) -> Array:
     """Give each interval the lane that was freed last, which needs no loop over the intervals."""
     count = len(start_ns)
     # Ends come first, and the sort is stable: a lane is free again at the instant of an end.
-    edges = np.lexsort((np.concatenate([end_ns, start_ns]), np.tile(group, 2)))
+    edges = np.argsort(np.concatenate([end_ns, start_ns]), kind="stable")
     opens = edges >= count
     level = np.cumsum(np.where(opens, 1, -1), dtype=np.int32) + ~opens
     burst = np.cumsum(opens & (level == 1), dtype=np.int32)[opens]
@@ -60,30 +56,41 @@ def _reuse_lanes(start_ns: Array, end_ns: Array, group: Array) -> Array:
     return new_lane[source]
 
 
-class Lanes:
-    """Does what assign_lanes() does, for intervals that come some at a time in order of start."""
+class TrackLanes:
+    """Gives a track's intervals the lanes that assign_lanes() would, but a block at a time."""
 
     def __init__(self) -> None:
-        # The start, end, group and lane of each interval that may still be under way.
-        self._open = np.empty((4, 0), np.int64)
+        # The last interval of each lane, since the track was last idle, in order of start.
+        self._lane, self._end = np.empty((2, 0), np.int64)
 
-    def assign(self, start_ns: Array, end_ns: Array, group: Array) -> Array:
-        *earlier, kept_lanes = self._open[:, self._open[1] > start_ns[0]]
-        own = start_ns, np.maximum(end_ns, start_ns + 1), group
-        start_ns, end_ns, group = map(np.concatenate, zip(earlier, own, strict=True))
-        lanes, count = assign_lanes(start_ns, end_ns, group), len(kept_lanes)
-        for moved in np.unique(group[:count][lanes[:count] != kept_lanes]):
-            # The earlier intervals got the first lanes. They go back to their own, and the others
-            # of that burst of overlaps take the lanes that this leaves.
-            members = np.flatnonzero(group == moved)
-            apart = start_ns[members[1:]] >= np.maximum.accumulate(end_ns[members[:-1]])
-            burst = members[: np.append(apart, True).argmax() + 1]
-            taken = kept_lanes[group[:count] == moved]
-            free = np.setdiff1d(np.arange(lanes[burst].max() + 1), taken)
-            lanes[burst] = np.append(taken, free).take(lanes[burst])
-        at = np.flatnonzero(end_ns > start_ns[-1])
-        self._open = np.array([each[at] for each in (start_ns, end_ns, group, lanes)])
-        return lanes[count:]
+    def assign(self, start: Array, end: Array) -> Array:
+        # Those intervals are put first, and all begin before any ends, so each opens a lane.
+        earlier = len(self._lane)
+        end = np.append(self._end, np.maximum(end, start + 1))
+        start = np.append(np.arange(earlier) - _LONG_AGO_NS, start)
+        after_idle = np.flatnonzero(start[1:] >= np.maximum.accumulate(end[:-1])) + 1
+        lanes = np.zeros(len(start), np.int32)
+        if len(after_idle) < len(start) - 1:
+            lanes = assign_lanes(start, end)
+            going_on = lanes[: after_idle[0] if len(after_idle) else None]
+            going_on[:] = np.append(self._lane, np.arange(earlier, lanes.max() + 1))[going_on]
+        since = after_idle[-1] if len(after_idle) else 0
+        last = len(lanes) - 1 - group(lanes[since:][::-1])[1][::-1]
+        self._lane, self._end = lanes[last], end[last]
+        return lanes[earlier:]
+
+
+class Lanes:
+    """Does the same for several tracks. Each one's intervals must come in order of start."""
+
+    def __init__(self) -> None:
+        self._tracks = defaultdict[int, TrackLanes](TrackLanes)
+
+    def assign(self, start_ns: Array, end_ns: Array, track: Array) -> Array:
+        lanes = np.empty(len(track), np.int32)
+        for number, at in split(_narrow(track)):
+            lanes[at] = self._tracks[number].assign(start_ns.take(at), end_ns.take(at))
+        return lanes
 
 
 class NestedLanes:
@@ -93,37 +100,37 @@ class NestedLanes:
     """
 
     def __init__(self) -> None:
-        self._open = np.empty((3, 0), np.int64)  # Likewise, but only those of lane 0.
+        self._open = np.empty((3, 0), np.int64)  # The start, end and track of those open in lane 0.
         self._further = Lanes()
 
-    def assign(self, start_ns: Array, end_ns: Array, group: Array) -> Array:
-        both = zip(self._open, (start_ns, end_ns, group), strict=True)
-        start_ns, end_ns, group = map(np.concatenate, both)
-        crosses, lanes = np.zeros(len(group), np.bool_), np.zeros(len(group), np.int32)
-        for unnested in _unnested_groups(start_ns, end_ns, group):
-            members = np.flatnonzero(group == unnested)
+    def assign(self, start_ns: Array, end_ns: Array, track: Array) -> Array:
+        both = zip(self._open, (start_ns, end_ns, track), strict=True)
+        start_ns, end_ns, track = map(np.concatenate, both)
+        crosses, lanes = np.zeros(len(track), np.bool_), np.zeros(len(track), np.int32)
+        for unnested in _unnested_tracks(start_ns, end_ns, track):
+            members = np.flatnonzero(track == unnested)
             crosses[members] = _crossing(start_ns[members].tolist(), end_ns[members].tolist())
         if crosses.any():
             lanes[crosses] = 1 + self._further.assign(
-                start_ns[crosses], end_ns[crosses], group[crosses]
+                start_ns[crosses], end_ns[crosses], track[crosses]
             )
         count, at = self._open.shape[1], np.flatnonzero((end_ns > start_ns[-1]) & ~crosses)
-        self._open = np.array([each[at] for each in (start_ns, end_ns, group)])
+        self._open = np.array([each[at] for each in (start_ns, end_ns, track)])
         return lanes[count:]
 
 
-def _unnested_groups(start_ns: Array, end_ns: Array, group: Array) -> Array:
-    """Return the groups whose intervals do not nest: one ends at another depth than it began at."""
+def _unnested_tracks(start_ns: Array, end_ns: Array, track: Array) -> Array:
+    """Return the tracks whose intervals do not nest: one ends at another depth than it began at."""
     lasting = end_ns > start_ns
-    start_ns, end_ns, group = start_ns[lasting], end_ns[lasting], _narrow(group[lasting])
-    count = len(group)
+    start_ns, end_ns, track = start_ns[lasting], end_ns[lasting], _narrow(track[lasting])
+    count = len(track)
     # Reversed, so that of two intervals that end together the inner one ends first.
     edges = np.lexsort(
-        (np.concatenate([end_ns[::-1], start_ns]), np.concatenate([group[::-1], group]))
+        (np.concatenate([end_ns[::-1], start_ns]), np.concatenate([track[::-1], track]))
     )
     depth = np.empty(2 * count, np.int32)
     depth[edges] = np.cumsum(np.where(edges >= count, np.int8(1), np.int8(-1)), dtype=np.int32)
-    return np.unique(group[depth[count:] != depth[:count][::-1] + 1])
+    return np.unique(track[depth[count:] != depth[:count][::-1] + 1])
 
 
 def _crossing(starts: list[int], ends: list[int]) -> list[bool]:

@@ -16,7 +16,7 @@ import numpy as np
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.selection import SelectedCapture, origin_ns
 from gpufl.engine.sorting import sorted_blocks
-from gpufl.engine.timeline.lanes import assign_lanes
+from gpufl.engine.timeline.lanes import TrackLanes
 from gpufl.engine.timeline.slices import Names, Row, SliceMerger, Slices
 from gpufl.engine.timeline.tracks import (
     TABLES_OF_LAYER,
@@ -195,7 +195,7 @@ class _Rows:
 
     def __init__(self, most_rows: int) -> None:
         self._most_rows, self.crowded = most_rows, 0
-        self._lanes = defaultdict[int, _Lanes](_Lanes)
+        self._lanes = defaultdict[int, TrackLanes](TrackLanes)
         self._rows: dict[int, Row] = {}
 
     def extend(self, events: _Events) -> Iterator[tuple[Slices, Names]]:
@@ -209,27 +209,3 @@ class _Rows:
                 slices = self._rows.setdefault(number, Row(number)).extend(start, end, event)
                 first = group(name)[1]
                 yield slices, Names(name[first], slices.place[first])
-
-
-class _Lanes:
-    """Gives a track's intervals the lanes that assign_lanes() would, but a block at a time."""
-
-    def __init__(self) -> None:
-        # The last interval of each lane, since the track was last idle, in order of start.
-        self._lane, self._end = np.empty((2, 0), np.int64)
-
-    def assign(self, start: Array, end: Array) -> Array:
-        # Those intervals are put first, and all begin before any ends, so each opens a lane.
-        earlier = len(self._lane)
-        end = np.append(self._end, np.maximum(end, start + 1))
-        start = np.append(np.arange(earlier) - 2 * FARTHEST_NS, start)
-        after_idle = np.flatnonzero(start[1:] >= np.maximum.accumulate(end[:-1])) + 1
-        lanes = np.zeros(len(start), np.int32)
-        if len(after_idle) < len(start) - 1:
-            lanes = assign_lanes(start, end)
-            going_on = lanes[: after_idle[0] if len(after_idle) else None]
-            going_on[:] = np.append(self._lane, np.arange(earlier, lanes.max() + 1))[going_on]
-        since = after_idle[-1] if len(after_idle) else 0
-        last = len(lanes) - 1 - group(lanes[since:][::-1])[1][::-1]
-        self._lane, self._end = lanes[last], end[last]
-        return lanes[earlier:]

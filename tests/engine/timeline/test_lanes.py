@@ -40,17 +40,18 @@ INTERVALS = st.lists(
 
 
 @settings(deadline=None)
-@given(INTERVALS, st.integers(0, 8))
+@given(INTERVALS, st.integers(1, 30))
 def test_no_lane_has_an_overlap_and_no_lane_is_spare(intervals, step):
-    start, length, group = np.array(sorted(intervals) if step else intervals, int).reshape(-1, 3).T
+    start, length, group = np.array(sorted(intervals), int).reshape(-1, 3).T
     end = start + length
-    lanes = in_turns(Lanes(), step, start, end, group) if step else assign_lanes(start, end, group)
+    lanes = in_turns(Lanes(), step, start, end, group)
     for a, b in combinations(range(len(lanes)), 2):
         if (group[a], lanes[a]) == (group[b], lanes[b]):
             assert end[a] <= start[b] or end[b] <= start[a]
     for member in (group == each for each in set(group)):
         deepest = max((member & (start <= at) & (at < end)).sum() for at in start)
         assert set(lanes[member]) == set(range(deepest))
+        assert lanes[member].tolist() == assign_lanes(start[member], end[member]).tolist()
 
 
 def test_an_interval_that_overlaps_none_returns_to_the_first_lane_in_a_later_turn():

@@ -17,7 +17,6 @@ from gpufl.exporters.traces import pieces, slices
 from gpufl.format import directory
 from gpufl.model import blocks, disk_arrays
 
-
 RECORDED = ROOT / "tests" / "recorded"
 
 
@@ -33,10 +32,8 @@ def use_small_pieces(monkeypatch, rows):
 
 
 def shown(timeline):
-    """Which of a stream's lanes a kernel gets is the one thing that may differ."""
-
     def told(each):
-        row, outer = each.row.split(" (overlap")[0], each.inside and each.inside.times
+        row, outer = each.row, each.inside and each.inside.times
         return each.name, each.times, json.dumps(each.args, sort_keys=True), row, outer, *each.stack
 
     return (
