@@ -43,7 +43,7 @@ WORKLOADS = {
     "gemm_bound": Workload("GEMM-bound training step", "ms a step", 1e3, 1, 4),
     "tensors": Workload("Allocating and freeing a tensor", "us a tensor", 1e6, 800, 5000, 7),
     "training": Workload("Hugging Face training step", "ms a step", 1e3, 1, 2, slices=6),
-    "decode": Workload("Decoding from a graph", "ms a token", 1e3, 2, 16, slices=2),
+    "decode": Workload("Decoding from a graph", "ms a token", 1e3, 2, 8, slices=5),
 }
 STEPS = ("launch_bound", "gemm_bound")
 
@@ -54,6 +54,9 @@ _FLOORS = (c.FLOOR, c.FLOOR_SMALL, c.FLOOR_NO_CALLS, c.FLOOR_CALLBACKS)
 _EXACT = (*_FLOORS, c.GPUFL, c.GPUFL_NO_STACKS, c.GPUFL_NO_CALLS)
 _PEERS, _LEAST_SHARE = (c.NSYS, c.TORCH_PROFILER), 0.99
 _LEAST_RAW_BYTES = 16  # A kernel's record holds two times at least.
+# Nsight Systems 2025.3 has crashed its program while it traced the nodes of many replays, and the
+# GPU raised Xid 13.
+_GRAPHS = {"graph", "graph_3us", "decode"}
 _EXITS_AT_ONCE = 4  # More would wait for each other in the driver.
 
 
@@ -94,6 +97,14 @@ class Pool:
         for name, workloads in entries.items():
             contender = c.CONTENDERS[name]
             try:
+                if (
+                    name == c.NSYS
+                    and _GRAPHS & {*workloads}
+                    and os.environ.get("BENCHMARK_FAULT") != "1"
+                ):
+                    raise MissingError(
+                        "it has faulted a GPU on graphs; BENCHMARK_FAULT=1 risks that"
+                    )
                 for _ in range(copies):
                     self.add(Process(name, contender.start(toolkit), workloads, contender))
             except MissingError as error:

@@ -95,6 +95,16 @@ def test_a_contender_that_lost_kernels_is_missing(toolkit):
     }
 
 
+@pytest.mark.parametrize("workload", ["graph", "graph_3us", "decode"])
+def test_nsight_systems_gets_no_graph_unless_asked(toolkit, monkeypatch, workload):
+    monkeypatch.delenv("BENCHMARK_FAULT", raising=False)
+    with contextlib.ExitStack() as stack:
+        pool = Pool(stack)
+        pool.start(toolkit, {c.NSYS: [workload]}, copies=1)
+        assert not pool.live
+    assert "BENCHMARK_FAULT=1" in pool.measures[workload].missing[c.NSYS]
+
+
 def test_a_stop_is_spread_over_every_step_that_its_process_ran():
     running = Measure("step", "ms")
     for process, value in ((7, 10.0), (8, 20.0), (7, 14.0), (8, 20.0)):
