@@ -71,15 +71,16 @@ class Bounds:
         assert growth < 8
 
     @pytest.mark.skip_sanitized(reason="it measures memory")
-    def test_sampling_adds_little_host_memory(self, machine):
+    def test_sampling_at_a_long_period_adds_little_host_memory(self, machine):
         program = """
-            start(); launch("k"); capture = gpufl.capture("pcsampling", OUT)
+            start(); launch("k")
+            capture = gpufl.capture("pcsampling", OUT, sampling_period=17)
             before = resident_mib()
             with capture:
                 launch("k", 5, ms=10); sync()
                 say(resident_mib() - before)
         """
-        result = machine.python(program, FAKE_REAL_SIZES=1).whole()
+        result = machine.python(program, FAKE_REAL_SIZES=1, FAKE_SMS=132, FAKE_PERIOD=17).whole()
         print(f"sampling adds {float(result.out):.0f} MiB of host memory")
         # CUPTI's own size of buffer would add 512 MiB, and the zeros of PerfWorks another 85.
         assert float(result.out) < 160

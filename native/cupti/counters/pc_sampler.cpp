@@ -17,15 +17,11 @@ constexpr size_t last_pcs = 1 << 17;
 constexpr std::string_view stall_prefix = "smsp__pcsamp_warps_issue_stalled_";
 constexpr std::string_view not_issued_suffix = "_not_issued";
 
-// The GPU writes about 7 bytes a sample to pinned host memory, and one thread of CUPTI's decodes
-// some 30 million samples a second. Well below that rate, the buffer need only cover the time for
-// which that thread is kept waiting: the small one holds 0.6 s of an H100's samples at the default
-// period. Near that rate and above it, the size sets how long a GPU may stay busy.
-constexpr uint64_t most_steady_samples_per_second = 20'000'000;
-constexpr size_t small_hardware_bytes = size_t{64} << 20, large_hardware_bytes = size_t{512} << 20;
-// The thread frees its part of the buffer only after a whole round. With CUPTI's own 100 ms between
-// rounds, a busy H100 needs more than half of the small buffer.
-constexpr uint32_t decoder_sleep_ms = 20;
+// The GPU writes its samples to pinned host memory, where they wait for one thread of CUPTI's. That
+// thread barely keeps up with a busy H100 at the default period, and an overflow ends the sampling.
+// So the buffer has CUPTI's own size at that rate, and holds as many seconds at a lower one.
+constexpr uint64_t most_hardware_bytes = 512 << 20, least_hardware_bytes = 32 << 20;
+constexpr uint64_t hardware_bytes_per_sample_rate = 32;
 
 size_t hardware_bytes(uint32_t device, uint32_t period) {
   const Driver& driver = Driver::load();
@@ -33,11 +29,12 @@ size_t hardware_bytes(uint32_t device, uint32_t period) {
   int sms = 0, clock_khz = 0;
   if (driver.cuDeviceGetAttribute(&sms, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, handle) ||
       driver.cuDeviceGetAttribute(&clock_khz, CU_DEVICE_ATTRIBUTE_CLOCK_RATE, handle)) {
-    return large_hardware_bytes;
+    return most_hardware_bytes;
   }
-  const uint64_t sm_cycles = static_cast<uint64_t>(sms) * static_cast<uint64_t>(clock_khz) * 1000;
-  return sm_cycles >> period <= most_steady_samples_per_second ? small_hardware_bytes
-                                                               : large_hardware_bytes;
+  const uint64_t samples_per_second =
+      (static_cast<uint64_t>(sms) * static_cast<uint64_t>(clock_khz) * 1000) >> period;
+  const uint64_t steps = samples_per_second * hardware_bytes_per_sample_rate / least_hardware_bytes;
+  return std::min((steps + 1) * least_hardware_bytes, most_hardware_bytes);
 }
 
 // In a second process that samples the same GPU, enabling succeeds and collecting fails.
@@ -132,7 +129,7 @@ void PcSampler::configure(uint32_t period) {
   periodic_ = std::make_unique<Buffer>(periodic_pcs, indices.size());
   last_ = std::make_unique<Buffer>(last_pcs, indices.size());
 
-  std::vector<CUpti_PCSamplingConfigurationInfo> settings(6);
+  std::vector<CUpti_PCSamplingConfigurationInfo> settings(5);
   settings[0].attributeType = CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SAMPLING_PERIOD;
   settings[0].attributeData.samplingPeriodData.samplingPeriod = period;
   settings[1].attributeType = CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_COLLECTION_MODE;
@@ -145,9 +142,6 @@ void PcSampler::configure(uint32_t period) {
   settings[4].attributeType = CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_HARDWARE_BUFFER_SIZE;
   settings[4].attributeData.hardwareBufferSizeData.hardwareBufferSize =
       hardware_bytes(context_.device, period);
-  settings[5].attributeType =
-      CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_WORKER_THREAD_PERIODIC_SLEEP_SPAN;
-  settings[5].attributeData.workerThreadPeriodicSleepSpanData = {decoder_sleep_ms};
   if (switched_) {
     auto& control = settings.emplace_back();
     control.attributeType = CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_ENABLE_START_STOP_CONTROL;
