@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.profiles.job import row_frames
-from gpufl.engine.sorting import sorted_by_key
+from gpufl.engine.sorting import sorted_blocks
 from gpufl.engine.timeline.lanes import Lanes, NestedLanes
 from gpufl.engine.timeline.outline import HOST, HOST_TABLES, SLICE_TABLES, Outline, slice_times
 from gpufl.exporters.byte_columns import batches
@@ -157,8 +158,7 @@ class ProcessSlices:
         return tracks
 
     def windows(self) -> Iterator[Window]:
-        for on_host in (True, False):
-            starts, events = self._in_order(on_host)
+        for starts, events in chain(self._in_order(on_host=True), self._in_order(on_host=False)):
             done = 0
             while len(near := starts[done : done + 2 * _WINDOW_SLICES]):
                 # Events that start together are ordered among themselves, so they stay together.
@@ -168,8 +168,8 @@ class ProcessSlices:
                 yield from (window[at] for at in parts) if len(parts) > 1 else [window]
                 done += count
 
-    def _in_order(self, on_host: bool) -> tuple[Array, Array]:
-        """Return the starts and the numbers of the host's or the GPUs' events, by start."""
+    def _in_order(self, on_host: bool) -> Iterator[tuple[Array, Array]]:
+        """Yield the starts and the numbers of the host's or the GPUs' events, by start."""
         process = self.process
 
         def events(item: tuple[int, slice]) -> tuple[Array, Array]:
@@ -184,7 +184,7 @@ class ProcessSlices:
             if (table in HOST_TABLES) == on_host
             for block in blocks(len(process.rows[table]))
         ]
-        return sorted_by_key(events, items, sum(block.stop - block.start for _, block in items))
+        return sorted_blocks(events, items, sum(block.stop - block.start for _, block in items))
 
     def _window(self, events: Array) -> Window:
         process, count = self.process, len(events)
