@@ -157,8 +157,13 @@ class RowDecoder:
         others = [name for name in self._widths if name not in own]
         templates = {name: shared[name] for name in others if name not in self._minus}
         # A writer may pack any field, but the analysis expects all that repeat in templates.
-        for name in (name for name in others if name in self._minus):
-            template, templates = _with_field(template, templates, name, self._values(name))
+        packed = {name: self._values(name) for name in others if name in self._minus}
+        if packed and not own:  # Rows of counts hardly repeat, so each is its own template.
+            templates = {name: each[template] for name, each in templates.items()} | packed
+            template = np.arange(len(template), dtype=np.min_scalar_type(len(template)))
+        else:
+            for name, values in packed.items():
+                template, templates = _with_field(template, templates, name, values)
         for name, values in templates.items():
             kind = FIELDS[self._table][name]
             templates[name] = values.astype(np.int64 if kind == TEXT else kind)
