@@ -1,4 +1,4 @@
-"""Captures recorded on an H100, which every later version must read alike. Never change them.
+"""Captures from an H100 or H200, which every later version must read alike. Never change them.
 
 Beside each is its summary and a checksum of each column. To add one, copy it here with
 scripts/copy-capture, and give its path to this file.
@@ -26,7 +26,10 @@ TABLES = (
 )
 STORED = {
     1: ["kernel", "pcsampling", "sass", "all-passes", "terminated", "triton", "ranks"],
-    2: ["all-passes", "duty-cycle", "keep-last", "killed", "telemetry", "xid", "held", "transfers"],
+    2: [
+        *("all-passes", "duty-cycle", "keep-last", "killed", "telemetry", "xid", "held"),
+        *("transfers", "compressed"),
+    ],
 }
 # Their cubins, or a library's among them, were not kept.
 WITHOUT_CUBINS = {

@@ -1,6 +1,7 @@
 """On captures from a real H100."""
 
 import io
+import shutil
 
 import pytest
 from support.compiled import lines_by_kernel, listings
@@ -61,3 +62,16 @@ def test_bank_conflicts_are_marked_and_their_healthy_twin_is_not(twin, marked):
     write_listings(listings(stored, [hottest_kernel(stored)]), stream, 20, str)
     assert "LDS" in stream.getvalue()
     assert ("32.0x the ideal wavefronts" in stream.getvalue()) == marked
+
+
+@pytest.mark.parametrize("archived", [False, True])
+def test_a_compressed_cubin_gives_lines_and_sass(tmp_path, archived):
+    """It is of tests/gpu/builds/instances.cu, whose loop is on line 9."""
+    path = ROOT / "tests" / "compatibility" / "format2" / "compressed"
+    capture = gpufl.open(shutil.make_archive(tmp_path / "run", "gztar", path) if archived else path)
+    (kernel,) = capture.summary()["kernels"]
+    assert kernel["lines"][0]["line"] == 9
+    (listing,) = capture.listings("iterate")
+    products = [each for each in listing["instructions"] if "FFMA" in each["sass"]]
+    # 20 launches of 4,096 blocks of 8 warps, each of which makes 6,200 rounds.
+    assert sum(each["inst_executed"] for each in products) == 20 * 4096 * 8 * 6200
