@@ -16,7 +16,7 @@ from gpufl.engine.process_view import ProcessView
 from gpufl.engine.profiles.merging import merge_trees, only_frames
 from gpufl.engine.stacks.frames import Kind
 from gpufl.model.arrays import Array, group, sum_by
-from gpufl.model.blocks import in_blocks
+from gpufl.model.blocks import blocks, in_turn
 
 # Two durations are alike if they differ by no more than this, as in the recorder.
 _LIKE_SHARE, _LIKE_NS = 0.25, 4000
@@ -92,9 +92,10 @@ def _grouped(process: ProcessView) -> dict[str, Array]:
         return sum_by(_columns(process, process.selected_rows("kernels", block)), _KEYS, _AMOUNTS)
 
     _ = process.stacks  # The threads must not each read it.
-    parts, nothing = in_blocks(of_block, len(process.rows["kernels"])), np.empty(0, np.int64)
-    joined = {n: np.concatenate([nothing, *(each[n] for each in parts)]) for n in _KEYS + _AMOUNTS}
-    return sum_by(joined, _KEYS, _AMOUNTS)
+    totals = dict.fromkeys(_KEYS + _AMOUNTS, np.empty(0, np.int64))
+    for part in in_turn(of_block, blocks(len(process.rows["kernels"]))):
+        totals = sum_by({n: np.append(totals[n], part[n]) for n in totals}, _KEYS, _AMOUNTS)
+    return totals
 
 
 def _match(

@@ -14,7 +14,8 @@ from gpufl.engine.operators.charges import Operator
 from gpufl.engine.process_view import ProcessView
 from gpufl.format.telemetry import Track
 from gpufl.model.arrays import Array, group, split
-from gpufl.model.blocks import blocks
+from gpufl.model.blocks import blocks, looked_up, rows_where
+from gpufl.model.disk_arrays import long_zeros
 from gpufl.model.series import THROTTLE_REASONS
 from gpufl.model.workers import Mergeable
 from gpufl.sections.ranges import MOST_PATHS
@@ -81,7 +82,8 @@ def owned_by_declaration(process: ProcessView, clocks: Mapping[int, SampledClock
     paths = find_paths(process, process.ranges.template)
     devices = sorted(process.file.devices) or [0]
     totals = owned_amounts(process, paths, RunningTotals(_by_segment(process, devices, clocks)))
-    rows = np.flatnonzero((paths.of_range >= 0) & declares_work(process)[process.ranges.template])
+    declares = (paths.of_range >= 0) & looked_up(declares_work(process), process.ranges.template)
+    rows = rows_where(declares.__getitem__, len(declares))
     chosen, first, counts = np.unique(paths.of_range[rows], return_index=True, return_counts=True)
     named, times = np.split(totals[:, chosen], [len(_SUMS)])
     sums = {**dict(zip(_SUMS, named, strict=True)), "count": counts, "own_ns": times.sum(0)}
@@ -90,11 +92,11 @@ def owned_by_declaration(process: ProcessView, clocks: Mapping[int, SampledClock
 
 def _by_segment(
     process: ProcessView, devices: list[int], clocks: Mapping[int, SampledClock]
-) -> Array:
-    """Return totals by segment: a row for each of _SUMS, then one for each device's own time."""
+) -> list[Array]:
+    """Return totals by segment: an array for each of _SUMS, then one for each device's own time."""
     segment, calls = process.ownership.segment, process.calls
-    # The extra last column takes the work that has no call.
-    totals = np.zeros((len(_SUMS) + len(devices), process.ownership.segments + 1), np.int64)
+    # The extra last entry takes the work that has no call.
+    totals = [long_zeros(process.ownership.segments + 1, np.int64) for _ in (*_SUMS, *devices)]
     launches, gpu_ns, call_ns, *clocked = totals[: len(_SUMS)]
     launching = process.templates_where("host_calls", "name", makes_work)
     for block in blocks(len(calls)):
@@ -114,7 +116,7 @@ def _by_segment(
                 amounts = clocks[device].during(start[at], end[at]) if device in clocks else ()
                 for total, amount in zip(clocked, amounts, strict=False):
                     np.add.at(total, owners[at], amount)
-    return totals[:, :-1]
+    return [each[:-1] for each in totals]
 
 
 # The first of these wins a tie.

@@ -16,6 +16,7 @@ from gpufl.engine.process_view import ProcessView
 from gpufl.engine.steps.types import Steps
 from gpufl.engine.work import WorkNames
 from gpufl.model.arrays import Array, rows_in, sum_by
+from gpufl.model.blocks import rows_where
 from gpufl.model.summary import Location
 from gpufl.sections.steps.types import Cause, Difference
 
@@ -37,11 +38,15 @@ class StepWork:
     def __init__(self, process: ProcessView, steps: Steps, number: int) -> None:
         self.process, self.number = process, number
         self.start, self.end = int(steps.start[number]), int(steps.end[number])
-        self.rows = {name: np.flatnonzero(process.steps_of(name) == number) for name in WORK_TABLES}
+        self.rows = {name: self._rows_of(name) for name in WORK_TABLES}
         self._gaps = start, end = self._find_gaps()
         paused_ns = int(process.pauses.within(start, end).sum())
         self.duration_ns = self.end - self.start - paused_ns
         self.idle_ns = int((end - start).sum()) - paused_ns
+
+    def _rows_of(self, table: str) -> Array:
+        count = len(self.process.rows[table])
+        return rows_where(lambda at: self.process.steps_of(table, at) == self.number, count)
 
     def _find_gaps(self) -> tuple[Array, Array]:
         tables = [(self.process.rows[name], at) for name, at in self.rows.items()]

@@ -13,7 +13,8 @@ from gpufl.engine.host.periods import host_time
 from gpufl.engine.joins import call_kind
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.steps.signs import is_tuning_kernel, tuning_frames, weight_frames
-from gpufl.model.arrays import Array, group
+from gpufl.model.arrays import Array, sum_by
+from gpufl.model.blocks import blocks, looked_up, rows_where
 from gpufl.model.names.families import family
 from gpufl.sections.steps.types import Cause
 
@@ -30,8 +31,8 @@ def warm_up_causes(process: ProcessView, start: int, end: int) -> list[Cause]:
     """Return the main causes of a period's length, the longest first. They do not overlap."""
     # XLA compiles and autotunes in turns, inside one call. Only the trials' kernels show that.
     kernels = process.rows["kernels"]
-    trials = process.templates_where("kernels", "symbol", is_tuning_kernel).take(kernels.template)
-    times = kernels.start[trials]
+    trials = process.templates_where("kernels", "symbol", is_tuning_kernel)
+    times = kernels.start[looked_up(trials, kernels.template)]
     times = times[(times >= start) & (times < end)]
     first, last = (int(times.min()), int(times.max())) if len(times) else (end, end)
     totals = _by_cause(process, start, first) + _by_cause(process, last, end)
@@ -75,18 +76,24 @@ def _tried_convolutions(process: ProcessView, end: int) -> Array:
     """Mark the stacks at which cuDNN tried several kernels that no later launch uses."""
     kernels, names = process.rows["kernels"], process.codes("kernels", "symbol")
     convolves = process.templates_where("kernels", "symbol", lambda n: family(n) == "convolution")
-    at = np.flatnonzero(convolves.take(kernels.template))
-    frame, is_early = process.frames_of("kernels", at), kernels.start[at] < end
-    pair, first = group(frame, names.take(kernels.template[at]))
-    dropped = np.bincount(pair[~is_early], minlength=len(first)) == 0
-    tried = np.bincount(frame[first[dropped]], minlength=len(process.stacks))
+    pairs = dict.fromkeys(("frame", "name", "later"), np.empty(0, np.int64))
+    for block in blocks(len(kernels)):
+        at = np.flatnonzero(convolves.take(kernels.template[block])) + block.start
+        own = (
+            process.frames_of("kernels", at),
+            names.take(kernels.template[at]),
+            kernels.start[at] >= end,
+        )
+        pairs = {key: np.append(pairs[key], more) for key, more in zip(pairs, own, strict=True)}
+        pairs = sum_by(pairs, ["frame", "name"], ["later"])
+    tried = np.bincount(pairs["frame"][pairs["later"] == 0], minlength=len(process.stacks))
     tried[0] = 0
     return tried >= _LEAST_TRIED
 
 
 def _slow_launches(process: ProcessView, start: int, end: int) -> int:
     calls = process.calls
-    at = np.flatnonzero(calls.duration >= _LOADING_NS)
+    at = rows_where(lambda block: calls.duration[block] >= _LOADING_NS, len(calls))
     at = at[process.call_times(at) >= _LOADING_NS]
     launches = process.templates_where("host_calls", "name", lambda n: call_kind(n) == "launch")
     begun, ended = calls.times(at[launches.take(calls.template[at])])
