@@ -47,6 +47,10 @@ def graph_3us(count: int) -> None:
     _check(_storm().replay(GRAPH_NODES, 3, count // GRAPH_NODES))
 
 
+def wide(count: int) -> None:
+    _check(ctypes.CDLL(os.environ["BENCHMARK_WIDE"]).run_wide(count))
+
+
 def tensors(count: int) -> None:
     import torch
 

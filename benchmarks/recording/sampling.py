@@ -16,10 +16,12 @@ from typing import NamedTuple
 from benchmarks import contenders as c
 from benchmarks.figures import Measure, MissingError, Target
 from benchmarks.overhead import WORKLOADS
+from benchmarks.recording.sample_buffer import kept_samples
 from benchmarks.workers import Fork, Toolkit, Worker, under_gpufl, whole_summary
 
 # This order cancels a steady drift. The samplers come more often, since their target is narrow.
 _ORDER = (c.BARE, c.SAMPLING_FLOOR, c.SAMPLING, c.SAMPLING, c.SAMPLING_FLOOR)
+_OURS = (c.SAMPLING, c.SAMPLING_LESS)
 _MOST_MIB, _MOST_OF_FLOOR = 256, 1.02
 _SETTLING_S = 0.2  # The first samples and cubins are stored within this time.
 
@@ -73,7 +75,7 @@ class _Results:
 
     def memory(self, workload: str) -> Measure:
         title = f"Host memory that PC sampling adds to {_WORK[workload].program}"
-        measure = Measure(title, "MiB", [Target(c.SAMPLING, _MOST_MIB)])
+        measure = Measure(title, "MiB", [Target(name, _MOST_MIB) for name in _OURS])
         residents = self.resident_mib[workload]
         bare = statistics.median(mib for name, mib in residents if name == c.BARE)
         for name, mib in residents:
@@ -82,31 +84,26 @@ class _Results:
         return measure
 
 
-def _check_capture(parent: Worker, processes: int) -> None:
-    """A sampler that loses samples, or a process that it never reached, would look cheap."""
-    summary = whole_summary(parent.output)
-    sampling = summary["sampling"]
-    if not sampling or not sampling["total"] or len(summary["processes"]) != processes:
-        raise MissingError(f"not all of gpufl's {processes} processes were sampled")
-    if lost := sampling["lost"] + sampling["dropped"]:
-        raise MissingError(f"gpufl lost {lost:,} of {sampling['total']:,} samples")
-
-
 def measure(toolkit: Toolkit, rounds: int) -> list[Measure]:
-    results, names = _Results(), _ORDER * rounds
+    results, names = _Results(), (*_ORDER * rounds, c.SAMPLING_LESS)
     floor = toolkit.injecting("sampling_floor")
     wrapper = under_gpufl("--pass", "pcsampling")
     with Worker(toolkit, wrapper, LD_LIBRARY_PATH=toolkit.library_path) as parent:
         parent("import_torch")
         for name in names:
-            with Fork(parent, profiled=name == c.SAMPLING) as fork:
+            with Fork(parent, profiled=name in _OURS) as fork:
                 if name == c.SAMPLING_FLOOR:
                     fork("set_variables", floor)
+                if name == c.SAMPLING_LESS:
+                    fork("set_variables", {"GPUFL_SAMPLING_PERIOD": str(c.LONGER_PERIOD)})
                 results.run(name, fork)
                 if name == c.SAMPLING_FLOOR and not fork("floor_counts")[0]:
                     raise MissingError("the floor got no samples")
                 fork.begin("end_at_once")
             parent("await_forks")
-    _check_capture(parent, names.count(c.SAMPLING))
+    # A sampler that loses samples, or a process that it never reached, would look cheap.
+    kept_samples(parent)
+    if len(whole_summary(parent.output)["processes"]) != sum(name in _OURS for name in names):
+        raise MissingError("gpufl did not record exactly the processes that it was given")
     memory = [results.memory(workload) for workload, work in _WORK.items() if work.program]
     return [*map(results.times, _WORK), *memory]
