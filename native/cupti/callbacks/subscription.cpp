@@ -41,9 +41,6 @@ class Listening {
     free_former();
   }
 
-  std::atomic<bool> seen_graph{false};
-  ReportedModules reported;
-
  private:
   // Threads count in different cache lines.
   struct alignas(64) Users {
@@ -65,6 +62,10 @@ class Listening {
   std::atomic<bool> has_former_{false};
   std::mutex mutex_;
   std::vector<std::unique_ptr<const Receivers>> former_;
+
+ public:
+  ReportedModules reported;
+  std::atomic<bool> seen_graph{false};
 };
 
 thread_local bool in_watched_launch = false;
@@ -110,24 +111,26 @@ void dispatch(CallbackListener& listener, CUpti_CallbackId id, const CUpti_Resou
   }
 }
 
+void dispatch(const Receivers& to, CUpti_CallbackId id, const CUpti_ResourceData& data) {
+  if (id == CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING ||
+      id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) {
+    per_process<Listening>().reported.forget_all();
+  }
+  for (CallbackListener* listener : {to.sites.get(), to.code.get(), to.listener.get()}) {
+    if (listener) dispatch(*listener, id, data);
+  }
+  if (id == CUPTI_CBID_RESOURCE_CONTEXT_CREATED) {
+    for (const auto& watch : to.watches) watch->on_context_created(data.context);
+  }
+  if (to.memory && id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) {
+    to.memory->on_context_ending(data.context);
+  }
+}
+
 void dispatch(const Receivers& to, CUpti_CallbackDomain domain, CUpti_CallbackId id,
               const void* data) {
   if (domain == CUPTI_CB_DOMAIN_RESOURCE) {
-    if (id == CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING ||
-        id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) {
-      per_process<Listening>().reported.forget_all();
-    }
-    for (CallbackListener* listener : {to.sites.get(), to.code.get(), to.listener.get()}) {
-      if (listener) dispatch(*listener, id, *static_cast<const CUpti_ResourceData*>(data));
-    }
-    if (id == CUPTI_CBID_RESOURCE_CONTEXT_CREATED) {
-      for (const auto& watch : to.watches)
-        watch->on_context_created(static_cast<const CUpti_ResourceData*>(data)->context);
-    }
-    if (to.memory && id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) {
-      to.memory->on_context_ending(static_cast<const CUpti_ResourceData*>(data)->context);
-    }
-    return;
+    return dispatch(to, id, *static_cast<const CUpti_ResourceData*>(data));
   }
   if (domain != CUPTI_CB_DOMAIN_DRIVER_API && domain != CUPTI_CB_DOMAIN_RUNTIME_API) return;
   const auto& site = *static_cast<const CUpti_CallbackData*>(data);
