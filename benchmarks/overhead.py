@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from benchmarks import contenders as c
 from benchmarks.figures import Measure, MissingError, Target
+from benchmarks.programs.workloads import GRAPH_NODES
 from benchmarks.workers import Toolkit, Worker, bytes_written
 
 
@@ -52,7 +53,12 @@ Entries = dict[str, Sequence[str]]  # The workloads that each contender runs.
 # These must get every kernel of their process, and the peers nearly all.
 _FLOORS = (c.FLOOR, c.FLOOR_SMALL, c.FLOOR_NO_CALLS, c.FLOOR_CALLBACKS)
 _EXACT = (*_FLOORS, c.GPUFL, c.GPUFL_NO_STACKS, c.GPUFL_NO_CALLS)
-_PEERS, _LEAST_SHARE = (c.NSYS, c.TORCH_PROFILER), 0.99
+_PEERS = (c.NSYS, c.TORCH_PROFILER)
+_LEAST_SHARES = {
+    **dict.fromkeys(_EXACT, 1.0),
+    **dict.fromkeys(_PEERS, 0.99),
+    c.REPLAYS: 1 / GRAPH_NODES,  # A replay counts as one kernel.
+}
 _LEAST_RAW_BYTES = 16  # A kernel's record holds two times at least.
 # Nsight Systems 2025.3 has crashed its program while it traced the nodes of many replays, and the
 # GPU raised Xid 13.
@@ -179,7 +185,7 @@ class Pool:
 
     def _check_records(self, process: Process) -> None:
         """A contender that lost records would look cheap, so it is shown as missing."""
-        if process.name not in (*_EXACT, *_PEERS):
+        if process.name not in _LEAST_SHARES:
             return
         expected = max(
             (
@@ -196,7 +202,7 @@ class Pool:
                 raise MissingError(f"it wrote only {size:,} bytes for {expected:,} kernels")
         else:
             note = f"Each process of {process.name} got {process.kernels:,} kernels in all."
-            if process.kernels < max(expected * (_LEAST_SHARE if process.name in _PEERS else 1), 1):
+            if process.kernels < max(round(expected * _LEAST_SHARES[process.name]), 1):
                 raise MissingError(f"it got {process.kernels:,} kernels of {expected:,}")
         notes = self.measures[process.workloads[0]].notes
         if process.name in (c.GPUFL, *_PEERS) and note not in notes:
