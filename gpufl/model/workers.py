@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import signal
 import threading
@@ -42,6 +43,8 @@ def in_processes(
     """
     pipes: list[Connection] = []
     workers = min(workers, len(items))
+    if workers > 1:
+        ctypes.CDLL(None).malloc_trim(0)  # Each worker would otherwise inherit the free heap.
     with contextlib.ExitStack() as stack:
         # If there are no more processes or descriptors, the missing workers' share is done here.
         with contextlib.suppress(OSError):

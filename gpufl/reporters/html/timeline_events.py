@@ -20,7 +20,6 @@ from gpufl.model.arrays import Array, group, split
 from gpufl.model.columns import FIELDS, LAUNCH_SHAPE, PAYLOAD_OWNERS
 from gpufl.model.names.families import is_communication
 from gpufl.model.wording import clip, size
-from gpufl.model.workers import in_processes
 from gpufl.sections.section import Report
 from gpufl.sections.summary import Summary
 
@@ -65,15 +64,10 @@ class SliceEvents:
 
 def look_up(view: SelectedCapture, process: Array, event: Array, is_alone: Array) -> SliceEvents:
     """Take each slice's process and longest event, and whether that is its only one."""
-    shares = list(split(process))
-    parts = in_processes(
-        lambda own: _of_process(view.process(own[0]), event[own[1]], is_alone[own[1]]),
-        shares,
-        view.whole.workers,
-    )
     name, frame, launch, detail = np.empty((4, len(event)), np.int64)
     numbers: dict[str | tuple[int, ...], int] = {}
-    for (_, at), part in zip(shares, parts, strict=True):
+    for index, at in split(process):
+        part = _of_process(view.process(index), event[at], is_alone[at])
         name[at], frame[at], launch[at] = part.name, part.frame, np.append(at, -1)[part.launch]
         own = [numbers.setdefault(each, len(numbers)) for each in part.details]
         detail[at] = np.array([*own, -1])[part.detail]
