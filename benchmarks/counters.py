@@ -23,6 +23,12 @@ _PERCENTAGES = (
     f"sm__issue_active{_ELAPSED}",
     "sm__warps_active.avg.pct_of_peak_sustained_active",
 )
+# The metrics of an inner list are summed.
+_COMPARED = {
+    "Duration": [[_DURATION]],
+    "DRAM bytes": [[*_BYTES]],
+    "Percentages": [[name] for name in _PERCENTAGES],
+}
 _LEAST_NS = 50_000
 _STEPS, _SOONER = 12, 10
 _AS_TABLE = ("--csv", "--print-units=base", "--print-kernel-base=mangled", "--log-file", "OUTPUT")
@@ -78,9 +84,7 @@ def _agreement(toolkit: Toolkit) -> list[Measure]:
     for symbol, launches in _their_values(peer).items():
         if len(launches[_DURATION]) < _STEPS or statistics.median(launches[_DURATION]) < _LEAST_NS:
             continue
-        groups = {"Duration": [(_DURATION,)], "DRAM bytes": [_BYTES]}
-        groups["Percentages"] = [(name,) for name in _PERCENTAGES]
-        for title, summed in groups.items():
+        for title, summed in _COMPARED.items():
             for names in summed:
                 own = sum(statistics.median(measured[symbol][name]) for name in names)
                 warm = [*map(sum, zip(*(launches[name][1:] for name in names), strict=True))]

@@ -37,8 +37,8 @@ def measure(toolkit: Toolkit) -> list[Measure]:
 
     def count(name: str) -> None:
         with counts.noting_absence(name):
-            command = [built, *_HISTORIES[name].split()]
-            printed = checked(command, toolkit.scratch, LD_LIBRARY_PATH=toolkit.library_path)
+            actions, libraries = _HISTORIES[name].split(), toolkit.library_path
+            printed = checked([built, *actions], toolkit.scratch, LD_LIBRARY_PATH=libraries)
             counts.add(name, int(printed))
 
     with ThreadPoolExecutor() as threads:
