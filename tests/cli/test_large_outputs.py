@@ -38,7 +38,7 @@ def outputs(folder, capture, flags):
     ("name", "flags", "rows"),
     [
         ("random", [], 40),
-        ("random", ["--from", "300us"], 60),
+        ("random", ["--from", "300us"], 40),
         ("nccl-grid", ["--rank", "0-2"], 300),
     ],
 )
