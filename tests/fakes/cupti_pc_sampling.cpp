@@ -1,6 +1,7 @@
 // libcupti.so: PC sampling. At each of a launch's PCs, every microsecond gives nine samples of
 // long_scoreboard and one of selected.
 //   FAKE_REAL_SIZES=1  makes the hardware's buffer resident, as pinning does.
+//   FAKE_BUFFER_MIB=N  refuses any other size of that buffer.
 #include <cstring>
 #include <deque>
 
@@ -162,6 +163,8 @@ CUptiResult cuptiPCSamplingSetConfigurationAttribute(
       info.attributeStatus = CUPTI_ERROR_INVALID_OPERATION;
     }
   }
+  const long mib = sampler.hardware_bytes >> 20;
+  if (mib != setting("FAKE_BUFFER_MIB", mib)) return CUPTI_ERROR_INVALID_OPERATION;
   if (setting("FAKE_REAL_SIZES", 0)) sampler.pinned.assign(sampler.hardware_bytes, 1);
   return CUPTI_SUCCESS;
 }

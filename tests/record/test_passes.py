@@ -69,10 +69,12 @@ def test_non_user_samples_are_counted(machine):
     assert "75% of the PC samples belong to no known kernel" in result.warnings
 
 
-def test_the_sampling_period_reaches_cupti(machine):
-    options = ("--pass", "pcsampling", "--sampling-period", "9")
-    result = machine.launch(ONE_KERNEL, *options, FAKE_PERIOD=9).whole()
-    assert result.summary["sampling"]["period_cycles"] == 512
+@pytest.mark.parametrize(("period", "buffer_mib"), [(9, 512), (14, 512), (16, 128), (31, 32)])
+def test_the_sampling_period_reaches_cupti_and_sizes_an_h100s_buffer(machine, period, buffer_mib):
+    options = ("--pass", "pcsampling", "--sampling-period", str(period))
+    card = {"FAKE_SMS": 132, "FAKE_PERIOD": period, "FAKE_BUFFER_MIB": buffer_mib}
+    result = machine.launch(ONE_KERNEL, *options, **card).whole()
+    assert result.summary["sampling"]["period_cycles"] == 2**period
 
 
 @pytest.mark.parametrize(
