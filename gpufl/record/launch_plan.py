@@ -30,7 +30,10 @@ class Launch(NamedTuple):
 
     @property
     def can_detach_cupti(self) -> bool:
-        return self.windows.source == "launcher" and self.settings.passes == ("kernel",)
+        is_plain = (
+            self.settings.passes == ("kernel",) and self.settings.encoded["graphs"] != "replays"
+        )
+        return self.windows.source == "launcher" and is_plain
 
     def check(self) -> None:
         """Raise UsageError for what would spoil every run."""
@@ -38,7 +41,8 @@ class Launch(NamedTuple):
         if self.settings.given.get("detach_cupti") and not self.can_detach_cupti:
             raise UsageError(
                 "--detach-cupti acts between windows of the kernel pass. Give it with that pass "
-                "alone, and with --light, --every, --paused, --delay or --duration."
+                "alone, and with --light, --every, --paused, --delay or --duration. It cannot go "
+                "with --graphs replays."
             )
         self.settings.check(self.runs)
         if not self.command:

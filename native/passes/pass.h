@@ -40,8 +40,6 @@ class Pass {
   // Called at each switch of the required kinds, inside that pause.
   virtual void start_tracing(Subscription*) {}
   virtual void stop_tracing() {}
-  // Called once both start_tracing() and the switch are done.
-  virtual void after_tracing_starts() {}
   // Called before CUPTI is detached between windows. The pass must then make no call to CUPTI until
   // resume_cupti(). It returns false if it cannot promise that yet, and CUPTI then stays attached.
   virtual bool suspend_cupti() { return false; }

@@ -138,7 +138,6 @@ void PassSet::enable_required_kinds() {
   tally.mark_evaluated();
   if (const auto failure = tally.failure()) throw Failure(*failure);
   for (const auto& pass : passes_) pass->start_tracing(subscription());
-  for (const auto& pass : passes_) pass->after_tracing_starts();
 }
 
 void PassSet::listen(std::shared_ptr<CallbackListener> listener) {
@@ -257,8 +256,7 @@ void PassSet::set_tracing(bool on) {
   }
   if (on) {
     for_each_pass([&](Pass& pass) { pass.start_tracing(subscription()); });
-    enable_kinds();
-    return for_each_pass([](Pass& pass) { pass.after_tracing_starts(); });
+    return enable_kinds();
   }
   for (const ActivityKind kind : kinds_) cupti_->disable_activity(kind);
   for_each_pass([](Pass& pass) { pass.stop_tracing(); });

@@ -35,6 +35,11 @@ struct Options : OptionGroup {
                     "counters, pcsampling and sass passes need. Leave out the option or those "
                     "passes.");
     }
+    if (run.traces_replays() && run.cupti.detach && run.has_windows()) {
+      throw Failure(reason::invalid_option,
+                    "--graphs replays needs CUPTI attached whenever a graph is made, so it cannot "
+                    "go with --detach-cupti. Leave one out.");
+    }
     if (run.cupti.detach && run.has_windows() && run.needs_subscription()) {
       throw Failure(reason::invalid_option,
                     "Between windows, CUPTI can be detached only with the kernel pass alone, and "

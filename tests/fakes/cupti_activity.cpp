@@ -252,11 +252,13 @@ void fake::trace(const Work& given) {
   if (needs_buffer) deliver(false, 1);  // Full buffers come back without a flush.
 }
 
+bool fake::traces_replays() {
+  const std::lock_guard lock(activity().mutex);
+  return activity().kinds.count(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
+}
+
 void fake::trace_replay(const Work& whole) {
-  std::unique_lock lock(activity().mutex);
-  if (!activity().kinds.count(whole.kind) || activity().replays_to_lose-- > 0) return;
-  lock.unlock();
-  trace(whole);
+  if (activity().replays_to_lose-- <= 0) trace(whole);
 }
 
 void fake::forget_activity() {

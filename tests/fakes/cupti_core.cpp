@@ -76,6 +76,7 @@ const Hooks hooks{
     },
     counts,
     [](CUcontext context) { return counts(context) && !seen_api_callback; },
+    traces_replays,
     trace_replay,
 };
 

@@ -35,6 +35,7 @@ bool traces_kernels();
 void forget_activity();
 // Reads the registered clock, if the call is traced.
 uint64_t time_of_call(CUpti_CallbackId id);
+bool traces_replays();
 void trace_replay(const Work& whole);
 void trace(const Work& work);
 bool traces_serially();

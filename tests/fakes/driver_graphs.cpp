@@ -74,6 +74,7 @@ CUresult instantiate(CUgraphExec* made, CUgraph graph, uint64_t flags) {
   const Hooks* hooks = driver().hooks;
   CUgraph clone = clone_graph(graph);
   *made = new CUgraphExec_st{{}, clone->id, hooks && hooks->counts(current()), flags};
+  (*made)->is_ready_for_graph_trace = hooks && hooks->traces_replays();
   auto next_index = static_cast<uint32_t>(clone->nodes.size());
   for (CUgraphNode node : clone->nodes) add_to_run(*made, node, next_index);
   return CUDA_SUCCESS;
@@ -160,7 +161,10 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     }
     whole.end = std::max(whole.start, busy_until(stream));
     if (whole.end >= current()->faults_at) whole.end = UINT64_MAX;
-    if (const Hooks* hooks = driver().hooks) hooks->replay(whole);
+    if (const Hooks* hooks = driver().hooks; hooks && hooks->traces_replays()) {
+      if (!executable->is_ready_for_graph_trace) misuse("GRAPH_TRACE met an older graph: a crash");
+      hooks->replay(whole);
+    }
     return CUDA_SUCCESS;
   });
 }

@@ -91,6 +91,7 @@ struct CUgraphExec_st {
   uint32_t id;
   bool patchable;  // True only if it was instantiated while SASS metrics were on.
   uint64_t flags = 0;
+  bool is_ready_for_graph_trace = false;  // That kind was on when it was instantiated.
 };
 
 namespace fake {
@@ -106,6 +107,7 @@ struct Hooks {
   void (*unloaded)(CUmodule);
   bool (*counts)(CUcontext);
   bool (*overlooks_module)(CUcontext);
+  bool (*traces_replays)();
   void (*replay)(const Work&);
 };
 extern "C" void fake_set_hooks(const Hooks* hooks);

@@ -1,5 +1,7 @@
 """--graphs replays, which records each replay of a graph as a whole."""
 
+import textwrap
+
 import gpufl
 
 SERVER = """
@@ -41,19 +43,20 @@ class Replays:
         }
         assert "--graphs nodes" in result.warnings
 
-    def test_a_capture_of_replays_takes_older_graphs_and_leaves_nodes_to_the_next(self, machine):
-        result = machine.python(f"""{SERVER}serve(1)
-with gpufl.capture(output=OUT, graphs="replays"):
-    serve(3)
-serve(1)
-with gpufl.capture(output="later"):
+    def test_a_capture_after_the_start_of_cuda_records_the_nodes_and_says_so(self, machine):
+        result = machine.python(f"""with gpufl.capture(output=OUT, graphs="replays"):
+{textwrap.indent(SERVER, "    ")}    serve(3)
+_, prefill = built(0.1)
+with gpufl.capture(output="later", graphs="replays"):
     serve(2)
 """).whole()
-        assert replays(result) == [1, 3]
-        later = gpufl.open(machine.folder / "later").summary()["kernels"]
-        assert {each["name"]: each["launches"] for each in later} == {"inner": 15, "sample": 2}
+        assert (replays(result), "inner" in result.column("launches")) == ([1, 3], False)
+        later = gpufl.open(machine.folder / "later").summary()
+        launches = {each["name"]: each["launches"] for each in later["kernels"]}
+        assert (later["complete"], launches) == (True, {"inner": 15, "sample": 2})
+        assert "The nodes of graphs were recorded" in " ".join(later["warnings"])
 
-    def test_only_the_replays_within_windows_are_owed(self, machine):
+    def test_only_the_replays_within_windows_are_recorded(self, machine):
         program = f"""import gpufl\n{SERVER}
 for _ in range(2):
     serve(1); call("cuProfilerStart"); serve(2); call("cuProfilerStop")
@@ -61,7 +64,7 @@ serve(1)
 """
         windows = ["--capture-range", "cuda-profiler-api"]
         result = machine.launch(program, "--graphs", "replays", *windows).whole()
-        assert replays(result) == [2, 4]
+        assert (replays(result), result.summary["unfinished"]) == ([2, 4], [])
 
     def test_a_replay_that_stands_still_is_named(self, machine):
         program = """

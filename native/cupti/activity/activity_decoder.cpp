@@ -78,7 +78,8 @@ void set_once(std::atomic<uint64_t>& since_ns, clockid_t clock) {
 
 ActivityDecoder::ActivityDecoder(const Cupti& cupti, Writer& writer, const HostCalls* calls,
                                  CodeWatch& code, SiteWatch* sites, CorrelationIds& ids,
-                                 clockid_t clock, std::shared_ptr<ExpectedWork> expected)
+                                 clockid_t clock, std::shared_ptr<ExpectedWork> expected,
+                                 ReplayLedger* replays)
     : cupti_(cupti),
       writer_(writer),
       wanted_calls_(calls),
@@ -86,15 +87,15 @@ ActivityDecoder::ActivityDecoder(const Cupti& cupti, Writer& writer, const HostC
       sites_(sites),
       ids_(ids),
       expected_(std::move(expected)),
+      replays_(replays),
       symbols_(writer),
       clock_(clock),
       created_ns_(nanoseconds_on(clock)) {}
 
-std::vector<ActivityKind> ActivityDecoder::work_kinds(bool peer_copies, bool replays) {
+std::vector<ActivityKind> ActivityDecoder::work_kinds(bool peer_copies) {
   std::vector kinds{CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
                     CUPTI_ACTIVITY_KIND_MEMSET};
   if (peer_copies) kinds.push_back(CUPTI_ACTIVITY_KIND_MEMCPY2);
-  if (replays) kinds.push_back(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
   return kinds;
 }
 
@@ -284,7 +285,8 @@ void ActivityDecoder::add_kernel(CUpti_ActivityKernel9& record, Source source) {
 
 // Stores a whole replay as a kernel that has no shape. Its stack is that of the graph's launch.
 void ActivityDecoder::add_replay(const CUpti_ActivityGraphTrace2& record, Source source) {
-  // A graph that begins with a host node has no device or context at its start.
+  if (replays_ && !replays_->accepts(record.correlationId, source == Source::delivered)) return;
+  // A graph that begins with a host node may have no device or context at its start.
   const bool starts_on_host = record.deviceId == on_host;
   const uint32_t device = starts_on_host ? record.endDeviceId : record.deviceId;
   const uint32_t context = starts_on_host ? record.endContextId : record.contextId;
@@ -301,7 +303,6 @@ void ActivityDecoder::add_replay(const CUpti_ActivityGraphTrace2& record, Source
   row.symbol = name_of_graph(record.graphId);
   row.device = static_cast<uint16_t>(device);
   kernels_.push_back(row);
-  if (source == Source::delivered) ++replay_records_;
 }
 
 StringId ActivityDecoder::name_of_graph(uint32_t graph) {

@@ -7,6 +7,7 @@
 
 #include "cupti/activity/buffer_pool.h"
 #include "cupti/activity/expected_work.h"
+#include "cupti/activity/replay_ledger.h"
 #include "cupti/callbacks/host_calls.h"
 #include "cupti/code/code_watch.h"
 #include "cupti/library/api.h"
@@ -22,7 +23,7 @@ class ActivityDecoder {
   // `calls` is null if the host's calls are not wanted, and `sites` if no stacks are.
   ActivityDecoder(const Cupti& cupti, Writer& writer, const HostCalls* calls, CodeWatch& code,
                   SiteWatch* sites, CorrelationIds& ids, clockid_t clock,
-                  std::shared_ptr<ExpectedWork> expected);
+                  std::shared_ptr<ExpectedWork> expected, ReplayLedger* replays);
   void decode(uint8_t* buffer, size_t valid_bytes) noexcept;
   // Writes the rows in copies of buffers that CUPTI still holds. They are valid until they are
   // withdrawn, which happens at the latest when one of those buffers is delivered.
@@ -37,13 +38,11 @@ class ActivityDecoder {
   void start_taking_calls();
   uint64_t device_records() const { return device_records_; }
   uint64_t untimed_records() const { return untimed_records_; }
-  uint64_t replay_records() const { return replay_records_; }
   // Returns whether records arrived that only another tool can have asked for.
   bool met_another_tool() const { return met_another_tool_; }
 
-  // Returns the activity kinds of GPU work: kernels, copies and fills. `replays` adds the kind that
-  // takes the place of a graph's nodes.
-  static std::vector<ActivityKind> work_kinds(bool peer_copies, bool replays);
+  // Returns the activity kinds of GPU work: kernels, copies and fills.
+  static std::vector<ActivityKind> work_kinds(bool peer_copies);
   // Returns the driver's calls that can make a name stale, to trace in case no callback comes.
   static std::vector<CUpti_CallbackId> unloading_calls();
 
@@ -77,6 +76,7 @@ class ActivityDecoder {
   SiteWatch* const sites_;
   CorrelationIds& ids_;
   const std::shared_ptr<ExpectedWork> expected_;  // It is null without the counters pass.
+  ReplayLedger* const replays_;                   // It is null if the nodes of graphs are traced.
   SymbolCache symbols_;
   std::unordered_map<uint32_t, StringId> graph_names_;
   std::vector<KernelRow> kernels_;
@@ -84,7 +84,7 @@ class ActivityDecoder {
   std::vector<MemsetRow> memsets_;
   std::vector<HostCallRow> calls_;
   std::vector<const uint8_t*> held_buffers_;
-  std::atomic<uint64_t> device_records_{0}, untimed_records_{0}, replay_records_{0};
+  std::atomic<uint64_t> device_records_{0}, untimed_records_{0};
   std::atomic<bool> met_another_tool_{false}, has_held_rows_{false};
   const clockid_t clock_;
   // A call that is recorded between the next two times was traced for another tool.

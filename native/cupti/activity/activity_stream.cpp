@@ -107,11 +107,12 @@ clockid_t select_clock(const Cupti& cupti) {
 
 ActivityStream::ActivityStream(const Cupti& cupti, Writer& writer, const HostCalls* calls,
                                CodeWatch& code, SiteWatch* sites, CorrelationIds& ids,
-                               clockid_t clock, std::shared_ptr<ExpectedWork> expected)
+                               clockid_t clock, std::shared_ptr<ExpectedWork> expected,
+                               ReplayLedger* replays)
     : cupti_(cupti),
       calls_(calls),
       clock_(clock),
-      decoder_(cupti, writer, calls, code, sites, ids, clock, std::move(expected)) {
+      decoder_(cupti, writer, calls, code, sites, ids, clock, std::move(expected), replays) {
   register_buffers();
   auto& receiver = per_process<Receiver>();
   const std::lock_guard lock(receiver.mutex);

@@ -26,7 +26,7 @@ class ActivityStream {
   // `calls` is null if the host's calls are not wanted, and `sites` if no stacks are.
   ActivityStream(const Cupti& cupti, Writer& writer, const HostCalls* calls, CodeWatch& code,
                  SiteWatch* sites, CorrelationIds& ids, clockid_t clock,
-                 std::shared_ptr<ExpectedWork> expected);
+                 std::shared_ptr<ExpectedWork> expected, ReplayLedger* replays);
   ~ActivityStream() { detach(); }
   ActivityStream(const ActivityStream&) = delete;
   ActivityStream& operator=(const ActivityStream&) = delete;
@@ -53,7 +53,6 @@ class ActivityStream {
   // Returns false if CUPTI gives no way to tell.
   bool confirm_still_ours() const;
   bool met_another_tool() const { return decoder_.met_another_tool(); }
-  uint64_t replay_records() const { return decoder_.replay_records(); }
   void detach();
   // Between these two the stream makes no call to CUPTI. All buffers must have come back first.
   void suspend();

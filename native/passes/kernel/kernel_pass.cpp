@@ -10,7 +10,7 @@
 #include "callsites/nvtx/range_rows.h"
 #include "cupti/activity/activity_stream.h"
 #include "cupti/activity/peer_copies.h"
-#include "cupti/activity/replay_count.h"
+#include "cupti/activity/replay_ledger.h"
 #include "cupti/allocations/memory_watch.h"
 #include "cupti/callbacks/call_recorder.h"
 #include "cupti/sites/site_watch.h"
@@ -81,6 +81,17 @@ bool can_put_off_peer_copies(const PassInputs& inputs) {
          inputs.cupti.switches_tracing_at_once() && !(inputs.late && Driver::load().initialized());
 }
 
+// Returns null if the nodes of graphs are to be traced.
+std::shared_ptr<ReplayLedger> ledger_of_replays(const PassInputs& inputs) {
+  if (!inputs.options.traces_replays()) return nullptr;
+  if (!inputs.late || !Driver::load().initialized()) return std::make_shared<ReplayLedger>();
+  inputs.writer.note_caution(
+      "The nodes of graphs were recorded, and not only their replays. CUDA had started before the "
+      "capture, and CUPTI crashes on a whole replay of a graph that is older. Enter the capture "
+      "before any use of CUDA, or use `gpufl launch --graphs replays`.");
+  return nullptr;
+}
+
 // Records kernels, copies, fills, host calls, ranges and memory. Activity tracing covers every
 // context by itself, so without the subscription the pass lacks only what its watches learn.
 class KernelPass final : public Pass {
@@ -91,7 +102,7 @@ class KernelPass final : public Pass {
         windowed_(inputs.options.has_windows()),
         late_(inputs.late),
         puts_off_peer_copies_(can_put_off_peer_copies(inputs)),
-        replays_(inputs.options.traces_replays() ? std::make_shared<ReplayCount>() : nullptr),
+        replays_(ledger_of_replays(inputs)),
         clock_(select_clock(inputs.cupti)),
         ranges_(writer_, range_name_bytes(inputs.options), clock_),
         sites_(watch_sites(inputs, options, ids_)),
@@ -105,7 +116,7 @@ class KernelPass final : public Pass {
         code_(std::make_shared<CodeWatch>(cupti_, writer_.shared_from_this(), inputs.late,
                                           inputs.expected_work != nullptr)),
         stream_(cupti_, writer_, calls_.get(), *code_, sites_.get(), *ids_, clock_,
-                inputs.expected_work),
+                inputs.expected_work, replays_.get()),
         backlog_(stream_, writer_, inputs.options) {
     find_allocator();
     report_tensors_to(memory_);
@@ -164,7 +175,7 @@ class KernelPass final : public Pass {
       call_recorder_->set_recording(by_callbacks);
       if (!by_callbacks) stream_.start_tracing_calls();
     }
-    if (subscription && replays_) subscription->add_watch(replays_);
+    if (replays_) start_replays(subscription);
     if (!peer_copies_) return;
     if (!subscription) {
       // Where no pause is needed, the end of the subscription may have disabled every kind.
@@ -176,16 +187,10 @@ class KernelPass final : public Pass {
     if (late_ && Driver::load().initialized()) peer_copies_->assume_reached();
   }
 
-  void after_tracing_starts() override {
-    if (replays_) replays_->set_tracing(true);
-  }
-
-  void before_tracing_stops() override {
-    if (replays_) replays_->set_tracing(false);
-  }
-
   void stop_tracing() override {
     if (peer_copies_) peer_copies_->end(/*disable=*/true);
+    if (replays_) replays_->set_open(false);
+    if (replays_ && !windowed_) cupti_.disable_activity(ReplayLedger::kind);
     code_->set_tracing(false);
     memory_->set_tracing(false);
     if (sites_) sites_->set_tracing(false);
@@ -214,16 +219,21 @@ class KernelPass final : public Pass {
 
   void resume_cupti() override { stream_.resume(); }
 
-  void open_window(const std::function<void()>&) override { record_host_events(); }
+  void open_window(const std::function<void()>&) override {
+    record_host_events();
+    // A launch that waits at the gate meanwhile is the window's first.
+    if (replays_) replays_->set_open(true);
+  }
 
   std::vector<ActivityKind> required_kinds() const override {
-    return ActivityDecoder::work_kinds(!peer_copies_, replays_ != nullptr);
+    return ActivityDecoder::work_kinds(!peer_copies_);
   }
 
   // Work that outlasts the wait still reaches the file when it ends. A capture that starts paused
   // gets here inside cuInit, with no buffer lent, and must not flush there.
   void close_window() override {
     if (ActivityStream::buffers().loans() > 0) await_work(window_work_limit);
+    if (replays_) replays_->set_taking_all(false);
   }
 
   void drain() override {
@@ -250,13 +260,13 @@ class KernelPass final : public Pass {
       stop_reporting_tensors_to(memory_.get());
       memory_->finish();
       if (call_recorder_) call_recorder_->end();
-      const uint64_t replays = replays_ ? replays_->launched() : 0;
+      if (replays_) replays_->set_open(false);
       await_work(last_work_limit);
       flush_calls();
       stream_.flush_forced();
       if (sites_) sites_->tick();
       check_for_other_tools();
-      check_replays(replays);
+      if (replays_) check_replays();
     });
     stream_.detach();
     if (sites_) sites_->end();
@@ -279,6 +289,14 @@ class KernelPass final : public Pass {
   }
 
  private:
+  void start_replays(Subscription* subscription) {
+    if (!std::exchange(enabled_replays_, true)) cupti_.enable_activity(ReplayLedger::kind);
+    replays_->set_open(true);
+    // Without callbacks, a window takes the records that arrive while it is open.
+    replays_->set_taking_all(!windowed_ || !subscription);
+    if (subscription) subscription->add_watch(replays_);
+  }
+
   void record_host_events() {
     OpenRanges::of_process().record_to(ranges_);
     nccl::Calls::of_process().record_to(collectives_);
@@ -305,12 +323,12 @@ class KernelPass final : public Pass {
     }
   }
 
-  void check_replays(uint64_t launched) {
-    const uint64_t recorded = stream_.replay_records();
-    if (recorded >= launched) return;
+  void check_replays() {
+    const auto [launched, missing] = replays_->balance();
+    if (missing == 0) return;
     writer_.note_problem(
-        {reason::cupti_error, "CUPTI gave no record for " + std::to_string(launched - recorded) +
-                                  " of " + std::to_string(launched) +
+        {reason::cupti_error, "CUPTI gave no record for " + std::to_string(missing) + " of " +
+                                  std::to_string(launched) +
                                   " replays of graphs, whose time looks idle. Record with "
                                   "`--graphs nodes`."});
   }
@@ -335,9 +353,9 @@ class KernelPass final : public Pass {
   Writer& writer_;
   const bool windowed_;
   const bool late_;
-  bool puts_off_peer_copies_;
-  std::shared_ptr<PeerCopies> peer_copies_;     // It is null unless their tracing was put off.
-  const std::shared_ptr<ReplayCount> replays_;  // It is null if the nodes are traced.
+  bool puts_off_peer_copies_, enabled_replays_ = false;
+  std::shared_ptr<PeerCopies> peer_copies_;      // It is null unless their tracing was put off.
+  const std::shared_ptr<ReplayLedger> replays_;  // It is null if the nodes are traced.
   const clockid_t clock_;
   RangeRows ranges_;
   const std::shared_ptr<CorrelationIds> ids_ = std::make_shared<CorrelationIds>();

@@ -18,6 +18,25 @@ def test_passes_that_look_inside_kernels_are_refused(machine, passes):
     assert "does not time the kernels inside graphs" in result.err
 
 
+def test_a_window_of_the_launcher_takes_the_replays_of_an_older_graph(machine):
+    program = """
+        start(); replay = graph("a"); replay(7); sync(); say("built")
+        await_file("open"); replay(3); sync(); say("replayed")
+        await_file("closed"); replay(5); sync()
+    """
+    with machine.start(program, "--graphs", "replays", "--paused") as job:
+        for command, file in (("start", "open"), ("stop", "closed")):
+            job.line()
+            machine.gpufl(command, job.path).ok()
+            (machine.folder / file).touch()
+        assert list(job.result().whole().column("launches").values()) == [3]
+
+
+def test_detaching_between_windows_is_refused(machine):
+    options = "--graphs", "replays", "--light", "--detach-cupti"
+    assert "cannot go with --graphs replays" in machine.launch(PROGRAM, *options).refused().err
+
+
 def test_an_unknown_value_is_refused(machine):
     result = machine.launch(PROGRAM, "--graphs", "graph").refused()
     assert "must be nodes or replays, not 'graph'" in result.err
