@@ -42,10 +42,9 @@ AddressRange zeroed_data_of(const link_map& library) {
 
 void release_zero_pages(const AddressRange& range) {
   const auto page_bytes = static_cast<size_t>(getpagesize());
+  const size_t skipped = (page_bytes - range.first % page_bytes) % page_bytes;
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  char* const first =
-      reinterpret_cast<char*>((range.first + page_bytes - 1) / page_bytes * page_bytes);
-  const size_t skipped = reinterpret_cast<uintptr_t>(first) - range.first;
+  char* const first = reinterpret_cast<char*>(range.first + skipped);
   if (range.size < skipped + page_bytes) return;
   char* const end = first + (range.size - skipped) / page_bytes * page_bytes;
   // Huge pages would fill the holes again.
