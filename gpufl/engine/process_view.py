@@ -13,11 +13,12 @@ from gpufl.engine.joins import (
 )
 from gpufl.engine.process_rows import ProcessRows
 from gpufl.engine.range_names import RangeNames
+from gpufl.engine.steps.batches import step_bounds
 from gpufl.engine.steps.finding import find_turns
 from gpufl.engine.steps.judged import Judged
-from gpufl.engine.steps.measuring import measure, number_steps
+from gpufl.engine.steps.measuring import measure
 from gpufl.engine.steps.sample import rows_around
-from gpufl.engine.steps.types import NO_STEP, StepNumbers, Steps, Turns
+from gpufl.engine.steps.types import NO_STEP, StepBounds, Steps, Turns
 from gpufl.format.directory import StoredCapture
 from gpufl.model.arrays import Array
 from gpufl.model.blocks import blocks, filled, looked_up
@@ -47,25 +48,24 @@ class ProcessSteps(ProcessRows):
         return self.steps
 
     @cached_property
-    def _step_numbers(self) -> StepNumbers | None:
+    def _step_bounds(self) -> StepBounds | None:
         """What stands in for the steps, if there are so many that they would fill the memory."""
         if self.turns and len(self.turns.cuts) > MOST_MEASURED_STEPS and self.some_steps:
-            return number_steps(self, self.turns)
+            return step_bounds(self, self.turns)
         return None
 
     def steps_of(self, table: str, rows: Array | slice = slice(None)) -> Array:
         """Return the step that launched each piece of work, or in which any other row began."""
-        if table in WORK_TABLES and "steps" not in vars(self) and self._step_numbers:
-            return self._step_numbers.of_work(self.rows[table], rows)
-        if not self.steps:
+        steps = ("steps" not in vars(self) and self._step_bounds) or self.steps
+        if not steps:
             return np.full(len(self.rows[table].template[rows]), NO_STEP)
         if table in WORK_TABLES:
-            return self.steps.of_work(self.rows[table], rows)
+            return steps.of_work(self.rows[table], rows)
         start, end = self.rows[table].times(rows)
         # A range may close after its step's last call. One that goes on for longer is of no step.
-        step = self.steps.on_host(start)
+        step = steps.on_host(start)
         if table == "ranges":
-            step[np.searchsorted(self.steps.host_end, end) > step + 1] = NO_STEP
+            step[np.searchsorted(steps.host_end, end) > step + 1] = NO_STEP
         return step
 
 

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import pairwise
 
+import numpy as np
+
 from gpufl.engine.intervals import NEVER
 from gpufl.engine.joins import WORK_TABLES
 from gpufl.engine.process_rows import ProcessRows
 from gpufl.engine.steps.measuring import measure
 from gpufl.engine.steps.sample import subset
-from gpufl.engine.steps.types import Steps, Turns, launch_order
+from gpufl.engine.steps.types import StepBounds, Steps, Turns, launch_order
 from gpufl.model.arrays import Array
-from gpufl.model.blocks import blocks
+from gpufl.model.blocks import GrowingColumns, blocks
 from gpufl.model.rows import Rows
 
 BATCH_TURNS = 1 << 18
@@ -40,6 +42,18 @@ def measure_in_batches(process: ProcessRows, turns: Turns) -> Iterator[tuple[Ste
             steps.start, steps.end = (each.clip(reach_ns) for each in (steps.start, steps.end))
             reach_ns = int(steps.end.max(where=is_own, initial=reach_ns))
             yield steps, is_own
+
+
+def step_bounds(process: ProcessRows, turns: Turns) -> StepBounds | None:
+    """Return the bounds of every step, which are on the disk if they are many."""
+    columns, reach_ns = GrowingColumns(len(turns.cuts), *[np.int64] * 4), 0
+    for steps, is_own in measure_in_batches(process, turns):
+        # A call of a much earlier turn may still have run.
+        start, end = (each[is_own].clip(reach_ns) for each in (steps.host_start, steps.host_end))
+        columns.add(steps.first[is_own], steps.stop[is_own], start, end)
+        reach_ns = int(end.max(initial=reach_ns))
+    bounds = StepBounds(turns.by_id, *columns.finish())
+    return bounds if len(bounds.first) else None
 
 
 class _Spans:

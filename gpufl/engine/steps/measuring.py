@@ -11,7 +11,7 @@ from gpufl.engine.joins import WORK_TABLES, call_kind
 from gpufl.engine.process_rows import ProcessRows
 from gpufl.engine.steps.loops import LEAST_TURNS
 from gpufl.engine.steps.steady import judge_steps
-from gpufl.engine.steps.types import NO_STEP, StepNumbers, Steps, Turns, launch_order
+from gpufl.engine.steps.types import Steps, launch_order
 from gpufl.engine.windows import between_windows
 from gpufl.model.arrays import Array, run_starts, search_sorted
 from gpufl.model.blocks import blocks, in_turn
@@ -129,29 +129,6 @@ def measure(
     steps = Steps(by_id, total, int(reach[-1]), *(each[kept] for each in columns))
     steps.usual, steps.paused = judge_steps(steps, pieces[kept], is_first[kept])
     return steps
-
-
-def number_steps(process: ProcessRows, turns: Turns) -> StepNumbers | None:
-    """Number the turns as measure() does, in a tenth of its memory.
-
-    Return None if the turns were declared or recording had gaps, since their times then matter.
-    """
-    if turns.declared is not None or len(between_windows(process.file)[1]):
-        return None
-    pieces = np.zeros(len(turns.cuts) + 1, np.int32)
-    is_step = np.zeros(len(pieces), np.bool_)
-    found = StepNumbers(turns.by_id, turns.cuts.astype(np.int64, copy=False), pieces)
-    for rows in (process.rows[table] for table in WORK_TABLES):
-        for block in blocks(len(rows)):
-            places = found.places(rows, block)
-            np.add.at(pieces, places, np.int32(1))
-            is_step[places[rows.start[block] > 0] if len(rows.untimed) else places] = True
-    is_step[[1, -2]] &= pieces[[1, -2]] >= _least_at_edge(pieces[1:-1])
-    is_step[[0, -1]] = False
-    numbers = np.cumsum(is_step, dtype=np.int32)
-    numbers -= 1
-    numbers[~is_step] = NO_STEP
-    return found._replace(numbers=numbers)
 
 
 def _least_at_edge(pieces: Array) -> float:

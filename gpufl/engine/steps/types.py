@@ -19,20 +19,20 @@ class Turns(NamedTuple):
     declared: Array | None = None  # When the host began each turn, if the program itself said so.
 
 
-class StepNumbers(NamedTuple):
-    """Which step each turn is, without the steps' times."""
+class StepBounds(NamedTuple):
+    """Those arrays of Steps that say which step a row is of. They may be on the disk."""
 
     by_id: bool
-    cuts: Array
-    numbers: Array  # For what precedes the loop, for each turn, and for the rest.
-
-    def places(self, rows: Rows, at: Array | slice) -> Array:
-        """Return each row's index into `numbers`."""
-        order = launch_order(rows, self.by_id, at).astype(self.cuts.dtype, copy=False)
-        return search_sorted(self.cuts, order, "right")
+    first: Array
+    stop: Array
+    host_start: Array
+    host_end: Array
 
     def of_work(self, rows: Rows, at: Array | slice) -> Array:
-        return self.numbers.take(self.places(rows, at))
+        return _holding(launch_order(rows, self.by_id, at), self.first, self.stop)
+
+    def on_host(self, times: Array) -> Array:
+        return _holding(times, self.host_start, self.host_end)
 
 
 @dataclass(eq=False)

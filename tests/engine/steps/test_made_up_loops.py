@@ -11,7 +11,7 @@ from support.played.made_up_loops import KERNEL_NS, Program, views
 
 import gpufl
 from gpufl.engine import process_view
-from gpufl.engine.steps import finding
+from gpufl.engine.steps import batches, finding
 from gpufl.model import blocks
 
 SEEDS = range(int(os.environ.get("GPUFL_TEST_SEEDS", "3")))
@@ -481,10 +481,11 @@ def test_of_very_many_steps_a_report_measures_some_exactly(tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize(("lost", "untimed"), [(0, 0), (2, 0), (0, 12)])
-def test_very_many_steps_are_numbered_without_being_measured(tmp_path, monkeypatch, lost, untimed):
+def test_very_many_steps_are_numbered_without_being_held(tmp_path, monkeypatch, lost, untimed):
     """The first and the last turn may lack launches, and some in the middle all their times."""
     monkeypatch.setattr(process_view, "MOST_MEASURED_STEPS", 64)
     monkeypatch.setattr(blocks, "BLOCK_ROWS", 100)
+    monkeypatch.setattr(batches, "BATCH_TURNS", 70)
     kernels = [
         {"symbol": f"k{n % 5}", "correlation_id": n + 1, "start_ns": 1000 * (n + 1)}
         | {"end_ns": 0 if 700 <= n < 700 + untimed else 1000 * n + 1500}
@@ -495,6 +496,19 @@ def test_very_many_steps_are_numbered_without_being_measured(tmp_path, monkeypat
     assert "steps" not in vars(view)
     assert numbers == view.steps.of_work(view.rows["kernels"]).tolist()
     assert max(numbers) == (1500 - 2 * lost) // 5 - untimed // 5 - 1
+
+
+def test_the_calls_of_very_many_steps_are_numbered_in_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(process_view, "MOST_MEASURED_STEPS", 64)
+    monkeypatch.setattr(batches, "BATCH_TURNS", 70)
+    program = Program(0)
+    for _ in range(300):
+        simple_step(program)
+    (view,) = views(tmp_path, [program.process()])
+    numbers = view.steps_of("host_calls").tolist()
+    assert "steps" not in vars(view)
+    assert numbers == view.steps.on_host(view.calls.start).tolist()
+    assert max(numbers) == 299
 
 
 def test_launches_that_do_not_end_in_their_order_are_no_steps(tmp_path):
