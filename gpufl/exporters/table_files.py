@@ -145,12 +145,15 @@ class _TableFile:
                 count, size = rows.stop - rows.start, int(text_bytes[rows].sum())
                 if self._rows + count > _BATCH_ROWS or self._bytes + size > _BATCH_BYTES:
                     self.flush()
-                plain = [
+                plain = (
                     words[at].take(column[rows]) if at in words else column[rows]
                     for at, column in enumerate(columns)
-                ]
-                self._held.append(pa.Table.from_arrays(plain, schema=self._schema))
+                )
+                self._held.append(pa.Table.from_arrays(list(plain), schema=self._schema))
                 self._rows, self._bytes = self._rows + count, self._bytes + size
+                # Every table that is being written may hold rows, so each holds only few.
+                if 4 * self._rows > _BATCH_ROWS or 4 * self._bytes > _BATCH_BYTES:
+                    self.flush()
 
     def _spelled(self, column: int, dictionary: pa.Array) -> pa.Array:
         """Return the texts as they are written. Most parts have the dictionary of the last one."""
