@@ -1,12 +1,17 @@
 """Captures in which a graph has one row for each replay, and none for its nodes."""
 
+import json
+from pathlib import Path
+
 import numpy as np
+import pytest
 from support.diffing import looping, sampled
 from support.made_up import write_job
 
 import gpufl
 from gpufl.cli import main
 
+RECORDED = Path(__file__).parents[1] / "recorded" / "server-replays"
 REPLAYS = {"options": {"graphs": "replays"}}
 
 
@@ -56,3 +61,27 @@ def test_diff_judges_replays_only_against_replays(tmp_path, capsys):
     assert "matched by number" in gate(serving({7: 50, 9: 90}), serving({9: 50, 11: 90}))[1]
     status, text = gate(looping({"inner": 4000, ("sample", 1000): 20}, 40), serving({7: 5000}))
     assert (status, "The values of --graphs differ" in text) == (4, True)
+
+
+def test_a_recorded_server_has_its_steps_graphs_lines_and_traces(tmp_path):
+    """This is tests/gpu/graphs/server.py on an H200, which other programs were using too."""
+    capture = gpufl.open(RECORDED)
+    summary = capture.summary()
+    assert summary["complete"]
+    assert [graph["replays"] for graph in summary["graphs"]] == [40, 40]
+    # The first of the 80 tokens is part of the warm-up.
+    assert (summary["steps"]["count"], summary["steps"]["launches"]) == (79, 2)
+    replays_ns = sum(graph["total_ns"] for graph in summary["graphs"])
+    line = summary["call_sites"][0]
+    assert (line["function"], line["launches"], line["gpu_ns"]) == ("generate", 80, replays_ns)
+    assert summary["ranges"][0]["gpu_ns"] > replays_ns
+    assert not any("CUDA graph" in each["title"] for each in summary["findings"])
+
+    trace, page = tmp_path / "trace.json", tmp_path / "page.html"
+    assert main(["export", str(RECORDED), "-o", str(trace)]) == 0
+    events = json.loads(trace.read_text())["traceEvents"]
+    replays = [each for each in events if each.get("name", "").startswith("CUDA graph")]
+    assert sum(each["dur"] for each in replays) == pytest.approx(replays_ns / 1000)
+    assert not any("grid" in each["args"] for each in replays)
+    assert main(["report", str(RECORDED), "-o", str(page)]) == 0
+    assert "CUDA graph 5" in page.read_text()
