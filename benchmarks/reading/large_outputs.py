@@ -1,4 +1,4 @@
-"""The memory and time of the report, its page, the exported tables and `diff` on 30 million kernels."""
+"""The memory and time of the report, the page, the tables and `diff` on 30 million kernels."""
 
 from __future__ import annotations
 
