@@ -70,6 +70,12 @@ def _kernels(scratch: Path, rounds: int, scale: float) -> Iterator[Measure]:
                 times.add(name, seconds)
                 memory.add(name, peak)
     times.notes.append("Each is a whole command, which reads the capture and writes a file.")
+    for form in _FORMATS:
+        for _ in range(rounds):
+            times.add(
+                f"{form}, one process, to /dev/null",
+                _export(scratch, "training", form, "/dev/null")[0],
+            )
     yield from (times, memory)
 
     write_capture(scratch / "large", {None: training(10 * kernels, stacks=stacks)}, stacks)
