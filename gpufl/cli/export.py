@@ -57,10 +57,10 @@ def run(arguments: argparse.Namespace) -> int:
     to_folder = _check_usage(form, arguments)
     refuse_to_replace(arguments.directories, [Path(arguments.output)])
     selection = filters.selection(arguments)
-    view = select(open_paths(list(map(Path, arguments.directories)), in_workers=True), selection)
-    export = Export(view, arguments.table, arguments.per_rank)
     if form.is_trace:
         keep_freed_memory()
+    view = select(open_paths(list(map(Path, arguments.directories)), in_workers=True), selection)
+    export = Export(view, arguments.table, arguments.per_rank)
     plan = export.plan(form)
     for notice in export.notices:
         say(notice)

@@ -24,7 +24,7 @@ from gpufl.model.arrays import Array
 _RUN_BYTES = 2 << 20  # Rows are assembled in runs of about this size, which stay in the cache.
 _MOST_OPTIONS = 1 << 16
 _ROWS_FOR_OPTION = 8  # Copying an option takes as long as choosing it in about so many rows.
-_BATCHES_AHEAD, _RUNS_AHEAD = 2, 8
+_BATCHES_AHEAD, _RUNS_AHEAD = 6, 8
 
 _Item = TypeVar("_Item")
 
