@@ -48,7 +48,7 @@ def keep_freed_memory() -> None:
     """Have the allocator reuse the arrays of one batch for the next.
 
     glibc returns freed memory to the system past twice the largest block that it has unmapped.
-    Faulting those pages in again takes a fifth of the time of a job's trace.
+    Its pages would then be faulted in again, so this has it unmap a large one.
     """
     bytes(_KEPT_BYTES // 2)
 
