@@ -92,6 +92,16 @@ const Metric* find(std::string_view name, bool needs_suffix) {
   return nullptr;
 }
 
+// A kernel with "hot" in its name slows the SMs' clock while it runs. One SM is always busy.
+double on_slowed_clock(std::string_view name, double percent, const MeasuredRange& range) {
+  constexpr double hot_ghz = 1.45, idle_ghz = 1.75;
+  const double own = hot_ghz * range.duration_ns;
+  const double all = own + idle_ghz * (range.range_ns - range.duration_ns);
+  if (name == "sm__cycles_elapsed.avg.per_second") return 1e9 * all / range.range_ns;
+  if (name == "sm__cycles_active.max") return own;
+  return name.find("_elapsed") == name.npos ? percent : percent * own / all;
+}
+
 double value_of(const Metric& metric, std::string_view name, const MeasuredRange& range) {
   const auto has = [](std::string_view text, const char* part) {
     return text.find(part) != text.npos;
@@ -101,6 +111,8 @@ double value_of(const Metric& metric, std::string_view name, const MeasuredRange
   const double percent = busy ? metric.busy_percent : metric.percent;
   const bool is_clock = has(name, "gpu__time_") || has(name, "__cycles_elapsed");
   const double busy_ns = is_clock ? range.range_ns : range.duration_ns;
+  if (has(range.name, "hot") && name.rfind("sm__", 0) == 0)
+    return on_slowed_clock(name, percent, range);
   if (has(name, ".pct")) return percent * (has(name, "_elapsed") ? busy_ns / range.range_ns : 1);
   if (has(name, ".ratio")) return percent / 100;
   return std::round(metric.peak * percent / 100 * busy_ns *

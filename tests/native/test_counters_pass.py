@@ -17,6 +17,18 @@ def test_rates_are_the_kernels_own_and_not_those_of_its_longer_range(machine):
     assert not any("fp16" in name for name in copy["metrics"])
 
 
+def test_a_kernel_that_slows_the_clock_is_rated_by_its_own_cycles(machine):
+    # A slow host leaves the GPU idle, at its full clock, for most of each range.
+    program = "start(); launch('light'); launch('hot_gemm', 12, ms=1); sync()"
+    result = machine.launch(program, *COUNTERS, FAKE_DELAY="cuEventCreate=3").whole()
+    counters = result.column("counters")["hot_gemm"]
+    assert counters["tensor_percent"] == pytest.approx(80, rel=0.005)
+    metrics = counters["metrics"]
+    assert metrics["sm__cycles_elapsed.avg.per_second"] == pytest.approx(1.45e9, rel=0.005)
+    of_a_later_set = "sm__inst_executed_pipe_xu.avg.pct_of_peak_sustained_elapsed"
+    assert metrics[of_a_later_set] == pytest.approx(1, rel=0.005)
+
+
 def test_layers_share_their_measurements_unless_their_durations_differ(machine):
     # Without stacks, the nodes of a graph differ only as the layers of a model do.
     result = machine.launch(

@@ -21,6 +21,7 @@ CHIPS = {
 }
 PERCENT = ".pct_of_peak_sustained_elapsed"
 ESSENTIAL = {
+    "sm__cycles_active.max",
     *(metrics.OCCUPANCY_PERCENT, metrics.ISSUE_PERCENT, metrics.TENSOR_PERCENT),
     *(metrics.L1_SECTORS, metrics.L1_HIT_PERCENT, metrics.L2_SECTORS, metrics.WARP_CYCLES),
     *(metrics.SM_ACTIVE_PERCENT, metrics.SM_CLOCK_HZ),
@@ -77,7 +78,8 @@ def test_the_default_sets_need_no_replay_and_hold_what_the_report_reads(real, ch
     pipes = {metrics.PIPE_PERCENTS.get(name) for name in names_in(common)}
     assert {"FMA", "FP16", "FP64", "ALU", "XU"} <= pipes
     assert set(metrics.STALL_CYCLES) <= set(names)
-    assert len(names) == len(set(names))
+    once = [name for name in names if name != metrics.SM_CLOCK_HZ]
+    assert (len(once), len(names) - len(once)) == (len(set(once)), len(sets))
 
     # Every other name counts tensor operations, and none of them is a total of the others.
     others = set(names) - ESSENTIAL - NEEDED - OPTIONAL

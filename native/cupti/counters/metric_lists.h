@@ -15,6 +15,10 @@ inline constexpr auto dram_percent = "gpu__dram_throughput" GPUFL_PERCENT;
 inline constexpr auto issue_percent = "sm__issue_active" GPUFL_PERCENT;
 inline constexpr auto tensor_percent = "sm__pipe_tensor_cycles_active" GPUFL_PERCENT;
 
+// These two show how many of a range's cycles are its kernel's. Every set has the first.
+inline constexpr auto sm_clock = "sm__cycles_elapsed.avg.per_second";
+inline constexpr auto busiest_sm = "sm__cycles_active.max";
+
 // On A100 and H100 the tensor pipe also runs this instruction, with which compilers load constants.
 // It gives many ordinary kernels a percent of tensor activity.
 inline constexpr auto hfma2_percent =
@@ -31,7 +35,8 @@ inline constexpr std::array essential{
     tensor_percent,
     issue_percent,
     "sm__warps_active.avg.pct_of_peak_sustained_active,sm__warps_active.sum"
-    ",sm__cycles_active" GPUFL_PERCENT ",sm__cycles_elapsed.avg.per_second",
+    ",sm__cycles_active" GPUFL_PERCENT,
+    busiest_sm,
     "lts__t_sectors.sum,lts__t_sectors" GPUFL_PERCENT
     ",l1tex__t_sectors.sum,l1tex__t_sector_hit_rate.pct",
 };

@@ -80,8 +80,11 @@ class Packer {
     for (size_t index = first; index < sets.size(); ++index) {
       if (extend(sets[index], names)) return;
     }
-    Packed added{{duration_metric}, {}};
-    if (room != Room::spare && extend(added, names)) sets.push_back(std::move(added));
+    if (room == Room::spare) return;
+    Packed added{{duration_metric, metric_lists::sm_clock}, {}};
+    // A metric that does not fit beside the clock is still better measured than left out.
+    if (!extend(added, names) && !extend(added = {{duration_metric}, {}}, names)) return;
+    sets.push_back(std::move(added));
   }
 
   template <class Entries>
@@ -143,7 +146,8 @@ Request expand(const MetricCatalog& catalog, const MetricNames& asked) {
 void MetricSet::record(const std::vector<double>& values, Readings& readings) const {
   for (size_t index = 0; index < std::min(names_.size(), values.size()); ++index) {
     const std::string& name = names_[index];
-    const bool matters = name == duration_metric || name == metric_lists::dram_percent ||
+    const bool matters = name == duration_metric || name == metric_lists::sm_clock ||
+                         name == metric_lists::dram_percent ||
                          name == metric_lists::issue_percent ||
                          name == metric_lists::tensor_percent || is_tensor_share(name);
     if (matters && std::isfinite(values[index])) readings.values[name] = values[index];

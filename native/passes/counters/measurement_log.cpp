@@ -3,34 +3,10 @@
 #include <cmath>
 #include <cstring>
 
+#include "passes/counters/range_scaling.h"
 #include "passes/counters/set_rotation.h"
 
 namespace gpufl::counters {
-namespace {
-
-// A range begins before its kernel and ends after it, and the GPU is idle in the rest. So counts
-// are the kernel's own, but the times and the rates are those of the range. This returns the factor
-// that makes a metric's value the kernel's.
-double scale_of(const std::string& metric, double kernels_share) {
-  const auto has = [&](const char* part) { return metric.find(part) != metric.npos; };
-  const bool is_rate =
-      has(".per_second") || has(".per_cycle_elapsed") || (has(".pct_of_peak") && has("_elapsed"));
-  const bool is_time = metric.rfind("gpu__time_", 0) == 0 || has("__cycles_elapsed") ||
-                       (has(".peak_") && has("_elapsed"));
-  return (is_time ? kernels_share : 1) / (is_rate ? kernels_share : 1);
-}
-
-std::vector<double> of_kernel(const MetricSet& metrics, std::vector<double> values,
-                              uint64_t duration_ns) {
-  if (metrics.passes() > 1 || duration_ns == 0) return values;
-  const double share = static_cast<double>(duration_ns) / values.front();
-  for (size_t index = 0; index < values.size(); ++index) {
-    values[index] *= scale_of(metrics.names()[index], share);
-  }
-  return values;
-}
-
-}  // namespace
 
 MeasurementLog::Ticket MeasurementLog::open(std::shared_ptr<const void> owner, Instance& instance,
                                             uint32_t correlation_id, uint64_t graph_node_id,
@@ -53,8 +29,12 @@ void MeasurementLog::give_values(Ticket ticket, std::vector<double> values) {
   if (!entry.measured) return;
   // The record may take 100 ms more, and a short program's next set cannot wait for it.
   const auto [metrics, set, cold] = *entry.measured;
+  top_clock_hz_ = std::fmax(top_clock_hz_, mean_clock_hz(*metrics, values));
   Configuration& likely = *entry.configuration;
-  if (!cold) metrics->record(of_kernel(*metrics, values, likely.duration_ns), likely.readings);
+  if (!cold) {
+    metrics->record(of_kernel(*metrics, values, likely.duration_ns, top_clock_hz_, likely.readings),
+                    likely.readings);
+  }
   entry.values = std::move(values);
   close_if_whole(found);
 }
@@ -118,7 +98,8 @@ void MeasurementLog::close_if_whole(Entries::iterator found) {
   if (!entry.arrival || (entry.measured && !entry.values)) return;
   if (entry.measured) {
     const MetricSet& metrics = *entry.measured->metrics;
-    const auto values = of_kernel(metrics, *entry.values, entry.arrival->duration_ns);
+    const auto values = of_kernel(metrics, *entry.values, entry.arrival->duration_ns, top_clock_hz_,
+                                  entry.configuration->readings);
     if (entry.configuration->id == 0) entry.configuration->id = ++configuration_ids_;
     measurements_.push_back({entry.arrival->graph_node_id, entry.arrival->correlation_id,
                              ++measurement_ids_, entry.configuration->id, entry.measured->cold,

@@ -73,6 +73,7 @@ class MeasurementLog {
   Entries entries_;
   Ticket tickets_ = 0;
   uint64_t changes_ = 1;
+  double top_clock_hz_ = 0;
   uint32_t measurement_ids_ = 0, configuration_ids_ = 0;
   uint64_t longest_kernel_ns_ = 0, pause_start_ns_ = 0;
   std::vector<MeasurementRow> measurements_;
