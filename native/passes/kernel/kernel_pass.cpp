@@ -191,6 +191,9 @@ class KernelPass final : public Pass {
     if (peer_copies_) peer_copies_->end(/*disable=*/true);
     if (replays_) replays_->set_open(false);
     if (replays_ && !windowed_) cupti_.disable_activity(ReplayLedger::kind);
+    // If a graph begins with a copy or a fill, a replay between windows overwrites the start of one
+    // whose record CUPTI still holds. So those are fetched now, while launches are held.
+    if (replays_ && windowed_) close_window();
     code_->set_tracing(false);
     memory_->set_tracing(false);
     if (sites_) sites_->set_tracing(false);
