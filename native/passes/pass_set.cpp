@@ -264,7 +264,7 @@ void PassSet::set_tracing(bool on) {
   // Between windows, launches need not pay for callbacks that nothing listens to.
   if (subscription_ && request_.launches && !options_.needs_subscription() &&
       !options_.cupti.detach) {
-    attempt([&] { subscription_->switches()->ignore_launches(); });
+    attempt([&] { subscription_->switches()->ignore_launches(!launches_expected_ && !stopped_); });
   }
 }
 

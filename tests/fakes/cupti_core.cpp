@@ -1,6 +1,7 @@
 // libcupti.so: versions, the one subscriber, and the hooks into the stand-in driver.
 #include <dlfcn.h>
 
+#include <map>
 #include <set>
 
 #include "cupti_parts.h"
@@ -15,6 +16,7 @@ struct Core {
   std::set<std::pair<int, uint32_t>> enabled;
   // A call goes on entering CUPTI until it is disabled in the way in which it was enabled.
   std::set<std::pair<int, uint32_t>> hooked;
+  std::map<uint32_t, int> threads_inside;  // By the id of the driver's call.
   std::atomic<bool> counters_initialized{false};
 };
 Core& core() { return state<Core>(); }
@@ -32,9 +34,15 @@ bool notify(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) 
   return true;
 }
 
+void count_call(CUpti_CallbackId id, int change) {
+  const std::lock_guard lock(core().mutex);
+  core().threads_inside[id] += change;
+}
+
 const Hooks hooks{
     [](CUpti_CallbackId id, const CUpti_CallbackData& data) {
       if (in_callback) return;
+      count_call(id, data.callbackSite == CUPTI_API_ENTER ? 1 : -1);
       static thread_local uint64_t entered;
       if (data.callbackSite == CUPTI_API_ENTER) entered = time_of_call(id);
       if (notify(CUPTI_CB_DOMAIN_DRIVER_API, id, &data)) seen_api_callback = true;
@@ -157,7 +165,10 @@ CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle handle,
     enabled.insert({domain, id});
     core().hooked.insert({domain, id});
   } else {
-    core().hooked.erase({domain, id});
+    const bool unhooked = core().hooked.erase({domain, id}) > 0;
+    if (unhooked && domain == CUPTI_CB_DOMAIN_DRIVER_API && core().threads_inside[id] > 0) {
+      misuse("a call was unhooked under way: its thread's correlation id stands still from now on");
+    }
     enabled.erase(enabled.lower_bound({domain, id == whole_domain ? 0 : id}),
                   enabled.upper_bound({domain, id}));
   }

@@ -25,15 +25,9 @@ def test_cupti_is_detached_after_a_capture_only_on_request(machine, detach):
     assert (result.out, result.summary["warnings"]) == (f"{int(not detach)}\n", [])
 
 
-@pytest.mark.parametrize("passes", ["kernel", "sass"])
-def test_a_capture_takes_its_hook_off_the_launches(machine, passes):
-    result = machine.python(f"""
-        with gpufl.capture(output=OUT, passes={passes!r}):
-            start(); launch("k"); {CUPTI}
-            say(cupti.fake_is_launch_hooked())
-        say(cupti.fake_is_launch_hooked())
-    """).whole()
-    assert result.out.split() == ["1", "0"]
+def test_no_hook_is_taken_off_a_call_that_is_under_way(machine):
+    program = "start(); launch('k'); launch('slow', ms=900); sync()"
+    machine.launch(program, "--duration", "0.3", "--every", "60").whole()
 
 
 @pytest.mark.parametrize("window", ["--paused", "--delay 60"])

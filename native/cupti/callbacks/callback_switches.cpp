@@ -15,13 +15,7 @@ void CallbackSwitches::open(CUpti_SubscriberHandle handle) {
 
 CUpti_SubscriberHandle CallbackSwitches::close() {
   const std::lock_guard lock(mutex_);
-  if (handle_) disable_calls();
   return std::exchange(handle_, nullptr);
-}
-
-void CallbackSwitches::forget() {
-  const std::lock_guard lock(mutex_);
-  handle_ = nullptr;
 }
 
 bool CallbackSwitches::is_closed() const {
@@ -35,19 +29,9 @@ void CallbackSwitches::enable(CUpti_CallbackId resource) const {
 
 void CallbackSwitches::enable_call(CUpti_CallbackDomain domain, CUpti_CallbackId id) {
   const CUptiResult result = cupti_.cuptiEnableCallback(1U, handle_, domain, id);
-  if (result == CUPTI_SUCCESS) enabled_calls_.emplace_back(domain, id);
+  if (result == CUPTI_SUCCESS) enabled_calls_.emplace(domain, id);
   // An older CUPTI lacks the newest forms of a call, and 13.5 names some that it then refuses.
   if (result != CUPTI_ERROR_INVALID_PARAMETER) cupti_.check(result, "cuptiEnableCallback");
-}
-
-// Disabling the whole domain, or unsubscribing, would end the callbacks too. But the driver and the
-// runtime would go on entering CUPTI at each of these calls.
-void CallbackSwitches::disable_calls() {
-  for (const auto& [domain, id] : std::exchange(enabled_calls_, {})) {
-    cupti_.cuptiEnableCallback(0U, handle_, domain, id);
-  }
-  if (request_.callbacks != Callbacks::instrumentation) return;
-  cupti_.cuptiEnableDomain(0U, handle_, CUPTI_CB_DOMAIN_DRIVER_API);
 }
 
 void CallbackSwitches::enable(Kind kind) {
@@ -130,11 +114,19 @@ void CallbackSwitches::watch_calls(const std::vector<CUpti_CallbackId>& of_drive
   for (const auto id : of_driver) enable_call(CUPTI_CB_DOMAIN_DRIVER_API, id);
 }
 
-void CallbackSwitches::ignore_launches() {
+// Disabling a domain leaves its calls' hooks, through which they go on entering CUPTI. Disabling a
+// single call removes its hook, but CUPTI then misses the return of a thread that is inside it, and
+// gives all of that thread's later calls the same correlation id.
+void CallbackSwitches::ignore_launches(bool before_any_call) {
   const std::lock_guard lock(mutex_);
   if (!handle_) return;
   launches_ = host_calls_ = false;
-  disable_calls();
+  for (const auto& [domain, id] : std::exchange(enabled_calls_, {})) {
+    if (before_any_call) cupti_.cuptiEnableCallback(0U, handle_, domain, id);
+  }
+  for (const auto domain : {CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_CB_DOMAIN_DRIVER_API}) {
+    GPUFL_CUPTI_CALL(cupti_, cuptiEnableDomain, 0U, handle_, domain);
+  }
   enable_rare_calls();
 }
 

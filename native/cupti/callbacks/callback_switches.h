@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mutex>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -33,8 +34,6 @@ class CallbackSwitches {
   void open(CUpti_SubscriberHandle handle);
   // Returns the handle, or null if it was already closed. The methods below then do nothing.
   CUpti_SubscriberHandle close();
-  // Closes without a call to CUPTI.
-  void forget();
   bool is_closed() const;
 
   void enable_requested();
@@ -44,7 +43,8 @@ class CallbackSwitches {
   void watch_host_calls(const HostCalls& calls);
   void watch_calls(const std::vector<CUpti_CallbackId>& of_driver);
   // Undoes the three kinds of watching above. It must not be used while CUPTI records API calls.
-  void ignore_launches();
+  // `before_any_call` says that CUDA has yet to start, so that no thread is inside a watched call.
+  void ignore_launches(bool before_any_call);
   // Enables what true names need: the callbacks for graph nodes, kernel launches and graph replays.
   void watch_names();
   // Has each launch report its module, as the `modules` level does all the time.
@@ -55,13 +55,12 @@ class CallbackSwitches {
   void enable_call(CUpti_CallbackDomain domain, CUpti_CallbackId id);
   void enable(DriverCall::Kind kind);
   void enable_rare_calls();
-  void disable_calls();
 
   const Cupti& cupti_;
   const Request request_;
   mutable std::mutex mutex_;
   CUpti_SubscriberHandle handle_ = nullptr;
-  std::vector<std::pair<CUpti_CallbackDomain, CUpti_CallbackId>> enabled_calls_;
+  std::set<std::pair<CUpti_CallbackDomain, CUpti_CallbackId>> enabled_calls_;
   bool launches_ = false, host_calls_ = false, graph_nodes_ = false, module_use_ = false;
 };
 

@@ -78,7 +78,7 @@ class Subscription {
   // Returns null unless the subscription is gated.
   const std::shared_ptr<LaunchGate>& shared_gate() const { return receivers_.gate; }
   // Drops the handle without unsubscribing, which after cuptiFinalize would attach CUPTI again.
-  void forget() { switches_->forget(); }
+  void forget() { switches_->close(); }
   bool is_forgotten() const { return switches_->is_closed(); }
 
   // Returns whether any subscription in this process has seen a graph being built or launched.
