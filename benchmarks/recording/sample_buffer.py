@@ -6,6 +6,7 @@ The buffer is most of the host memory that sampling adds.
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator
 
 from benchmarks import contenders as c
 from benchmarks.figures import Measure, MissingError
@@ -59,12 +60,8 @@ def kept_samples(worker: Worker) -> int:
     return sampling["total"]
 
 
-def measure(toolkit: Toolkit) -> list[Measure]:
+def measure(toolkit: Toolkit) -> Iterator[Measure]:
     wide = toolkit.scratch / "wide.so"
-    measures = {
-        workload: Measure(f"PC samples of {title}", "millions")
-        for workload, (title, _) in _WORK.items()
-    }
     with contextlib.ExitStack() as stack:
         workers = {
             (workload, name): stack.enter_context(_start(toolkit, name, BENCHMARK_WIDE=str(wide)))
@@ -76,7 +73,9 @@ def measure(toolkit: Toolkit) -> list[Measure]:
                 worker.begin("import_for", workload)
         nvcc = [program("nvcc"), "-O2", "-std=c++17", "-shared", "-Xcompiler=-fPIC", "-arch=native"]
         checked([*nvcc, PROGRAMS / "wide.cu", "-o", wide], toolkit.scratch)
-        for (workload, name), worker in workers.items():
-            with measures[workload].noting_absence(name):
-                measures[workload].add(name, _samples(name, worker, workload) / 1e6)
-    return list(measures.values())
+        for workload in reversed(_WORK):
+            kept = Measure(f"PC samples of {_WORK[workload][0]}", "millions")
+            for name in (*_OPTIONS, _SMALL):
+                with kept.noting_absence(name):
+                    kept.add(name, _samples(name, workers[workload, name], workload) / 1e6)
+            yield kept
