@@ -119,6 +119,13 @@ def test_without_room_for_its_tables_a_file_is_decoded_again(
     assert summarize(in_workers(folder, decoded_once=True))["kernels"][0]["launches"] == 1
 
 
+def test_decoded_tables_never_fill_the_disk(tmp_path, in_workers, monkeypatch):
+    folder = write_capture(tmp_path, process(kernel()))
+    usage = shutil.disk_usage(tmp_path)._replace(free=1 << 20)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    assert not in_workers(folder, decoded_once=True).files[0].slot
+
+
 def test_a_worker_reports_a_damaged_file_and_refuses_a_newer_one(folder, in_workers):
     (folder / "empty.gpufl").touch()
     assert in_workers(folder).unreadable == read_directories([folder]).unreadable != []

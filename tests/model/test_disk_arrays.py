@@ -4,6 +4,7 @@ import operator
 import os
 import pickle
 import resource
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -23,6 +24,7 @@ USES = [
     lambda a: a[100:][200:][[0, 5, -1]],
     lambda a: a[np.append(np.arange(400, 430), [0, -1])],
     lambda a: a[a % 3 == 0],
+    lambda a: a[(VALUES > 40).tolist()],
     lambda a: a.take(a),
     lambda a: a.take(np.array([[-5, 2], [5000, 7]]), mode="clip"),
     lambda a: a.take(np.empty(0, np.intp)),
@@ -63,6 +65,7 @@ def test_writing_gives_what_memory_would():
         each[scattered] = np.arange(200)
         each[300:][:400] = 5
         each[-1] = 9
+        each[VALUES > 290] = 7
         each += 1
     assert arrays[0].tolist() == arrays[1].tolist()
 
@@ -119,10 +122,16 @@ def test_a_full_disk_is_named_with_the_remedy(tmp_path, monkeypatch, limit):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_folder_that_cannot_be_written_is_named_with_the_remedy(tmp_path, monkeypatch):
+def test_without_a_folder_to_write_in_an_array_is_in_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(scratch, "scratch_folder", lambda: tmp_path / "gone")
-    with pytest.raises(gpufl.GpuflError, match=r"gone: No such file or directory\. Set TMPDIR"):
-        long_zeros(100, np.int8)
+    assert long_zeros(100, np.int8).tolist() == [0] * 100
+
+
+def test_arrays_that_would_fill_the_disk_are_in_memory(monkeypatch):
+    monkeypatch.setattr(scratch, "_OPEN", type(scratch._OPEN)())
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=3 << 20))
+    arrays = [long_zeros(1 << 20, np.int8) for _ in range(3)]
+    assert list(map(type, arrays)) == [DiskArray, DiskArray, np.ndarray]
 
 
 @pytest.mark.parametrize("kind", ["ext4", "tmpfs"])
@@ -142,3 +151,14 @@ def test_very_many_arrays_leave_descriptors_for_other_files(limit):
     os.close(os.open(os.devnull, os.O_RDONLY))
     arrays.clear()
     assert psutil.Process().num_fds() <= before
+
+
+def test_a_program_that_is_short_of_descriptors_keeps_them(limit):
+    limit(resource.RLIMIT_NOFILE, psutil.Process().num_fds() + 30)
+    taken = [os.open(os.devnull, os.O_RDONLY) for _ in range(25)]
+    try:
+        arrays = [long_zeros(100, np.int8) for _ in range(3)]
+    finally:
+        for each in taken:
+            os.close(each)
+    assert {type(each) for each in arrays} == {np.ndarray}

@@ -17,7 +17,7 @@ import numpy as np
 from gpufl.errors import GpuflError
 from gpufl.format.capture_file import Slot
 from gpufl.model.disk_arrays import is_long
-from gpufl.model.disk_arrays.scratch import ScratchFile
+from gpufl.model.disk_arrays.scratch import scratch_file
 from gpufl.model.rows import Rows
 
 _LARGEST_FILE, _MOST_BYTES = 16 << 20, 2 << 30  # These limits are on the capture's own files.
@@ -30,11 +30,10 @@ def make_slots(file_sizes: Mapping[Path, int]) -> dict[Path, Slot]:
     small = {path: size for path, size in file_sizes.items() if size <= _LARGEST_FILE}
     totals = zip(small.items(), accumulate(small.values()), strict=True)
     sizes = {path: _GROWTH * n for (path, n), total in totals if total <= _MOST_BYTES}
-    if sizes:
-        with contextlib.suppress(GpuflError):
-            scratch, offsets = ScratchFile(sum(sizes.values())), accumulate([0, *sizes.values()])
-            return {path: Slot(scratch, next(offsets), size) for path, size in sizes.items()}
-    return {}
+    if not sizes or not (scratch := scratch_file(sum(sizes.values()))):
+        return {}
+    offsets = accumulate([0, *sizes.values()])
+    return {path: Slot(scratch, next(offsets), size) for path, size in sizes.items()}
 
 
 def store_tables(slot: Slot, tables: dict[str, Rows]) -> None:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpufl.model.arrays import Array, split
-from gpufl.model.disk_arrays.scratch import ScratchFile, can_open_more
+from gpufl.model.disk_arrays.scratch import ScratchFile, scratch_file
 
 LONG_ROWS = 1 << 20  # An array of more rows is kept on the disk.
 PIECE_ROWS = 1 << 18
@@ -27,10 +27,12 @@ def is_long(rows: int) -> bool:
 
 
 def long_zeros(rows: int, dtype: np.typing.DTypeLike) -> Array:
-    """Return zeros, on the disk if they are many. Write them only with `array[rows] = values`."""
-    if not is_long(rows) or not can_open_more():
+    """Return zeros, on the disk if they are many and it has room.
+
+    Write them only with `array[rows] = values`.
+    """
+    if not is_long(rows) or not (file := scratch_file(rows * np.dtype(dtype).itemsize)):
         return np.zeros(rows, dtype)
-    file = ScratchFile(rows * np.dtype(dtype).itemsize)
     array = file.mapped.view(dtype).view(DiskArray)
     array.file = file
     return array
@@ -124,7 +126,7 @@ class DiskArray(np.ndarray[Any, np.dtype[Any]]):
             return self._read(at, at + 1)[0]
         if not isinstance(key, np.ndarray | list):
             return np.asarray(self)[key]
-        if isinstance(key, list) or key.dtype != np.bool_:
+        if (key := np.asanyarray(key)).dtype != np.bool_:
             return self.take(key)
         values, done = long_zeros(int(key.sum()), self.dtype), 0
         for piece in _pieces(len(self)):
@@ -149,7 +151,8 @@ class DiskArray(np.ndarray[Any, np.dtype[Any]]):
     def _alter(self, change: Callable[[Array, Array, Any], None], at: Any, values: Any) -> None:
         """Do what `change(array, at, values)` does to an array in memory."""
         assert self.file
-        at = np.atleast_1d(at)
+        if (at := np.atleast_1d(at)).dtype == np.bool_:
+            at = np.flatnonzero(at)
         for piece in _pieces(len(at)):
             own = values[piece] if np.ndim(values) else values
             for span in _spans(at[piece], len(self), "raise"):

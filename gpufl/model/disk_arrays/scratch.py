@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import mmap
 import os
 import resource
+import shutil
 import tempfile
 import threading
 import weakref
@@ -17,26 +19,27 @@ from gpufl.errors import GpuflError
 from gpufl.model.arrays import Array
 from gpufl.model.wording import shown
 
-_OPEN: weakref.WeakSet[ScratchFile] = weakref.WeakSet()
+_OPEN: weakref.WeakValueDictionary[int, ScratchFile] = weakref.WeakValueDictionary()
 
 
 class ScratchFile:
     """So many zero bytes, which take room on the disk only once they are written."""
 
-    def __init__(self, size: int) -> None:
-        self._folder = scratch_folder()
-        try:
-            with tempfile.TemporaryFile(dir=self._folder) as file:
-                file.truncate(size)
-                # A write through the mapping would end in SIGBUS on a full disk.
-                mapping = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
-                self._descriptor = os.dup(file.fileno())
-        except OSError as error:
-            raise self._failure(error) from None
+    def __init__(self, folder: Path, size: int) -> None:
+        self._folder = folder
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.truncate(size)
+            # A write through the mapping would end in SIGBUS on a full disk.
+            mapping = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
+            self._descriptor = os.dup(file.fileno())
         weakref.finalize(self, os.close, self._descriptor)
         self.mapped: Array = np.frombuffer(mapping, np.uint8)
         self.lock = threading.Lock()  # It is held to read some bytes, alter them and write them.
-        _OPEN.add(self)
+        _OPEN[self._descriptor] = self
+
+    @property
+    def unwritten_bytes(self) -> int:
+        return max(len(self.mapped) - 512 * os.fstat(self._descriptor).st_blocks, 0)
 
     def read(self, offset: int, size: int) -> bytes:
         try:
@@ -61,9 +64,20 @@ class ScratchFile:
         )
 
 
-def can_open_more() -> bool:
-    """A file takes two descriptors, and half of them are left to the rest of the program."""
-    return 4 * len(_OPEN) < resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+def scratch_file(size: int) -> ScratchFile | None:
+    """Return None if it cannot be made, or if the rest of the program could then run short.
+
+    That is left half of the descriptors, and as much room on the disk as this file takes.
+    """
+    with contextlib.suppress(OSError):
+        folder = scratch_folder()
+        # Other threads may add files meanwhile, which this copy of the references allows.
+        promised = sum(file.unwritten_bytes for each in _OPEN.valuerefs() if (file := each()))
+        has_room = promised + 2 * size <= shutil.disk_usage(folder).free
+        most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
+        if has_room and len(os.listdir("/proc/self/fd")) < most_descriptors:
+            return ScratchFile(folder, size)
+    return None
 
 
 def scratch_folder() -> Path:
