@@ -58,3 +58,12 @@ def test_the_size_of_the_pieces_changes_no_output(tmp_path, monkeypatch, name, f
     ):
         monkeypatch.setattr(module, limit, value)
     assert outputs(tmp_path / "pieces", capture, flags) == expected
+
+
+def test_equal_parts_of_an_explanation_keep_their_order(tmp_path, monkeypatch):
+    capture, found = str(RECORDED / "steady-1"), []
+    for rows in (blocks.BLOCK_ROWS, 40):
+        monkeypatch.setattr(blocks, "BLOCK_ROWS", rows)
+        assert main(["diff", capture, capture, "-o", str(tmp_path / "diff.json")]) == 0
+        found.append((tmp_path / "diff.json").read_text())
+    assert found[0] == found[1]

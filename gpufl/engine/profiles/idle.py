@@ -53,8 +53,12 @@ class IdleReader:
 
     def finish(self, activity: Activity) -> None:
         process, (work, gaps) = self._device.process, join_gaps(self._device, self._long)
+        # The order of the rows breaks later ties, so it must not depend on blocks or threads.
+        short = SiteWork.summed(self._parts)
+        order = np.lexsort((short.frame, short.name))
+        parts = [SiteWork(*(column[order] for column in short))]
         if len(gaps):
             spent = gap_time(process, gaps.start, gaps.end, work.call.take(gaps.after))
-            self._parts.append(_rows(spent.frame, spent.cause, spent.ns))
+            parts.append(_rows(spent.frame, spent.cause, spent.ns))
         nothing, syncs = SiteWork.summed([]), np.zeros(self._frames, np.int64)
-        self._totals.add(Profile(process.stacks, nothing, syncs, SiteWork.summed(self._parts)))
+        self._totals.add(Profile(process.stacks, nothing, syncs, SiteWork.summed(parts)))
