@@ -233,6 +233,9 @@ void fake::trace(const Work& given) {
     record.value = work.value;
     record.memoryKind = memory_of(work);
   } else if (work.kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) {
+    // While the kinds of its nodes are off, 13.0 can give a replay the start of a later one.
+    if (version() < 130100 && !activity().kinds.count(CUPTI_ACTIVITY_KIND_MEMSET))
+      work.start = work.end + 1000;
     auto& record = add<CUpti_ActivityGraphTrace2>(buffer, work);
     record.endDeviceId = record.deviceId;
     record.endContextId = record.contextId;

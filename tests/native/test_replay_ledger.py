@@ -32,6 +32,40 @@ def test_a_window_of_the_launcher_takes_the_replays_of_an_older_graph(machine):
         assert list(job.result().whole().column("launches").values()) == [3]
 
 
+def test_a_window_takes_no_replay_that_ran_while_it_was_switched(machine):
+    """The stand-in, like CUPTI, mistimes a replay while the kinds of its nodes are off."""
+    program = """
+        import threading
+        context = start(); replay = graph("a"); done = threading.Event(); replays = 0
+        def serve():
+            global replays
+            use(context)
+            while not done.is_set():
+                replay(1); sync(); replays += 1
+        (thread := threading.Thread(target=serve)).start()
+        for name in ["cuProfilerStart", "cuProfilerStop"] * 3:
+            call(name); enough = replays + 3
+            while replays < enough:
+                time.sleep(0.001)
+        done.set(); thread.join()
+    """
+    options = "--graphs", "replays", "--capture-range", "cuda-profiler-api"
+    result = machine.launch(program, *options, FAKE_CUPTI_VERSION=130001).whole()
+    assert result.summary["graphs"][0]["replays"] >= 6
+
+
+def test_a_window_keeps_its_replays_once_another_tool_has_the_subscription(machine):
+    program = """
+        start(); replay = graph("a"); say("built")
+        await_file("open"); replay(2); assert subscribe() == 0; replay(3); sync()
+    """
+    with machine.start(program, "--graphs", "replays", "--paused", "--no-host-calls") as job:
+        job.line()
+        machine.gpufl("start", job.path).ok()
+        (machine.folder / "open").touch()
+        assert list(job.result().whole().column("launches").values()) == [5]
+
+
 def test_detaching_between_windows_is_refused(machine):
     options = "--graphs", "replays", "--light", "--detach-cupti"
     assert "cannot go with --graphs replays" in machine.launch(PROGRAM, *options).refused().err

@@ -156,6 +156,7 @@ class KernelPass final : public Pass {
 
   void before_giving_way() override {
     if (peer_copies_) peer_copies_->enable();
+    if (replays_) replays_->lose_callbacks();
   }
 
   std::unique_ptr<LaunchPause> pause_launches(Subscription* subscription) override {
@@ -222,11 +223,7 @@ class KernelPass final : public Pass {
 
   void resume_cupti() override { stream_.resume(); }
 
-  void open_window(const std::function<void()>&) override {
-    record_host_events();
-    // A launch that waits at the gate meanwhile is the window's first.
-    if (replays_) replays_->set_open(true);
-  }
+  void open_window(const std::function<void()>&) override { record_host_events(); }
 
   std::vector<ActivityKind> required_kinds() const override {
     return ActivityDecoder::work_kinds(!peer_copies_);
