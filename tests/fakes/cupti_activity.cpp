@@ -43,6 +43,7 @@ struct Activity {
   std::atomic<size_t> dropped = setting("FAKE_DROPPED_RECORDS", 0);
   const bool hides_pending = setting("FAKE_HIDE_PENDING", 0);
   std::atomic<long> replays_to_lose = setting("FAKE_LOST_REPLAYS", 0);
+  std::atomic<long> replays_to_mistime = setting("FAKE_MISTIMED_REPLAYS", 0);
   std::atomic<bool> switching{false}, switching_copies{false}, replayed_untraced{false};
   std::atomic<CUcontext> last_context{nullptr};
 };
@@ -236,6 +237,7 @@ void fake::trace(const Work& given) {
     // While the kinds of its nodes are off, 13.0 can give a replay the start of a later one.
     if (version() < 130100 && !activity().kinds.count(CUPTI_ACTIVITY_KIND_MEMSET))
       work.start = work.end + 1000;
+    if (activity().replays_to_mistime-- > 0) work.start = work.end + 1000;
     auto& record = add<CUpti_ActivityGraphTrace2>(buffer, work);
     record.endDeviceId = record.deviceId;
     record.endContextId = record.contextId;

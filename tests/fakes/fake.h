@@ -8,6 +8,7 @@
 //   FAKE_FREE_MIB (of device memory), FAKE_CUBIN_BYTES (of padding in each cubin),
 //   FAKE_HIDE_PENDING (a CUPTI whose lent buffers show no pending records),
 //   FAKE_LOST_REPLAYS (how many whole replays get no record, and are not counted as dropped)
+//   FAKE_MISTIMED_REPLAYS (how many get a start that is after their end)
 //
 // A kernel whose name starts with "fault" kills its context. board.h and disk.cpp have variables of
 // their own.

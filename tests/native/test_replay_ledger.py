@@ -54,6 +54,17 @@ def test_a_window_takes_no_replay_that_ran_while_it_was_switched(machine):
     assert result.summary["graphs"][0]["replays"] >= 6
 
 
+def test_only_a_window_may_leave_out_a_replay_whose_start_was_overwritten(machine):
+    program = "start(); replay = graph('a'); call('cuProfilerStart'); replay(5); sync()"
+    options = "--graphs", "replays"
+    whole_run = machine.launch(program, *options, FAKE_MISTIMED_REPLAYS=1).ok()
+    assert whole_run.summary["complete"] is False
+    options += "--capture-range", "cuda-profiler-api"
+    window = machine.launch(program, *options, FAKE_MISTIMED_REPLAYS=1).whole()
+    assert list(window.column("launches").values()) == [4]
+    assert "replays at the end of a window were left out" in window.warnings
+
+
 def test_a_window_keeps_its_replays_once_another_tool_has_the_subscription(machine):
     program = """
         start(); replay = graph("a"); say("built")

@@ -26,7 +26,7 @@ def test_cupti_is_detached_after_a_capture_only_on_request(machine, detach):
 
 
 def test_no_hook_is_taken_off_a_call_that_is_under_way(machine):
-    program = "start(); launch('k'); launch('slow', ms=900); sync()"
+    program = "start(); launch('k'); launch('slow', ms=1200, stream=new_stream()); sync()"
     machine.launch(program, "--duration", "0.3", "--every", "60").whole()
 
 

@@ -286,6 +286,12 @@ void ActivityDecoder::add_kernel(CUpti_ActivityKernel9& record, Source source) {
 // Stores a whole replay as a kernel that has no shape. Its stack is that of the graph's launch.
 void ActivityDecoder::add_replay(const CUpti_ActivityGraphTrace2& record, Source source) {
   if (replays_ && !replays_->accepts(record.correlationId, source == Source::delivered)) return;
+  // Now and then this happens although a window's records are fetched at its end.
+  if (replays_ && replays_->has_windows() && record.start > record.end && record.end != 0) {
+    return writer_.note_caution_once(
+        "A few replays at the end of a window were left out, since CUPTI gave them the start of a "
+        "later one.");
+  }
   // A graph that begins with a host node may have no device or context at its start.
   const bool starts_on_host = record.deviceId == on_host;
   const uint32_t device = starts_on_host ? record.endDeviceId : record.deviceId;

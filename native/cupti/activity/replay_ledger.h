@@ -24,6 +24,9 @@ class ReplayLedger final : public CallWatch {
     uint64_t launched, missing;
   };
 
+  explicit ReplayLedger(bool has_windows) : has_windows_(has_windows) {}
+
+  bool has_windows() const { return has_windows_; }
   // Sets whether the launches from now on belong to the capture. Call it while launches are held
   // for the switch, since CUPTI 13.0 can mistime a replay while the kinds of its nodes are off.
   void set_open(bool open) { open_ = open; }
@@ -73,6 +76,7 @@ class ReplayLedger final : public CallWatch {
   static constexpr CUpti_CallbackId plain = CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch,
                                     per_thread = CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch_ptsz;
 
+  const bool has_windows_;
   std::atomic<bool> open_{false}, taking_all_{false};
   std::mutex mutex_;
   // The launches without a record, by correlation id. The value says whether the call has returned,

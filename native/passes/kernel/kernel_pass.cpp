@@ -84,7 +84,9 @@ bool can_put_off_peer_copies(const PassInputs& inputs) {
 // Returns null if the nodes of graphs are to be traced.
 std::shared_ptr<ReplayLedger> ledger_of_replays(const PassInputs& inputs) {
   if (!inputs.options.traces_replays()) return nullptr;
-  if (!inputs.late || !Driver::load().initialized()) return std::make_shared<ReplayLedger>();
+  if (!inputs.late || !Driver::load().initialized()) {
+    return std::make_shared<ReplayLedger>(inputs.options.has_windows());
+  }
   inputs.writer.note_caution(
       "The nodes of graphs were recorded, and not only their replays. CUDA had started before the "
       "capture, and CUPTI crashes on a whole replay of a graph that is older. Enter the capture "
