@@ -61,6 +61,18 @@ def test_diff_judges_replays_only_against_replays(tmp_path, capsys):
     assert "matched by number" in gate(serving({7: 50, 9: 90}), serving({9: 50, 11: 90}))[1]
     status, text = gate(looping({"inner": 4000, ("sample", 1000): 20}, 40), serving({7: 5000}))
     assert (status, "The values of --graphs differ" in text) == (4, True)
+    # A capture() that began after CUDA recorded the nodes, whatever it asked for.
+    late = {"notes": [{"note": "readiness", "state": "ready", "from_first_kernel": False}]}
+    nodes = looping({"inner": 4000, ("sample", 1000): 20}, 40, **REPLAYS, **late)
+    assert gate(nodes, serving({7: 5000}))[0] == 4
+
+
+def test_diff_calls_no_kernel_faster_or_gone_for_being_hidden_in_a_replay(tmp_path, capsys):
+    nodes = looping({"inner": 4000, ("sample", 1): 900, ("sample", 1000): 20}, 40)
+    sides = write_job(tmp_path / "nodes", nodes), write_job(tmp_path / "whole", serving({7: 4900}))
+    assert main(["diff", *map(str, sides), "--format", "json"]) == 0
+    statuses = [each["status"] for each in json.loads(capsys.readouterr().out)["kernels"]]
+    assert statuses == [None] * 3
 
 
 def test_a_recorded_server_has_its_steps_graphs_lines_and_traces(tmp_path):

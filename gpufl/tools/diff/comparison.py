@@ -13,7 +13,7 @@ from gpufl.tools.diff.explaining import explain
 from gpufl.tools.diff.explanation.memory import memory_change
 from gpufl.tools.diff.gate import Rules, judge
 from gpufl.tools.diff.matching import MatchedCaptures
-from gpufl.tools.diff.measurement import Kernel, Measurement
+from gpufl.tools.diff.measurement import Kernel, Measurement, mix_replays_and_nodes
 from gpufl.tools.diff.noise import Noise
 from gpufl.tools.diff.series import side_means
 from gpufl.tools.diff.times import PairedSteps, Times, compare_times, showing_drift
@@ -96,7 +96,7 @@ def compare(
     }
     if explained:
         diff["explanation"] = explain(diff, runs, split, captures.common_names())
-    for entry in kernels.values():
+    for entry in () if mix_replays_and_nodes(runs) else kernels.values():
         entry["status"] = entry["status"] or _status(entry, judged_total(entry, diff, compared)[0])
     diff["kernels"].sort(key=_largest_change_first)
     if rules.fail_above is not None:

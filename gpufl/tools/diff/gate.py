@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from gpufl.model.verdict import counted, some_names
-from gpufl.tools.diff.measurement import Measurement
+from gpufl.tools.diff.measurement import Measurement, mix_replays_and_nodes
 from gpufl.tools.diff.types import SIDES, Check, Diff, Gate, Measure, Result, Scope, Subject
 
 _PASS_OF_MEASURE = {"time": "kernel", "instructions": "sass"}
@@ -116,8 +116,7 @@ def _flaw(before: Sequence[Measurement], after: Sequence[Measurement]) -> tuple[
     # No profiler's trace proves that it is complete, so one that was read whole is judged.
     if paths := some_names(run.path for run in runs if run.complete is None and not run.imported):
         return "unproven", f"If anything is missing from {paths}, it could hide a regression."
-    options = {each for run in runs for each in run.graph_options}
-    if len(options) > 1 and any(run.whole_graphs for run in runs):
+    if mix_replays_and_nodes(runs):
         return "nothing_compared", "The values of --graphs differ. Record both sides with the same."
     return None
 

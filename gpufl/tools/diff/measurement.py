@@ -74,7 +74,17 @@ class Measurement:
     def graph_options(self) -> set[str]:
         """The values of --graphs in the processes that gpufl itself has traced."""
         own = (e for e in self.processes if "kernel" in e["passes"] and not e["imported"])
-        return {each["options"].get("graphs", "nodes") for each in own}
+        # A capture that began after CUDA has recorded the nodes, whatever it was asked.
+        return {
+            e["options"].get("graphs", "nodes") if e["readiness"]["from_first_kernel"] else "nodes"
+            for e in own
+        }
+
+
+def mix_replays_and_nodes(runs: Sequence[Measurement]) -> bool:
+    """Return whether some runs hide kernels in whole replays that the others may show."""
+    options = {each for run in runs for each in run.graph_options}
+    return len(options) > 1 and any(run.whole_graphs for run in runs)
 
 
 def measure(paths: Sequence[str], stored: StoredCapture, selection: Selection) -> Measurement:
