@@ -119,7 +119,7 @@ def test_random_stacks_agree_with_a_plain_count_however_they_are_read(tmp_path, 
     assert sum(launched) == by_line.total()
 
     monkeypatch.setattr(blocks, "BLOCK_ROWS", 32)
-    monkeypatch.setattr(directory, "_is_large", lambda parts: True)
+    monkeypatch.setattr(directory, "_WORTH_WORKERS_BYTES", 0)
     on_disk = directory.read_directories([folder], in_workers=True)
     assert not any(file.tables for file in on_disk.files)
     assert summarize(on_disk) == found
