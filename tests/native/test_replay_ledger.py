@@ -52,6 +52,7 @@ def test_a_window_takes_no_replay_that_ran_while_it_was_switched(machine):
     options = "--graphs", "replays", "--capture-range", "cuda-profiler-api"
     result = machine.launch(program, *options, FAKE_CUPTI_VERSION=130001).whole()
     assert result.summary["graphs"][0]["replays"] >= 6
+    assert "were left out" not in result.warnings
 
 
 def test_only_a_window_may_leave_out_a_replay_whose_start_was_overwritten(machine):
