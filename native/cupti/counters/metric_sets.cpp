@@ -83,8 +83,9 @@ class Packer {
     if (room == Room::spare) return;
     Packed added{{duration_metric, metric_lists::sm_clock}, {}};
     // A metric that does not fit beside the clock is still better measured than left out.
-    if (!extend(added, names) && !extend(added = {{duration_metric}, {}}, names)) return;
-    sets.push_back(std::move(added));
+    Packed bare{{duration_metric}, {}};
+    if (extend(added, names)) return sets.push_back(std::move(added));
+    if (extend(bare, names)) sets.push_back(std::move(bare));
   }
 
   template <class Entries>

@@ -98,16 +98,21 @@ void ContextMeter::note_stream(CUstream stream) {
 
 void ContextMeter::note_copy() { has_copied_ = thread_has_copied = true; }
 
+// Nearly all of a long job's launches need nothing, and pass without a read of the family's memory.
 bool ContextMeter::begin_launch(const KernelLaunch& launch) {
+  if (launch.instance.settled_at != inputs_.log.changes() || timer_.is_close()) {
+    return begin_unsettled_launch(launch);
+  }
+  note_stream(launch.stream);
+  launch.instance.family->stream_changes = stream_changes_;
+  has_copied_ = thread_has_copied = false;
+  return false;
+}
+
+bool ContextMeter::begin_unsettled_launch(const KernelLaunch& launch) {
   MeasurementLog& log = inputs_.log;
   Instance& instance = launch.instance;
   Family& family = *instance.family;
-  // Nearly all of a long job's launches end here, without a read of the family's memory.
-  if (instance.settled_at == log.changes() && !timer_.is_close()) {
-    note_stream(launch.stream);
-    family.stream_changes = stream_changes_;
-    return has_copied_ = thread_has_copied = false;
-  }
   if (family.refusal != skip::peer) note_stream(launch.stream);
   const char* reason = family.refusal;
   bool measured = false;

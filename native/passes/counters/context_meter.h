@@ -57,6 +57,7 @@ class ContextMeter : public std::enable_shared_from_this<ContextMeter> {
  private:
   void plan_sets();
   bool may_replay(const Family& family, bool is_in_default_stream) const;
+  bool begin_unsettled_launch(const KernelLaunch& launch);
   bool measure(const KernelLaunch& launch, size_t set);
   void use_serial_tracing(bool on);
   template <class Action>

@@ -92,7 +92,7 @@ Instance& Problems::instance_of(CUfunction handle, const LaunchShape& shape, Sta
   last_ = entry;
   if (const Entry* next = entry->next) {
     __builtin_prefetch(next);
-    __builtin_prefetch(&next->handle);
+    __builtin_prefetch(&next->unloads);
     __builtin_prefetch(&next->node);
   }
   return entry->instance;
