@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from gpufl.cli import filters, formats
 from gpufl.errors import UsageError
 from gpufl.exporters.formats import ALL_TABLES, FORMATS, Format
-from gpufl.tools.interpreter import keep_freed_memory, tune_for_analysis
+from gpufl.tools.interpreter import tune_for_analysis
 from gpufl.tools.output import compressing, fill, say, writing_bytes
 
 if TYPE_CHECKING:
@@ -57,8 +57,6 @@ def run(arguments: argparse.Namespace) -> int:
     to_folder = _check_usage(form, arguments)
     refuse_to_replace(arguments.directories, [Path(arguments.output)])
     selection = filters.selection(arguments)
-    if form.is_trace:
-        keep_freed_memory()
     view = select(open_paths(list(map(Path, arguments.directories)), in_workers=True), selection)
     export = Export(view, arguments.table, arguments.per_rank)
     plan = export.plan(form)

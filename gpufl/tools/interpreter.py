@@ -13,7 +13,6 @@ _OBJECTS_IN_IMPORTS = 50_000
 # Decoding a chunk allocates a dozen objects, none of them garbage. At Python's default threshold
 # of 700, the garbage collector takes a tenth of a report's time.
 _OBJECTS_BETWEEN_COLLECTIONS = 500_000
-_KEPT_BYTES = 32 << 20
 # OpenBLAS would start a spinning thread for each core, and no matrix is multiplied here.
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 # These are options of glibc's mallopt(). By default each thread has a heap of its own, which keeps
@@ -42,15 +41,6 @@ def tune_for_analysis() -> None:
 
     for option, value in _HEAP_OPTIONS.items():
         ctypes.CDLL(None).mallopt(option, value)
-
-
-def keep_freed_memory() -> None:
-    """Have the allocator reuse the arrays of one batch for the next.
-
-    glibc returns freed memory to the system past twice the largest block that it has unmapped.
-    Its pages would then be faulted in again, so this has it unmap a large one.
-    """
-    bytes(_KEPT_BYTES // 2)
 
 
 def import_numpy_without_threads() -> None:
