@@ -43,6 +43,11 @@ def split(keys: Array) -> Iterator[tuple[int, Array]]:
         yield from ((int(keys[order[run.start]]), order[run]) for run in runs(keys[order]))
 
 
+def narrowed(numbers: Array) -> Array:
+    """Take numbers from 0 up. numpy sorts those of one or two bytes several times as quickly."""
+    return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
+
+
 def expand_ranges(first: Array, stop: Array) -> Array:
     """Return `range(first[i], stop[i])` for every i, concatenated."""
     sizes = stop - first

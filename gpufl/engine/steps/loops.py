@@ -12,7 +12,7 @@ from math import ceil, log
 
 import numpy as np
 
-from gpufl.model.arrays import Array, group, run_starts
+from gpufl.model.arrays import Array, group, narrowed, run_starts
 
 LEAST_TURNS = 3
 _MOST_ANCHORS = 48
@@ -84,7 +84,7 @@ def find_loops(tokens: Array, names: Array) -> list[Loop]:
 
 def _anchored(tokens: Array, is_pair: bool) -> list[Loop]:
     """Return a loop for the most evenly spaced token among each set that occurs alike."""
-    narrow = tokens.astype(np.min_scalar_type(int(tokens.max())))  # Few bits sort in linear time.
+    narrow = narrowed(tokens)
     at = np.argsort(narrow, kind="stable")
     starts = run_starts(narrow.take(at))
     counts = np.diff(starts, append=len(at))

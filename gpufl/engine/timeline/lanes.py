@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from gpufl.model.arrays import Array, group, split
+from gpufl.model.arrays import Array, group, narrowed, split
 
 _LONG_AGO_NS = 2**61  # Every interval starts after minus this.
 
@@ -26,11 +26,6 @@ def assign_lanes(start_ns: Array, end_ns: Array) -> Array:
     return lanes
 
 
-def _narrow(numbers: Array) -> Array:
-    """Take numbers from 0 up. numpy sorts those of one or two bytes several times as quickly."""
-    return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
-
-
 def _reuse_lanes(start_ns: Array, end_ns: Array) -> Array:
     """Give each interval the lane that was freed last, which needs no loop over the intervals."""
     count = len(start_ns)
@@ -43,7 +38,7 @@ def _reuse_lanes(start_ns: Array, end_ns: Array) -> Array:
     # The level is the number of open intervals, and a burst lasts until that falls to 0.
     # The starts that reach a level alternate with the ends that leave it. Within a burst of
     # overlaps, each such start inherits from the end before it, and the first opens a new lane.
-    starts, ends = (np.argsort(_narrow(level[side]), kind="stable") for side in (opens, ~opens))
+    starts, ends = (np.argsort(narrowed(level[side]), kind="stable") for side in (opens, ~opens))
     opened, closed = edges[opens][starts] - count, edges[~opens][ends]
     level, burst = level[opens][starts], burst[starts]
     inherits = (level[1:] == level[:-1]) & (burst[1:] == burst[:-1])
@@ -88,7 +83,7 @@ class Lanes:
 
     def assign(self, start_ns: Array, end_ns: Array, track: Array) -> Array:
         lanes = np.empty(len(track), np.int32)
-        for number, at in split(_narrow(track)):
+        for number, at in split(narrowed(track)):
             lanes[at] = self._tracks[number].assign(start_ns.take(at), end_ns.take(at))
         return lanes
 
@@ -122,7 +117,7 @@ class NestedLanes:
 def _unnested_tracks(start_ns: Array, end_ns: Array, track: Array) -> Array:
     """Return the tracks whose intervals do not nest: one ends at another depth than it began at."""
     lasting = end_ns > start_ns
-    start_ns, end_ns, track = start_ns[lasting], end_ns[lasting], _narrow(track[lasting])
+    start_ns, end_ns, track = start_ns[lasting], end_ns[lasting], narrowed(track[lasting])
     count = len(track)
     # Reversed, so that of two intervals that end together the inner one ends first.
     edges = np.lexsort(

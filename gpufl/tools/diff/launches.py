@@ -15,7 +15,7 @@ import numpy as np
 from gpufl.engine.process_view import ProcessView
 from gpufl.engine.sorting import sorted_blocks
 from gpufl.engine.steps.types import NO_STEP
-from gpufl.model.arrays import Array, group, run_starts, split
+from gpufl.model.arrays import Array, group, narrowed, run_starts, split
 from gpufl.model.blocks import blocks, joined
 from gpufl.model.columns import LAUNCH_SHAPE
 from gpufl.model.disk_arrays import long_zeros
@@ -87,8 +87,7 @@ def gather(parts: Iterable[Part], most: int) -> dict[int, Launches]:
     stored = Series(long_zeros(most, np.int64), long_zeros(most, np.int32))
     notes, done, spans = Notes(), 0, [np.empty((5, 0), np.int64)]
     for name, own_ns, step in _in_batches(parts, notes):
-        # Numbers of 16 bits or fewer are sorted by radix, which is much faster.
-        order = np.argsort(name.astype(np.min_scalar_type(name.max())), kind="stable")
+        order = np.argsort(narrowed(name), kind="stable")
         name, own_ns, step = (each.take(order) for each in (name, own_ns, step))
         at, first = slice(done, done + len(name)), run_starts(name)
         stored.own_ns[at], stored.step[at], done = own_ns, step, at.stop
